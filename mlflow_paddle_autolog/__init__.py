@@ -1,0 +1,70 @@
+"""MLflow autologging and model flavor for PaddlePaddle.
+
+import mlflow
+
+mlflow.paddle.autolog()
+model.fit(train_data, eval_data, epochs=10)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+FLAVOR_NAME = "paddle"
+
+# Loaded on first use, because every `import mlflow` imports this package.
+_HOMES = {
+    "autolog": "autologging",
+    "save_model": "flavor.saving",
+    "log_model": "flavor.saving",
+    "load_model": "flavor.loading",
+    "_load_pyfunc": "flavor.loading",
+    "get_default_pip_requirements": "flavor.requirements",
+    "get_default_conda_env": "flavor.requirements",
+    "load_checkpoint": "tracking.resume",
+    "MlflowCallback": "integrations.hapi.callbacks",
+    "LiveCurves": "integrations.hapi.callbacks",
+    "PaddleSegCallback": "integrations.paddleseg.callback",
+    "Tracker": "integrations.tracker",
+    "history": "views.history",
+}
+
+__all__ = [
+    "FLAVOR_NAME",
+    "LiveCurves",
+    "MlflowCallback",
+    "PaddleSegCallback",
+    "Tracker",
+    "autolog",
+    "get_default_conda_env",
+    "get_default_pip_requirements",
+    "history",
+    "load_checkpoint",
+    "load_model",
+    "log_model",
+    "save_model",
+]
+
+if TYPE_CHECKING:
+    from .autologging import autolog
+    from .flavor.loading import load_model
+    from .flavor.requirements import get_default_conda_env, get_default_pip_requirements
+    from .flavor.saving import log_model, save_model
+    from .integrations.hapi.callbacks import LiveCurves, MlflowCallback
+    from .integrations.paddleseg.callback import PaddleSegCallback
+    from .integrations.tracker import Tracker
+    from .tracking.resume import load_checkpoint
+    from .views.history import history
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # MLflow first: Paddle 2.6.2 can crash the interpreter in the other order.
+    importlib.import_module("mlflow")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,125 @@
+"""The queueing client: each call appends to the journal and returns at once."""
+
+import math
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..faults import Reporter
+from . import spool, targets
+from .courier import Outcome
+from .records import Header, now
+from .sender import Sender
+from .writer import JournalWriter
+
+SECONDS_TO_OPEN = 3.5
+# A local store cannot be away, but its first use builds the schema.
+SECONDS_TO_OPEN_LOCALLY = 60.0
+
+
+class QueueingClient:
+    def __init__(
+        self, header: Header, tracking_uri: str, registry_uri: str | None, reporter: Reporter
+    ) -> None:
+        """The URIs may carry credentials, which stay in memory; the header's carry none."""
+        self._reporter = reporter
+        self._uri = tracking_uri
+        self._replaceable: dict[str, str] = {}
+        self.journal = JournalWriter(spool.default_folder(), header, reporter)
+        self._sender = (
+            None if spool.is_offline() else Sender(self.journal, self._uri, registry_uri, reporter)
+        )
+
+    @property
+    def run(self) -> Any:
+        """The run as it was when opened; None until the store has answered."""
+        return self._sender.courier.run if self._sender else None
+
+    def model_id(self, model: str) -> str | None:
+        return self._sender.courier.progress.models.get(model) if self._sender else None
+
+    def wait_for_run(self) -> None:
+        if self._sender:
+            local = targets.is_local(self._uri)
+            self._sender.wait_for_run(SECONDS_TO_OPEN_LOCALLY if local else SECONDS_TO_OPEN)
+
+    def _append(self, op: str, time: int | None = None, **fields: Any) -> None:
+        self.journal.append({"op": op, "time": time or now(), **fields})
+
+    def log_points(self, values: dict[str, float], step: int, time: int, model: str | None) -> None:
+        record = {"op": "points", "time": time, "step": step, "values": values}
+        if model:
+            record["model"] = model
+        self.journal.append(record)
+
+    def log_params(self, values: dict[str, str], fit: int) -> None:
+        self._append("params", values=values, fit=fit)
+
+    def set_tags(self, values: dict[str, str]) -> None:
+        self._append("tags", values=values)
+
+    def log_dataset(self, dataset: dict[str, Any], context: str) -> None:
+        self._append("dataset", dataset=dataset, context=context)
+
+    def log_text(self, path: str, text: str) -> None:
+        self._append("text", path=path, text=text)
+
+    def log_files(self, path: str, write: Callable[[Path], None], *, transient: bool) -> None:
+        """Transient files leave the disk once delivered, or replaced by later ones at `path`."""
+        source = self.journal.stage(write)
+        self._append("files", source=source, path=path, transient=transient)
+        if transient:
+            if replaced := self._replaceable.get(path):
+                shutil.rmtree(self.journal.staged(replaced), ignore_errors=True)
+            self._replaceable[path] = source
+
+    def create_model(self, name: str, key: str | None = None) -> str:
+        key = key or uuid.uuid4().hex
+        self._append("model", model=key, name=name)
+        return key
+
+    def log_model_files(self, model: str, write: Callable[[Path], None], step: int) -> None:
+        self._append("model_files", model=model, source=self.journal.stage(write), step=step)
+
+    def register_model(self, model: str, name: str) -> None:
+        self._append("register", model=model, name=name)
+
+    def set_status(self, status: str, time: int | None = None) -> None:
+        self._append("status", time, status=status)
+
+    def flush(self, patience: float, limit: float = math.inf) -> None:
+        if self._sender:
+            self._sender.wait_until_sent(patience, limit)
+
+    def close(self, patience: float) -> bool:
+        """Wait for delivery while it makes progress. Returns whether all of it arrived."""
+        self.journal.close()
+        try:
+            self.flush(patience)
+        finally:
+            delivered = self._sender is not None and self._sender.outcome is Outcome.DELIVERED
+            if not delivered:
+                self._report_leftovers()
+        if self.journal.dropped:
+            self._reporter.warn(
+                f"{self.journal.dropped} sets of points were lost: the disk was full, the store "
+                "was away and the buffer in memory ran over."
+            )
+        return delivered
+
+    def _report_leftovers(self) -> None:
+        journal, sender = self.journal, self._sender
+        if sender and sender.outcome in (Outcome.REFUSED, Outcome.BLOCKED):
+            sender.report_refusal()
+            return
+        why = (
+            (sender.courier.last_error or "no answer") if sender else "MLFLOW_PADDLE_OFFLINE is set"
+        )
+        held = "" if journal.is_durable else " Part of it lasts only while this process does."
+        self._reporter.warn(
+            f"Run {journal.header.run_name!r} is not yet delivered to "
+            f"{journal.header.tracking_uri} ({why}). {journal.disk_usage():,} bytes wait in "
+            f"{journal.folder}.{held} Send them with: {journal.sync_command()}"
+        )

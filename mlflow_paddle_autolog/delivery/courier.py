@@ -1,0 +1,223 @@
+"""Takes one journal to one store, in order, keeping a receipt after each step."""
+
+import enum
+from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+
+from ..faults import describe
+from ..internals import mlflow_store
+from . import failures, progress
+from .destination import Destination
+from .failures import Failure, classify
+from .journal import Entry, Journal
+from .operations import Operations
+from .points import MAX_ENTITIES
+from .progress import Progress
+
+FIRST_TIMEOUT = 10.0
+# After this many internal errors from a store that takes other data, the item is at fault.
+MAX_UNCLEAR_FAILURES = 4
+DAMAGED = "damaged bytes in the journal"
+
+
+class Outcome(enum.Enum):
+    DELIVERED = "delivered"
+    CAUGHT_UP = "sent so far; still training"
+    REFUSED = "partly refused"
+    BLOCKED = "refused"
+    AWAY = "store not reached"
+    BUSY = "another process is sending it"
+    WAITING = "waits for an earlier journal of its run"
+
+
+def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Neighbouring points and tags travel together; every other record travels alone."""
+    batch: list[Entry] = []
+    size = 0
+    for entry in entries:
+        record = entry.record
+        count = len(record["values"]) if record and record["op"] in ("points", "tags") else None
+        if batch and (count is None or size + count > MAX_ENTITIES):
+            yield batch
+            batch, size = [], 0
+        if count is None:
+            yield [entry]
+        else:
+            batch.append(entry)
+            size += count
+    if batch:
+        yield batch
+
+
+class Courier:
+    def __init__(
+        self,
+        journal: Journal,
+        uri: str,
+        registry_uri: str | None,
+        *,
+        fresh: bool = False,
+        on_step: Callable[[Progress], None] = lambda progress: None,
+    ) -> None:
+        self.journal = journal
+        self.last_error: str | None = None
+        self._to = Destination(uri, registry_uri, journal.header, fresh=fresh)
+        self._operations = Operations(journal, self._to)
+        self._on_step = on_step
+        self._timeout = FIRST_TIMEOUT
+        self._unclear_failures = 0
+        self._visited = False
+
+    @property
+    def progress(self) -> Progress:
+        return self._to.progress
+
+    @property
+    def run(self) -> Any:
+        """The run as it was when opened; None until then."""
+        return self._to.opened_run
+
+    def deliver(self, *, retry_refused: bool = False) -> Outcome:
+        """Send all that can be sent now. A journal that is wholly delivered is removed."""
+        lock = self.journal.sender_lock()
+        if not lock.acquire():
+            return Outcome.BUSY
+        try:
+            if self.journal.was_removed():
+                return Outcome.DELIVERED
+            if self._predecessor_is_waiting():
+                return Outcome.WAITING
+            self._take_over_receipts()
+            with (
+                mlflow_store.single_attempts(self._timeout),
+                mlflow_store.in_workspace(self.journal.header.workspace),
+            ):
+                outcome = self._attempt(retry_refused)
+            if outcome is Outcome.DELIVERED:
+                self.journal.remove()
+            return outcome
+        finally:
+            lock.release()
+
+    def _predecessor_is_waiting(self) -> bool:
+        name = self.journal.header.after
+        if not name or not name.replace("-", "").isalnum():
+            return False
+        earlier = Journal(self.journal.folder.with_name(name))
+        if earlier.was_removed() or earlier.folder.is_symlink() or not earlier.is_readable():
+            return False
+        receipts = progress.load(earlier, self.progress.target)
+        if receipts.closed or receipts.blocked:
+            return False
+        return receipts.run_id is None or not earlier.is_being_written()
+
+    def _take_over_receipts(self) -> None:
+        saved = progress.load(self.journal, self.progress.target)
+        if saved.visits > self.progress.visits:
+            self._to.progress = saved
+            self._operations.doubt()
+            self._visited = False
+        if not self._visited:
+            self._visited = True
+            self.progress.visits += 1
+            self.progress.save(self.journal)
+
+    def _attempt(self, retry_refused: bool) -> Outcome:
+        # Asked first: a writer that is dead now cannot add to what we are about to read.
+        abandoned = not self.journal.is_being_written()
+        try:
+            self._open_run()
+            if retry_refused:
+                self._resend_refused()
+            for batch in self._batches_between(self.progress.offset, self.journal.length()):
+                if why := self._send(batch):
+                    self.progress.set_aside(batch[0].start, batch[-1].end, why)
+                self.progress.offset = batch[-1].end
+                self._keep_receipt()
+            if abandoned and not self.progress.closed:
+                self._operations.end_abandoned()
+                self._keep_receipt()
+        except Exception as error:
+            return self._note_failure(error)
+        if not self.progress.closed:
+            return Outcome.CAUGHT_UP
+        return Outcome.REFUSED if self.progress.refused else Outcome.DELIVERED
+
+    def _batches_between(self, start: int, end: int) -> Iterator[list[Entry]]:
+        return _batches(takewhile(lambda entry: entry.start < end, self.journal.entries(start)))
+
+    def _note_failure(self, error: Exception) -> Outcome:
+        self._operations.doubt()
+        self.last_error = describe(error)
+        if failures.is_timeout(error):
+            self._to.timed_out = True
+            self._timeout *= 2
+        if classify(error) is not Failure.REFUSED:
+            return Outcome.AWAY
+        self.progress.blocked = self.last_error
+        self.progress.save(self.journal)
+        return Outcome.BLOCKED
+
+    def _keep_receipt(self) -> None:
+        self.progress.blocked = self.last_error = None
+        self.progress.save(self.journal)
+        self._on_step(self.progress)
+
+    def _open_run(self) -> None:
+        if self.run is None:
+            if self.progress.run_id is None:
+                self._borrow_receipts()
+            self._to.open_run()
+            self._keep_receipt()
+
+    def _borrow_receipts(self) -> None:
+        """Carry on from what went to another URI, if that was this store by another name."""
+        for other in progress.load_all(self.journal):
+            self.progress.experiment_name = self.progress.experiment_name or other.experiment_name
+            if other.run_id is None or other.target == self.progress.target:
+                continue
+            try:
+                self._to.store.get_run(other.run_id)
+            except MlflowException as error:
+                if not failures.is_missing(error):
+                    raise
+            else:
+                other.target, other.visits = self.progress.target, self.progress.visits
+                self._to.progress = other
+                return
+
+    def _resend_refused(self) -> None:
+        self._operations.doubt()
+        for span in list(self.progress.refused):
+            again = [
+                (batch[0].start, batch[-1].end, why)
+                for batch in self._batches_between(*span[:2])
+                if (why := self._send(batch))
+            ]
+            index = self.progress.refused.index(span)
+            self.progress.refused[index : index + 1] = again
+            self._keep_receipt()
+
+    def _send(self, batch: list[Entry]) -> str | None:
+        """Returns why some of it must be set aside. Raises if the trouble is not this batch's."""
+        records = [entry.record for entry in batch if entry.record]
+        if not records:
+            return DAMAGED
+        self.progress.last_time = max(self.progress.last_time, records[-1]["time"])
+        try:
+            why = self._operations.send(records)
+        except Exception as error:
+            failure = classify(error)
+            if failure is Failure.AWAY:
+                raise
+            self._operations.doubt()
+            self._to.check_accepts_data()
+            self._unclear_failures += 1
+            if failure is Failure.UNCLEAR and self._unclear_failures < MAX_UNCLEAR_FAILURES:
+                raise
+            why = f"{records[0]['op'].replace('_', ' ')}: {describe(error)}"
+        self._unclear_failures = 0
+        return why

@@ -1,0 +1,131 @@
+"""Makes, fills and registers logged models. Each step is safe to repeat."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from mlflow import MlflowClient
+from mlflow.entities import (
+    LoggedModelOutput,
+    LoggedModelParameter,
+    LoggedModelStatus,
+    LoggedModelTag,
+)
+from mlflow.exceptions import MlflowException
+
+from ..internals import mlflow_store
+from . import artifacts, failures
+from .destination import KEY_TAG, Destination, key_filter
+from .journal import JournalError
+
+_VERSIONS_TAG = "mlflow.modelVersions"
+_CONTEXT_TAGS = ("mlflow.user", "mlflow.source.")
+
+
+def _find(to: Destination, key: str) -> Any:
+    found = to.store.search_logged_models([to.progress.experiment_id], key_filter(key))
+    return next((model for model in found if model.source_run_id == to.run_id), None)
+
+
+def link(to: Destination, key: str) -> None:
+    """Learn the id of a model that an earlier journal of this run made."""
+    if (model := _find(to, key)) is not None:
+        to.progress.models[key] = model.model_id
+        to.progress.settled_models.append(key)
+
+
+def create(to: Destination, key: str, name: str) -> None:
+    def create_model() -> Any:
+        run = to.fetch_run()
+        tags = {k: v for k, v in run.data.tags.items() if k.startswith(_CONTEXT_TAGS)}
+        return to.store.create_logged_model(
+            experiment_id=run.info.experiment_id,
+            name=name,
+            source_run_id=to.run_id,
+            tags=[LoggedModelTag(*tag) for tag in {**tags, KEY_TAG: key}.items()],
+            params=[LoggedModelParameter(*param) for param in run.data.params.items()],
+        )
+
+    to.progress.models[key] = to.find_or_create(lambda: _find(to, key), create_model).model_id
+
+
+def _fetch(to: Destination, key: str) -> Any:
+    if key not in to.progress.models:
+        raise JournalError("the logged model could not be made")
+    return to.store.get_logged_model(to.progress.models[key])
+
+
+def upload(to: Destination, key: str, folder: Path, step: int) -> None:
+    model = _fetch(to, key)
+    manifest = folder / "MLmodel"
+    if not manifest.is_file():
+        raise JournalError("the model's files are missing from the journal")
+    # The ids did not exist when the model was saved.
+    described = yaml.safe_load(manifest.read_text(encoding="utf-8"))
+    described.update(
+        run_id=to.run_id,
+        model_id=model.model_id,
+        model_uuid=model.model_id,
+        artifact_path=model.artifact_location,
+    )
+    repository = mlflow_store.artifact_repository(model.artifact_location, to.uri)
+    artifacts.upload_folder(repository, folder, "")
+    artifacts.upload_text(repository, "MLmodel", yaml.safe_dump(described))
+
+    def find_output() -> bool | None:
+        outputs = to.fetch_run().outputs
+        known = [output.model_id for output in outputs.model_outputs] if outputs else []
+        return model.model_id in known or None
+
+    to.find_or_create(
+        find_output,
+        lambda: to.store.log_outputs(to.run_id, [LoggedModelOutput(model.model_id, step)]),
+    )
+    to.store.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
+    to.progress.settled_models.append(key)
+
+
+def fail_unfinished(to: Destination) -> None:
+    for key, model_id in to.progress.models.items():
+        if key not in to.progress.settled_models:
+            if _fetch(to, key).status == LoggedModelStatus.PENDING:
+                to.store.finalize_logged_model(model_id, LoggedModelStatus.FAILED)
+            to.progress.settled_models.append(key)
+
+
+def register(to: Destination, key: str, name: str) -> None:
+    model = _fetch(to, key)
+    if model.status != LoggedModelStatus.READY:
+        raise JournalError(f"the model was not uploaded, so it is not registered as {name!r}")
+    client = MlflowClient(to.uri, to.registry_uri or to.uri)
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if not failures.already_exists(error):
+            raise
+
+    def find_version() -> Any:
+        # Some registries search by name alone, but not every name can be quoted.
+        query = f"name = '{name}'" if re.fullmatch(r"[\w.-]+", name) else f"run_id = '{to.run_id}'"
+        token = None
+        while True:
+            page = client.search_model_versions(query, page_token=token)
+            for version in page:
+                if version.name == name and model.model_id in f"{version.model_id}{version.source}":
+                    return version
+            if not (token := page.token):
+                return None
+
+    version = to.find_or_create(
+        find_version,
+        lambda: client.create_model_version(
+            name, f"models:/{model.model_id}", run_id=to.run_id, model_id=model.model_id
+        ),
+    )
+    listed = json.loads(model.tags.get(_VERSIONS_TAG, "[]"))
+    if all(entry["name"] != name for entry in listed):
+        listed.append({"name": name, "version": version.version})
+        tag = LoggedModelTag(_VERSIONS_TAG, json.dumps(listed))
+        to.store.set_logged_model_tags(model.model_id, [tag])

@@ -1,0 +1,115 @@
+"""The thread that delivers a journal while it is being written."""
+
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..faults import Reporter
+from . import artifacts
+from .courier import Courier, Outcome
+from .journal import FILES_FOLDER
+from .progress import Progress
+from .writer import JournalWriter
+
+INTERVAL = 1.0
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 5.0
+# A refusal can pass (a token is renewed, a run restored), but is not retried for ever.
+PAUSES_AFTER_REFUSAL = (30.0, 120.0, 600.0, 3600.0)
+
+
+class Sender:
+    def __init__(
+        self, journal: JournalWriter, uri: str, registry_uri: str | None, reporter: Reporter
+    ) -> None:
+        self._journal = journal
+        self._reporter = reporter
+        fresh = journal.header.after is None
+        self.courier = Courier(journal, uri, registry_uri, fresh=fresh, on_step=self._on_step)
+        self.outcome: Outcome | None = None
+        self._steps = 0
+        self._hurried = False
+        # The one way to wake a thread that is safe inside a signal handler.
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="mlflow-paddle-sender", daemon=True)
+        self._thread.start()
+
+    def _on_step(self, progress: Progress) -> None:
+        self._steps += 1
+        if not progress.refused:
+            self._journal.forget_before(progress.offset)
+
+    def _work(self) -> None:
+        pause = FIRST_PAUSE
+        refusal_pauses = iter(PAUSES_AFTER_REFUSAL)
+        with self._reporter.guard("to MLflow"):
+            while True:
+                closed = not self._journal.is_being_written()
+                self.outcome = outcome = self.courier.deliver(retry_refused=closed)
+                if outcome is Outcome.DELIVERED:
+                    return
+                if closed and outcome in (Outcome.REFUSED, Outcome.BLOCKED):
+                    return
+                self._journal.sync_to_disk()
+                if self._journal.is_being_written():
+                    self.report_refusal()
+                if outcome is Outcome.BLOCKED:
+                    self._sleep(next(refusal_pauses, None))
+                elif outcome in (Outcome.CAUGHT_UP, Outcome.REFUSED):
+                    pause = FIRST_PAUSE
+                    self._sleep(INTERVAL)
+                else:
+                    self._sleep(min(pause, 0.5) if self._hurried else pause)
+                    pause = min(pause * 2, LONGEST_PAUSE)
+
+    def _sleep(self, seconds: float | None) -> None:
+        with suppress(queue.Empty):
+            self._wake.get(timeout=seconds)
+
+    def report_refusal(self) -> None:
+        if problem := self.courier.progress.problem:
+            what = "this run" if self.courier.progress.blocked else "part of this run"
+            self._reporter.warn(
+                f"MLflow refused {what} ({problem}). The data is kept; once the cause is "
+                f"mended, send it with: {self._journal.sync_command()}",
+                topic="refusal",
+            )
+
+    def wait_for_run(self, seconds: float) -> None:
+        self._wait(lambda: self.courier.run is not None, patience=seconds, limit=seconds)
+
+    def wait_until_sent(self, patience: float, limit: float = math.inf) -> None:
+        """Wait for all that has been written, unless `patience` seconds pass with no progress."""
+        if not self._journal.is_being_written():
+            self._wait(lambda: False, patience, limit)  # the thread ends when it is done
+            return
+        end = self._journal.length()
+        self._wait(lambda: self.courier.progress.offset >= end, patience, limit)
+
+    def _wait(self, done: Callable[[], bool], patience: float, limit: float) -> None:
+        began = moved = polled = time.monotonic()
+        steps = self._steps
+        furthest: dict[str, int] = {}
+        self._hurried = True
+        self._wake.put(None)
+        try:
+            while self._thread.is_alive() and not done():
+                if self.outcome is Outcome.BLOCKED and self._journal.is_being_written():
+                    return
+                time.sleep(0.005)
+                now = time.monotonic()
+                if steps != self._steps:
+                    steps, moved = self._steps, now
+                if now - polled > 0.25:
+                    polled = now
+                    positions = artifacts.read_positions(self._journal.folder / FILES_FOLDER)
+                    for path, position in positions.items():
+                        if position > furthest.get(path, 0):
+                            furthest[path], moved = position, now
+                if now - moved >= patience or now - began >= limit:
+                    return
+        finally:
+            self._hurried = False

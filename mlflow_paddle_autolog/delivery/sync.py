@@ -1,0 +1,59 @@
+"""Sends the journals that training left behind."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import mlflow
+from mlflow.environment_variables import MLFLOW_REGISTRY_URI
+
+from . import targets
+from .courier import Courier, Outcome
+from .journal import Journal, JournalError
+from .progress import Progress
+
+
+@dataclass
+class Result:
+    outcome: Outcome
+    run_id: str | None = None
+    detail: str | None = None
+
+
+def _uris(journal: Journal, chosen: str | None) -> tuple[str, str | None]:
+    header = journal.header
+    uri = chosen or targets.with_credentials(header.tracking_uri, mlflow.get_tracking_uri())
+    registry = MLFLOW_REGISTRY_URI.get()
+    if header.registry_uri and targets.storable(uri) == header.tracking_uri:
+        registry = targets.with_credentials(header.registry_uri, registry)
+    return uri, registry
+
+
+def sync_journal(
+    journal: Journal,
+    tracking_uri: str | None = None,
+    patience: float = 30,
+    on_step: Callable[[Progress], None] = lambda progress: None,
+) -> Result:
+    """Deliver a journal, giving up after `patience` seconds with no progress."""
+    moved = time.monotonic()
+
+    def note_step(progress: Progress) -> None:
+        nonlocal moved
+        moved = time.monotonic()
+        on_step(progress)
+
+    try:
+        courier = Courier(journal, *_uris(journal, tracking_uri), on_step=note_step)
+    except JournalError as error:
+        if journal.was_removed():
+            return Result(Outcome.DELIVERED)
+        return Result(Outcome.BLOCKED, detail=f"cannot be read: {error}")
+    pause = 0.1
+    while True:
+        outcome = courier.deliver(retry_refused=True)
+        if outcome not in (Outcome.AWAY, Outcome.BUSY) or time.monotonic() - moved >= patience:
+            detail = courier.last_error or courier.progress.problem
+            return Result(outcome, courier.progress.run_id, detail)
+        time.sleep(pause)
+        pause = min(pause * 2, 1.0)

@@ -1,0 +1,207 @@
+"""Appends to a journal, and carries on in memory when the disk will not take it."""
+
+import os
+import shlex
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import datetime, timezone
+from pathlib import Path
+
+from ..faults import Reporter, describe
+from . import records
+from .journal import FILES_FOLDER, HEADER_FILE, RECORDS_FILE, WRITER_LOCK, Journal
+from .locks import FileLock
+from .records import FORMAT_VERSION, Header, Record
+
+MAX_BYTES_IN_MEMORY = 32 * 2**20
+
+
+def _create(path: Path) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+    return os.open(path, flags, 0o600)
+
+
+class JournalWriter(Journal):
+    def __init__(self, spool: Path, header: Header, reporter: Reporter) -> None:
+        name = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:12]}"
+        super().__init__(spool / name)
+        self.header = header
+        self.dropped = 0
+        self._reporter = reporter
+        self._pid = os.getpid()
+        self._descriptor: int | None = None
+        self._writing = True
+        self._on_disk = False
+        self._alive = FileLock(self.folder / WRITER_LOCK)
+        # Reentrant, because a signal handler may append in the middle of an append.
+        self._lock = threading.RLock()
+        self._overflow: bytearray | None = None
+        self._overflow_start = 0
+        self._staged_elsewhere: dict[str, Path] = {}
+
+        first = {"op": "open", "time": records.now(), "format": FORMAT_VERSION, **asdict(header)}
+        self._make_folder(records.encode(first))
+        self.append(first)
+
+    def _make_folder(self, header_line: bytes) -> None:
+        try:
+            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._start_files(header_line)
+        except OSError as error:
+            spool = self.folder.parent
+            try:
+                self.folder = Path(tempfile.mkdtemp(prefix="mlflow-paddle-")) / self.name
+                self._start_files(header_line)
+                self._warn_disk(spool, error, f"waits in {self.folder.parent}")
+            except OSError:
+                self._overflow = bytearray()
+                self._warn_disk(spool, error, "waits in memory")
+
+    def _start_files(self, header_line: bytes) -> None:
+        self.folder.mkdir(mode=0o700)
+        try:
+            # Locked before `sync` can see it, or it would look like a dead process's.
+            self._alive = FileLock(self.folder / WRITER_LOCK)
+            self._alive.acquire()
+            with open(_create(self.folder / HEADER_FILE), "wb") as file:
+                file.write(header_line)
+            self._descriptor = _create(self.folder / RECORDS_FILE)
+            self._on_disk = True
+        except OSError:
+            self._alive.release()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise
+
+    def _warn_disk(self, spool: Path, error: Exception, remedy: str) -> None:
+        self._reporter.warn(
+            f"Cannot write to the spool {spool} ({describe(error)}). Training goes on, and what "
+            f"is not yet delivered {remedy}. MLFLOW_PADDLE_SPOOL_DIR chooses another folder.",
+            topic="disk",
+        )
+
+    def append(self, record: Record) -> None:
+        if not self._writing or os.getpid() != self._pid:
+            return
+        line = records.encode(record)
+        with self._lock:
+            if self._overflow is None and self._descriptor is not None:
+                try:
+                    while line:
+                        line = line[os.write(self._descriptor, line) :]
+                    return
+                except OSError as error:
+                    self._overflow_start = super().length()
+                    self._overflow = bytearray()
+                    self._warn_disk(self.folder.parent, error, "waits in memory")
+            if self._overflow is None:
+                return
+            if len(self._overflow) > MAX_BYTES_IN_MEMORY and record["op"] == "points":
+                self.dropped += 1
+            else:
+                self._overflow += line
+
+    def stage(self, write: Callable[[Path], None]) -> str:
+        """Let `write` fill a new folder, and return the name by which records refer to it."""
+        source = uuid.uuid4().hex
+        try:
+            files = self.folder / FILES_FOLDER
+            files.mkdir(mode=0o700, exist_ok=True)
+            self._fill(files / source, write)
+        except Exception as error:
+            # Paddle reports a full disk in many ways, so any failure gets one try elsewhere.
+            if not (isinstance(error, OSError) or self._is_nearly_full()):
+                raise
+            elsewhere = Path(tempfile.mkdtemp(prefix="mlflow-paddle-"))
+            self._fill(elsewhere, write)
+            self._staged_elsewhere[source] = elsewhere
+            self._warn_disk(self.folder.parent, error, f"waits in {elsewhere}")
+        return source
+
+    def _is_nearly_full(self) -> bool:
+        return shutil.disk_usage(self.folder).free < 2**30
+
+    @staticmethod
+    def _fill(folder: Path, write: Callable[[Path], None]) -> None:
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            write(folder)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    def staged(self, source: str) -> Path:
+        return self._staged_elsewhere.get(source) or super().staged(source)
+
+    def _lines(self, offset: int) -> Iterator[bytes]:
+        torn = b""
+        if self._on_disk:
+            for line in super()._lines(offset):
+                if not line.endswith(b"\n"):
+                    torn = line
+                    break
+                yield line
+                offset += len(line)
+        if self._overflow is not None:
+            with self._lock:
+                skip = offset + len(torn) - self._overflow_start
+                rest = torn + bytes(self._overflow[skip:]) if skip >= 0 else b""
+            yield from rest.splitlines(keepends=True)
+
+    def length(self) -> int:
+        if self._overflow is None:
+            return super().length()
+        return self._overflow_start + len(self._overflow)
+
+    def forget_before(self, offset: int) -> None:
+        """Free the memory of records that were delivered without ever reaching the disk."""
+        if self._overflow is not None and offset - self._overflow_start > MAX_BYTES_IN_MEMORY // 4:
+            with self._lock:
+                del self._overflow[: offset - self._overflow_start]
+                self._overflow_start = offset
+
+    def sync_to_disk(self) -> None:
+        with suppress(OSError), open(self.folder / RECORDS_FILE, "rb") as file:
+            os.fsync(file.fileno())
+
+    def sync_command(self) -> str:
+        return f"mlflow-paddle sync --spool-dir {shlex.quote(str(self.folder.parent))}"
+
+    @property
+    def is_durable(self) -> bool:
+        return self._overflow is None and not self._staged_elsewhere
+
+    def close(self) -> None:
+        self.append({"op": "close", "time": records.now()})
+        with self._lock:
+            self._writing = False
+            descriptor, self._descriptor = self._descriptor, None
+            if descriptor is not None:
+                with suppress(OSError):
+                    # The disk may have room again. Delivered records leave a hole.
+                    if self._overflow is not None:
+                        os.ftruncate(descriptor, self._overflow_start)
+                        if os.write(descriptor, self._overflow) == len(self._overflow):
+                            self._overflow = None
+                        else:
+                            os.ftruncate(descriptor, self._overflow_start)
+                    os.fsync(descriptor)
+                os.close(descriptor)
+        if self.is_durable:
+            self._alive.release()
+
+    def is_being_written(self) -> bool:
+        return self._writing
+
+    def was_removed(self) -> bool:
+        return self._on_disk and self._overflow is None and super().was_removed()
+
+    def remove(self) -> None:
+        self._alive.release()
+        for folder in self._staged_elsewhere.values():
+            shutil.rmtree(folder, ignore_errors=True)
+        super().remove()

@@ -1,0 +1,1 @@
+"""The only modules that reach private names of MLflow and Paddle."""

@@ -1,0 +1,154 @@
+"""Paddle's tensors, layers, optimizers and random streams, in both graph modes."""
+
+from typing import Any
+
+import numpy as np
+import paddle
+
+_base = getattr(paddle, "base", None) or paddle.fluid
+_STATIC_TYPES = (paddle.static.Variable, getattr(getattr(paddle, "pir", None), "Value", ()))
+
+
+def is_static(value: Any) -> bool:
+    # Paddle makes `isinstance(tensor, Variable)` true for eager tensors too.
+    return not isinstance(value, paddle.Tensor) and isinstance(value, _STATIC_TYPES)
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, paddle.Tensor) or is_static(value)
+
+
+def _in_scope(variable: Any) -> Any:
+    try:
+        found = paddle.static.global_scope().find_var(variable.name)
+    except ValueError:  # an intermediate value has no name
+        return None
+    return (
+        found.get_tensor() if found is not None and found.get_tensor()._is_initialized() else None
+    )
+
+
+def has_value(tensor: Any) -> bool:
+    return _in_scope(tensor) is not None if is_static(tensor) else tensor._is_initialized()
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """A copy on the host."""
+    if is_static(value):
+        if (stored := _in_scope(value)) is None:
+            raise ValueError(
+                f"{value.name} has no value yet: call `prepare` or run the startup program"
+            )
+        return np.array(stored)
+    return value.numpy() if isinstance(value, paddle.Tensor) else np.array(value)
+
+
+def shape_of(tensor: Any) -> tuple[int, ...]:
+    shape = tensor.shape
+    return tuple(shape() if callable(shape) else shape)
+
+
+def assign(tensor: Any, array: np.ndarray) -> None:
+    if is_static(tensor):
+        stored = paddle.static.global_scope().var(tensor.name).get_tensor()
+        stored.set(array, _base.framework._current_expected_place())
+    else:
+        tensor.set_value(array)
+
+
+def unwrap(network: Any) -> Any:
+    """The network inside `DataParallel` and fleet's wrappers."""
+    while isinstance(vars(network).get("_sub_layers", {}).get("_layers"), paddle.nn.Layer) and any(
+        kind.__module__.startswith("paddle.distributed") for kind in type(network).__mro__
+    ):
+        network = network._layers
+    return network
+
+
+def own_parameters(layer: Any) -> list[Any]:
+    return [parameter for parameter in layer._parameters.values() if parameter is not None]
+
+
+def is_static_function(value: Any) -> bool:
+    return type(value).__name__.endswith("StaticFunction")
+
+
+def static_functions(layer: Any) -> dict[str, Any]:
+    """The layer's methods that `paddle.jit.to_static` has taken over."""
+    members = {k: v for kind in reversed(type(layer).__mro__) for k, v in vars(kind).items()}
+    return {k: v for k, v in (members | vars(layer)).items() if is_static_function(v)}
+
+
+def dynamic_functions(layer: Any) -> dict[str, Any]:
+    """The plain functions behind the methods that `to_static` or an export has replaced."""
+    originals = {**vars(layer).get("_original_funcs", {})}
+    originals.update({k: v._dygraph_function for k, v in static_functions(layer).items()})
+    return {name: getattr(function, "__func__", function) for name, function in originals.items()}
+
+
+def declared_input_spec(layer: Any) -> Any:
+    forward = static_functions(layer).get("forward")
+    return forward._input_spec if forward is not None else None
+
+
+def is_loaded_graph(layer: Any) -> bool:
+    return type(layer).__name__ == "TranslatedLayer"
+
+
+def inner_optimizer(optimizer: Any) -> Any:
+    for name in ("user_defined_optimizer", "_inner_opt", "inner_optimizer"):
+        if (inner := vars(optimizer).get(name)) is not None:
+            return inner_optimizer(inner)
+    return optimizer
+
+
+def scheduler_of(optimizer: Any) -> Any:
+    rate = getattr(inner_optimizer(optimizer), "_learning_rate", None)
+    return rate if isinstance(rate, paddle.optimizer.lr.LRScheduler) else None
+
+
+def learning_rate(optimizer: Any) -> float:
+    rate = optimizer._learning_rate if hasattr(optimizer, "_learning_rate") else optimizer.get_lr()
+    return float(rate() if callable(rate) else rate)
+
+
+def weight_decay(optimizer: Any) -> Any:
+    """Each optimizer keeps it in another place, as a number or as a regularizer."""
+    for name in ("_weight_decay", "_regularization_coeff", "regularization"):
+        if decay := getattr(optimizer, name, None):
+            return decay._coeff if type(decay).__name__ == "L2Decay" else decay
+    return None
+
+
+def accumulators(optimizer: Any) -> dict[str, Any]:
+    held = getattr(optimizer, "_accumulators", {})
+    return {value.name: value for by_name in held.values() for value in by_name.values()}
+
+
+def next_unique_name(stem: str) -> str:
+    """The name that Paddle will give next, without using it up."""
+    generator = _base.unique_name.generator
+    return f"{generator.prefix}{stem}_{generator.ids.get(stem, 0)}"
+
+
+def generators() -> list[Any]:
+    found = [_base.core.default_cpu_generator()]
+    kind, _, index = paddle.device.get_device().partition(":")
+    if kind == "gpu":
+        found.append(_base.core.default_cuda_generator(int(index)))
+    return found
+
+
+def portable_random_states() -> list[Any] | None:
+    """None on Paddle 2, which cannot write the CPU generator's position down."""
+    states = [list(generator.get_state().__getstate__()) for generator in generators()]
+    return states if len(states[0]) > 3 else None
+
+
+def restore_portable_random_states(states: list[Any]) -> None:
+    for generator, saved in zip(generators(), states, strict=False):
+        current = generator.get_state()
+        if len(current.__getstate__()) == len(saved):
+            state = type(current).__new__(type(current))
+            state.__setstate__((current.__getstate__()[0], *saved[1:]))
+            generator.set_state(state)

@@ -1,0 +1,98 @@
+"""What `paddle.Model` knows and does not tell its callbacks."""
+
+import sys
+from collections.abc import Callable
+from types import FrameType, MethodType
+from typing import Any
+
+import paddle
+
+
+def optimizer_of(model: Any) -> Any:
+    return model._optimizer
+
+
+def loss_of(model: Any) -> Any:
+    return model._loss
+
+
+def amp_level_of(model: Any) -> str:
+    return model._adapter._amp_level
+
+
+def scaler_of(model: Any, create: bool = False) -> Any:
+    if create and amp_level_of(model) != "O0" and getattr(model, "_scaler", True) is None:
+        model._scaler = paddle.amp.GradScaler(**model._adapter._amp_configs)
+    return getattr(model, "_scaler", None)
+
+
+def metric_names(model: Any) -> list[str]:
+    return model._metrics_name()
+
+
+def input_names(model: Any) -> list[str]:
+    return [spec.name for spec in model._inputs]
+
+
+def input_specs(model: Any) -> list[Any] | None:
+    """As declared, or else as the first batch was. None if neither is known."""
+    is_dynamic = type(model._adapter).__name__.startswith("Dynamic")
+    return None if is_dynamic and model._input_info is None else list(model._inputs)
+
+
+def _caller(model: Any, name: str, with_local: str) -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        has_local = with_local in code.co_varnames or with_local in code.co_cellvars
+        if code.co_name == name and has_local and frame.f_locals.get("self") is model:
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def fit_locals(model: Any) -> dict[str, Any] | None:
+    """The variables of the `fit` that is calling us: its arguments, loaders and callbacks."""
+    frame = _caller(model, "fit", "train_loader")
+    return dict(frame.f_locals) if frame else None
+
+
+class EpochLoop:
+    """Reads the batch in hand from the running loop.
+
+    Callbacks never see the batch, and their `logs` is one dictionary for the whole process,
+    shared between models and threads. Reading the loop's variables changes nothing in it.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._frame = _caller(model, "_run_one_epoch", "data")
+
+    def read(self) -> tuple[list[Any] | None, list[Any] | None, int | None]:
+        """The batch's tensors, the value of each metric, and the batch's size."""
+        known = self._frame.f_locals if self._frame else {}
+        return known.get("data"), known.get("metrics"), known.get("batch_size")
+
+
+def global_batch_size(model: Any, mode: str, size: int, world_size: int) -> int:
+    merged = model._adapter._merge_count.get(f"{mode}_batch", 0) if mode != "train" else 0
+    return merged if merged > 0 else size * world_size
+
+
+def on_error_in_fit(
+    model: Any, callback_list: Any, handle: Callable[[BaseException], None]
+) -> Callable[[], None]:
+    """Learn that an unpatched `fit` raised, which no callback is told. Returns the undoing."""
+
+    def watched(function: Any) -> Callable[..., Any]:
+        def call(owner: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return function(owner, *args, **kwargs)
+            except BaseException as error:
+                handle(error)
+                raise
+
+        return call
+
+    callback_list._call = MethodType(watched(type(callback_list)._call), callback_list)
+    model._run_one_epoch = MethodType(watched(type(model)._run_one_epoch), model)
+    return lambda: vars(model).pop("_run_one_epoch", None)

@@ -1,0 +1,89 @@
+"""The logging options, checked when they are given."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
+
+
+class OptionError(MlflowException, ValueError):
+    """A wrong option. Other flavors raise either base class, so it is both."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, error_code=INVALID_PARAMETER_VALUE)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _is_seconds(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) >= 0
+
+
+_Rule = tuple[Callable[[Any], bool], str]
+_SWITCH: _Rule = (lambda v: v in (True, False), "True or False")
+_RULES: dict[str, _Rule] = {
+    "log_every_n_epoch": (_is_count, "a positive integer"),
+    "log_every_n_step": (lambda v: v is None or _is_count(v), "a positive integer or None"),
+    "registered_model_name": (lambda v: v is None or _is_name(v), "a name or None"),
+    "extra_tags": (lambda v: v is None or isinstance(v, Mapping), "a dictionary or None"),
+    "checkpoint_monitor": (_is_name, "the key of a metric"),
+    "checkpoint_mode": (lambda v: v in ("min", "max"), "'min' or 'max'"),
+    "checkpoint_save_freq": (
+        lambda v: v == "epoch" or _is_count(v),
+        "'epoch' or a positive number of steps",
+    ),
+    "model_weights": (lambda v: v in ("last", "best"), "'last' or 'best'"),
+    "flush_timeout": (_is_seconds, "a number of seconds, 0 or more"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    log_every_n_epoch: int = 1
+    log_models: bool = True
+    disable: bool = False
+    exclusive: bool = False
+    silent: bool = False
+    registered_model_name: str | None = None
+    extra_tags: Mapping[str, Any] | None = None
+    log_every_n_step: int | None = None
+    log_datasets: bool = True
+    log_model_signatures: bool = True
+    log_input_examples: bool = False
+    log_post_training_metrics: bool = True
+    checkpoint: bool = False
+    checkpoint_monitor: str = "eval_loss_mean"
+    checkpoint_mode: str = "min"
+    checkpoint_save_best_only: bool = True
+    checkpoint_save_weights_only: bool = False
+    checkpoint_save_freq: str | int = "epoch"
+    model_weights: str = "last"
+    flush_timeout: float = 30
+    log_visualdl: bool = False
+    live_curves: bool = False
+    disable_for_unsupported_versions: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            accepts, wanted = _RULES.get(name, _SWITCH)
+            if not accepts(value):
+                raise OptionError(f"`{name}` takes {wanted}, not {value!r}.")
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    def updated(self, changes: Mapping[str, Any]) -> "Options":
+        for name in changes:
+            if name not in self.names():
+                raise OptionError(f"`{name}` is not an option. There are: {', '.join(vars(self))}.")
+        return Options(**{**vars(self), **changes})
