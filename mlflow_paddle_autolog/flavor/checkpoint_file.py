@@ -1,0 +1,79 @@
+"""The checkpoint format: one zip file of NumPy arrays and a JSON index, with no pickle in it."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlflow.exceptions import MlflowException
+
+from ..internals import paddle_core
+from .state import Trainee
+
+FORMAT_VERSION = 1
+FILE_NAME = "checkpoint.zip"
+_INDEX = "index.json"
+_ARRAY = "__array__"
+
+
+def write(path: Path, trainee: Trainee, position: Mapping[str, Any], weights_only: bool) -> None:
+    state: dict[str, Any] = {"format_version": FORMAT_VERSION, **position}
+    state["weights"] = trainee.weights()
+    if not weights_only:
+        state.update(
+            parameter_names=trainee.parameter_names(),
+            optimizer=trainee.optimizer_state(),
+            scaler=trainee.scaler_state(),
+            random=paddle_core.portable_random_states(),
+        )
+        if trainee.optimizer is not None:
+            state["learning_rate"] = paddle_core.learning_rate(trainee.optimizer)
+
+    with zipfile.ZipFile(path, "w") as archive:
+
+        def store_array(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            name = f"{len(archive.filelist)}.npy"
+            with archive.open(name, "w", force_zip64=True) as member:
+                np.save(member, paddle_core.to_numpy(value), allow_pickle=False)
+            return {_ARRAY: name}
+
+        archive.writestr(_INDEX, json.dumps(state, default=store_array))
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            index = archive.read(_INDEX)
+            if (version := json.loads(index)["format_version"]) > FORMAT_VERSION:
+                raise MlflowException(
+                    f"{path.name} has checkpoint format version {version}, and this release reads "
+                    f"up to version {FORMAT_VERSION}. Upgrade mlflow-paddle-autolog."
+                )
+
+            def load_array(item: dict[str, Any]) -> Any:
+                if _ARRAY not in item:
+                    return item
+                with archive.open(item[_ARRAY]) as member:
+                    return np.lib.format.read_array(member, allow_pickle=False)
+
+            return json.loads(index, object_hook=load_array)
+    except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
+        raise MlflowException(f"The checkpoint {path} is truncated or damaged: {error}") from None
+
+
+def restore(state: Mapping[str, Any], trainee: Trainee) -> None:
+    trainee.restore_weights(state["weights"])
+    if trainee.optimizer is None or "optimizer" not in state:
+        return
+    trainee.restore_optimizer(state["optimizer"], state["parameter_names"])
+    trainee.restore_scaler(state["scaler"])
+    rate = state.get("learning_rate")
+    is_constant = paddle_core.scheduler_of(trainee.optimizer) is None
+    if is_constant and rate not in (None, paddle_core.learning_rate(trainee.optimizer)):
+        trainee.optimizer.set_lr(rate)
+    if state["random"]:
+        paddle_core.restore_portable_random_states(state["random"])

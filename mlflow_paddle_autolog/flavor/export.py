@@ -1,0 +1,114 @@
+"""Exports a network as a graph, and proves that the graph computes the same."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import paddle
+from mlflow.exceptions import MlflowException
+
+from .runtime.engines import Arrays, PlainEngine, agree
+from .runtime.graphs import open_graph, short_reason
+from .samples import ROWS, Sample, Spec
+
+
+class NotExportable(Exception):
+    pass
+
+
+class _ByKeyword(paddle.nn.Layer):
+    def __init__(self, network: Any, names: list[str]) -> None:
+        super().__init__()
+        self.network = network
+        self.names = names
+
+    def forward(self, *tensors: Any) -> Any:
+        return self.network(**_paired(self.names, tensors))
+
+
+@paddle.jit.not_to_static
+def _paired(names: list[str], tensors: Any) -> dict[str, Any]:
+    return dict(zip(names, tensors, strict=True))
+
+
+def first_accepted(network: Any, candidates: Iterable[Sample]) -> tuple[Sample, list[str]] | None:
+    """The first sample that the network runs on, cut to a few rows, and the outputs' names."""
+    first_refusal = None
+    for candidate in candidates:
+        is_long = candidate.arrays[0].shape[:1] > (ROWS,)
+        for sample in [candidate.with_rows(ROWS), candidate] if is_long else [candidate]:
+            try:
+                outputs = PlainEngine(network, sample.keywords).run_named(sample.arrays)
+                return sample, [name for name, _ in outputs]
+            except Exception as error:
+                given = {
+                    n: f"{a.dtype}{list(a.shape)}"
+                    for n, a in zip(sample.names, sample.arrays, strict=True)
+                }
+                first_refusal = first_refusal or f"{given}: {short_reason(error)}"
+    if first_refusal:
+        raise MlflowException.invalid_parameter_value(
+            f"The network does not run on {first_refusal}"
+        )
+    return None
+
+
+def _probes(live: PlainEngine, sample: Sample) -> Iterator[tuple[Sample, Arrays]]:
+    """The sample, and other sizes along each free dimension: an export can freeze any of them."""
+    yield sample, live.run(sample.arrays)
+    one_row = sample.with_rows(1)
+    other_rows = one_row if sample.arrays[0].shape[:1] != (1,) else sample.with_rows(3)
+    for alternatives in ([other_rows], [one_row.resized(f) for f in (0.5, 2) if sample.free]):
+        for probe in alternatives:
+            try:
+                expected = live.run(probe.arrays)
+            except Exception:
+                continue  # the live network does not take this size either
+            yield probe, expected
+            break
+
+
+def write_graph(network: Any, specs: list[Spec], prefix: Path, options: dict[str, Any]) -> None:
+    declared = [paddle.static.InputSpec(s["shape"], s["dtype"], s["name"]) for s in specs]
+    paddle.jit.save(network, str(prefix), input_spec=declared, **options)
+
+
+def _export(
+    new_twin: Callable[[], Any], sample: Sample, prefix: Path, options: dict[str, Any]
+) -> PlainEngine:
+    live = PlainEngine(new_twin(), sample.keywords)
+    probes = list(_probes(live, sample))
+    # A network that samples even in evaluation mode can be compared only by its shapes.
+    is_random = not agree(live.run(sample.arrays), probes[0][1])
+    del live
+    network = _ByKeyword(new_twin(), sample.names) if sample.by_keyword else new_twin()
+    write_graph(network, sample.specs(), prefix, options)
+    del network
+    graph = PlainEngine(open_graph(prefix))
+    for probe, expected in probes:
+        found = graph.run(probe.arrays)
+        same_shapes = [a.shape for a in found] == [a.shape for a in expected]
+        if not (same_shapes if is_random else agree(found, expected)):
+            shapes = [array.shape for array in probe.arrays]
+            raise NotExportable(f"its graph gives other results than it does, on input {shapes}")
+    return graph
+
+
+def export_checked(
+    new_twin: Callable[[], Any], sample: Sample, prefix: Path, options: dict[str, Any]
+) -> tuple[PlainEngine, Sample]:
+    """Returns the loaded graph, and the sample with the dimensions that it leaves free."""
+    attempts = [sample]
+    if sample.preferably_free - sample.free:
+        attempts.insert(0, replace(sample, free=sample.free | sample.preferably_free))
+    for attempt in attempts:
+        try:
+            return _export(new_twin, attempt, prefix, options), attempt
+        except Exception as error:
+            reason = short_reason(error)
+            for suffix in (".json", ".pdmodel", ".pdiparams", ".pdiparams.info"):
+                prefix.with_name(prefix.name + suffix).unlink(missing_ok=True)
+            if isinstance(error, OSError) and error.errno:
+                raise
+    raise NotExportable(reason)

@@ -1,0 +1,119 @@
+"""Wraps a written network into an MLflow model."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import paddle
+from mlflow import pyfunc
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+from mlflow.protos.databricks_pb2 import RESOURCE_ALREADY_EXISTS
+
+from .. import FLAVOR_NAME
+from ..internals import mlflow_models
+from . import requirements, runtime
+from .contents import Contents
+from .runtime.manifest import FORMAT_VERSION, PREFIX
+from .runtime.predictor import checked_config
+
+_CODE = "code"
+
+
+@dataclass
+class Environment:
+    conda_env: Any = None
+    pip_requirements: Any = None
+    extra_pip_requirements: Any = None
+    code_paths: Any = None
+    extra_files: Any = None
+    model_config: Any = None
+
+
+@contextmanager
+def whole_or_nothing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft folder that becomes `path` only if all goes well."""
+    target = Path(path).resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise MlflowException(
+            f"Path '{path}' already exists and is not empty", error_code=RESOURCE_ALREADY_EXISTS
+        )
+    # An existing folder may be a mount point or the working directory, so it is filled.
+    existed = target.exists()
+    draft = (target if existed else target.parent) / f".draft-{uuid.uuid4().hex[:8]}"
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if existed:
+            for item in list(draft.iterdir()):
+                item.rename(target / item.name)
+        else:
+            draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _ship_loader(code: Path) -> str:
+    """Named after its content, so that models with different loaders can share a process."""
+    files = sorted(resources.files(runtime).iterdir(), key=lambda file: file.name)
+    sources = {file.name: file.read_bytes() for file in files if file.name.endswith(".py")}
+    name = f"mlflow_paddle_loader_{hashlib.sha256(b''.join(sources.values())).hexdigest()[:12]}"
+    (code / name).mkdir(parents=True, exist_ok=True)
+    for file_name, source in sources.items():
+        (code / name / file_name).write_bytes(source)
+    return name
+
+
+def write_package(
+    folder: Path,
+    contents: Contents,
+    model: Model,
+    environment: Environment,
+    *,
+    self_checked: bool,
+    warn: Callable[[str], None],
+) -> None:
+    manifest = contents.manifest
+    manifest.format_version, manifest.paddle_version = FORMAT_VERSION, paddle.__version__
+    manifest.files = {path.name: path.stat().st_size for path in sorted(folder.glob(f"{PREFIX}.*"))}
+    code_paths = environment.code_paths
+    if isinstance(code_paths, list):
+        code_paths = [str(path) for path in code_paths]
+    users_code = mlflow_models.copy_code_paths(code_paths, str(folder), _CODE)
+    if manifest.kind != "weights":
+        config = environment.model_config
+        if isinstance(config, (str, os.PathLike)):
+            config = mlflow_models.read_model_config(str(config))
+        pyfunc.add_to_model(
+            model,
+            loader_module=_ship_loader(folder / _CODE) + (".self_checked" if self_checked else ""),
+            code=_CODE,
+            model_path=PREFIX,
+            conda_env="conda.yaml",
+            python_env="python_env.yaml",
+            model_config=checked_config(config),
+        )
+    section = {key: value for key, value in asdict(manifest).items() if value not in (None, [])}
+    if note := requirements.serving_note():
+        section["serving_note"] = note
+    extra_files = mlflow_models.copy_extra_files(environment.extra_files, folder)
+    model.add_flavor(FLAVOR_NAME, code=users_code, **section, **extra_files)
+    model.model_size_bytes = sum(manifest.files.values())
+    model.save(str(folder / "MLmodel"))
+    requirements.write_environment(
+        folder,
+        conda_env=environment.conda_env,
+        pip_requirements=environment.pip_requirements,
+        extra_pip_requirements=environment.extra_pip_requirements,
+        infer=manifest.kind == "pickle",
+        warn=warn,
+    )
+    for cache in list(folder.rglob("__pycache__")):
+        shutil.rmtree(cache, ignore_errors=True)

@@ -1,0 +1,181 @@
+"""The ways to run a network, and the choice between them."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .graphs import dynamic_mode, graph_file, short_reason
+
+Arrays = list[np.ndarray]
+
+_logger = logging.getLogger("mlflow.paddle")
+# Loaded graphs crash when threads enter them together.
+_plain_lock = threading.RLock()
+
+
+def named_tensors(output: Any, name: str = "") -> list[tuple[str, Any]]:
+    """The tensors in a nested result, in the order in which an exported graph returns them."""
+    if isinstance(output, Mapping):
+        items = [(str(key), output[key]) for key in sorted(output)]
+    elif isinstance(output, (list, tuple)):
+        keys = getattr(output, "_fields", None) or range(len(output))
+        label = "{}" if name or hasattr(output, "_fields") else "output_{}"
+        items = [(label.format(key), item) for key, item in zip(keys, output, strict=True)]
+    else:
+        return [(name or "output_0", output)] if hasattr(output, "shape") else []
+    return [
+        pair
+        for key, item in items
+        for pair in named_tensors(item, f"{name}_{key}" if name else key)
+    ]
+
+
+def _to_numpy(tensor: Any) -> np.ndarray:
+    if "bf" in str(tensor.dtype).lower():  # NumPy has no bfloat16
+        tensor = tensor.astype("float32")
+    return tensor.numpy() if hasattr(tensor, "numpy") else np.asarray(tensor)
+
+
+def agree(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+    if [array.shape for array in found] != [array.shape for array in expected]:
+        return False
+    for one, other in zip(found, expected, strict=True):
+        if other.dtype.kind != "f":
+            if not np.array_equal(one, other):
+                return False
+            continue
+        scale = np.abs(other[np.isfinite(other)]).max(initial=0)
+        slack = 1e-2 if other.dtype == np.float16 else 1e-4
+        if not np.allclose(one, other, rtol=10 * slack, atol=slack * scale + 1e-7, equal_nan=True):
+            return False
+    return True
+
+
+class PlainEngine:
+    """Calls a layer."""
+
+    name = "plain"
+
+    def __init__(
+        self,
+        layer: Any,
+        keywords: Sequence[str] | None = None,
+        place: Any = None,
+        mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        self.layer = layer
+        self._keywords = keywords
+        self._place = place
+        self._mode = mode
+
+    def run_named(self, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
+        import paddle
+
+        with _plain_lock, dynamic_mode(self._place), self._mode(), paddle.no_grad():
+            tensors = [paddle.to_tensor(array) for array in arrays]
+            if self._keywords:
+                output = self.layer(**dict(zip(self._keywords, tensors, strict=True)))
+            else:
+                output = self.layer(*tensors)
+            return [(name, _to_numpy(tensor)) for name, tensor in named_tensors(output)]
+
+    def run(self, arrays: Arrays) -> Arrays:
+        return [array for _, array in self.run_named(arrays)]
+
+
+class InferenceEngine:
+    """Paddle Inference."""
+
+    def __init__(
+        self, name: str, prefix: Path, input_names: Sequence[str], gpu: int | None, threads: int
+    ) -> None:
+        from paddle import inference
+
+        self.name = name
+        weights = prefix.with_name(prefix.name + ".pdiparams")
+        config = inference.Config(str(graph_file(prefix)), str(weights))
+        config.disable_glog_info()
+        config.set_cpu_math_library_num_threads(threads)
+        if gpu is not None:
+            config.enable_use_gpu(256, gpu)
+        elif name == "onednn":
+            config.enable_mkldnn()
+            config.set_mkldnn_cache_capacity(16)  # or each new input shape costs memory for good
+        elif hasattr(config, "disable_mkldnn"):
+            config.disable_mkldnn()
+        self._predictor = predictor = inference.create_predictor(config)
+        taken = predictor.get_input_names()
+        self._inputs = [predictor.get_input_handle(n) if n in taken else None for n in input_names]
+        self._output_names = predictor.get_output_names()
+        self._lock = threading.Lock()
+
+    def run(self, arrays: Arrays) -> Arrays:
+        with self._lock:
+            for handle, array in zip(self._inputs, arrays, strict=True):
+                if handle is not None:
+                    handle.copy_from_cpu(array)
+            self._predictor.run()
+            return [self._predictor.get_output_handle(n).copy_to_cpu() for n in self._output_names]
+
+
+class CheckedEngine:
+    """Uses the first engine that agrees with the plain graph on real input."""
+
+    def __init__(
+        self,
+        open_plain: Callable[[], PlainEngine],
+        candidates: Sequence[Callable[[], InferenceEngine]] = (),
+        plain: PlainEngine | None = None,
+    ) -> None:
+        self._open_plain = open_plain
+        self._plain = plain
+        self._candidates = list(candidates)
+        self._lock = threading.RLock()
+        self._trusted = False
+        self._fast = self._next_engine()
+
+    @property
+    def name(self) -> str:
+        return self._fast.name if self._fast else PlainEngine.name
+
+    @property
+    def plain(self) -> PlainEngine:
+        with self._lock:
+            if self._plain is None:
+                self._plain = self._open_plain()
+            return self._plain
+
+    def _next_engine(self) -> InferenceEngine | None:
+        while self._candidates:
+            try:
+                return self._candidates.pop(0)()
+            except Exception as error:
+                _logger.warning("An engine did not start, trying the next: %s", short_reason(error))
+        return None
+
+    def run(self, arrays: Arrays) -> Arrays:
+        if self._trusted and (fast := self._fast):
+            try:
+                return fast.run(arrays)
+            except Exception:
+                pass  # the plain graph shows below whether the engine or the input is at fault
+        with self._lock:
+            expected = self.plain.run(arrays)
+            while self._fast:
+                try:
+                    if agree(found := self._fast.run(arrays), expected):
+                        # Holding the plain graph as well would double the memory.
+                        self._trusted, self._plain = True, None
+                        return found
+                    problem = "disagrees with the plain graph"
+                except Exception as error:
+                    problem = f"failed ({short_reason(error)})"
+                _logger.warning("The %s engine %s; falling back.", self._fast.name, problem)
+                self._trusted, self._fast = False, None
+                self._fast = self._next_engine()
+            return expected

@@ -1,0 +1,96 @@
+"""Opens exported graphs, across Paddle's two file formats and two execution modes."""
+
+import re
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlflow.exceptions import MlflowException
+
+from .manifest import GRAPH_SUFFIXES
+
+_PADDLE_REASON = re.compile(r"(?:\([A-Z]\w+\)|\w+Error:) ([^\n]+)")
+
+
+def short_reason(error: BaseException) -> str:
+    """The sentence that matters in Paddle's pages of C++ and Python traces."""
+    text = str(error).strip()
+    reasons = _PADDLE_REASON.findall(text) or text.splitlines()[-1:] or [type(error).__name__]
+    return re.sub(r"\s*\(at [^)]*\)", "", reasons[-1]).strip()[:300]
+
+
+def dynamic_mode(place: Any = None) -> AbstractContextManager[Any]:
+    import paddle
+
+    base = getattr(paddle, "base", None) or paddle.fluid
+    here = place is None or str(place) == str(base.framework._current_expected_place())
+    return nullcontext() if paddle.in_dynamic_mode() and here else base.dygraph.guard(place)
+
+
+def graph_file(prefix: Path) -> Path | None:
+    candidates = (prefix.with_name(prefix.name + suffix) for suffix in GRAPH_SUFFIXES)
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def format_mode(prefix: Path) -> AbstractContextManager[Any]:
+    """Paddle 3 opens and runs a graph only in the mode that wrote it."""
+    import paddle
+
+    graph = graph_file(prefix)
+    uses_json = getattr(paddle.framework, "use_pir_api", bool)()
+    if graph and graph.suffix == ".pdmodel" and uses_json:
+        return paddle.pir_utils.OldIrGuard()
+    if graph and graph.suffix == ".json" and not uses_json:
+        return paddle.pir_utils.IrGuard()
+    return nullcontext()
+
+
+def open_graph(prefix: Path, saved_with: str = "unknown", **options: Any) -> Any:
+    import paddle
+
+    graph = graph_file(prefix)
+    if graph is None:
+        if prefix.with_name(prefix.name + ".pdparams").exists():
+            raise MlflowException(
+                "This model holds weights but no graph, so it cannot predict by itself. Build the "
+                "network and call mlflow.paddle.load_model(uri, model=paddle.Model(network))."
+            )
+        raise MlflowException(
+            f"The model's graph, {prefix.name}.json or {prefix.name}.pdmodel, is missing from "
+            f"{prefix.parent}."
+        )
+    if graph.suffix == ".json" and paddle.__version__.startswith("2."):
+        raise MlflowException(
+            f"{graph.name} is a Paddle 3 graph (saved with {saved_with}), which Paddle "
+            f"{paddle.__version__} cannot read. Install what the model's requirements.txt names."
+        )
+    weights = prefix.with_name(prefix.name + ".pdiparams")
+    if not weights.exists() and re.search(rb'"#":"p"|\.[wb]_\d', graph.read_bytes()):
+        raise MlflowException(f"The model's file {weights.name} is missing from {prefix.parent}.")
+    try:
+        with dynamic_mode(), format_mode(prefix):
+            layer = paddle.jit.load(str(prefix), **options)
+    except Exception as error:
+        raise MlflowException(
+            f"Paddle {paddle.__version__} cannot open {graph.name} with {weights.name} (saved with "
+            f"Paddle {saved_with}): {short_reason(error)} If the files are whole, install the "
+            "version that saved them."
+        ) from None
+    layer.eval()
+    return layer
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for any of the ways in which Paddle spells a type."""
+    if isinstance(dtype, (np.dtype, type)):
+        return np.dtype(dtype).name
+    name = str(dtype).rpartition(".")[2].lower()
+    return "bfloat16" if name == "bf16" else name.replace("fp", "float")
+
+
+def graph_inputs(layer: Any) -> list[dict[str, Any]]:
+    return [
+        {"name": spec.name, "shape": list(spec.shape), "dtype": dtype_name(spec.dtype)}
+        for spec in layer._input_spec()
+    ]

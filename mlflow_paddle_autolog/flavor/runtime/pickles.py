@@ -1,0 +1,55 @@
+"""Opens a network that could not be exported: a pickle whose weights lie beside it."""
+
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlflow.exceptions import MlflowException
+
+from .graphs import dynamic_mode
+
+
+def make_tensor(array: np.ndarray, name: str, is_parameter: bool, stop_gradient: bool) -> Any:
+    import paddle
+
+    tensor = paddle.to_tensor(array)
+    if is_parameter:
+        base = getattr(paddle, "base", None) or paddle.fluid
+        parameter = base.framework.EagerParamBase(tensor.shape, tensor.dtype, name=name)
+        parameter.get_tensor()._share_data_with(tensor.get_tensor())
+        tensor = parameter
+    tensor.name = name
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+class _Unpickler(pickle.Unpickler):
+    weights: dict[str, Any]
+    made: dict[int, Any]
+
+    def persistent_load(self, reference: Any) -> Any:
+        number, source, *details = reference
+        if number not in self.made:
+            array = self.weights.pop(source) if isinstance(source, str) else source
+            self.made[number] = make_tensor(array, *details)
+        return self.made[number]
+
+
+def open_pickle(prefix: Path) -> Any:
+    path = prefix.with_name(prefix.name + ".pkl")
+    with open(prefix.with_name(prefix.name + ".pdparams"), "rb") as file:
+        weights = pickle.load(file)
+    with open(path, "rb") as file, dynamic_mode():
+        unpickler = _Unpickler(file)
+        unpickler.weights, unpickler.made = weights, {}
+        try:
+            network = unpickler.load()
+        except Exception as error:
+            raise MlflowException(
+                f"Python {sys.version.split()[0]} cannot open {path.name}: {error!r}. A pickled "
+                "network needs the Python in python_env.yaml and the packages in requirements.txt."
+            ) from error
+        network.eval()
+    return network

@@ -1,0 +1,96 @@
+"""Optional first steps, so that a model takes raw text or raw time series as well."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .inputs import refuse, table_to_array
+from .manifest import Manifest
+
+Preprocessor = Callable[[Any], Any]
+
+
+def _texts(data: Any) -> list[str] | None:
+    if isinstance(data, str):
+        return [data]
+    if isinstance(data, pd.DataFrame) and data.shape[1] == 1:
+        data = data.iloc[:, 0]
+    is_flat = isinstance(data, (list, pd.Series)) or getattr(data, "ndim", 0) == 1
+    if is_flat and len(data) and all(isinstance(item, str) for item in data):
+        return [str(item) for item in data]
+    return None
+
+
+def _tokenizing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> Preprocessor:
+    @cache
+    def tokenizer() -> Any:
+        try:
+            module = importlib.import_module(settings["module"])
+        except ImportError as error:
+            raise refuse(
+                f"Text needs {settings['module'].partition('.')[0]} installed ({error}). "
+                f"Without it, pass the inputs {names}."
+            ) from None
+        return getattr(module, settings["class"]).from_pretrained(str(folder / settings["path"]))
+
+    def tokenize(data: Any) -> Any:
+        if (texts := _texts(data)) is None:
+            return data
+        return dict(
+            tokenizer()(
+                texts,
+                padding=len(texts) > 1,
+                truncation=settings["max_length"] is not None,
+                max_length=settings["max_length"],
+                return_attention_mask="attention_mask" in names,
+                return_token_type_ids="token_type_ids" in names,
+            )
+        )
+
+    return tokenize
+
+
+def _windowing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> Preprocessor:
+    columns, length = settings["columns"], settings["length"]
+    scaler = None
+    if settings["scaler"]:
+        import joblib
+
+        scaler = joblib.load(folder / settings["scaler"])
+
+    def to_windows(data: Any) -> Any:
+        if not isinstance(data, pd.DataFrame) or "features" in data.columns:
+            return data
+        group, time = settings["group_column"], settings["time_column"]
+        if group in data.columns:
+            series = [rows for _, rows in data.groupby(group, sort=False, dropna=False)]
+        else:
+            series = [data]
+        features = np.zeros((len(series), length, len(columns)))
+        mask = np.zeros((len(series), length))
+        for index, rows in enumerate(series):
+            if len(rows) > length:
+                raise refuse(f"A series has {len(rows)} rows; the model takes at most {length}.")
+            ordered = rows.sort_values(time, kind="stable") if time in rows.columns else rows
+            values = table_to_array(ordered, columns)
+            if scaler is not None:
+                named = hasattr(scaler, "feature_names_in_")
+                values = scaler.transform(
+                    pd.DataFrame(values, columns=columns) if named else values
+                )
+            features[index, : len(rows)], mask[index, : len(rows)] = values, 1
+        return {"features": features, "pad_mask": mask}
+
+    return to_windows
+
+
+def preprocessor_for(folder: Path, manifest: Manifest) -> Preprocessor | None:
+    if not manifest.preprocessor:
+        return None
+    build = {"tokenizer": _tokenizing, "time_series": _windowing}[manifest.preprocessor["kind"]]
+    return build(folder, manifest.preprocessor, [spec["name"] for spec in manifest.inputs])

@@ -1,0 +1,211 @@
+"""A batch to export a network with, from the best source that there is."""
+
+import inspect
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from ..internals import paddle_core
+from .runtime import inputs
+from .runtime.graphs import dtype_name
+
+Axis = tuple[int, int]  # which input, which of its dimensions
+Spec = dict[str, Any]  # name, shape (-1 where free), dtype
+
+ROWS = 4
+# Tried in turn for dimensions that a declaration leaves open.
+_GUESSED_SIZES = (8, 32, 224)
+
+
+@dataclass
+class Sample:
+    names: list[str]
+    arrays: list[np.ndarray]
+    free: set[Axis] = field(default_factory=set)  # besides the batch, which always is
+    preferably_free: set[Axis] = field(default_factory=set)
+    by_keyword: bool = False
+    columns: list[str] | None = None
+
+    @property
+    def keywords(self) -> list[str] | None:
+        return self.names if self.by_keyword else None
+
+    def specs(self) -> list[Spec]:
+        return [
+            {
+                "name": name,
+                "shape": [
+                    -1 if d == 0 or (i, d) in self.free else n for d, n in enumerate(a.shape)
+                ],
+                "dtype": a.dtype.name,
+            }
+            for i, (name, a) in enumerate(zip(self.names, self.arrays, strict=True))
+        ]
+
+    def with_rows(self, count: int) -> "Sample":
+        """Inputs that are not laid out by row, such as a graph's edges, stay whole."""
+        rows = self.arrays[0].shape[:1]
+        if not rows:
+            return self
+        chosen = np.arange(count) % rows[0]
+        return replace(self, arrays=[a[chosen] if a.shape[:1] == rows else a for a in self.arrays])
+
+    def resized(self, factor: float) -> "Sample":
+        arrays = list(self.arrays)
+        for index, axis in self.free:
+            size = arrays[index].shape[axis]
+            arrays[index] = arrays[index].take(np.arange(max(1, int(size * factor))) % size, axis)
+        return replace(self, arrays=arrays)
+
+    def as_model_input(self) -> Any:
+        return (
+            self.arrays[0]
+            if len(self.arrays) == 1
+            else dict(zip(self.names, self.arrays, strict=True))
+        )
+
+
+_trained_on: "weakref.WeakKeyDictionary[Any, Sample]" = weakref.WeakKeyDictionary()
+
+
+class BatchWatcher:
+    """Keeps a network's first training batch, and notes which dimensions vary after it."""
+
+    def __init__(self, network: Any) -> None:
+        self._network = paddle_core.unwrap(network)
+        self.sample: Sample | None = None
+        self._rows: list[tuple[int, ...]] = []
+
+    def see(self, names: Sequence[str], tensors: Sequence[Any], **details: Any) -> None:
+        rows = [paddle_core.shape_of(tensor)[1:] for tensor in tensors]
+        if self.sample is None:
+            arrays = [paddle_core.to_numpy(tensor) for tensor in tensors]
+            self.sample = _trained_on[self._network] = Sample(list(names), arrays, **details)
+            self._rows = rows
+        elif rows != self._rows:
+            for index, (first, now) in enumerate(zip(self._rows, rows, strict=False)):
+                sizes = enumerate(zip(first, now, strict=False), start=1)
+                self.sample.free.update((index, axis) for axis, (a, b) in sizes if a != b)
+
+
+def forward_arguments(network: Any) -> tuple[list[str], list[str]]:
+    """The names that `forward` takes, and those among them that it requires."""
+    function = paddle_core.dynamic_functions(network).get("forward", type(network).forward)
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return [p.name for p in named], [p.name for p in named if p.default is p.empty]
+
+
+def default_names(network: Any, count: int | None = None) -> list[str]:
+    names, required = forward_arguments(network)
+    count = count or max(len(required), 1)
+    return [names[index] if index < len(names) else f"input_{index}" for index in range(count)]
+
+
+def from_input_spec(network: Any, declared: Sequence[Any]) -> list[Spec]:
+    return [
+        {
+            "name": (None if paddle_core.is_tensor(spec) else spec.name) or name,
+            "shape": [-1 if size is None else int(size) for size in spec.shape],
+            "dtype": dtype_name(spec.dtype),
+        }
+        for spec, name in zip(declared, default_names(network, len(declared)), strict=True)
+    ]
+
+
+def from_signature(network: Any, schema: Any) -> list[Spec]:
+    names = default_names(network, len(schema.inputs) if schema.is_tensor_spec() else 1)
+    if not schema.is_tensor_spec():
+        return [{"name": names[0], "shape": [-1, len(schema.inputs)], "dtype": "float32"}]
+    return [
+        {"name": spec.name or name, "shape": list(spec.shape), "dtype": spec.type.name}
+        for spec, name in zip(schema.inputs, names, strict=True)
+    ]
+
+
+def _open_axes(specs: Sequence[Spec], arrays: Sequence[np.ndarray]) -> set[Axis]:
+    return {
+        (index, axis)
+        for index, (spec, array) in enumerate(zip(specs, arrays, strict=False))
+        if len(spec["shape"]) == array.ndim
+        for axis, size in enumerate(spec["shape"])
+        if axis and size == -1
+    }
+
+
+def _call_style(network: Any, names: list[str]) -> tuple[list[str], bool]:
+    """The names in `forward`'s order, and whether they skip any of its arguments."""
+    taken, _ = forward_arguments(network)
+    if not set(names) <= set(taken):
+        return names, False
+    ordered = [name for name in taken if name in names]
+    return ordered, ordered != taken[: len(ordered)]
+
+
+def _from_example(network: Any, example: Any, specs: list[Spec] | None) -> Sample:
+    names, by_keyword = [spec["name"] for spec in specs or []] or default_names(network), False
+    keys = list(example) if isinstance(example, Mapping) else []
+    is_table = all(np.ndim(example[key]) <= 1 for key in keys)
+    if keys and (set(keys) <= set(forward_arguments(network)[0]) or not (specs or is_table)):
+        names, by_keyword = _call_style(network, keys)
+    arrays = inputs.split(example, names)
+    columns = None
+    is_frame = isinstance(example, pd.DataFrame) and len(names) == 1
+    if is_frame and arrays[0].shape == example.shape and all(isinstance(c, str) for c in example):
+        columns = list(example.columns)
+    if specs and len(specs) == len(arrays):
+        arrays = [inputs.conform(array, spec) for array, spec in zip(arrays, specs, strict=True)]
+    return Sample(names, arrays, _open_axes(specs or [], arrays), set(), by_keyword, columns)
+
+
+def _retyped(sample: Sample, floats: str) -> Iterator[Sample]:
+    """An example's types are often the reader's: float64 features, or ids read as floats."""
+
+    def is_whole(array: np.ndarray) -> bool:
+        return array.dtype.kind == "f" and bool((array == np.floor(array)).all())
+
+    for choose in (
+        lambda array: floats if array.dtype.kind == "f" else array.dtype,
+        lambda array: floats,
+        lambda array: "int64" if is_whole(array) or array.dtype.kind in "iu" else floats,
+    ):
+        yield replace(sample, arrays=[array.astype(choose(array)) for array in sample.arrays])
+
+
+def _made_up(specs: list[Spec], size: int) -> Sample:
+    generator = np.random.default_rng(0)
+    arrays = []
+    for spec in specs:
+        shape = [n if n != -1 else size if axis else ROWS for axis, n in enumerate(spec["shape"])]
+        is_float = np.dtype(spec["dtype"]).kind == "f"
+        values = generator.normal(size=shape) if is_float else generator.integers(0, 2, shape)
+        arrays.append(np.asarray(values, spec["dtype"]))
+    return Sample([spec["name"] for spec in specs], arrays, _open_axes(specs, arrays))
+
+
+def candidates(network: Any, example: Any, specs: list[Spec] | None) -> Iterator[Sample]:
+    """Best first; the caller takes the first that the network accepts."""
+    trained = _trained_on.get(network)
+    if trained is not None:
+        trained = replace(trained, free=trained.free | _open_axes(specs or [], trained.arrays))
+        specs = trained.specs()
+    weights = [dtype_name(parameter.dtype) for parameter in network.parameters()]
+    floats = "float64" if "float64" in weights else "float32"
+    if example is not None:
+        try:
+            sample = _from_example(network, example, specs)
+        except MlflowException:
+            if trained is None and not specs:
+                raise
+            sample = _from_example(network, example, None)
+        yield from _retyped(sample, floats)
+    elif trained is not None:
+        yield trained
+    elif specs:
+        for size in _GUESSED_SIZES:
+            yield from _retyped(_made_up(specs, size), floats)

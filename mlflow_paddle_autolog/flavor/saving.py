@@ -1,0 +1,165 @@
+"""`save_model` and `log_model`."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import paddle
+from mlflow.models import Model
+
+import mlflow_paddle_autolog
+
+from ..faults import Reporter
+from ..internals import mlflow_models
+from . import samples
+from .contents import Contents, NetworkWriter
+from .isolation import undisturbed
+from .model_folder import Environment, whole_or_nothing, write_package
+from .runtime.engines import CheckedEngine
+from .runtime.predictor import Predictor
+from .signatures import signature_of
+from .state import Trainee
+
+_AWAIT_REGISTRATION_SECONDS = 300
+
+
+def _without_tensors(example: Any, pd_model: Any) -> Any:
+    """MLflow stores arrays and dictionaries of them; Paddle users hold tensors and tuples."""
+    if isinstance(example, paddle.Tensor):
+        return example.numpy()
+    if isinstance(example, Mapping):
+        return {key: _without_tensors(value, pd_model) for key, value in example.items()}
+    if isinstance(example, (list, tuple)) and example and all(hasattr(x, "shape") for x in example):
+        network = Trainee.of(pd_model).network
+        if isinstance(example, tuple) or len(example) == len(samples.default_names(network)):
+            names = samples.default_names(network, len(example))
+            arrays = [_without_tensors(part, pd_model) for part in example]
+            return arrays[0] if len(arrays) == 1 else dict(zip(names, arrays, strict=True))
+    return example
+
+
+def save_model(
+    pd_model: Any,
+    path: str | os.PathLike[str],
+    training: bool = False,
+    conda_env: Any = None,
+    code_paths: list[str] | None = None,
+    mlflow_model: Model | None = None,
+    signature: Any = None,
+    input_example: Any = None,
+    pip_requirements: Any = None,
+    extra_pip_requirements: Any = None,
+    metadata: dict[str, Any] | None = None,
+    extra_files: list[str] | None = None,
+    *,
+    model_config: Any = None,
+    **kwargs: Any,
+) -> None:
+    """Save a `paddle.Model` or a `paddle.nn.Layer` as an MLflow model in the folder `path`.
+
+        mlflow.paddle.save_model(network, "model", input_example=x[:2])
+
+    Args:
+        training: Also save the weights and the optimizer, for `load_model(uri, model=...)`.
+        input_example: A batch to export and check with, and to infer the signature from.
+        signature: Enforced by MLflow. `False` saves none.
+        model_config: Defaults for `device`, `threads` and `engine` when predicting.
+        kwargs: For `paddle.jit.save`, such as `input_spec`.
+
+    The other arguments mean what they do in every MLflow flavor.
+    """
+    mlflow_models.validate_env_arguments(conda_env, pip_requirements, extra_pip_requirements)
+    environment = Environment(
+        conda_env, pip_requirements, extra_pip_requirements, code_paths, extra_files, model_config
+    )
+    writer = NetworkWriter(pd_model, Reporter().warn, training, options=kwargs)
+    with whole_or_nothing(path) as folder:
+        write_explicit(
+            folder, writer, mlflow_model, signature, input_example, metadata, environment
+        )
+
+
+def write_explicit(
+    folder: Path,
+    writer: NetworkWriter,
+    model: Model | None,
+    signature: Any,
+    input_example: Any,
+    metadata: dict[str, Any] | None,
+    environment: Environment,
+) -> Contents:
+    """Write a model that the user asked for, described by what they passed."""
+    model = model or Model()
+    example = _without_tensors(input_example, writer.source)
+    saved_example = mlflow_models.save_example(model, example, str(folder))
+    writer.example = saved_example.inference_data if saved_example else None
+    given = signature or model.signature
+    writer.input_schema = given.inputs if given else None
+    contents = writer(folder)
+    if given:
+        model.signature = given
+    elif signature is None and saved_example and (engine := contents.engine):
+        predictor = Predictor(contents.manifest, CheckedEngine(lambda: engine))
+        with undisturbed(None):
+            model.signature = mlflow_models.infer_from_example(saved_example, predictor)
+    if metadata is not None:
+        model.metadata = metadata
+    inferred = model.signature is not None and not given
+    write_package(folder, contents, model, environment, self_checked=inferred, warn=writer.warn)
+    return contents
+
+
+def write_autologged(
+    folder: Path,
+    write_contents: Callable[[Path], Contents],
+    *,
+    with_signature: bool,
+    with_example: bool,
+    warn: Callable[[str], None],
+    extra_pip_requirements: list[str] | None = None,
+) -> Contents:
+    """Write a model that is described by the batch that it trained on."""
+    contents = write_contents(folder)
+    model = Model()
+    if with_example and contents.sample:
+        mlflow_models.save_example(model, contents.sample.as_model_input(), str(folder))
+    if with_signature:
+        with undisturbed(None):
+            model.signature = signature_of(contents)
+    environment = Environment(extra_pip_requirements=extra_pip_requirements)
+    self_checked = model.signature is not None
+    write_package(folder, contents, model, environment, self_checked=self_checked, warn=warn)
+    return contents
+
+
+def log_model(
+    pd_model: Any,
+    artifact_path: str | None = None,
+    training: bool = False,
+    conda_env: Any = None,
+    code_paths: list[str] | None = None,
+    registered_model_name: str | None = None,
+    signature: Any = None,
+    input_example: Any = None,
+    await_registration_for: int = _AWAIT_REGISTRATION_SECONDS,
+    pip_requirements: Any = None,
+    extra_pip_requirements: Any = None,
+    metadata: dict[str, Any] | None = None,
+    extra_files: list[str] | None = None,
+    name: str | None = None,
+    params: dict[str, Any] | None = None,
+    tags: dict[str, Any] | None = None,
+    model_type: str | None = None,
+    step: int = 0,
+    model_id: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Log a model to the store, now, and return its `ModelInfo`.
+
+        info = mlflow.paddle.log_model(network, name="model", input_example=x[:2])
+
+    Takes `save_model`'s arguments, and those that `log_model` has in every MLflow flavor.
+    """
+    arguments = {key: value for key, value in locals().items() if key != "kwargs"}
+    return Model.log(flavor=mlflow_paddle_autolog, **arguments, **kwargs)

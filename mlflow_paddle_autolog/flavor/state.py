@@ -1,0 +1,148 @@
+"""Reads and restores what training needs to go on: weights, optimizer and loss scaler."""
+
+import pickle
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+from mlflow.exceptions import MlflowException
+
+from ..internals import paddle_core, paddle_hapi
+
+NAME_TABLE = "StructuredToParameterName@@"
+_SCHEDULER = "LR_Scheduler"
+_MASTER_WEIGHTS = "master_weights"
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
+
+
+def _renamed(name: str, new_names: Mapping[str, str]) -> str:
+    """An accumulator's name begins with its parameter's, which differs between instances."""
+    for end in reversed([len(name), *(i for i, letter in enumerate(name) if letter == "_")]):
+        if name[:end] in new_names:
+            return new_names[name[:end]] + name[end:]
+    return name
+
+
+@dataclass
+class Trainee:
+    network: Any
+    optimizer: Any = None
+    model: Any = None  # the `paddle.Model` around them, if any
+
+    @classmethod
+    def of(cls, model: Any, optimizer: Any = None) -> "Trainee":
+        if isinstance(model, paddle.Model):
+            optimizer = optimizer or paddle_hapi.optimizer_of(model)
+            return cls(paddle_core.unwrap(model.network), optimizer, model)
+        if isinstance(model, paddle.nn.Layer):
+            return cls(paddle_core.unwrap(model), optimizer)
+        raise TypeError(
+            f"Invalid object type {type(model).__name__}: expected a paddle.Model or a "
+            "paddle.nn.Layer."
+        )
+
+    def weights(self) -> dict[str, Any]:
+        return dict(self.network.state_dict())
+
+    def copy_weights(self) -> dict[str, np.ndarray]:
+        return {key: paddle_core.to_numpy(tensor) for key, tensor in self.weights().items()}
+
+    def parameter_names(self) -> dict[str, str]:
+        return {key: tensor.name for key, tensor in self.weights().items()}
+
+    @property
+    def _is_static(self) -> bool:
+        return any(paddle_core.is_static(parameter) for parameter in self.network.parameters())
+
+    def optimizer_state(self) -> dict[str, Any]:
+        if self.optimizer is None:
+            return {}
+        if not self._is_static:
+            return dict(self.optimizer.state_dict())
+        state = paddle_core.accumulators(self.optimizer)
+        if scheduler := paddle_core.scheduler_of(self.optimizer):
+            state[_SCHEDULER] = scheduler.state_dict()
+        return state
+
+    def scaler_state(self) -> dict[str, Any]:
+        scaler = paddle_hapi.scaler_of(self.model) if self.model else None
+        return scaler.state_dict() if scaler else {}
+
+    def restore_weights(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """All of them or, if they do not fit, none."""
+        weights = self.weights()
+        for key, tensor in weights.items():
+            saved = list(arrays[key].shape) if key in arrays else "no such entry"
+            if saved != list(tensor.shape):
+                raise MlflowException.invalid_parameter_value(
+                    f"The saved weights do not fit this network: {key!r} has shape "
+                    f"{list(tensor.shape)} here, and they have {saved}."
+                )
+        for key, tensor in weights.items():
+            paddle_core.assign(tensor, arrays[key])
+
+    def restore_optimizer(self, state: Mapping[str, Any], saved_names: Mapping[str, str]) -> None:
+        if self.optimizer is None or not state:
+            return
+        names = self.parameter_names()
+        new_names = {old: names[key] for key, old in saved_names.items() if key in names}
+        live = paddle_core.accumulators(self.optimizer)
+        live_names = {_stem(name): name for name in live}
+        restored: dict[str, Any] = {}
+        for name, value in state.items():
+            if isinstance(value, np.ndarray):
+                stem = _stem(_renamed(name, new_names))
+                restored[live_names.get(stem) or paddle_core.next_unique_name(stem)] = value
+        scheduler = paddle_core.scheduler_of(self.optimizer)
+        if self._is_static:
+            for name in live.keys() & restored.keys():
+                paddle_core.assign(live[name], restored[name])
+            if scheduler and _SCHEDULER in state:
+                scheduler.set_state_dict(state[_SCHEDULER])
+            return
+        if scheduler:
+            restored[_SCHEDULER] = state.get(_SCHEDULER) or scheduler.state_dict()
+        if masters := state.get(_MASTER_WEIGHTS):
+            restored[_MASTER_WEIGHTS] = {}
+            for name, array in masters.items():
+                master = restored[_MASTER_WEIGHTS][new_names.get(name, name)] = paddle.to_tensor(
+                    array
+                )
+                master.name = f"{new_names.get(name, name)}_fp32_master_0"
+        self.optimizer.set_state_dict(restored)
+
+    def restore_scaler(self, state: Mapping[str, Any]) -> None:
+        if state and self.model and (scaler := paddle_hapi.scaler_of(self.model, create=True)):
+            scaler.load_state_dict(dict(state))
+
+
+class _OneTensorAtATime(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if paddle_core.is_tensor(value):
+            return paddle_core.to_numpy(value).__reduce_ex__(4)
+        return NotImplemented
+
+
+def write_paddle_file(state: Mapping[str, Any], path: Path) -> None:
+    """What `paddle.save` writes, without its two copies of the whole state in memory."""
+    with open(path, "wb") as file:
+        pickler = _OneTensorAtATime(file, protocol=4)
+        pickler.fast = True  # no memo, which would keep every array alive
+        pickler.dump(dict(state))
+
+
+def read_paddle_file(path: Path) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            return pickle.load(file, encoding="latin1")
+    except (EOFError, pickle.UnpicklingError) as error:
+        raise MlflowException(
+            f"The model's file {path.name} is truncated or damaged: {error}"
+        ) from None
