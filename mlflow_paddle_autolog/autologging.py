@@ -1,0 +1,113 @@
+"""`autolog`: checks the options and switches the integrations on and off."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+# Importing stock resets the flavor's settings, so it must come before ours are made.
+import mlflow.paddle  # noqa: F401
+from mlflow.exceptions import MlflowException
+from mlflow.utils.autologging_utils import (
+    AUTOLOGGING_CONF_KEY_IS_GLOBALLY_CONFIGURED,
+    AUTOLOGGING_INTEGRATIONS,
+    autologging_integration,
+)
+
+from . import FLAVOR_NAME, integrations
+from .faults import Reporter
+from .flavor.requirements import INSTALL_HINT
+from .internals import mlflow_fluent
+from .options import Options
+
+
+class PaddleMissingError(MlflowException, ImportError):
+    """Stock raises ImportError here, and scripts may catch that."""
+
+
+def autolog(
+    log_every_n_epoch: int = 1,
+    log_models: bool = True,
+    disable: bool = False,
+    exclusive: bool = False,
+    silent: bool = False,
+    registered_model_name: str | None = None,
+    extra_tags: Mapping[str, Any] | None = None,
+    *,
+    log_every_n_step: int | None = None,
+    log_datasets: bool = True,
+    log_model_signatures: bool = True,
+    log_input_examples: bool = False,
+    log_post_training_metrics: bool = True,
+    checkpoint: bool = False,
+    checkpoint_monitor: str = "eval_loss_mean",
+    checkpoint_mode: str = "min",
+    checkpoint_save_best_only: bool = True,
+    checkpoint_save_weights_only: bool = False,
+    checkpoint_save_freq: str | int = "epoch",
+    model_weights: str = "last",
+    flush_timeout: float = 30,
+    log_visualdl: bool = False,
+    live_curves: bool = False,
+    disable_for_unsupported_versions: bool = False,
+) -> None:
+    """Log every Paddle training from now on: params, metrics, data sets and the model.
+
+        mlflow.paddle.autolog(registered_model_name="digits")
+        model.fit(train_data, eval_data, epochs=10)
+
+    Covers `paddle.Model.fit`, the PaddleNLP and PaddleFormers trainers, PaddleSeg, PaddleX and
+    propeller. Calling it again replaces all options.
+
+    Args:
+        log_every_n_epoch: Log epochs 0, n, 2n and so on.
+        log_models: Log the trained model.
+        disable: Switch autologging off.
+        exclusive: Do not log into runs that you started yourself.
+        silent: Print no warnings.
+        registered_model_name: Register each model as a new version of this name.
+        extra_tags: Tags for each run that autologging makes.
+        log_every_n_step: Also log training steps 0, n, 2n and so on.
+        log_datasets: Record the train and eval data as inputs of the run.
+        log_model_signatures: Give the model a signature, from a real batch.
+        log_input_examples: Save a few training rows with the model.
+        log_post_training_metrics: Send a later `evaluate()` to the run that trained the model.
+        checkpoint: Save checkpoints, as the `checkpoint_*` options describe.
+        model_weights: "last", or "best" on `checkpoint_monitor`.
+        flush_timeout: Seconds without delivery progress after which training's end stops waiting.
+        log_visualdl: Mirror what code writes to VisualDL.
+        live_curves: Draw learning curves in the notebook while training.
+        disable_for_unsupported_versions: Leave untested versions of a front end unlogged.
+    """
+    options = Options(**locals())
+    if not disable and "paddle" not in sys.modules and not importlib.util.find_spec("paddle"):
+        raise PaddleMissingError(INSTALL_HINT)
+    if "mlflow.autologging" in (extra_tags or {}):
+        Reporter(silent).warn("The tag `mlflow.autologging` is MLflow's own, and is ignored.")
+    _configure(**{**vars(options), "extra_tags": extra_tags and dict(extra_tags)})
+
+
+def _enable(**options: Any) -> None:
+    integrations.enable()
+
+
+# MLflow's decorator stores the options and undoes earlier patches. It comes second, so that a
+# wrong option leaves the settings in force as they are.
+_enable.__signature__ = inspect.signature(autolog)  # type: ignore[attr-defined]
+mlflow_fluent.drop_version_range(FLAVOR_NAME)
+_configure = autologging_integration(FLAVOR_NAME)(_enable)
+autolog.integration_name = FLAVOR_NAME  # type: ignore[attr-defined]
+
+
+def follow_global_autolog(arguments: Mapping[str, Any]) -> None:
+    """Apply `mlflow.autolog(...)`, unless `mlflow.paddle.autolog` has been called itself."""
+    earlier = AUTOLOGGING_INTEGRATIONS.get(FLAVOR_NAME)
+    if earlier and not earlier.get(AUTOLOGGING_CONF_KEY_IS_GLOBALLY_CONFIGURED):
+        return
+    if FLAVOR_NAME not in (arguments.get("exclude_flavors") or ()):
+        with Reporter(bool(arguments.get("silent"))).guard("Paddle trainings"):
+            autolog(**{name: value for name, value in arguments.items() if name in Options.names()})
+            AUTOLOGGING_INTEGRATIONS[FLAVOR_NAME][AUTOLOGGING_CONF_KEY_IS_GLOBALLY_CONFIGURED] = (
+                True
+            )

@@ -1,0 +1,42 @@
+"""One adapter for each way of training. Only these know a front end's internals."""
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+
+from mlflow.utils.import_hooks import register_post_import_hook
+
+from ..faults import Reporter
+from .patching import FrontEnd, options_in_force
+
+_PADDLEX = FrontEnd("paddlex", "3.0", "3.8")
+
+# The module to wait for, its adapter, and the versions that the adapter knows.
+ADAPTERS = {
+    "paddle": ("hapi.patches", FrontEnd("paddle", "2.6", "4")),
+    "paddlenlp.trainer.trainer": ("trainer", FrontEnd("paddlenlp", "2.8", "2.9")),
+    "paddleformers.trainer.trainer": ("trainer", FrontEnd("paddleformers", "1.2", "1.3")),
+    "paddleseg.core.train": ("paddleseg.train", FrontEnd("paddleseg", "2.8", "2.9")),
+    "paddlex.modules.base.trainer": ("paddlex.train", _PADDLEX),
+    "paddlex.modules.ts_anomaly_detection.trainer": ("paddlex.train", _PADDLEX),
+    "paddlex.modules.ts_classification.trainer": ("paddlex.train", _PADDLEX),
+    "paddlex.modules.ts_forecast.trainer": ("paddlex.train", _PADDLEX),
+    "propeller.paddle.train.trainer": ("propeller", FrontEnd("propeller", "0.2", "0.6")),
+    "visualdl.writer.writer": ("visualdl", FrontEnd("visualdl", "2.5", "2.6")),
+}
+
+
+def _installer(adapter: str, front_end: FrontEnd) -> Callable[[ModuleType], None]:
+    # MLflow replaces a waiting hook of the same name, so calling `autolog` twice patches once.
+    def install_paddle_autologging(module: ModuleType) -> None:
+        if options := options_in_force():
+            with Reporter(options.silent).guard(f"trainings of this version of {front_end.name}"):
+                importlib.import_module(f"{__name__}.{adapter}").install(module, front_end)
+
+    return install_paddle_autologging
+
+
+def enable() -> None:
+    """Patch each front end now if it has been imported, and else when it is."""
+    for module, (adapter, front_end) in ADAPTERS.items():
+        register_post_import_hook(_installer(adapter, front_end), module, overwrite=True)

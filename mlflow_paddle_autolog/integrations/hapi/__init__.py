@@ -1,0 +1,1 @@
+"""`paddle.Model`, Paddle's high-level API."""

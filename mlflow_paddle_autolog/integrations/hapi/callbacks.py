@@ -1,0 +1,184 @@
+"""The callbacks that users can pass to `Model.fit`."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+
+from ...faults import Reporter
+from ...internals import paddle_hapi
+from ...options import OptionError, Options
+from ...tracking import endings, ranks
+from ...tracking.recorder import current
+from ..patching import options_in_force, start_recording
+from .session import FitSession
+
+# The fits that are being recorded, by model.
+sessions: "weakref.WeakKeyDictionary[Any, FitSession]" = weakref.WeakKeyDictionary()
+
+
+def _call(session: FitSession | None, method: str, *args: Any) -> None:
+    if session is None or session.recorder.is_finished:
+        return
+    try:
+        getattr(session, method)(*args)
+    except Exception:
+        # Entered only now, because this runs several times in every training step.
+        with session.recorder.guard("the training metrics"):
+            raise
+
+
+class _Last(paddle.callbacks.Callback):
+    """Runs after every other callback."""
+
+    def __init__(self, session: FitSession, on_end: Callable[[], None]) -> None:
+        super().__init__()
+        self._session = session
+        self._on_end = on_end
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        _call(self._session, "after_epoch_begin", epoch, logs)
+
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
+        _call(self._session, "after_train_batch_end", step, logs)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        _call(self._session, "after_epoch_end", epoch, logs)
+
+    def on_eval_end(self, logs: Any = None) -> None:
+        _call(self._session, "after_eval_end", logs)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._on_end()
+
+
+class MlflowCallback(paddle.callbacks.Callback):
+    """Logs one `fit` as autologging would.
+
+        model.fit(train_data, callbacks=[mlflow.paddle.MlflowCallback(log_every_n_step=10)])
+
+    Takes `autolog`'s options by keyword. With autologging on they override its own for this
+    `fit`, and nothing is logged twice.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self._changes = options
+        self.options_over(Options())
+        self._session: FitSession | None = None
+        # Set when `fit` is not Paddle's own, whose list of callbacks we can get to the end of.
+        self._last: Any = paddle.callbacks.Callback()
+        self._stop_watching: Callable[[], Any] | None = None
+
+    def options_over(self, defaults: Options) -> Options:
+        return defaults.updated(self._changes)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._session, self._last = None, paddle.callbacks.Callback()
+        options = self.options_over(options_in_force() or Options())
+        if options.disable or not ranks.is_logging_rank():
+            return
+        with Reporter(options.silent).guard("this training"):
+            fit = paddle_hapi.fit_locals(self.model) or {}
+            session = sessions.get(self.model) or self._start_alone(options, fit)
+            if session.has_begun:
+                return
+            self._session = session
+            last = _Last(session, self._complete)
+            if callback_list := fit.get("cbks"):
+                others = [callback for callback in callback_list if callback is not self]
+                callback_list.callbacks = [self, *others, last]
+            else:
+                self._last = last
+            session.begin(fit, self.params)
+
+    def _start_alone(self, options: Options, fit: dict[str, Any]) -> FitSession:
+        recorder = start_recording("paddle.Model", options, axis="epoch")
+        session = sessions[self.model] = FitSession(self.model, recorder)
+        self._stop_watching = lambda: None
+        if "cbks" in fit:
+            self._stop_watching = paddle_hapi.on_error_in_fit(
+                self.model, fit["cbks"], self._end_alone
+            )
+        return session
+
+    def _complete(self) -> None:
+        if self._session and self._stop_watching:
+            self._session.complete()
+            self._end_alone(None)
+        self._session = None
+
+    def _end_alone(self, error: BaseException | None) -> None:
+        stop_watching, self._stop_watching = self._stop_watching, None
+        if stop_watching:
+            stop_watching()
+            sessions.pop(self.model).recorder.finish(endings.status_after(error))
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        _call(self._session, "on_epoch_begin", epoch, logs)
+        self._last.on_epoch_begin(epoch, logs)
+
+    def on_train_batch_begin(self, step: int, logs: Any = None) -> None:
+        _call(self._session, "on_train_batch_begin", step, logs)
+
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
+        _call(self._session, "on_train_batch_end", step, logs)
+        self._last.on_train_batch_end(step, logs)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        _call(self._session, "on_epoch_end", epoch, logs)
+        self._last.on_epoch_end(epoch, logs)
+
+    def on_eval_begin(self, logs: Any = None) -> None:
+        _call(self._session, "on_eval_begin", logs)
+
+    def on_eval_batch_begin(self, step: int, logs: Any = None) -> None:
+        _call(self._session, "on_eval_batch_begin", step, logs)
+
+    def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
+        _call(self._session, "on_eval_batch_end", step, logs)
+
+    def on_eval_end(self, logs: Any = None) -> None:
+        _call(self._session, "on_eval_end", logs)
+        self._last.on_eval_end(logs)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._last.on_train_end(logs)
+
+
+class LiveCurves(MlflowCallback):
+    """Draws the learning curves in the notebook while `fit` runs.
+
+        model.fit(train_data, eval_data, callbacks=[mlflow.paddle.LiveCurves(interval=2)])
+
+    It draws what is logged, so with autologging off it logs the `fit` as `MlflowCallback` does.
+    Outside a notebook it does nothing.
+
+    Args:
+        interval: Seconds between updates. Each evaluation brings one too.
+        x: "step", "epoch" or "elapsed".
+    """
+
+    def __init__(self, interval: float = 2.0, x: str | None = None, **options: Any) -> None:
+        from ...views.series import AXES
+
+        if (
+            isinstance(interval, bool)
+            or not isinstance(interval, (int, float))
+            or not interval >= 0
+        ):
+            raise OptionError(f"`interval` takes a number of seconds, not {interval!r}.")
+        if x not in (None, *AXES):
+            raise OptionError(f"`x` takes one of {AXES}, not {x!r}.")
+        super().__init__(**options)
+        self._interval, self._x = interval, x
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        from ...views import live
+
+        if self.model in sessions or live.can_show(self.options_over(Options()).silent):
+            super().on_train_begin(logs)
+        if recorder := current():
+            with recorder.guard("the live curves"):
+                live.show_live(recorder, "epoch", self._interval, self._x)

@@ -1,0 +1,89 @@
+"""The metrics of one pass over the data, for training or for evaluation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...internals import paddle_hapi
+from ...tracking import ranks
+
+# Every model's, since Paddle leaves them all in the one `logs` dictionary.
+_paddles_own_keys = {"loss", "step", "batch_size"}
+
+
+def add(metrics: dict[str, Any], name: str, value: Any) -> None:
+    """A name that is taken stays with its first owner."""
+    while name in metrics:
+        name += "_2"
+    metrics[name] = value
+
+
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and value else value
+
+
+class Pass:
+    def __init__(self, model: Any, mode: str) -> None:
+        self._model = model
+        self._mode = mode
+        self._names = paddle_hapi.metric_names(model)
+        self._has_loss = bool(paddle_hapi.loss_of(model))
+        _paddles_own_keys.update(self._names)
+        self._loop: paddle_hapi.EpochLoop | None = None
+        self._values: list[Any] = []
+        self._loss_sums: list[float] = []
+        self._logs_before: dict[str, Any] = {}
+        self._last_step = self._last_size = 0
+        self.batch: list[Any] | None = None
+        self.samples = self.steps = 0
+
+    def before_batch(self, logs: Mapping[str, Any]) -> None:
+        if self._loop is None:
+            self._loop = paddle_hapi.EpochLoop(self._model)
+            self._logs_before = dict(logs)
+
+    def after_batch(self, step: int, logs: Mapping[str, Any]) -> None:
+        self.batch, values, size = self._loop.read() if self._loop else (None, None, None)
+        self._values = values if values is not None else [logs[name] for name in self._names]
+        self._last_step = step
+        self._last_size = size = size or logs["batch_size"] // ranks.world_size()
+        self.samples += size
+        self.steps += 1
+        if self._has_loss:
+            sums = self._loss_sums or [0.0] * len(self._values[0])
+            self._loss_sums = [
+                s + loss * size for s, loss in zip(sums, self._values[0], strict=True)
+            ]
+
+    def latest(self) -> dict[str, Any]:
+        metrics: dict[str, Any] = {}
+        pairs = list(zip(self._names, self._values, strict=False))
+        # Of two metrics with one name, Paddle shows the last.
+        for name, value in pairs[::-1] if len(set(self._names)) < len(pairs) else pairs:
+            add(metrics, name, _first(value))
+        if len(self._loss_sums) > 1:
+            for index, loss in enumerate(self._values[0]):
+                add(metrics, f"loss_{index}", loss)
+        return metrics
+
+    def results(self) -> dict[str, Any]:
+        metrics = self.latest()
+        if self._loss_sums:
+            add(metrics, "loss_mean", sum(self._loss_sums) / self.samples)
+        for index, total in enumerate(self._loss_sums if len(self._loss_sums) > 1 else ()):
+            add(metrics, f"loss_{index}_mean", total / self.samples)
+        return metrics
+
+    def results_and_counters(self) -> dict[str, Any]:
+        metrics = self.results()
+        size = paddle_hapi.global_batch_size(
+            self._model, self._mode, self._last_size, ranks.world_size()
+        )
+        add(metrics, "step", self._last_step)
+        add(metrics, "batch_size", size)
+        return metrics
+
+    def added_by_callbacks(self, logs: Mapping[str, Any], known: set[str]) -> dict[str, Any]:
+        """What the user's callbacks put in `logs`, as opposed to what earlier trainings left."""
+        entries = {k: v for k, v in dict(logs).items() if k not in _paddles_own_keys}
+        known.update(k for k, v in entries.items() if self._logs_before.get(k, self) is not v)
+        return {key: _first(value) for key, value in entries.items() if key in known}

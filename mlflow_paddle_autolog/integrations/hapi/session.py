@@ -1,0 +1,192 @@
+"""Translates one `Model.fit` for the recorder.
+
+Each event comes twice: before the user's callbacks, which may raise and must not cost a finished
+epoch, and as `after_*` once they and the scheduler have had their turn.
+"""
+
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+import paddle
+
+from ...flavor.samples import BatchWatcher
+from ...flavor.state import Trainee
+from ...internals import paddle_core, paddle_hapi
+from ...tracking import ranks
+from ...tracking.checkpoints import Checkpointer
+from ...tracking.datasets import log_dataset
+from ...tracking.models import log_trained
+from ...tracking.optimizers import optimizer_params
+from ...tracking.recorder import Recorder
+from .. import later_evaluations
+from .early_stopping import EarlyStoppingWatch
+from .fit_params import batch_size_of, fit_params
+from .passes import Pass, add
+
+Logs = Mapping[str, Any]
+
+
+class FitSession:
+    def __init__(self, model: Any, recorder: Recorder) -> None:
+        self.model = model
+        self.recorder = recorder
+        self.has_begun = False
+        self._options = recorder.options
+        self._state = recorder.state
+        self._optimizer = paddle_hapi.optimizer_of(model)
+        self._inputs = paddle_hapi.input_names(model)
+        self._first_epoch, self._first_step = self._state.epochs, self._state.steps
+        self._batches = BatchWatcher(model.network)
+        self._checkpoints = Checkpointer(recorder, Trainee.of(model))
+        self._early_stopping: EarlyStoppingWatch | None = None
+        self._fit: Logs = {}
+        self._added_keys: dict[str, set[str]] = {"": set(), "eval_": set()}
+        self._has_eval_data = False
+        self._planned_steps: int | None = None
+        later_evaluations.forget(model)
+
+    def begin(self, fit: Logs, callback_params: Logs) -> None:
+        self.has_begun = True
+        self._fit = fit = {"epochs": callback_params.get("epochs"), **fit}
+        if callback_params.get("steps") and fit["epochs"]:
+            self._planned_steps = fit.get("num_iters") or callback_params["steps"] * fit["epochs"]
+        recorder = self.recorder
+        with recorder.guard("the training settings"):
+            recorder.log_params(fit_params(self.model, fit))
+        with recorder.guard("the optimizer's settings"):
+            if self._optimizer is not None:
+                recorder.log_params(optimizer_params(self._optimizer))
+        with recorder.guard("early stopping"):
+            stoppers = [
+                c for c in fit.get("cbks", ()) if isinstance(c, paddle.callbacks.EarlyStopping)
+            ]
+            if stoppers:
+                self._early_stopping = EarlyStoppingWatch(stoppers[0])
+                recorder.log_params(self._early_stopping.params())
+        recorder.save_position()
+        recorder.expect_model()
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._own_epoch, self._epoch = epoch, self._first_epoch + epoch
+        self._train = Pass(self.model, "train")
+        self._epoch_metrics: dict[str, Any] = {}
+        self._reading_time = self._batch_time = 0.0
+
+    def after_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._epoch_began = self._batch_began = perf_counter()
+
+    def on_train_batch_begin(self, step: int, logs: Logs) -> None:
+        self._reading_time += perf_counter() - self._batch_began
+        self._train.before_batch(logs)
+
+    def on_train_batch_end(self, step: int, logs: Logs) -> None:
+        self._batch_time += perf_counter() - self._batch_began
+        train, state = self._train, self._state
+        global_step = state.steps
+        state.steps += 1
+        train.after_batch(step, logs)
+        self._rate = paddle_core.learning_rate(self._optimizer)
+        self.recorder.progress = state.steps - self._first_step, self._planned_steps
+        self.recorder.activate_run()
+        every = self._options.log_every_n_step
+        if every and global_step % every == 0:
+            self.recorder.log_metrics(self._step_metrics("_step"), global_step, of_model=False)
+        if global_step == self._first_step:
+            self._log_first_batch()
+        if train.batch is not None:
+            self._batches.see(self._inputs, train.batch[: len(self._inputs)])
+
+    def _step_metrics(self, suffix: str) -> dict[str, Any]:
+        metrics = self._train.latest()
+        add(metrics, "lr", self._rate)
+        return {name + suffix: value for name, value in metrics.items()}
+
+    def _log_first_batch(self) -> None:
+        loader = self._fit.get("train_loader")
+        if batch_size_of(loader) is None:
+            self.recorder.log_params({"batch_size": self._train.samples})
+        log_dataset(self.recorder, loader, "train", self._train.batch or (), len(self._inputs))
+
+    def after_train_batch_end(self, step: int, logs: Logs) -> None:
+        if self._checkpoints.is_due(self._state.steps):
+            metrics = self._step_metrics("") | self._step_metrics("_step")
+            self._checkpoints.after_step(metrics, self._state.steps, self._epoch)
+        self._batch_began = perf_counter()
+
+    def _log_for_epoch(self, metrics: Logs, prefix: str = "") -> None:
+        fresh: dict[str, Any] = {}
+        for name, value in metrics.items():
+            add(self._epoch_metrics, prefix + name, value)
+            fresh[next(reversed(self._epoch_metrics))] = value
+        if self._own_epoch % self._options.log_every_n_epoch == 0:
+            self.recorder.log_metrics(fresh, self._epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        seconds, train = perf_counter() - self._epoch_began, self._train
+        self._state.epochs = self._epoch + 1
+        self.recorder.save_position()
+        if train.steps:
+            metrics = train.results_and_counters()
+            add(metrics, "lr", self._rate)
+            add(metrics, "epoch_time", seconds)
+            add(metrics, "samples_per_sec", train.samples * ranks.world_size() / seconds)
+            add(metrics, "batch_cost", self._batch_time / train.steps)
+            add(metrics, "reader_cost", self._reading_time / train.steps)
+            self._log_for_epoch(metrics)
+
+    def after_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if self._train.steps:
+            self._log_for_epoch(self._train.added_by_callbacks(logs, self._added_keys[""]))
+        if self._fit.get("eval_loader") is None or epoch % self._fit["eval_freq"]:
+            self._close_epoch()
+
+    def on_eval_begin(self, logs: Logs | None = None) -> None:
+        self._eval = Pass(self.model, "eval")
+
+    def on_eval_batch_begin(self, step: int, logs: Logs) -> None:
+        self._eval.before_batch(logs)
+
+    def on_eval_batch_end(self, step: int, logs: Logs) -> None:
+        self._eval.after_batch(step, logs)
+        batch = self._eval.batch or ()
+        if not self._has_eval_data:
+            self._has_eval_data = True
+            log_dataset(
+                self.recorder, self._fit.get("eval_loader"), "eval", batch, len(self._inputs)
+            )
+        if batch:
+            self._batches.see(self._inputs, batch[: len(self._inputs)])
+
+    def on_eval_end(self, logs: Logs) -> None:
+        if self._eval.steps:
+            self._log_for_epoch(self._eval.results_and_counters(), "eval_")
+
+    def after_eval_end(self, logs: Logs) -> None:
+        if self._eval.steps:
+            self._log_for_epoch(
+                self._eval.added_by_callbacks(logs, self._added_keys["eval_"]), "eval_"
+            )
+        if self._early_stopping:
+            self._early_stopping.after_evaluation(self._epoch)
+        self._close_epoch()
+        self.recorder.evaluated()
+
+    def _close_epoch(self) -> None:
+        self._checkpoints.after_epoch(self._epoch_metrics, self._state.steps, self._epoch)
+        if not self._checkpoints.monitor.endswith("_step"):
+            self._checkpoints.warn_if_monitor_is_missing()
+
+    def complete(self) -> None:
+        """Training returned."""
+        recorder, checkpoints = self.recorder, self._checkpoints
+        with recorder.guard("early stopping"):
+            if self._early_stopping:
+                recorder.log_metrics(self._early_stopping.metrics(), self._first_epoch)
+        with recorder.guard("the model"):
+            checkpoints.warn_if_monitor_is_missing()
+            epoch = self._state.epochs - 1 if checkpoints.best_at is None else checkpoints.best_at
+            log_trained(
+                recorder, self.model, self._batches.sample, epoch, weights=checkpoints.best_weights
+            )
+        later_evaluations.remember(self.model, recorder)

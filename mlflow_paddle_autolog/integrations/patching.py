@@ -1,0 +1,83 @@
+"""What all adapters share: the options in force, patching, and starting a recording."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from mlflow.utils.autologging_utils import AUTOLOGGING_INTEGRATIONS, safe_patch
+from packaging.version import InvalidVersion, Version
+
+from .. import FLAVOR_NAME
+from ..faults import Reporter
+from ..internals import mlflow_fluent
+from ..options import Options
+from ..tracking import ranks
+from ..tracking.recorder import Recorder
+
+_about_versions = Reporter()
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    name: str
+    oldest: str
+    first_unknown: str
+
+    def version(self) -> str:
+        try:
+            return str(
+                getattr(sys.modules[self.name], "__version__", None) or metadata.version(self.name)
+            )
+        except metadata.PackageNotFoundError:
+            return "unknown"
+
+    def may_be_logged(self, options: Options) -> bool:
+        try:
+            release = Version(Version(self.version()).base_version)
+            if Version(self.oldest) <= release < Version(self.first_unknown):
+                return True
+        except InvalidVersion:
+            pass
+        stays_off = options.disable_for_unsupported_versions
+        if not options.silent:
+            _about_versions.warn(
+                f"{self.name} {self.version()} is not a version that autologging knows (from "
+                f"{self.oldest}, below {self.first_unknown}). Training is unaffected, but "
+                f"{'is not logged' if stays_off else 'its log may be incomplete'}.",
+                topic=self.name,
+            )
+        return not stays_off
+
+
+def options_in_force() -> Options | None:
+    """None while autologging is off."""
+    config = AUTOLOGGING_INTEGRATIONS.get(FLAVOR_NAME)
+    if not config or config["disable"]:
+        return None
+    return Options(**{name: config[name] for name in Options.names() if name in config})
+
+
+def patch(owner: Any, name: str, front_end: FrontEnd, logged_call: Callable[..., Any]) -> None:
+    """Replace a method with `logged_call(options, original, *args, **kwargs)`, on rank 0."""
+
+    def patched(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        mlflow_fluent.leave_autologging_session(FLAVOR_NAME)
+        options = options_in_force()
+        if options is None or not ranks.is_logging_rank() or not front_end.may_be_logged(options):
+            return original(*args, **kwargs)
+        return logged_call(options, original, *args, **kwargs)
+
+    # The recorder manages the run: `manage_run` would wait for the store on the training thread.
+    safe_patch(FLAVOR_NAME, owner, name, patched, manage_run=False)
+
+
+def start_recording(front_end: str, options: Options, **details: Any) -> Recorder:
+    recorder = Recorder(front_end, options, **details)
+    if options.live_curves:
+        with recorder.guard("the live curves"):
+            from ..views.live import show_live
+
+            show_live(recorder, details["axis"])
+    return recorder

@@ -1,0 +1,157 @@
+"""A digest of a data set, made without running any of its code.
+
+Indexing a data set can draw random numbers, open files and fill caches, and iterating one uses
+it up. So this reads what the data set holds: its arrays, lists and settings, the globals that
+its methods name, and the files that its paths lead to.
+"""
+
+import hashlib
+import io
+import os
+import random
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import paddle
+import pandas as pd
+
+MOST_BYTES = 64 * 2**20
+MOST_OBJECTS = 200_000
+MOST_FILES = 256
+_BYTES_PER_FILE = 2**16
+_DEEPEST = 8
+_READERS = ("__getitem__", "__iter__", "__len__")
+_IRRELEVANT = (ModuleType, type, random.Random, np.random.Generator, np.random.RandomState)
+_LIBRARY_CODE = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python")
+
+
+def _spread(length: int, most: int) -> Sequence[int]:
+    if length <= most:
+        return range(length)
+    return np.linspace(0, length - 1, max(most, 2)).astype(int).tolist()
+
+
+class Fingerprint:
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._seen: dict[int, Any] = {}
+        self._bytes, self._objects, self._files = MOST_BYTES, MOST_OBJECTS, MOST_FILES
+        self.met_a_stream = False  # whose content is unknown
+
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:8]
+
+    def _note(self, *facts: Any) -> None:
+        self._hash.update(repr(facts).encode())
+
+    def add(self, value: Any, depth: int = 0) -> None:
+        self._objects -= 1
+        if value is None or isinstance(value, (bool, int, float, complex, range, np.generic)):
+            self._note(value)
+        elif isinstance(value, (str, os.PathLike)):
+            self._note(str(value)[:1000], len(str(value)))
+            self._add_path(str(value))
+        elif isinstance(value, (bytes, bytearray)):
+            self._add_rows(np.frombuffer(value, np.uint8), depth)
+        elif isinstance(value, (np.ndarray, paddle.Tensor, pd.DataFrame, pd.Series)):
+            self._add_rows(value, depth)
+        elif depth < _DEEPEST and self._objects > 0 and not isinstance(value, _IRRELEVANT):
+            self._add_parts(value, depth + 1)
+
+    def _add_rows(self, table: Any, depth: int) -> None:
+        shape = list(table.shape)
+        self._note(shape)
+        size = 8 * int(np.prod(shape))
+        # Half of what is left, so that later arrays, the labels say, are never left out.
+        allowed = max(self._bytes // 2, 2**10)
+        if size > allowed:
+            rows = list(_spread(shape[0], min(shape[0] * allowed // size, 10_000)))
+            if isinstance(table, (pd.DataFrame, pd.Series)):
+                table = table.iloc[rows]
+            else:
+                steps = [max(1, int((size / shape[0] / allowed) ** (1 / len(shape))))] * (
+                    len(shape) - 1
+                )
+                table = table[(slice(None), *(slice(None, None, step) for step in steps))][rows]
+        self._bytes -= min(size, allowed)
+        if isinstance(table, pd.DataFrame):
+            for name, column in table.items():
+                self._note(name)
+                self._add_array(column.to_numpy(), depth)
+        else:
+            self._add_array(np.asarray(table), depth)
+
+    def _add_array(self, array: np.ndarray, depth: int) -> None:
+        self._note(array.dtype.str)
+        if array.dtype.hasobject:
+            self._add_items(array.ravel(), depth + 1)
+        else:
+            self._hash.update(array.tobytes())
+
+    def _add_items(self, items: Any, depth: int) -> None:
+        self._note(len(items))
+        for index in _spread(len(items), max(self._objects // 16, 16)):
+            self.add(items[index], depth)
+
+    def _add_parts(self, value: Any, depth: int) -> None:
+        if isinstance(value, (list, tuple)):
+            self._add_items(value, depth)
+        elif isinstance(value, (set, frozenset)):
+            self._note(len(value), sorted(map(repr, value)) if len(value) < 1000 else None)
+        elif isinstance(value, dict):
+            self._note(len(value))
+            self._add_items(list(islice(value.items(), MOST_OBJECTS)), depth - 1)
+        elif id(value) not in self._seen:
+            self._seen[id(value)] = value
+            self._add_object(value, depth)
+
+    def _add_object(self, value: Any, depth: int) -> None:
+        if isinstance(value, MethodType):
+            value = value.__func__
+        if isinstance(value, FunctionType):
+            self._add_code(value, depth)
+        elif isinstance(value, io.IOBase) and isinstance(name := getattr(value, "name", 0), str):
+            self.add(name)
+        elif isinstance(value, Iterator):
+            self.met_a_stream = True
+        elif not hasattr(value, "__dict__"):
+            self.met_a_stream |= hasattr(value, "__getitem__") or hasattr(value, "__iter__")
+        elif not isinstance(value, paddle.nn.Layer):
+            self._add_attributes(vars(value), depth)
+            for kind in type(value).__mro__ if hasattr(value, "__getitem__") else ():
+                if not kind.__module__.startswith(("paddle", "builtins", "typing", "abc")):
+                    members = {k: v for k, v in vars(kind).items() if k in _READERS or k[:1] != "_"}
+                    self._add_attributes(members, depth)
+
+    def _add_attributes(self, attributes: Mapping[str, Any], depth: int) -> None:
+        for name in sorted(attributes):
+            if "cache" not in name.lower():
+                self.add(attributes[name], depth)
+
+    def _add_code(self, function: FunctionType, depth: int) -> None:
+        code = function.__code__
+        if _LIBRARY_CODE.search(code.co_filename):
+            self._note(function.__qualname__)
+            return
+        self._note([c for c in code.co_consts if isinstance(c, (int, float))])
+        self._add_attributes({n: function.__globals__.get(n) for n in code.co_names}, depth)
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):
+                self.add(cell.cell_contents, depth)
+
+    def _add_path(self, path: str) -> None:
+        if self._files <= 0 or not (os.sep in path or "." in path) or len(path) > 1000:
+            return
+        self._files -= 1
+        with suppress(OSError, ValueError):
+            if os.path.isfile(path):
+                self._note(size := os.path.getsize(path))
+                with open(path, "rb") as file:
+                    for start in sorted({0, size // 2, max(size - _BYTES_PER_FILE, 0)}):
+                        file.seek(start)
+                        self._hash.update(file.read(_BYTES_PER_FILE))

@@ -1,0 +1,47 @@
+"""Turns any name into a key that MLflow accepts."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Iterable
+from itertools import count
+
+MAX_LENGTH = 250
+_REFUSED = re.compile(r"[^/\w.\- ]" if sys.platform == "win32" else r"[^/\w.\- :]")
+
+
+def clean(name: object) -> str:
+    # A key must also be a normalised relative path.
+    parts = _REFUSED.sub("_", str(name)).split("/")
+    key = "/".join("_" * max(len(part), 1) if part in ("", ".", "..") else part for part in parts)
+    if key.startswith(".."):
+        key = f"__{key[2:]}"
+    if len(key) > MAX_LENGTH:
+        digest = hashlib.sha256(key.encode()).hexdigest()[:8]
+        key = f"{key[: MAX_LENGTH - 20]}_{digest}"
+    return key
+
+
+class Keys:
+    """Gives each name one key for good, and never the same key to two names."""
+
+    def __init__(self) -> None:
+        self._keys: dict[object, str] = {}
+        self._taken: set[str] = set()
+
+    def of(self, names: Iterable[object]) -> list[str]:
+        names = list(names)
+        try:
+            return [self._keys[name] for name in names]
+        except KeyError:
+            # Names that are valid as they stand go first, so that they keep their spelling.
+            for name in sorted(names, key=lambda name: clean(name) != name):
+                if name not in self._keys:
+                    self._assign(name)
+            return [self._keys[name] for name in names]
+
+    def _assign(self, name: object) -> None:
+        base = clean(name)
+        options = (clean(f"{base}_{number}") if number > 1 else base for number in count(1))
+        key = self._keys[name] = next(key for key in options if key not in self._taken)
+        self._taken.add(key)

@@ -1,0 +1,19 @@
+"""This process's place in a distributed job, learnt without a collective."""
+
+import os
+
+
+def _from_launcher(name: str, default: int) -> int:
+    # `launch`, `spawn` and fleet all set these, and Paddle's own `get_rank` reads them.
+    value = os.environ.get(name, "")
+    return int(value) if value.isdigit() else default
+
+
+def is_logging_rank() -> bool:
+    """True on global rank 0 alone. Local rank 0 exists once on every node."""
+    is_parameter_server = os.environ.get("TRAINING_ROLE") in ("PSERVER", "HETER_TRAINER")
+    return _from_launcher("PADDLE_TRAINER_ID", 0) == 0 and not is_parameter_server
+
+
+def world_size() -> int:
+    return _from_launcher("PADDLE_TRAINERS_NUM", 1)

@@ -1,0 +1,259 @@
+"""The recorder: what every front end calls. No call but opening and finishing ever waits."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import mlflow
+
+from .. import __version__
+from ..delivery.client import QueueingClient
+from ..delivery.records import now
+from ..faults import Reporter
+from ..internals import mlflow_fluent
+from ..options import Options
+from . import endings, runs, values
+from .runs import RunState
+
+AXIS_TAG = "mlflow.paddle.axis"
+
+_latest: RunState | None = None
+
+
+def current() -> "Recorder | None":
+    """The innermost recording that this thread has open."""
+    mine = [r for r in endings.open_recordings() if r.thread is threading.current_thread()]
+    return next((recorder for recorder in reversed(mine) if not recorder.is_finished), None)
+
+
+def default_run() -> str | None:
+    """The id, or else the key, of the run in progress or the last one."""
+    if active := mlflow.active_run():
+        return active.info.run_id
+    recorder = current()
+    state = recorder.state if recorder else None if mlflow_fluent.last_run_id() else _latest
+    return (state.header.run_id or state.header.run_key) if state else mlflow_fluent.last_run_id()
+
+
+class Recorder:
+    """Records one training. As a context manager it ends with the status of the block.
+
+    `axis` is what the steps of plain metrics count, "epoch" or "step". `state` names a run to add
+    to without ending it; otherwise the active run is joined, or a new one is made.
+    """
+
+    def __init__(
+        self,
+        front_end: str,
+        options: Options,
+        *,
+        axis: str | None = None,
+        state: RunState | None = None,
+        is_training: bool = True,
+        new_run: Callable[[], RunState] | None = None,
+    ) -> None:
+        global _latest
+        self.front_end = front_end
+        self.options = options
+        self.reporter = Reporter(options.silent)
+        self.guard = self.reporter.guard
+        self.thread = threading.current_thread()
+        self.is_finished = False
+        self.model_key: str | None = None  # of the model to which metrics are linked
+        self.logged_keys: set[str] = set()
+        self.progress: tuple[float, float | None] = (0, None)  # steps done, and planned
+        self.on_evaluation: list[Callable[[], None]] = []
+        self.on_finish: list[Callable[[str], None]] = []
+
+        self._pid = os.getpid()
+        self._stack = mlflow_fluent.active_run_stack()
+        self._is_sequel = state is not None
+        active, outer = mlflow.active_run(), current()
+        if state is None and outer and (not active or active.info.run_id == outer.run_id):
+            state, self._is_sequel = outer.state, True
+        self.owns_run = state is None and active is None
+        if state is None and active:
+            state = runs.users_run(active)
+        self.state = _latest = state or (new_run() if new_run else runs.new_run(options.extra_tags))
+        self._must_activate = self.owns_run
+        self._last_model_key: str | None = None
+        self._open(axis, is_training)
+
+    def _open(self, axis: str | None, is_training: bool) -> None:
+        state = self.state
+        header = replace(state.header, ends_run=self.owns_run)
+        self.client = QueueingClient(header, state.tracking_uri, state.registry_uri, self.reporter)
+        state.header.after = self.client.journal.name
+        endings.watch(self)
+        try:
+            with self.guard("the run"):
+                if self.owns_run:
+                    if header.run_id:
+                        self.client.set_status("RUNNING")
+                        self.set_tags(
+                            {**(self.options.extra_tags or {}), "mlflow.autologging": "paddle"}
+                        )
+                    self.client.wait_for_run()
+                    self.activate_run()
+                if axis:
+                    self.set_tags({AXIS_TAG: axis, **self._environment_tags()})
+        except BaseException as error:
+            self.finish(endings.status_after(error), patience=0)
+            raise
+        state.trainings += is_training
+        self._training = state.trainings if is_training else 1
+
+    def _environment_tags(self) -> dict[str, str]:
+        tags = {"paddle.front_end": self.front_end, "paddle.autolog_version": __version__}
+        if paddle := sys.modules.get("paddle"):
+            tags |= {"paddle.version": paddle.__version__, "paddle.device": paddle.get_device()}
+        return tags
+
+    @property
+    def run_id(self) -> str | None:
+        """None until the store has made the run."""
+        return self.client.run.info.run_id if self.client.run else self.state.header.run_id
+
+    def activate_run(self) -> None:
+        """Make our run MLflow's active run, as soon as the store has made it."""
+        if self._must_activate and (run := self.client.run):
+            if threading.current_thread() is not self.thread:
+                return
+            self._must_activate = False
+            self.state.catch_up_with(run)
+            if not self._stack:
+                mlflow_fluent.push_active_run(run)
+
+    def __enter__(self) -> "Recorder":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.finish(endings.status_after(error))
+
+    def log_metrics(
+        self,
+        metrics: Mapping[Any, Any],
+        step: int,
+        *,
+        time: int | None = None,
+        of_model: bool = True,
+    ) -> None:
+        """With `of_model`, they are the logged model's metrics too, which is slower to store."""
+        self.activate_run()
+        points = {}
+        for key, value in zip(self.state.metric_keys.of(metrics), metrics.values(), strict=True):
+            if (number := values.to_number(value)) is not None:
+                points[key] = number
+            else:
+                shape = f" of shape {list(value.shape)}" if hasattr(value, "shape") else ""
+                message = f"Metric {key!r} is not a scalar (a {type(value).__name__}{shape})"
+                self.reporter.warn(f"{message}, so it is not logged.", topic=f"scalar {key}")
+        if points:
+            self.logged_keys.update(points)
+            model = self.model_key if of_model else None
+            self.client.log_points(points, int(step), time or now(), model)
+
+    def evaluated(self) -> None:
+        for listener in self.on_evaluation:
+            listener()
+
+    def log_params(self, params: Any) -> None:
+        texts: dict[str, str] = {}
+        for name, value in values.flatten(params):
+            while name in texts:
+                name += "_2"
+            texts[name] = values.to_text(value)
+        if texts:
+            keyed = zip(self.state.param_keys.of(texts), texts.values(), strict=True)
+            self.client.log_params(dict(keyed), self._training)
+
+    def set_tags(self, tags: Mapping[str, Any]) -> None:
+        self.client.set_tags(runs.text_tags(tags))
+
+    def save_position(self) -> None:
+        """Note where the axes stand, for whoever logs to this run next."""
+        self.client.set_tags({runs.POSITION_TAG: self.state.position()})
+
+    def log_text(self, path: str, text: str) -> None:
+        self.client.log_text(path, text)
+
+    def log_files(
+        self, path: str, write: Callable[[Path], Any], *, transient: bool = False
+    ) -> None:
+        self.client.log_files(path, write, transient=transient)
+
+    def expect_model(self, key: str | None = None) -> None:
+        """Make the logged model now, after the params, so that metrics can be linked to it."""
+        if self.options.log_models:
+            self.model_key = self._last_model_key = self.client.create_model("model", key)
+
+    def log_model(
+        self,
+        write: Callable[[Path], Any],
+        step: int,
+        *,
+        name: str = "model",
+        registered_name: str | None = None,
+    ) -> None:
+        key = self._last_model_key = self.model_key or self.client.create_model(name)
+        self.client.log_model_files(key, write, max(step, 0))
+        if registered_name := registered_name or self.options.registered_model_name:
+            self.client.register_model(key, registered_name)
+
+    def announce(self, status: str, seconds: float) -> None:
+        """Tell the store of a status that may yet change."""
+        if not self.is_finished and not self._is_sequel:
+            self.client.set_status(status)
+        self.client.flush(seconds, limit=seconds)
+
+    def finish(
+        self, status: str, patience: float | None = None, end_time: int | None = None
+    ) -> None:
+        if os.getpid() != self._pid or self not in endings.open_recordings():
+            return
+        timeout = self.options.flush_timeout
+        # Were it to wait again, each `evaluate` in an outage would cost a whole timeout.
+        if self._is_sequel and self.state.is_backed_up:
+            timeout = min(timeout, 1)
+        try:
+            if not self.is_finished:
+                self._write_ending(status, end_time)
+            with self.guard("the end of the run"):
+                delivered = self.client.close(
+                    timeout if patience is None else min(timeout, patience)
+                )
+                self.state.is_backed_up = not delivered
+        finally:
+            endings.unwatch(self)
+            with self.guard("the end of the run"):
+                self._release_run()
+
+    def _write_ending(self, status: str, end_time: int | None) -> None:
+        listeners, self.on_finish = self.on_finish, []
+        try:
+            for listener in listeners:
+                with self.guard("the last points"):
+                    listener(status)
+        finally:
+            self.is_finished = True
+            with self.guard("the run's status"):
+                self.save_position()
+                if not self._is_sequel:
+                    self.client.set_status(status, end_time)
+
+    def _release_run(self) -> None:
+        self._must_activate = False
+        if self.owns_run:
+            if self.client.run:
+                self.state.catch_up_with(self.client.run)
+                mlflow_fluent.pop_active_run(self._stack, self.client.run.info.run_id)
+            mlflow_fluent.set_last_run_id(self.run_id)
+        if self._last_model_key:
+            mlflow_fluent.set_last_model_id(self.client.model_id(self._last_model_key))

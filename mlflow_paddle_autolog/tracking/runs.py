@@ -1,0 +1,126 @@
+"""Chooses the run that a training goes to, and remembers how far that run has come."""
+
+import json
+import os
+import random
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import mlflow
+from mlflow.tracking.context.registry import resolve_tags
+
+from .. import FLAVOR_NAME
+from ..delivery import targets
+from ..delivery.records import Header, now
+from ..internals import experiment_names, mlflow_fluent, mlflow_store
+from . import values
+from .keys import Keys
+
+POSITION_TAG = "mlflow.paddle.position"
+
+
+@dataclass
+class RunState:
+    header: Header  # of the run's next journal
+    tracking_uri: str
+    registry_uri: str | None
+    trainings: int = 0
+    epochs: int = 0
+    steps: int = 0
+    evaluations: int = 0  # `evaluate` calls after training
+    best_scores: dict[str, float] = field(default_factory=dict)  # of the checkpoint, by monitor
+    metric_keys: Keys = field(default_factory=Keys)
+    param_keys: Keys = field(default_factory=Keys)
+    is_backed_up: bool = False  # an earlier journal of the run is still waiting
+
+    def position(self) -> str:
+        counters = {name: getattr(self, name) for name in _COUNTERS}
+        return json.dumps({**counters, "best_scores": self.best_scores})
+
+    def catch_up_with(self, run: Any) -> None:
+        """Take in what other processes logged to the run."""
+        self.header.run_id = run.info.run_id
+        _by_run_id[run.info.run_id] = self
+        with suppress(KeyError, ValueError, TypeError):
+            saved = json.loads(run.data.tags[POSITION_TAG])
+            for name in _COUNTERS:
+                setattr(self, name, max(getattr(self, name), saved[name]))
+            self.best_scores = saved["best_scores"] | self.best_scores
+        # Stock leaves no tag, and a killed process leaves one that is behind its points.
+        if "optimizer_name" in run.data.params:
+            last = {point.key: point.step for point in mlflow_store.latest_points(run)}
+            self.epochs = max(self.epochs, last.get("step", -1) + 1)
+            self.steps = max(self.steps, last.get("loss_step", -1) + 1)
+            self.trainings = max(self.trainings, int("step" in last))
+
+
+_COUNTERS = ("trainings", "epochs", "steps", "evaluations")
+_by_run_id: dict[str, RunState] = {}
+
+
+def text_tags(tags: Mapping[str, Any]) -> dict[str, str]:
+    texts = (values.to_text(value, values.MAX_TAG_LENGTH) for value in tags.values())
+    return dict(zip(Keys().of(tags), texts, strict=True))
+
+
+def _state(**header: Any) -> RunState:
+    registry_uri = mlflow.get_registry_uri()
+    tracking_uri = mlflow.get_tracking_uri()
+    if registry_uri == tracking_uri:
+        registry_uri = None
+    return RunState(
+        Header(
+            tracking_uri=targets.storable(tracking_uri),
+            registry_uri=registry_uri and targets.storable(registry_uri),
+            workspace=mlflow_store.current_workspace(),
+            **header,
+        ),
+        tracking_uri,
+        registry_uri,
+    )
+
+
+def users_run(run: Any) -> RunState:
+    """`run` is MLflow's active run, whose data is at hand: the store need not answer."""
+    info = run.info
+    state = _by_run_id.get(info.run_id) or _state(
+        run_key=info.run_id,
+        run_name=info.run_name or info.run_id,
+        start_time=info.start_time,
+        tags=dict(run.data.tags),
+        experiment_id=info.experiment_id,
+        experiment_name=experiment_names.recall(info.experiment_id),
+    )
+    state.catch_up_with(run)
+    return state
+
+
+def new_run(
+    extra_tags: Mapping[str, Any] | None,
+    *,
+    name: str | None = None,
+    key: str | None = None,
+    start_time: int | None = None,
+) -> RunState:
+    experiment_id = mlflow_fluent.chosen_experiment_id()
+    experiment_name = experiment_names.recall(experiment_id)
+    if experiment_id is None:
+        experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
+        experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID") or None
+    tags = values.without_secrets(resolve_tags())
+    tags = text_tags({**tags, **(extra_tags or {}), "mlflow.autologging": FLAVOR_NAME})
+    return _state(
+        run_key=key or uuid.uuid4().hex,
+        run_name=name
+        or tags.get("mlflow.runName")
+        or mlflow_fluent.random_run_name(random.Random()),
+        start_time=start_time or now(),
+        # `mlflow run` makes the run and names it here; like `start_run`, we take it once.
+        run_id=os.environ.pop("MLFLOW_RUN_ID", None) or None,
+        tags=tags,
+        experiment_id=experiment_id,
+        experiment_name=experiment_name,
+    )
