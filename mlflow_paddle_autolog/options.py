@@ -13,7 +13,7 @@ class OptionError(MlflowException, ValueError):
     """A wrong option. Other flavors raise either base class, so it is both."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(message, error_code=INVALID_PARAMETER_VALUE)
+        MlflowException.__init__(self, message, error_code=INVALID_PARAMETER_VALUE)
 
 
 def _is_count(value: Any) -> bool:

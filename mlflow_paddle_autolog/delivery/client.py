@@ -75,8 +75,8 @@ class QueueingClient:
                 shutil.rmtree(self.journal.staged(replaced), ignore_errors=True)
             self._replaceable[path] = source
 
-    def create_model(self, name: str, key: str | None = None) -> str:
-        key = key or uuid.uuid4().hex
+    def create_model(self, name: str) -> str:
+        key = uuid.uuid4().hex
         self._append("model", model=key, name=name)
         return key
 

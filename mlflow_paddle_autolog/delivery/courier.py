@@ -1,6 +1,7 @@
 """Takes one journal to one store, in order, keeping a receipt after each step."""
 
 import enum
+import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any
@@ -118,6 +119,7 @@ class Courier:
         saved = progress.load(self.journal, self.progress.target)
         if saved.visits > self.progress.visits:
             self._to.progress = saved
+            self._to.may_be_in_flight = time.time() - saved.saved_at < FIRST_TIMEOUT
             self._operations.doubt()
             self._visited = False
         if not self._visited:
@@ -153,7 +155,7 @@ class Courier:
         self._operations.doubt()
         self.last_error = describe(error)
         if failures.is_timeout(error):
-            self._to.timed_out = True
+            self._to.may_be_in_flight = True
             self._timeout *= 2
         if classify(error) is not Failure.REFUSED:
             return Outcome.AWAY

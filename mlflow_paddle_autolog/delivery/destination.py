@@ -20,10 +20,21 @@ KEY_TAG = "mlflow.paddle.key"
 T = TypeVar("T")
 
 
-def key_filter(key: str) -> str:
+def key_filter(key: str, tag: str = KEY_TAG) -> str:
     if not key.isalnum():
         raise JournalError(f"{key!r} is not a valid key")
-    return f"tags.`{KEY_TAG}` = '{key}'"
+    return f"tags.`{tag}` = '{key}'"
+
+
+def find_in_any_experiment(store: Any, tag: str, key: str) -> Any:
+    token = None
+    while True:
+        page = store.search_experiments(max_results=100, page_token=token)
+        ids = [experiment.experiment_id for experiment in page]
+        if ids and (runs := store.search_runs(ids, key_filter(key, tag), ViewType.ACTIVE_ONLY, 1)):
+            return runs[0]
+        if not (token := page.token):
+            return None
 
 
 class Destination:
@@ -34,7 +45,7 @@ class Destination:
         self.progress = Progress(targets.storable(uri))
         # Whether something that we have no receipt for may have arrived all the same.
         self.in_doubt = not fresh
-        self.timed_out = False
+        self.may_be_in_flight = False  # a request that was given up on, or a dead sender's
         self.opened_run: Any = None
 
     @cached_property
@@ -55,8 +66,8 @@ class Destination:
     def find_or_create(self, find: Callable[[], T | None], create: Callable[[], T]) -> T:
         if self.in_doubt:
             found = find()
-            if found is None and self.timed_out:
-                time.sleep(1)  # a server that has just woken may still be at the old request
+            if found is None and self.may_be_in_flight:
+                time.sleep(1)  # the server may still be working on it
                 found = find()
             if found is not None:
                 return found

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param
 
@@ -60,8 +61,8 @@ class Operations:
         for start in range(0, len(items), size):
             self._send_what_is_accepted(items[start : start + size])
 
-    def _send_what_is_accepted(self, items: Sequence[Point | tuple[str, str] | Param]) -> None:
-        """One bad item costs a whole batch, so a refused batch is halved until it is found."""
+    def _send_what_is_accepted(self, items: Sequence[Any]) -> None:
+        """Send params, or points and tags. One bad item costs a batch, so halve to find it."""
         try:
             if isinstance(items[0], Param):
                 self._to.store.log_batch(self._to.run_id, [], list(items), [])
@@ -100,7 +101,7 @@ class Operations:
         used = DatasetInput(Dataset(**record["dataset"]), [context])
         self._to.store.log_inputs(self._to.run_id, datasets=[used])
 
-    def _run_repository(self) -> object:
+    def _run_repository(self) -> Any:
         return mlflow_store.artifact_repository(self._to.opened_run.info.artifact_uri, self._to.uri)
 
     def _send_text(self, record: Record) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ class Progress:
     target: str
     offset: int = 0
     visits: int = 0  # counts senders, so that one can tell when another has been at work
+    saved_at: float = 0
     run_id: str | None = None
     experiment_id: str | None = None
     experiment_name: str | None = None
@@ -30,6 +32,7 @@ class Progress:
 
     def save(self, journal: Journal) -> None:
         """Best effort: without it, a later sender asks the store what has arrived."""
+        self.saved_at = time.time()
         path = _path(journal, self.target)
         draft = path.with_suffix(".draft")
         with suppress(OSError):

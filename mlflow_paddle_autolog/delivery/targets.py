@@ -4,6 +4,8 @@ import os
 import re
 from urllib.parse import urlsplit
 
+# Up to the `@`. A password, unlike a port, may hold an unescaped `/` or `?`.
+_USER = re.compile(r"^(?:[^/?]*@|[^/?:\[]*:(?!\d+(?:[/?]|$))[^@]*@)")
 _SECRET_PARAMETER = re.compile(
     r"user|uid|pass|pwd|token|secret|key|sig|credential|auth|odbc_connect", re.IGNORECASE
 )
@@ -17,8 +19,7 @@ def storable(uri: str) -> str:
         return uri if urlsplit(uri).scheme or uri.startswith("databricks") else os.path.abspath(uri)
     if scheme in ("file", "sqlite"):
         return uri
-    # A password may hold `/` or `?` unescaped, so the last `@` is the safe place to cut.
-    address, _, query = rest.rpartition("@")[2].partition("?")
+    address, _, query = _USER.sub("", rest).partition("?")
     kept = [p for p in query.split("&") if p and not _SECRET_PARAMETER.search(p.split("=")[0])]
     return f"{scheme}://{address.rstrip('/')}" + (f"?{'&'.join(kept)}" if kept else "")
 

@@ -51,7 +51,7 @@ def shape_of(tensor: Any) -> tuple[int, ...]:
 def assign(tensor: Any, array: np.ndarray) -> None:
     if is_static(tensor):
         stored = paddle.static.global_scope().var(tensor.name).get_tensor()
-        stored.set(array, _base.framework._current_expected_place())
+        stored.set(array, _base.framework._get_paddle_place(paddle.get_device()))
     else:
         tensor.set_value(array)
 
@@ -92,7 +92,7 @@ def declared_input_spec(layer: Any) -> Any:
 
 
 def is_loaded_graph(layer: Any) -> bool:
-    return type(layer).__name__ == "TranslatedLayer"
+    return type(layer).__name__.endswith("TranslatedLayer")
 
 
 def inner_optimizer(optimizer: Any) -> Any:
@@ -149,6 +149,6 @@ def restore_portable_random_states(states: list[Any]) -> None:
     for generator, saved in zip(generators(), states, strict=False):
         current = generator.get_state()
         if len(current.__getstate__()) == len(saved):
-            state = type(current).__new__(type(current))
+            state = current.__new__(type(current))
             state.__setstate__((current.__getstate__()[0], *saved[1:]))
             generator.set_state(state)

@@ -13,7 +13,7 @@ def settings_of(instance: Any) -> dict[str, Any]:
     names = dict.fromkeys(
         name
         for kind in type(instance).__mro__[:2]
-        for name in inspect.signature(kind.__init__).parameters
+        for name in inspect.signature(vars(kind).get("__init__", object)).parameters
         if name not in _NOT_SETTINGS
     )
     held = {name: vars(instance).get(name, vars(instance).get(f"_{name}")) for name in names}

@@ -47,6 +47,8 @@ class Recorder:
     to without ending it; otherwise the active run is joined, or a new one is made.
     """
 
+    state: RunState
+
     def __init__(
         self,
         front_end: str,
@@ -189,10 +191,10 @@ class Recorder:
     ) -> None:
         self.client.log_files(path, write, transient=transient)
 
-    def expect_model(self, key: str | None = None) -> None:
+    def expect_model(self) -> None:
         """Make the logged model now, after the params, so that metrics can be linked to it."""
         if self.options.log_models:
-            self.model_key = self._last_model_key = self.client.create_model("model", key)
+            self.model_key = self._last_model_key = self.client.create_model("model")
 
     def log_model(
         self,

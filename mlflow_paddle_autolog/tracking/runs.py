@@ -102,7 +102,6 @@ def new_run(
     extra_tags: Mapping[str, Any] | None,
     *,
     name: str | None = None,
-    key: str | None = None,
     start_time: int | None = None,
 ) -> RunState:
     experiment_id = mlflow_fluent.chosen_experiment_id()
@@ -113,7 +112,7 @@ def new_run(
     tags = values.without_secrets(resolve_tags())
     tags = text_tags({**tags, **(extra_tags or {}), "mlflow.autologging": FLAVOR_NAME})
     return _state(
-        run_key=key or uuid.uuid4().hex,
+        run_key=uuid.uuid4().hex,
         run_name=name
         or tags.get("mlflow.runName")
         or mlflow_fluent.random_run_name(random.Random()),

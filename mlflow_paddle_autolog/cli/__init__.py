@@ -1,0 +1,31 @@
+"""The `mlflow-paddle` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    from mlflow.exceptions import MlflowException
+
+    from ..faults import mask_credentials
+    from . import import_command, run_command, spool_commands
+
+    parser = argparse.ArgumentParser(prog="mlflow-paddle", description="MLflow for PaddlePaddle.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (spool_commands, run_command, import_command):
+        module.add_to(commands)
+    given = parser.parse_args(arguments)
+    if given.handle is run_command.run:  # what the script raises is the script's
+        return run_command.run(given)
+    try:
+        return given.handle(given)
+    except (MlflowException, OSError) as error:
+        print(f"mlflow-paddle: {mask_credentials(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nInterrupted. Nothing is lost; run it again to go on.", file=sys.stderr)
+        return 130

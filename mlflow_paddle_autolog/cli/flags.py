@@ -1,0 +1,58 @@
+"""Command-line flags for where a run goes and for `autolog`'s options."""
+
+import argparse
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from ..options import OptionError, Options
+
+
+def _tag(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
+    return key, value
+
+
+def _frequency(text: str) -> str | int:
+    return int(text) if text.isdigit() else text
+
+
+_TYPES = {
+    "log_every_n_epoch": int,
+    "log_every_n_step": int,
+    "flush_timeout": float,
+    "checkpoint_save_freq": _frequency,
+}
+
+
+def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> None:
+    parser.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI")
+    parser.add_argument("--experiment", "--experiment-name", metavar="NAME", help="made if missing")
+    parser.add_argument("--run-name", metavar="NAME")
+    parser.add_argument("--tag", type=_tag, action="append", default=[], metavar="KEY=VALUE")
+    group = parser.add_argument_group("options of mlflow.paddle.autolog")
+    for name in option_names:
+        default = getattr(Options, name)
+        details: dict[str, Any] = {"type": _TYPES.get(name, str), "metavar": "VALUE"}
+        if isinstance(default, bool):
+            details = {"action": argparse.BooleanOptionalAction}
+        flag = f"--{name.replace('_', '-')}"
+        group.add_argument(flag, default=argparse.SUPPRESS, help=f"default: {default}", **details)
+    parser.set_defaults(parser=parser)
+
+
+def apply_flags(given: argparse.Namespace) -> Options:
+    """Through the environment, which needs no store and reaches child processes too."""
+    if given.tracking_uri:
+        os.environ["MLFLOW_TRACKING_URI"] = given.tracking_uri
+    if given.experiment:
+        os.environ["MLFLOW_EXPERIMENT_NAME"] = given.experiment
+        os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
+    tags = dict(given.tag) | ({"mlflow.runName": given.run_name} if given.run_name else {})
+    chosen = {name: value for name, value in vars(given).items() if name in Options.names()}
+    try:
+        return Options(**chosen, extra_tags=tags or None)
+    except OptionError as error:
+        return given.parser.error(error.message)

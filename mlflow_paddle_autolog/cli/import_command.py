@@ -1,0 +1,31 @@
+"""`mlflow-paddle import`: a run from a PaddleX output folder."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from .flags import add_flags, apply_flags
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser("import", help="make a run from a finished PaddleX output folder")
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    add_flags(parser, ["registered_model_name", "log_models", "flush_timeout"])
+    parser.set_defaults(handle=_import)
+
+
+def _import(given: argparse.Namespace) -> int:
+    from ..integrations.paddlex.importer import NotImportable, import_folder
+
+    try:
+        imported = import_folder(given.folder, apply_flags(given))
+    except NotImportable as error:
+        print(f"mlflow-paddle: {error}", file=sys.stderr)
+        return 1
+    what = "Imported as" if imported.is_new else "Already imported as"
+    print(
+        f"{what} run {imported.run}"
+        + ("" if imported.is_delivered else ", which waits for `mlflow-paddle sync`")
+    )
+    return 0 if imported.is_delivered else 3

@@ -1,0 +1,46 @@
+"""`mlflow-paddle run`: an unmodified script, with autologging on."""
+
+import argparse
+import os
+import runpy
+import sys
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+
+from ..options import Options
+from .flags import add_flags, apply_flags
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser("run", help="run a script with autologging on", allow_abbrev=False)
+    add_flags(
+        parser, [name for name in Options.names() if name not in ("extra_tags", "live_curves")]
+    )
+    # One positional, because argparse would take a `--` out of the script's arguments otherwise.
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="script.py [arguments]")
+    parser.set_defaults(handle=run)
+
+
+def run(given: argparse.Namespace) -> int:
+    from ..autologging import autolog
+    from ..tracking import endings
+
+    command = given.command[1:] if given.command[:1] == ["--"] else given.command
+    if not command:
+        given.parser.error("name the script to run")
+    if not os.path.exists(script := command[0]):
+        given.parser.error(f"there is no script {script!r}")
+    try:
+        autolog(**vars(apply_flags(given)))
+    except MlflowException as error:
+        given.parser.error(error.message)
+    sys.argv = command
+    sys.path[0] = os.path.dirname(os.path.realpath(script))
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except BaseException as error:
+        # Here the exit status is known, which it is not when the interpreter shuts down.
+        endings.finish_all(error)
+        raise
+    return 0

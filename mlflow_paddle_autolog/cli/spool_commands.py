@@ -1,0 +1,163 @@
+"""`mlflow-paddle status` and `mlflow-paddle sync`."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..delivery import progress, spool, targets, waiting
+from ..delivery.courier import Outcome
+from ..delivery.journal import Journal, JournalError
+from ..delivery.progress import Progress
+from ..delivery.sync import Result, sync_journal
+
+EXIT_REFUSED = 1
+EXIT_TRY_AGAIN = 3  # 2 is argparse's
+
+
+def add_to(commands: Any) -> None:
+    status = commands.add_parser("status", help="list what waits to be delivered")
+    status.add_argument("--json", action="store_true", help="for scripts")
+    status.set_defaults(handle=_status)
+    sync = commands.add_parser(
+        "sync",
+        help="deliver what waits",
+        epilog="Exit status: 0 all sent; 1 something was refused or unreadable; 3 try again later.",
+    )
+    sync.add_argument("--tracking-uri", metavar="URI", help="send to this store instead")
+    sync.add_argument(
+        "--timeout",
+        type=float,
+        default=30,
+        metavar="SECONDS",
+        help="give up on a store after this long with no progress (30)",
+    )
+    sync.set_defaults(handle=_sync)
+    for parser in (status, sync):
+        parser.add_argument(
+            "--spool-dir",
+            type=Path,
+            metavar="DIR",
+            help="default: MLFLOW_PADDLE_SPOOL_DIR, or the user's own",
+        )
+
+
+def _folder(given: argparse.Namespace) -> Path:
+    if given.spool_dir and not given.spool_dir.is_dir():
+        raise FileNotFoundError(f"There is no folder {given.spool_dir}.")
+    return given.spool_dir or spool.default_folder()
+
+
+def _printable(text: Any) -> str:
+    """A run's name must not be able to send commands to the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+def _describe(journal: Journal) -> dict[str, Any]:
+    facts = {"journal": journal.name, "bytes": journal.disk_usage()}
+    try:
+        header = journal.header
+    except JournalError as error:
+        return facts | {
+            "run": None,
+            "run_id": None,
+            "target": None,
+            "age_seconds": None,
+            "state": f"unreadable: {error}",
+        }
+    problem = next(
+        filter(None, (receipts.problem for receipts in progress.load_all(journal))), None
+    )
+    return facts | {
+        "run": header.run_name,
+        "run_id": waiting.run_id_of(journal) or header.run_key,
+        "target": header.tracking_uri,
+        "age_seconds": max(round(time.time() - header.start_time / 1000), 0),
+        "state": f"refused: {problem}"
+        if problem
+        else "training"
+        if journal.is_being_written()
+        else "waiting",
+    }
+
+
+def _scaled(amount: float, units: list[tuple[str, float]]) -> str:
+    unit, size = next((u for u in reversed(units) if amount >= u[1]), units[0])
+    return f"{amount / size:.0f} {unit}"
+
+
+def _status(given: argparse.Namespace) -> int:
+    folder = _folder(given)
+    described = [_describe(journal) for journal in spool.journals(folder)]
+    if given.json:
+        print(json.dumps(described, indent=2))
+        return 0
+    if not described:
+        print(f"Nothing waits in {folder}.")
+        return 0
+    rows = [["RUN", "ID", "TARGET", "AGE", "SIZE", "STATE"]]
+    for facts in described:
+        age = _scaled(facts["age_seconds"] or 0, [("s", 1), ("min", 60), ("h", 3600), ("d", 86400)])
+        size = _scaled(facts["bytes"], [("B", 1), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9)])
+        cells = [
+            facts["run"] or facts["journal"],
+            facts["run_id"] or "-",
+            facts["target"] or "-",
+            age,
+            size,
+            facts["state"],
+        ]
+        rows.append([_printable(cell) for cell in cells])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return 0
+
+
+def _progress_bar(journal: Journal, label: str) -> Callable[[Progress], None]:
+    shown = [-1]
+
+    def show(receipts: Progress) -> None:
+        share = min(receipts.offset / max(journal.length(), 1), 1)
+        filled = int(share * 20)
+        # In a log file, a line at each quarter; in a terminal, one line redrawn.
+        if sys.stderr.isatty() or filled // 5 != shown[0]:
+            shown[0] = filled // 5
+            bar = f"{label} [{'#' * filled:<20}] {share:4.0%}"
+            print(bar, end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
+
+    return show
+
+
+def _sync(given: argparse.Namespace) -> int:
+    folder = _folder(given)
+    spool.finish_removals(folder)
+    journals = spool.journals(folder)
+    if not journals:
+        print(f"Nothing waits in {folder}.")
+    outcomes: set[Outcome] = set()
+    away: dict[str, Result] = {}
+    for journal in journals:
+        header = journal.header if journal.is_readable() else None
+        label = _printable(header.run_name if header else journal.name)
+        target = targets.storable(given.tracking_uri or (header.tracking_uri if header else ""))
+        result = away.get(target) if header else None
+        result = result or sync_journal(
+            journal, given.tracking_uri, given.timeout, _progress_bar(journal, label)
+        )
+        if result.outcome is Outcome.AWAY and result.run_id is None:
+            away[target] = result  # one timeout for a store, not one for each of its runs
+        outcomes.add(result.outcome)
+        if sys.stderr.isatty():
+            print("\033[K", end="", file=sys.stderr, flush=True)
+        run = f" (run {result.run_id})" if result.run_id else ""
+        detail = f": {_printable(result.detail)}" if result.detail else ""
+        print(f"{label}{run}: {result.outcome.value}{detail}")
+        if result.outcome in (Outcome.REFUSED, Outcome.BLOCKED):
+            print(f"  Kept in {journal.folder}. Delete that folder to give it up.")
+    if outcomes & {Outcome.REFUSED, Outcome.BLOCKED}:
+        return EXIT_REFUSED
+    return EXIT_TRY_AGAIN if outcomes & {Outcome.AWAY, Outcome.BUSY, Outcome.WAITING} else 0

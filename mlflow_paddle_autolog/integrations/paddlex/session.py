@@ -1,0 +1,165 @@
+"""Turns an output folder into a run: while it fills, or long after."""
+
+import shutil
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...faults import describe
+from ...tracking import values
+from ...tracking.recorder import Recorder
+from .output import LOG_NAME, OutputFolder, UnreadableFile
+from .train_log import TrainLog
+
+ERROR_TAG = "paddlex.error"
+FOLDER_TAG = "mlflow.paddle.folder"
+CONFIG_NAME = "config.yaml"
+ARCHIVE_NAME = "best_accuracy.pdparams.tar"
+
+
+def _section(settings: Any, *path: str) -> Mapping[str, Any]:
+    for name in path:
+        settings = settings.get(name) if isinstance(settings, Mapping) else None
+    return settings if isinstance(settings, Mapping) else {}
+
+
+def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> dict[str, Any] | None:
+    """How raw rows become the inputs of a time-series classifier."""
+    info, shapes = _section(inference, "info_params"), _section(inference, "input_data")
+    if set(shapes) != {"features", "pad_mask"} or not info.get("target_cols"):
+        return None
+    if inference.get("scale") and not has_scaler:
+        return None
+    return {
+        "kind": "time_series",
+        "columns": list(info["target_cols"]),
+        "group_column": info.get("group_id"),
+        "time_column": info.get("time_col"),
+        "length": shapes["pad_mask"][-1],
+        "scaler": "scaler.pkl" if inference.get("scale") else None,
+    }
+
+
+class FolderSession:
+    def __init__(self, folder: OutputFolder, recorder: Recorder) -> None:
+        self._folder, self._recorder = folder, recorder
+        self._first_epoch, self._first_step = recorder.state.epochs, recorder.state.steps
+        self._has_begun = False
+        self.log = TrainLog()
+
+    def _mapping(self, name: Any) -> dict[str, Any]:
+        try:
+            return self._folder.mapping(name) or {}
+        except UnreadableFile as error:
+            self._recorder.reporter.warn(
+                f"Skipped a file in {self._folder.path}: {describe(error)}"
+            )
+            return {}
+
+    def _begin(self) -> None:
+        """Called once the log exists, by which time the config has been written in full."""
+        if not self._has_begun:
+            self._has_begun = True
+            with self._recorder.guard("the config"):
+                self._recorder.log_params(values.without_secrets(self._mapping(CONFIG_NAME)))
+            self._recorder.expect_model()
+
+    def read_log(self, *, to_the_end: bool = False) -> None:
+        recorder, state = self._recorder, self._recorder.state
+        if (path := self._folder.file(LOG_NAME)) is None:
+            return
+        self._begin()
+        for reading in self.log.read(path, to_the_end=to_the_end):
+            position = reading.position + (
+                self._first_step if reading.is_step else self._first_epoch
+            )
+            recorder.log_metrics(
+                reading.metrics, position, time=reading.time, of_model=not reading.is_step
+            )
+            state.steps = self._first_step + self.log.steps
+            state.epochs = self._first_epoch + self.log.epoch + 1
+            recorder.progress = self.log.steps, None
+            if not reading.is_step:
+                recorder.evaluated()
+
+    def complete(self, error: str | None = None) -> bool:
+        """Log what the ended training left. Returns whether it succeeded."""
+        recorder, folder = self._recorder, self._folder
+        result_name = folder.result_file()
+        result = self._mapping(result_name)
+        if error is None and result.get("err_msg") is not None:
+            error = f"{result.get('err_type', '')}: {result['err_msg']}".lstrip(": ")
+        if error is None and result.get("done_flag") is False:
+            error = "The training did not finish."
+        self._begin()
+        with recorder.guard("the metrics"):
+            self.read_log(to_the_end=error is None)
+        best = _section(result, "models", "best")
+        with recorder.guard("the score"):
+            score = values.to_number(best.get("score"))
+            if score is None and error is None:
+                score = values.to_number(self._mapping("score.json").get("metric"))
+            if score is not None:
+                recorder.log_metrics(
+                    {"best_score": score}, self._first_epoch, time=self.log.last_time
+                )
+        names = [
+            result_name,
+            LOG_NAME,
+            "score.json",
+            result.get("label_dict"),
+            "label_dict.txt",
+            ARCHIVE_NAME,
+        ]
+        for path in dict.fromkeys(filter(None, map(folder.file, names))):
+            with recorder.guard(path.name):
+                recorder.log_files("", partial(shutil.copy, path))
+        recorder.set_tags({FOLDER_TAG: folder.identity()})
+        if error is not None:
+            recorder.set_tags({ERROR_TAG: error})
+        elif recorder.options.log_models:
+            with recorder.guard("the model"):
+                self._log_model(best, folder.file(result.get("label_dict")))
+        return error is None
+
+    def _log_model(self, best: Mapping[str, Any], labels: Path | None) -> None:
+        from ...flavor.contents import Contents, from_graph_files
+        from ...tracking.models import log_contents
+
+        folder = self._folder
+        weights = folder.file(best.get("pdiparams") or "inference/inference.pdiparams")
+        # The result file names a `.pdmodel` even where the graph was written as `.json`.
+        graphs = (
+            [weights.with_suffix(suffix) for suffix in (".json", ".pdmodel")] if weights else []
+        )
+        graph = next(filter(None, (folder.file(str(path)) for path in graphs)), None)
+        if weights is None or graph is None:
+            self._recorder.reporter.warn(
+                f"No model is logged: {folder.path} holds no inference model."
+            )
+            return
+        config = folder.file(best.get("inference_config")) or folder.file(
+            str(weights.with_suffix(".yml"))
+        )
+        scaler = folder.file(str(weights.with_name("scaler.pkl"))) or folder.file("scaler.pkl")
+
+        def write(to: Path) -> Contents:
+            contents = from_graph_files(graph, weights, to)
+            for name, path in (
+                ("inference.yml", config),
+                ("scaler.pkl", scaler),
+                ("label_dict.txt", labels),
+            ):
+                if path is not None:
+                    shutil.copyfile(path, to / name)
+            settings = self._mapping(str(config)) if config else {}
+            contents.manifest.preprocessor = _series_reader(settings, scaler is not None)
+            return contents
+
+        log_contents(
+            self._recorder,
+            write,
+            self._recorder.state.epochs - 1,
+            ["scikit-learn"] if scaler else None,
+        )

@@ -1,0 +1,130 @@
+"""Reads metrics from `train.log` as it grows.
+
+The suites behind PaddleX all write `name: number` pairs, after a position in training that each
+spells in its own way.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from .output import decode, encoding_of
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
+_PAIR = re.compile(
+    rf"([^\W\d][\w@./-]*)(?:\([^)]*\))?: ?({_NUMBER})(?![\d:/.]| days?,)", re.IGNORECASE
+)
+_TIME = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d) (\d\d):(\d\d):(\d\d)(?:[,.](\d{3}))?")
+_COLOR = re.compile(r"\x1b\[[0-9;]*m")
+
+_E, _B, _N, _G = r"(?P<epoch>\d+)", r"(?P<batch>\d+)", r"(?P<batches>\d+)", r"(?P<step>\d+)"
+# What the line reports, the number of that suite's first epoch, and how the line goes.
+_LINES = [
+    (kind, first_epoch, re.compile(pattern))
+    for kind, first_epoch, pattern in (
+        ("step", 0, rf"\[Train\]\s+\[Epoch {_E}/\d+\], Step: {_B},"),  # PaddleTS
+        ("epoch", 0, rf"\[Train\]\s+\[Epoch {_E}\],"),
+        ("step", 1, rf"\[Train\]\[Epoch {_E}/\d+\]\[Iter: {_B}/{_N}\]"),  # PaddleClas
+        ("epoch", 1, rf"\[Train\]\[Epoch {_E}/\d+\]\[Avg\]"),
+        ("eval", 1, rf"\[Eval\]\[Epoch {_E}\]\[Avg\]"),
+        ("step", 0, rf"Epoch: \[{_E}\] \[ *{_B}/{_N}\]"),  # PaddleDetection
+        ("step", 1, rf"\[TRAIN\] epoch: {_E}, iter: {_G}/\d+,"),  # PaddleSeg
+        ("eval", 0, r"\[EVAL\] #Images: \d+"),
+        ("step", 1, rf"epoch: \[{_E}/\d+\], global_step: {_G},"),  # PaddleOCR
+        ("eval", 0, r"cur metric,"),
+    )
+]
+_DETECTION_SCORE = re.compile(
+    rf"Average Precision +\(AP\) @\[ IoU=0.50:0.95 \| area= *all \|.*= ({_NUMBER})"
+    rf"|mAP\(.*\) = ({_NUMBER})%"
+)
+_RENAMED = {"learning_rate": "lr", "ips": "samples_per_sec", "data_cost": "reader_cost"}
+
+
+@dataclass
+class Reading:
+    metrics: dict[str, float]
+    position: int  # a step or an epoch
+    is_step: bool
+    time: int | None
+
+
+def time_of(line: str) -> int | None:
+    if match := _TIME.search(line[:40]):
+        try:
+            *parts, millis = (int(part or 0) for part in match.groups())
+            return int(datetime(*parts).timestamp()) * 1000 + millis  # type: ignore[arg-type]
+        except ValueError:
+            return None
+    return None
+
+
+class TrainLog:
+    def __init__(self) -> None:
+        self.first_time: int | None = None
+        self.last_time: int | None = None
+        self.epoch = 0
+        self.steps = 0
+        self._offset = 0
+        self._wide: codecs.IncrementalDecoder | None = None
+        self._unfinished = b""
+        self._epoch_start = 0
+        self._batch_epoch: int | None = None
+        self._last_batch, self._stride = 0, 1
+
+    def read(self, path: Path, *, to_the_end: bool = False) -> Iterator[Reading]:
+        with open(path, "rb") as file:
+            file.seek(self._offset)
+            while data := file.read(2**20):
+                if not self._offset and (encoding := encoding_of(data)):
+                    self._wide = codecs.getincrementaldecoder(encoding)(errors="replace")
+                self._offset += len(data)
+                data = self._wide.decode(data).encode() if self._wide else data
+                *lines, self._unfinished = re.split(rb"[\r\n]", self._unfinished + data)
+                yield from filter(None, map(self._parse, lines))
+        # A line without its end may stop in the middle of a number.
+        if to_the_end and (reading := self._parse(self._unfinished)):
+            yield reading
+
+    def _step_of(self, epoch: int, found: dict[str, str | None]) -> int:
+        if found.get("step"):
+            return int(found["step"] or 0)
+        batch = int(found["batch"] or 0)
+        if found.get("batches"):
+            return epoch * int(found["batches"] or 0) + batch
+        # PaddleTS does not say how long an epoch is, so its last report marks the end.
+        if self._batch_epoch not in (None, epoch):
+            self._epoch_start += self._last_batch + self._stride
+        elif batch > self._last_batch:
+            self._stride = batch - self._last_batch
+        self._batch_epoch, self._last_batch = epoch, batch
+        return self._epoch_start + batch
+
+    def _parse(self, raw: bytes) -> Reading | None:
+        line = _COLOR.sub("", decode(raw.replace(b"\0", b""))).replace("\xa0", " ")
+        if time := time_of(line):
+            self.first_time, self.last_time = self.first_time or time, time
+        if score := _DETECTION_SCORE.search(line):
+            value = float(score[1]) if score[1] else float(score[2]) / 100
+            return Reading({"eval_map": value}, self.epoch, False, time)
+        matches = ((kind, first, match) for kind, first, p in _LINES if (match := p.search(line)))
+        if (recognised := next(matches, None)) is None:
+            return None
+        kind, first_epoch, match = recognised
+        found = match.groupdict()
+        if found.get("epoch"):
+            self.epoch = max(int(found["epoch"]) - first_epoch, 0)
+        metrics = {}
+        for name, number in _PAIR.findall(line[match.end() :]):
+            name = re.sub(r"^val_(0_)?", "eval_", _RENAMED.get(name, name))
+            metrics[{"step": f"{name}_step", "eval": f"eval_{name}"}.get(kind, name)] = float(
+                number
+            )
+        if kind != "step":
+            return Reading(metrics, self.epoch, False, time)
+        step = self._step_of(self.epoch, found)
+        self.steps = max(self.steps, step + 1)
+        return Reading(metrics, step, True, time)

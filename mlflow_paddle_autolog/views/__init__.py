@@ -1,0 +1,1 @@
+"""Tables and curves of a run. Only `history` and `live` import MLflow."""

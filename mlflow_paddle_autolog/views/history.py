@@ -1,0 +1,163 @@
+"""`history`: reads a run back, from the store and from the spool."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
+
+import mlflow
+import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
+
+from ..delivery import failures, spool, targets, waiting
+from ..delivery.destination import KEY_TAG, find_in_any_experiment
+from ..delivery.journal import Journal
+from ..delivery.points import read_history
+from ..faults import describe, logger
+from ..internals import mlflow_store
+from ..tracking.recorder import AXIS_TAG, default_run
+from . import tables
+from .series import RunSeries, make_series
+
+Points = defaultdict[str, list[tuple[int, float, int]]]
+_SECONDS_TO_ASK_STORE = 5
+
+
+class History:
+    """A run's metrics. Each table has `step`, `epoch`, `elapsed` and a column for each metric."""
+
+    def __init__(self, run_id: str | None, series: RunSeries) -> None:
+        self.run_id = run_id
+        self._series = series
+
+    def __repr__(self) -> str:
+        rows = f"{len(self.train)} steps, {len(self.eval)} evaluations, {len(self.epoch)} epochs"
+        return f"<History of {self._series.name!r}: {rows}>"
+
+    @cached_property
+    def train(self) -> pd.DataFrame:
+        """A row for each logged step."""
+        return tables.train_table(self._series)
+
+    @cached_property
+    def eval(self) -> pd.DataFrame:
+        """A row for each evaluation during training."""
+        return tables.eval_table(self._series)
+
+    @cached_property
+    def epoch(self) -> pd.DataFrame:
+        """A row for each epoch."""
+        return tables.epoch_table(self._series)
+
+    @property
+    def summary(self) -> dict[str, float | None]:
+        """What has no place on an axis: early stopping, and later `evaluate` calls."""
+        run = self._series
+        return {key: run.last(key) for key in run.metrics if run.kind(key) == "summary"}
+
+    def plot(
+        self,
+        *others: "History | str | Iterable[History | str]",
+        x: str | None = None,
+        metrics: Sequence[str] | str | None = None,
+    ) -> Any:
+        """Return a matplotlib figure with a panel for each metric.
+
+            history().plot(other_run_id, x="elapsed", metrics=["loss", "acc"])
+
+        Args:
+            others: Histories or run ids to draw on the same panels.
+            x: "step", "epoch" or "elapsed".
+            metrics: The panels to draw. By default, all but bookkeeping.
+        """
+        from .figure import draw
+
+        listed = [
+            o for group in others for o in ([group] if isinstance(group, (History, str)) else group)
+        ]
+        runs = [
+            self,
+            *(other if isinstance(other, History) else history(other) for other in listed),
+        ]
+        return draw(
+            [run._series for run in runs], x, [metrics] if isinstance(metrics, str) else metrics
+        )
+
+
+def _read_journals(journals: list[Journal], points: Points) -> str | None:
+    axis = None
+    for journal in journals:
+        for record in journal.records():
+            if record["op"] == "points":
+                for key, value in record["values"].items():
+                    points[key].append((record["step"], value, record["time"]))
+            elif record["op"] == "tags":
+                axis = record["values"].get(AXIS_TAG, axis)
+    return axis
+
+
+def _find_run(store: Any, run: str) -> Any:
+    try:
+        return store.get_run(run)
+    except MlflowException as error:
+        if not failures.is_missing(error) and error.error_code != "INVALID_PARAMETER_VALUE":
+            raise
+    # A run that waited in the spool was known by its key alone.
+    if run.isalnum() and (found := find_in_any_experiment(store, KEY_TAG, run)):
+        return found
+    raise MlflowException(
+        f"There is no run {run!r}, neither in {targets.storable(mlflow.get_tracking_uri())} nor "
+        f"in the spool {spool.default_folder()}.",
+        error_code=RESOURCE_DOES_NOT_EXIST,
+    )
+
+
+def _read_store(uri: str, run_id: str, points: Points) -> Any:
+    store = mlflow_store.open_store(uri)
+    run = _find_run(store, run_id)
+    for key in run.data.metrics:
+        points[key] += [
+            (m.step, m.value, m.timestamp) for m in read_history(store, run.info.run_id, key)
+        ]
+    return run
+
+
+def history(run_id: str | None = None) -> History:
+    """The metrics of a run as tables: by default the run in progress, or else the last one.
+
+    run = mlflow.paddle.history()
+    run.epoch[["epoch", "loss_mean", "eval_loss_mean"]]
+    run.plot()
+    """
+    if (wanted := default_run() if run_id is None else run_id) is None:
+        raise MlflowException.invalid_parameter_value("There is no run yet. Pass `run_id`.")
+    points: Points = defaultdict(list)
+    # The spool first: what leaves it meanwhile is then found in the store.
+    journals = waiting.journals_of(wanted)
+    header = journals[0].header if journals else None
+    run_id = next(filter(None, map(waiting.run_id_of, journals)), None) if journals else wanted
+    axis = _read_journals(journals, points)
+    uri, run = mlflow.get_tracking_uri(), None
+    if run_id is not None and not (header and spool.is_offline()):
+        try:
+            with mlflow_store.single_attempts(_SECONDS_TO_ASK_STORE) if header else nullcontext():
+                run = _read_store(
+                    targets.with_credentials(header.tracking_uri, uri) if header else uri,
+                    run_id,
+                    points,
+                )
+        except Exception as error:
+            if header is None:
+                raise
+            logger.warning("Showing only what the spool holds of this run: %s", describe(error))
+    if run is not None:
+        is_fit = "step" in points or "optimizer_name" in run.data.params
+        axis = axis or run.data.tags.get(AXIS_TAG) or ("epoch" if is_fit else "step")
+        series = RunSeries(run.info.run_name or run.info.run_id, axis, run.info.start_time)
+    else:
+        assert header is not None
+        series = RunSeries(header.run_name, axis or "step", header.start_time)
+    series.metrics = {key: make_series(found).in_order() for key, found in points.items() if found}
+    return History(run.info.run_id if run else run_id, series)

@@ -1,0 +1,110 @@
+"""A run's metrics as arrays, and what each key means."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+AXES = ("step", "epoch", "elapsed")
+
+_SUMMARY = re.compile(
+    r"stopped_epoch|stopped_step|best_value|best_epoch|best_step|early_stopped|best_score|evaluate_.*"
+)
+_EVAL = re.compile(r"eval_|(eval|evaluate|val|valid|validation|dev|test)/", re.IGNORECASE)
+
+
+class Series(NamedTuple):
+    steps: np.ndarray
+    values: np.ndarray
+    times: np.ndarray  # in ms
+
+    def take(self, chosen: np.ndarray) -> "Series":
+        return Series(self.steps[chosen], self.values[chosen], self.times[chosen])
+
+    def in_order(self) -> "Series":
+        """By step. Where a step was logged again, as after a resume, the later point stands."""
+        ordered = self.take(np.lexsort((self.times, self.steps)))
+        return ordered.take(np.append(np.diff(ordered.steps) != 0, True))
+
+    def thinned(self, buckets: int) -> "Series":
+        """Each stretch of steps keeps its lowest and highest point, and a gap if it has one."""
+        if len(self.steps) <= 3 * buckets:
+            return self
+        edges = np.linspace(self.steps[0], self.steps[-1] + 1, buckets + 1)
+        bounds = np.unique(np.searchsorted(self.steps, edges))
+        is_gap = ~np.isfinite(self.values)
+        lows, highs = np.where(is_gap, np.inf, self.values), np.where(is_gap, -np.inf, self.values)
+        kept = [0, len(self.steps) - 1]
+        for start, end in pairwise(bounds):
+            kept += [start + lows[start:end].argmin(), start + highs[start:end].argmax()]
+            if is_gap[start:end].any():
+                kept.append(start + is_gap[start:end].argmax())
+        return self.take(np.unique(kept))
+
+
+def make_series(points: list[tuple[int, float, int]]) -> Series:
+    steps, values, times = zip(*points, strict=True)
+    return Series(np.array(steps, "int64"), np.array(values, "float64"), np.array(times, "int64"))
+
+
+def eval_name(key: str) -> str | None:
+    """The key without its evaluation prefix, if it has one."""
+    match = _EVAL.match(key)
+    return key[match.end() :] if match else None
+
+
+@dataclass
+class RunSeries:
+    name: str
+    axis: str  # what the steps of plain keys count: "epoch" or "step"
+    start_time: int
+    metrics: dict[str, Series] = field(default_factory=dict)
+
+    def kind(self, key: str) -> str:
+        """One of "train" (by step), "epoch", "eval" and "summary"."""
+        if _SUMMARY.fullmatch(key) or key.startswith("system/"):
+            return "summary"
+        if eval_name(key) is not None:
+            return "eval"
+        if self.axis == "step":
+            return "train"
+        return "train" if key.endswith("_step") else "epoch"
+
+    def column(self, key: str) -> str:
+        return (
+            key.removesuffix("_step") if self.axis == "epoch" and self.kind(key) == "train" else key
+        )
+
+    def unit(self, key: str) -> str:
+        return "step" if self.kind(key) == "train" else self.axis
+
+    def last(self, key: str) -> float | None:
+        return float(self.metrics[key].values[-1]) if key in self.metrics else None
+
+    def epoch_ends(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Epochs, and the step at which each ended, where the run tells."""
+        if self.axis == "epoch" and "step" in self.metrics:
+            logged, last_batches, _ = self.metrics["step"]
+            epochs = np.arange(-1, logged[-1] + 1)
+            # An epoch that was not logged is taken to be as long as its neighbours.
+            lengths = np.interp(epochs[1:], logged, last_batches + 1).round()
+            return epochs, np.append(0, np.cumsum(lengths)) - 1
+        if self.axis == "step" and "epoch" in self.metrics:
+            steps, completed, _ = self.metrics["epoch"]
+            return np.append(0, completed) - 1, np.append(0, steps)
+        return None
+
+    def convert(self, positions: np.ndarray, unit: str, to: str) -> np.ndarray | None:
+        """Between steps and epochs. Epoch e stands at its last step, so its steps lie before e."""
+        if unit == to:
+            return positions
+        if (ends := self.epoch_ends()) is None or len(ends[0]) < 2:
+            return None
+        source, target = ends if unit == "epoch" else ends[::-1]
+        rate = (target[-1] - target[-2]) / ((source[-1] - source[-2]) or 1)
+        return np.interp(positions, source, target) + np.maximum(positions - source[-1], 0) * rate
+
+    def elapsed(self, times: np.ndarray) -> np.ndarray:
+        return (times - self.start_time) / 1000
