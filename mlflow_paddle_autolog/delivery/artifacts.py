@@ -4,10 +4,12 @@ import os
 import posixpath
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..internals import mlflow_store
+from .destination import Destination
 from .journal import JournalError
 
 
@@ -17,17 +19,29 @@ def _checked(path: str) -> str:
     return path
 
 
-def upload_folder(repository: Any, folder: Path, path: str) -> None:
+def _upload_file(repository: Any, file: Path, parent: str) -> None:
     # The user's full timeout: a server answers only when it has passed a big file on.
     with mlflow_store.single_attempts():
-        repository.log_artifacts(str(folder), _checked(path) or None)
+        repository.log_artifact(str(file), parent or None)
 
 
-def upload_text(repository: Any, path: str, text: str) -> None:
+def upload_folder(
+    to: Destination, location: str, folder: Path, path: str, leave_out: Path | None = None
+) -> None:
+    repository = mlflow_store.artifact_repository(location, to.uri)
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and file != leave_out:
+            parent = "/".join(
+                filter(None, [_checked(path), *file.parent.relative_to(folder).parts])
+            )
+            to.once(file, partial(_upload_file, repository, file, parent))
+
+
+def upload_text(to: Destination, location: str, path: str, text: str) -> None:
     parent, name = posixpath.split(_checked(path))
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, name).write_text(text, encoding="utf-8", errors="replace")
-        upload_folder(repository, Path(scratch), parent)
+        (file := Path(scratch, name)).write_text(text, encoding="utf-8", errors="replace")
+        _upload_file(mlflow_store.artifact_repository(location, to.uri), file, parent)
 
 
 def read_positions(folder: Path) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import enum
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any
@@ -69,7 +70,9 @@ class Courier:
         self._operations = Operations(journal, self._to)
         self._on_step = on_step
         self._timeout = FIRST_TIMEOUT
-        self._unclear_failures = 0
+        self._unclear_failures: Counter[int] = Counter()  # by where the batch starts
+        self._resent: set[int] = set()
+        self._receipts = 0
         self._visited = False
 
     @property
@@ -80,6 +83,11 @@ class Courier:
     def run(self) -> Any:
         """The run as it was when opened; None until then."""
         return self._to.opened_run
+
+    @property
+    def headway(self) -> tuple[int, int]:
+        """Grows whenever something has arrived."""
+        return self._receipts, self._to.steps_done
 
     def deliver(self, *, retry_refused: bool = False) -> Outcome:
         """Send all that can be sent now. A journal that is wholly delivered is removed."""
@@ -119,6 +127,7 @@ class Courier:
         saved = progress.load(self.journal, self.progress.target)
         if saved.visits > self.progress.visits:
             self._to.progress = saved
+            self._to.forget_steps()
             self._to.may_be_in_flight = time.time() - saved.saved_at < FIRST_TIMEOUT
             self._operations.doubt()
             self._visited = False
@@ -132,13 +141,13 @@ class Courier:
         abandoned = not self.journal.is_being_written()
         try:
             self._open_run()
-            if retry_refused:
-                self._resend_refused()
             for batch in self._batches_between(self.progress.offset, self.journal.length()):
                 if why := self._send(batch):
                     self.progress.set_aside(batch[0].start, batch[-1].end, why)
                 self.progress.offset = batch[-1].end
                 self._keep_receipt()
+            if retry_refused:
+                self._resend_refused()
             if abandoned and not self.progress.closed:
                 self._operations.end_abandoned()
                 self._keep_receipt()
@@ -164,6 +173,8 @@ class Courier:
         return Outcome.BLOCKED
 
     def _keep_receipt(self) -> None:
+        self._receipts += 1
+        self._to.forget_steps()
         self.progress.blocked = self.last_error = None
         self.progress.save(self.journal)
         self._on_step(self.progress)
@@ -192,13 +203,14 @@ class Courier:
                 return
 
     def _resend_refused(self) -> None:
-        self._operations.doubt()
-        for span in list(self.progress.refused):
+        for span in [span for span in self.progress.refused if span[0] not in self._resent]:
+            self._operations.doubt()
             again = [
                 (batch[0].start, batch[-1].end, why)
                 for batch in self._batches_between(*span[:2])
                 if (why := self._send(batch))
             ]
+            self._resent.update(start for start, _, _ in again)
             index = self.progress.refused.index(span)
             self.progress.refused[index : index + 1] = again
             self._keep_receipt()
@@ -217,9 +229,10 @@ class Courier:
                 raise
             self._operations.doubt()
             self._to.check_accepts_data()
-            self._unclear_failures += 1
-            if failure is Failure.UNCLEAR and self._unclear_failures < MAX_UNCLEAR_FAILURES:
+            self._unclear_failures[batch[0].start] += 1
+            tries = self._unclear_failures[batch[0].start]
+            if failure is Failure.UNCLEAR and tries < MAX_UNCLEAR_FAILURES:
                 raise
             why = f"{records[0]['op'].replace('_', ' ')}: {describe(error)}"
-        self._unclear_failures = 0
+        self._to.forget_steps()
         return why

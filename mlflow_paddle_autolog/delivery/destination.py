@@ -1,7 +1,7 @@
 """One run in one store: finds or makes it, exactly once."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -47,6 +47,7 @@ class Destination:
         self.in_doubt = not fresh
         self.may_be_in_flight = False  # a request that was given up on, or a dead sender's
         self.opened_run: Any = None
+        self._done: dict[Hashable, Any] = {}
 
     @cached_property
     def store(self) -> Any:
@@ -63,7 +64,23 @@ class Destination:
     def check_accepts_data(self) -> None:
         mlflow_store.log_batch(self.store, self.run_id, [], {})
 
+    def once(self, step: Hashable, do: Callable[[], T]) -> T:
+        """Some records take many requests. A flaky store would never let them all through in a row."""
+        if step not in self._done:
+            self._done[step] = do()
+        return self._done[step]
+
+    def forget_steps(self) -> None:
+        self._done.clear()
+
+    @property
+    def steps_done(self) -> int:
+        return len(self._done)
+
     def find_or_create(self, find: Callable[[], T | None], create: Callable[[], T]) -> T:
+        return self.once("create", lambda: self._find_or_create(find, create))
+
+    def _find_or_create(self, find: Callable[[], T | None], create: Callable[[], T]) -> T:
         if self.in_doubt:
             found = find()
             if found is None and self.may_be_in_flight:
@@ -80,7 +97,7 @@ class Destination:
             return
         run = self._existing_run()
         if run is None:
-            experiment_id = self._experiment_id()
+            experiment_id = self.once("experiment", self._experiment_id)
             run = self.find_or_create(
                 lambda: self._find_run(experiment_id), lambda: self._create_run(experiment_id)
             )

@@ -15,7 +15,6 @@ from mlflow.entities import (
 )
 from mlflow.exceptions import MlflowException
 
-from ..internals import mlflow_store
 from . import artifacts, failures
 from .destination import KEY_TAG, Destination, key_filter
 from .journal import JournalError
@@ -38,7 +37,7 @@ def link(to: Destination, key: str) -> None:
 
 def create(to: Destination, key: str, name: str) -> None:
     def create_model() -> Any:
-        run = to.fetch_run()
+        run = to.once("run", to.fetch_run)
         tags = {k: v for k, v in run.data.tags.items() if k.startswith(_CONTEXT_TAGS)}
         return to.store.create_logged_model(
             experiment_id=run.info.experiment_id,
@@ -54,7 +53,7 @@ def create(to: Destination, key: str, name: str) -> None:
 def _fetch(to: Destination, key: str) -> Any:
     if key not in to.progress.models:
         raise JournalError("the logged model could not be made")
-    return to.store.get_logged_model(to.progress.models[key])
+    return to.once(key, lambda: to.store.get_logged_model(to.progress.models[key]))
 
 
 def upload(to: Destination, key: str, folder: Path, step: int) -> None:
@@ -70,19 +69,17 @@ def upload(to: Destination, key: str, folder: Path, step: int) -> None:
         model_uuid=model.model_id,
         artifact_path=model.artifact_location,
     )
-    repository = mlflow_store.artifact_repository(model.artifact_location, to.uri)
-    artifacts.upload_folder(repository, folder, "")
-    artifacts.upload_text(repository, "MLmodel", yaml.safe_dump(described))
+    location, text = model.artifact_location, yaml.safe_dump(described)
+    artifacts.upload_folder(to, location, folder, "", leave_out=manifest)
+    to.once(manifest, lambda: artifacts.upload_text(to, location, manifest.name, text))
 
     def find_output() -> bool | None:
         outputs = to.fetch_run().outputs
         known = [output.model_id for output in outputs.model_outputs] if outputs else []
         return model.model_id in known or None
 
-    to.find_or_create(
-        find_output,
-        lambda: to.store.log_outputs(to.run_id, [LoggedModelOutput(model.model_id, step)]),
-    )
+    output = LoggedModelOutput(model.model_id, step)
+    to.find_or_create(find_output, lambda: to.store.log_outputs(to.run_id, [output]))
     to.store.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
     to.progress.settled_models.append(key)
 
@@ -100,11 +97,15 @@ def register(to: Destination, key: str, name: str) -> None:
     if model.status != LoggedModelStatus.READY:
         raise JournalError(f"the model was not uploaded, so it is not registered as {name!r}")
     client = MlflowClient(to.uri, to.registry_uri or to.uri)
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if not failures.already_exists(error):
-            raise
+
+    def ensure_name() -> None:
+        try:
+            client.create_registered_model(name)
+        except MlflowException as error:
+            if not failures.already_exists(error):
+                raise
+
+    to.once("registered model", ensure_name)
 
     def find_version() -> Any:
         # Some registries search by name alone, but not every name can be quoted.

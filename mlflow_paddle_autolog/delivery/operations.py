@@ -101,11 +101,12 @@ class Operations:
         used = DatasetInput(Dataset(**record["dataset"]), [context])
         self._to.store.log_inputs(self._to.run_id, datasets=[used])
 
-    def _run_repository(self) -> Any:
-        return mlflow_store.artifact_repository(self._to.opened_run.info.artifact_uri, self._to.uri)
+    @property
+    def _artifact_uri(self) -> str:
+        return self._to.opened_run.info.artifact_uri
 
     def _send_text(self, record: Record) -> None:
-        artifacts.upload_text(self._run_repository(), record["path"], record["text"])
+        artifacts.upload_text(self._to, self._artifact_uri, record["path"], record["text"])
 
     def _send_files(self, record: Record) -> None:
         folder = self._journal.staged(record["source"])
@@ -113,7 +114,7 @@ class Operations:
         if not (folder.is_dir() or record.get("transient")):
             raise JournalError(f"the files for {record['path']!r} are missing from the journal")
         if folder.is_dir():
-            artifacts.upload_folder(self._run_repository(), folder, record["path"])
+            artifacts.upload_folder(self._to, self._artifact_uri, folder, record["path"])
         if record.get("transient"):
             shutil.rmtree(folder, ignore_errors=True)
 

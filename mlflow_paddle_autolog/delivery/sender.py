@@ -30,7 +30,6 @@ class Sender:
         fresh = journal.header.after is None
         self.courier = Courier(journal, uri, registry_uri, fresh=fresh, on_step=self._on_step)
         self.outcome: Outcome | None = None
-        self._steps = 0
         self._hurried = False
         # The one way to wake a thread that is safe inside a signal handler.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -38,7 +37,6 @@ class Sender:
         self._thread.start()
 
     def _on_step(self, progress: Progress) -> None:
-        self._steps += 1
         if not progress.refused:
             self._journal.forget_before(progress.offset)
 
@@ -48,6 +46,7 @@ class Sender:
         with self._reporter.guard("to MLflow"):
             while True:
                 closed = not self._journal.is_being_written()
+                headway = self.courier.headway
                 self.outcome = outcome = self.courier.deliver(retry_refused=closed)
                 if outcome is Outcome.DELIVERED:
                     return
@@ -56,10 +55,11 @@ class Sender:
                 self._journal.sync_to_disk()
                 if self._journal.is_being_written():
                     self.report_refusal()
+                if self.courier.headway > headway:
+                    pause = FIRST_PAUSE
                 if outcome is Outcome.BLOCKED:
                     self._sleep(next(refusal_pauses, None))
                 elif outcome in (Outcome.CAUGHT_UP, Outcome.REFUSED):
-                    pause = FIRST_PAUSE
                     self._sleep(INTERVAL)
                 else:
                     self._sleep(min(pause, 0.5) if self._hurried else pause)
@@ -91,7 +91,7 @@ class Sender:
 
     def _wait(self, done: Callable[[], bool], patience: float, limit: float) -> None:
         began = moved = polled = time.monotonic()
-        steps = self._steps
+        headway = self.courier.headway
         furthest: dict[str, int] = {}
         self._hurried = True
         self._wake.put(None)
@@ -101,8 +101,8 @@ class Sender:
                     return
                 time.sleep(0.005)
                 now = time.monotonic()
-                if steps != self._steps:
-                    steps, moved = self._steps, now
+                if self.courier.headway > headway:
+                    headway, moved = self.courier.headway, now
                 if now - polled > 0.25:
                     polled = now
                     positions = artifacts.read_positions(self._journal.folder / FILES_FOLDER)

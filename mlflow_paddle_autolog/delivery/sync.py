@@ -11,6 +11,7 @@ from . import targets
 from .courier import Courier, Outcome
 from .journal import Journal, JournalError
 from .progress import Progress
+from .sender import FIRST_PAUSE
 
 
 @dataclass
@@ -36,22 +37,18 @@ def sync_journal(
     on_step: Callable[[Progress], None] = lambda progress: None,
 ) -> Result:
     """Deliver a journal, giving up after `patience` seconds with no progress."""
-    moved = time.monotonic()
-
-    def note_step(progress: Progress) -> None:
-        nonlocal moved
-        moved = time.monotonic()
-        on_step(progress)
-
     try:
-        courier = Courier(journal, *_uris(journal, tracking_uri), on_step=note_step)
+        courier = Courier(journal, *_uris(journal, tracking_uri), on_step=on_step)
     except JournalError as error:
         if journal.was_removed():
             return Result(Outcome.DELIVERED)
         return Result(Outcome.BLOCKED, detail=f"cannot be read: {error}")
-    pause = 0.1
+    moved, pause = time.monotonic(), FIRST_PAUSE
     while True:
+        headway = courier.headway
         outcome = courier.deliver(retry_refused=True)
+        if courier.headway > headway:
+            moved, pause = time.monotonic(), FIRST_PAUSE
         if outcome not in (Outcome.AWAY, Outcome.BUSY) or time.monotonic() - moved >= patience:
             detail = courier.last_error or courier.progress.problem
             return Result(outcome, courier.progress.run_id, detail)

@@ -1,5 +1,6 @@
 """Exports a network as a graph, and proves that the graph computes the same."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,21 +16,6 @@ from .samples import ROWS, Sample, Spec
 
 class NotExportable(Exception):
     pass
-
-
-class _ByKeyword(paddle.nn.Layer):
-    def __init__(self, network: Any, names: list[str]) -> None:
-        super().__init__()
-        self.network = network
-        self.names = names
-
-    def forward(self, *tensors: Any) -> Any:
-        return self.network(**_paired(self.names, tensors))
-
-
-@paddle.jit.not_to_static
-def _paired(names: list[str], tensors: Any) -> dict[str, Any]:
-    return dict(zip(names, tensors, strict=True))
 
 
 def first_accepted(network: Any, candidates: Iterable[Sample]) -> tuple[Sample, list[str]] | None:
@@ -69,8 +55,16 @@ def _probes(live: PlainEngine, sample: Sample) -> Iterator[tuple[Sample, Arrays]
             break
 
 
-def write_graph(network: Any, specs: list[Spec], prefix: Path, options: dict[str, Any]) -> None:
-    declared = [paddle.static.InputSpec(s["shape"], s["dtype"], s["name"]) for s in specs]
+def write_graph(
+    network: Any, specs: list[Spec], prefix: Path, options: dict[str, Any], by_keyword: bool = False
+) -> None:
+    named = {s["name"]: paddle.static.InputSpec(s["shape"], s["dtype"], s["name"]) for s in specs}
+    declared = list(named.values())
+    if by_keyword:
+        # Paddle takes inputs by position, so the arguments between them get their defaults.
+        parameters = inspect.signature(network.forward).parameters
+        taken = list(parameters)[: max(map(list(parameters).index, named)) + 1]
+        declared = [named.get(name, parameters[name].default) for name in taken]
     paddle.jit.save(network, str(prefix), input_spec=declared, **options)
 
 
@@ -82,9 +76,7 @@ def _export(
     # A network that samples even in evaluation mode can be compared only by its shapes.
     is_random = not agree(live.run(sample.arrays), probes[0][1])
     del live
-    network = _ByKeyword(new_twin(), sample.names) if sample.by_keyword else new_twin()
-    write_graph(network, sample.specs(), prefix, options)
-    del network
+    write_graph(new_twin(), sample.specs(), prefix, options, sample.by_keyword)
     graph = PlainEngine(open_graph(prefix))
     for probe, expected in probes:
         found = graph.run(probe.arrays)

@@ -1,6 +1,7 @@
 """What must be installed where a model is served."""
 
 import re
+import sys
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -69,13 +70,18 @@ def _name_in(requirement: str) -> str:
 def _inferred(folder: Path) -> list[str]:
     """Load the model in a fresh interpreter, and see what it imports."""
     defaults = get_default_pip_requirements()
-    found = mlflow.models.infer_pip_requirements(str(folder), "paddle", fallback=defaults)
+    # That interpreter imports the loader before it has put the model's code on its path.
+    sys.path.append(code := str(folder / "code"))
+    try:
+        found = mlflow.models.infer_pip_requirements(str(folder), "paddle", fallback=defaults)
+    finally:
+        sys.path.remove(code)
     covered = {_OWN_DISTRIBUTION, "paddlepaddle", *map(_name_in, defaults)}
     # Importing setuptools exposes the packages vendored in it, which nobody installed.
     return [
         line
         for line in found
-        if line.startswith("-")
+        if line.startswith("--")
         or (_name_in(line) not in covered and _is_installed_by_itself(_name_in(line)))
     ]
 

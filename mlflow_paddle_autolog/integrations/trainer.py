@@ -1,6 +1,7 @@
 """The `Trainer` of PaddleNLP and of PaddleFormers."""
 
 import importlib
+import json
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -155,6 +156,9 @@ class _Callback:
         config = self._config
         if hasattr(config, "save_pretrained"):
             config.save_pretrained(str(folder / "config"))
+            for path in (folder / "config").glob("*.json"):
+                settings = values.without_secrets(json.loads(path.read_bytes()))
+                path.write_text(json.dumps(settings, indent=2), encoding="utf-8")
         if (tokenizer := self._trainer.tokenizer) is None:
             return
         tokenizer.save_pretrained(str(folder / "tokenizer"))

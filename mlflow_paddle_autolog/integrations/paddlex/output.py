@@ -99,9 +99,11 @@ class OutputFolder:
 
     def identity(self) -> str:
         """The same for one training wherever its folder is copied: the log has its times."""
-        path = self.file(LOG_NAME) or self.file(self.result_file())
-        lines = decode(path.read_bytes()).split() if path else []
-        return hashlib.sha256(" ".join(lines).encode()).hexdigest()[:32]
+        words: list[str] = []
+        for names in ([LOG_NAME], [self.result_file(), "config.yaml"]):
+            paths = filter(None, map(self.file, names))
+            words = words or [word for path in paths for word in decode(path.read_bytes()).split()]
+        return hashlib.sha256(" ".join(words).encode()).hexdigest()[:32]
 
     def result_file(self) -> str | None:
         """Success and failure write under different names, and neither removes the other."""

@@ -1,7 +1,10 @@
 """Patches PaddleX's trainers. Imports no Paddle, which PaddleX forbids while it is loading."""
 
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from ...faults import mask_credentials
@@ -22,6 +25,21 @@ def _message(error: BaseException) -> str:
     ]
     cause = "\n".join(printed[-5:])[-1500:]
     return mask_credentials(f"{type(error).__name__}: {str(error)[:1500]}\n{cause}".strip())
+
+
+@contextmanager
+def _log_written_by_line() -> Iterator[None]:
+    """PaddleX buffers `train.log`, so that a slow training would show nothing for hours."""
+
+    def open_line_buffered(file: Any, mode: str = "r", **options: Any) -> Any:
+        return open(file, mode, **{"buffering": 1 if mode == "w" else -1, **options})
+
+    runner = vars(sys.modules.get("paddlex.repo_apis.base.runner", SimpleNamespace()))
+    runner["open"] = open_line_buffered
+    try:
+        yield
+    finally:
+        runner.pop("open", None)
 
 
 def _train(
@@ -52,7 +70,8 @@ def _train(
 
         recorder.on_finish.insert(0, stop_following)
         try:
-            result = original(trainer, *args, **kwargs)
+            with _log_written_by_line():
+                result = original(trainer, *args, **kwargs)
         except BaseException as error:
             with recorder.guard("the failure"):
                 stop_following()

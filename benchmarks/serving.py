@@ -1,0 +1,93 @@
+"""pyfunc against stock's, each with a model that it saved itself, on one thread."""
+
+import time
+from statistics import median
+
+from harness import main, measure, megabytes, reset_peak
+
+ROWS = {"MLP": [32], "LSTM": [20, 16], "Transformer": [32, 64], "ResNet-18": [3, 224, 224]}
+
+
+def build(name):
+    from paddle import nn
+    from paddle.vision.models import resnet18
+
+    class Recurrent(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.head = nn.LSTM(16, 64), nn.Linear(64, 10)
+
+        def forward(self, x):
+            return self.head(self.lstm(x)[0][:, -1])
+
+    if name == "Transformer":
+        encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(64, 4, 128), 2)
+        return nn.Sequential(encoder, nn.Flatten(), nn.Linear(32 * 64, 10))
+    if name == "MLP":
+        return nn.Sequential(
+            nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)
+        )
+    return Recurrent() if name == "LSTM" else resnet18()
+
+
+def save(folder, is_stock):
+    import mlflow
+    import paddle
+    from training import floats
+
+    for name, row in ROWS.items():
+        # Stock has no signature, as when it autologs, and so none to enforce. Ours has one.
+        inputs = {"input_spec": [paddle.static.InputSpec([None, *row])]}
+        inputs |= {} if is_stock else {"input_example": floats(2, *row)}
+        mlflow.paddle.save_model(build(name), f"{folder}/{name}", pip_requirements=[], **inputs)
+
+
+def predict(folder, name):
+    import mlflow
+    from training import floats
+
+    before, began = reset_peak(), time.perf_counter()
+    model = mlflow.pyfunc.load_model(f"{folder}/{name}")
+    model.predict(floats(2, *ROWS[name]))
+    result = {"load": time.perf_counter() - began}
+    for size in (2, 32):
+        batch, times = floats(size, *ROWS[name]), []
+        while len(times) < 4 or sum(times) < 1.5:
+            began = time.perf_counter()
+            model.predict(batch)
+            times.append(time.perf_counter() - began)
+        result[size] = median(times[1:])
+    return result | {"memory": megabytes("VmHWM") - before}
+
+
+def copies_while_saving(training):
+    import mlflow
+    import paddle
+    from training import floats
+
+    constant = paddle.nn.initializer.Constant(1e-4)
+    network = paddle.nn.Sequential(*(paddle.nn.Linear(4096, 4096, constant) for _ in range(16)))
+    before = reset_peak()
+    mlflow.paddle.save_model(network, f"big{training}", training, input_example=floats(2, 4096))
+    return (megabytes("VmHWM") - before) / 1024
+
+
+def report():
+    measure(save, "stock", True, stock=True)
+    measure(save, "ours", False)
+    for name in ROWS:
+        stock, ours = measure(predict, "stock", name, stock=True), measure(predict, "ours", name)
+        speeds = (
+            f"batch {n}: {stock[n] / ours[n]:.1f}x ({ours[n] * 1000:.2f} ms)" for n in ("2", "32")
+        )
+        print(
+            f"{name:12} {'; '.join(speeds)}; load and first answer {ours['load']:.2f} s (stock "
+            f"{stock['load']:.2f}); peak {ours['memory']:.0f} MB (stock {stock['memory']:.0f})"
+        )
+    for training in (False, True):
+        print(
+            f"saving 1 GB, training={training}: {measure(copies_while_saving, training):.3f} more copies"
+        )
+
+
+main(globals())

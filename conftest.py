@@ -1,0 +1,125 @@
+import logging
+import os
+import re
+import uuid
+
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+    MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false",
+    MLFLOW_ALLOW_FILE_STORE="true",
+    PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK="True",
+)
+
+# Before Paddle: 2.6.2 can crash the interpreter in the other order.
+import mlflow
+import pytest
+from mlflow.utils.autologging_utils import AUTOLOGGING_INTEGRATIONS
+from servers import FaultyProxy, MlflowServer, own_database
+from stores import Store
+
+from mlflow_paddle_autolog import faults
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail tests that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def swallowed():
+    """Our own faults never stop training, so here they fail the test, unless it takes them."""
+    errors = []
+    faults.observers.append(errors.append)
+    yield errors
+    faults.observers.clear()
+    if errors:
+        raise errors[0]
+
+
+@pytest.fixture(autouse=True)
+def spool(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    environment = dict(os.environ)
+    os.environ["MLFLOW_PADDLE_SPOOL_DIR"] = str(tmp_path / "spool")
+    yield tmp_path / "spool"
+    mlflow.paddle.autolog(disable=True)
+    AUTOLOGGING_INTEGRATIONS["paddle"] = {}
+    mlflow.tracking.fluent._active_run_stack.get().clear()
+    mlflow.tracking.fluent._active_experiment_id = None
+    mlflow.set_tracking_uri(None)
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+@pytest.fixture
+def said():
+    """The warnings that the plugin gave."""
+    messages = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: messages.append(record.getMessage())
+    faults.logger.addHandler(handler)
+    yield messages
+    faults.logger.removeHandler(handler)
+
+
+def _in_own_experiment(request, uri, artifacts=None):
+    name = re.sub(r"\W", "_", request.node.name)[:60] + uuid.uuid4().hex[:8]
+    store = Store(uri, name)
+    store.client.create_experiment(name, artifacts)
+    mlflow.set_tracking_uri(uri)
+    os.environ["MLFLOW_EXPERIMENT_NAME"] = name
+    return store
+
+
+@pytest.fixture(scope="session")
+def database(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('store') / 'mlflow.db'}"
+
+
+@pytest.fixture
+def store(request, database, tmp_path, spool):
+    """A real SQLite store, with an experiment of the test's own."""
+    return _in_own_experiment(request, database, (tmp_path / "artifacts").as_uri())
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    backend = os.environ.get("TEST_BACKEND_URI")
+    with MlflowServer(tmp_path_factory.mktemp("server"), backend and own_database(backend)) as up:
+        yield up
+
+
+@pytest.fixture
+def remote(request, server, spool):
+    """A real `mlflow server`, read directly."""
+    return _in_own_experiment(request, server.uri)
+
+
+@pytest.fixture
+def proxy(server, remote):
+    """The way to `remote` for everything that logs."""
+    with FaultyProxy(server.port) as between:
+        mlflow.set_tracking_uri(between.uri)
+        yield between
+
+
+@pytest.fixture
+def static_mode():
+    import paddle
+
+    paddle.enable_static()
+    with (
+        paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()),
+        paddle.static.scope_guard(paddle.static.Scope()),
+    ):
+        yield
+    paddle.disable_static()

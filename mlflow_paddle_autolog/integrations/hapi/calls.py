@@ -1,0 +1,104 @@
+"""What runs in place of `Model.fit` and `Model.evaluate`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+from mlflow.utils.autologging_utils import ExceptionSafeClass
+
+from ...faults import Reporter
+from ...internals import paddle_hapi
+from ...options import Options
+from .. import later_evaluations
+from ..patching import start_recording
+from .callbacks import MlflowCallback, sessions
+from .passes import Pass
+from .session import FitSession
+
+
+# MLflow checks that whatever a patch adds to the user's arguments has this metaclass.
+class _Injected(MlflowCallback, metaclass=ExceptionSafeClass):
+    pass
+
+
+class _Evaluation(paddle.callbacks.Callback, metaclass=ExceptionSafeClass):
+    def __init__(self, model: Any, reporter: Reporter) -> None:
+        super().__init__()
+        self.run = Pass(model, "eval")
+        self._reporter = reporter
+
+    def on_eval_batch_begin(self, step: int, logs: Any = None) -> None:
+        with self._reporter.guard("the evaluation"):
+            self.run.before_batch(logs)
+
+    def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
+        with self._reporter.guard("the evaluation"):
+            self.run.after_batch(step, logs)
+
+
+def _bind(original: Callable[..., Any], *args: Any, **kwargs: Any) -> inspect.BoundArguments | None:
+    try:
+        return inspect.signature(original).bind(*args, **kwargs)
+    except TypeError:
+        return None  # Paddle will say what is wrong with the call
+
+
+def _callbacks_in(call: inspect.BoundArguments) -> list[Any]:
+    given = call.arguments.get("callbacks") or []
+    return list(given) if isinstance(given, (list, tuple)) else [given]
+
+
+def _call_with(
+    callbacks: list[Any],
+    original: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    place = list(inspect.signature(original).parameters).index("callbacks")
+    if len(args) > place:
+        return original(*args[:place], callbacks, *args[place + 1 :], **kwargs)
+    return original(*args, **{**kwargs, "callbacks": callbacks})
+
+
+def fit(options: Options, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if (call := _bind(original, *args, **kwargs)) is None:
+        return original(*args, **kwargs)
+    model, callbacks = call.args[0], _callbacks_in(call)
+    own = [callback for callback in callbacks if isinstance(callback, MlflowCallback)]
+    for callback in own:
+        options = callback.options_over(options)
+    if options.disable:
+        return original(*args, **kwargs)
+    with start_recording("paddle.Model", options, axis="epoch") as recorder:
+        session = None
+        with recorder.guard("this training"):
+            session = sessions[model] = FitSession(model, recorder)
+        if session is None:
+            return original(*args, **kwargs)
+        try:
+            result = _call_with(
+                callbacks if own else [*callbacks, _Injected()], original, args, kwargs
+            )
+        finally:
+            sessions.pop(model, None)
+        session.complete()
+        return result
+
+
+def evaluate(options: Options, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    call = _bind(original, *args, **kwargs)
+    if call is None or not later_evaluations.is_wanted(model := call.args[0], options):
+        return original(*args, **kwargs)
+    evaluation = _Evaluation(model, Reporter(options.silent))
+    result = _call_with([*_callbacks_in(call), evaluation], original, args, kwargs)
+    if evaluation.run.steps:
+        later_evaluations.log(
+            model,
+            options,
+            evaluation.run.results(),
+            call.arguments["eval_data"],
+            batch=evaluation.run.batch or (),
+            inputs=len(paddle_hapi.input_names(model)),
+        )
+    return result

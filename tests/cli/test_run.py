@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import jobs
+import pytest
+from stores import Store
+
+from mlflow_paddle_autolog import cli
+
+
+def test_an_unmodified_script_keeps_its_arguments_and_exit_status(store):
+    Path("tools").mkdir()
+    Path("tools/sibling.py").write_text("EPOCHS = 1\n")
+    Path("tools/train.py").write_text(
+        "import sys, sibling\n"
+        "assert 'paddle' not in sys.modules\n"
+        "from training import fit\n"
+        "if __name__ == '__main__':\n"
+        "    fit(epochs=sibling.EPOCHS)\n"
+        "    print(sys.argv)\n"
+        "    sys.exit(5)\n"
+    )
+    experiment = f"{store.experiment} 'quoted'"
+    flags = ["--experiment", experiment, "--run-name", "a $name", "--tag", "k=v=w"]
+    flags += ["--log-every-n-step", "3", "--no-log-models"]
+    own = ["tools/train.py", "--experiment", "its own", "-h", "--", "x"]
+    assert jobs.command("run", *flags, *own, status=5).stdout.strip() == str(own)
+    target = Store(store.uri, experiment)
+    assert (target.run.info.run_name, target.run.data.tags["k"]) == ("a $name", "v=w")
+    assert (target.steps("loss_step"), target.models()) == ([0, 3], [])
+
+
+def test_a_recording_left_open_ends_as_the_script_did(store):
+    script = jobs.script(
+        "import mlflow; mlflow.paddle.Tracker().log({'loss': 1}); raise SystemExit(4)"
+    )
+    jobs.command("run", script, status=4)
+    assert (store.run.info.status, store.values("loss")) == ("FAILED", [1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "absent.py"], "there is no script 'absent.py'"),
+        (["run"], "name the script"),
+        (["run", "--checkpoint-mode", "up", __file__], "`checkpoint_mode` takes 'min' or 'max'"),
+    ],
+)
+def test_mistakes_are_named(arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(arguments)
+    assert message in capsys.readouterr().err

@@ -1,0 +1,110 @@
+import base64
+import os
+
+import mlflow
+import pytest
+from servers import wait_for
+from training import fit, on
+
+from mlflow_paddle_autolog import cli
+
+pytestmark = pytest.mark.delivery
+
+
+def test_one_invalid_item_holds_up_nothing_and_is_kept(remote, proxy, spool, said, capsys):
+    proxy.fault = lambda method, path, body: 400 if b'"bad"' in body else None
+    with mlflow.paddle.Tracker(params={"bad": 1, "good": 2}) as tracker:
+        for step in range(20):
+            tracker.log({"loss": step, **({"bad": 1} if step == 7 else {})})
+    assert (remote.run.info.status, remote.run.data.params["good"]) == ("FINISHED", "2")
+    assert (remote.steps("loss"), remote.steps("bad")) == (list(range(20)), [])
+    assert len(said) == 1 and "refused part of this run ('bad'" in said[0]
+
+    assert (cli.main(["sync"]), cli.main(["status"])) == (1, 0)
+    assert "refused: 'bad'" in capsys.readouterr().out
+    proxy.always(None)
+    assert cli.main(["sync"]) == 0
+    assert (remote.steps("loss"), remote.steps("bad")) == (list(range(20)), [7])
+    assert (remote.run.data.params["bad"], os.listdir(spool)) == ("1", [])
+
+
+def test_a_broken_artifact_store_costs_only_the_files_and_only_until_sync(remote, proxy, said):
+    proxy.fault = lambda method, path, body: 500 if method == "PUT" else None
+    mlflow.paddle.autolog(registered_model_name=remote.experiment)
+    fit()
+    assert (remote.run.info.status, remote.steps("loss")) == ("FINISHED", [0, 1])
+    assert (remote.model.status, remote.versions(remote.experiment), len(said)) == ("FAILED", [], 1)
+    proxy.always(None)
+    assert cli.main(["sync"]) == 0
+    assert (remote.model.status, len(remote.versions(remote.experiment))) == ("READY", 1)
+    mlflow.paddle.load_model(remote.model_uri)
+
+
+def test_a_deleted_run(remote, proxy, said):
+    with mlflow.paddle.Tracker() as tracker:
+        remote.client.delete_run(tracker.run_id)
+        for step in range(500):
+            tracker.log({"loss": step})
+    assert len(said) == 1 and "refused this run" in said[0]
+    assert len(proxy.requests) < 40
+    remote.client.restore_run(tracker.run_id)
+    assert cli.main(["sync"]) == 0
+    assert (remote.run.info.status, remote.steps("loss")) == ("FINISHED", list(range(500)))
+
+
+def test_credentials_reach_the_server_and_neither_the_disk_nor_the_log(remote, proxy, spool, said):
+    proxy.always(401)
+    mlflow.set_tracking_uri(proxy.uri.replace("//", "//me:hunter2@"))
+    with mlflow.paddle.Tracker() as tracker:
+        tracker.log({"loss": 1})
+    assert len(said) == 1 and "401" in said[0] and "hunter2" not in said[0]
+    assert len(proxy.requests) < 6
+    for path in spool.rglob("*"):
+        assert path.is_dir() or b"hunter2" not in path.read_bytes()
+        assert path.stat().st_mode & 0o077 == 0
+    assert spool.stat().st_mode & 0o077 == 0
+
+    proxy.always(None)
+    assert cli.main(["sync"]) == 0
+    assert remote.values("loss") == [1]
+    sent = {headers["Authorization"] for _, _, headers in proxy.requests}
+    assert sent == {f"Basic {base64.b64encode(b'me:hunter2').decode()}"}
+
+
+def test_the_users_http_settings_and_plugins_stay_in_force(remote, proxy, monkeypatch):
+    from mlflow.tracking.request_header import registry
+
+    class Team:
+        def in_context(self):
+            return True
+
+        def request_headers(self):
+            return {"X-Team": "a"}
+
+    monkeypatch.setattr(registry._request_header_provider_registry, "_registry", [Team()])
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "t")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
+    refusals = [503, 503, 503]
+    proxy.fault = lambda method, path, body: (
+        refusals.pop() if b"mine" in body and refusals else None
+    )
+    environment = dict(os.environ)
+    mlflow.paddle.autolog()
+    fit(callbacks=on(train_end=lambda logs: mlflow.set_tag("mine", "yes")))
+    assert (remote.run.data.tags["mine"], refusals) == ("yes", [])
+    assert {(h["X-Team"], h["Authorization"]) for _, _, h in proxy.requests} == {("a", "Bearer t")}
+    assert {k: v for k, v in os.environ.items() if "HTTP" in k} == {
+        k: v for k, v in environment.items() if "HTTP" in k
+    }
+
+
+def test_a_run_that_opens_late_becomes_active_then(remote, proxy):
+    proxy.down()
+    with mlflow.paddle.Tracker() as tracker:
+        assert (tracker.run_id, mlflow.active_run()) == (None, None)
+        proxy.up()
+        wait_for(lambda: tracker.run_id)
+        tracker.log({"loss": 1})
+        mlflow.log_metric("mine", 2)
+    assert (remote.run.data.metrics, mlflow.active_run()) == ({"loss": 1, "mine": 2}, None)

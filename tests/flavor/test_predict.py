@@ -1,0 +1,209 @@
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import mlflow
+import numpy as np
+import paddle
+import pandas as pd
+import pytest
+from mlflow.exceptions import MlflowException
+from paddle import nn
+from training import (
+    Arrays,
+    Tokens,
+    TwoInputs,
+    assert_close,
+    cnn,
+    fit,
+    floats,
+    integers,
+    live,
+    mlp,
+    prepared,
+)  # fmt: skip
+
+
+def saved(network, example, **config):
+    mlflow.paddle.save_model(network, "model", input_example=example)
+    return mlflow.pyfunc.load_model("model", model_config=config or None)
+
+
+@pytest.fixture(params=["autologged", "from an example", "without a signature"])
+def tabular(request, store):
+    if request.param == "autologged":
+        mlflow.paddle.autolog()
+    model = fit(epochs=1)
+    if request.param == "autologged":
+        return model, mlflow.pyfunc.load_model(store.model_uri)
+    return model, saved(model, floats(2, 4) if request.param == "from an example" else None)
+
+
+def test_tables_as_they_really_come(tabular):
+    model, served = tabular
+    frame = pd.read_csv(io.StringIO("age,收入,n,flag\n31,0.5,7,True\n45,1.25,9,False\n"))
+    rows = frame.to_numpy("float64")
+    expected = live(model, rows.astype("float32"))
+    forms = [frame, frame.convert_dtypes(), rows, np.asfortranarray(rows), rows.tolist()]
+    forms += [frame.to_dict("records"), frame.to_dict("list"), rows[:, None, :]]
+    for data in forms:
+        result = served.predict(data)
+        assert isinstance(result, pd.DataFrame)
+        assert_close(result, expected)
+    for one_row in (rows[:1], rows[0], frame.iloc[:1]):
+        assert_close(served.predict(one_row), expected[:1])
+
+
+def test_bad_tables_get_short_errors(tabular):
+    _, served = tabular
+    text = pd.DataFrame({"a": [1.0], "b": ["tall"], "c": [1], "d": [2]})
+    for data, message in [
+        (floats(2, 3), r"shape \(2, 3\); expected shape \(batch, 4\)"),
+        (pd.DataFrame(floats(2, 5)), r"shape \(2, 5\); expected shape \(batch, 4\)"),
+        (text, "Expected numbers in column 'b', but found 'tall'"),
+        ([[1, 2, 3, 4], [1]], "must all have the same shape"),
+        (np.full((1, 4), 1e300), r"float32, which cannot hold 1e\+300"),
+        (floats(0, 4), "is empty"),
+    ]:
+        with pytest.raises(MlflowException, match=message) as raised:
+            served.predict(data)
+        assert len(str(raised.value)) < 200
+
+
+def test_named_columns_are_matched_by_name():
+    network, frame = mlp(), pd.DataFrame(integers(9, 3, 4), columns=list("abcd"))
+    served = saved(network, frame)
+    shuffled = frame[list("dcba")].assign(note="x", a=frame["a"] + 0.5)
+    assert_close(
+        served.predict(shuffled), live(network, shuffled[list("abcd")].to_numpy("float32"))
+    )
+    with pytest.raises(MlflowException, match=r"Missing columns \['c'\]"):
+        served.predict(frame.drop(columns="c"))
+
+
+def test_one_feature():
+    network, x = nn.Linear(1, 1), floats(5, 1)
+    served = saved(network, x)
+    for data in (x, x[:, 0], pd.DataFrame(x), pd.Series(x[:, 0])):
+        assert_close(served.predict(data), live(network, x))
+
+
+def test_images_in_and_out():
+    network, images = nn.Sequential(nn.Conv2D(1, 2, 3)), floats(3, 1, 8, 8)
+    served = saved(network, images)
+    for data in (images.astype("float64"), images.tolist(), pd.DataFrame(images.reshape(3, 64))):
+        result = served.predict(data)
+        assert isinstance(result, np.ndarray)
+        assert_close(result, live(network, images))
+    assert_close(served.predict(images[:1]), live(network, images[:1]))
+    with pytest.raises(MlflowException, match=r"expected shape \(batch, 1, 8, 8\)"):
+        served.predict(floats(3, 1, 4, 16))
+
+
+def test_token_ids():
+    network, ids = Tokens(), integers(20, 3, 5)
+    served = saved(network, ids)
+    for data in (ids, ids.astype("int32"), ids.astype("float64"), pd.DataFrame(ids), ids.tolist()):
+        assert_close(served.predict(data), live(network, ids))
+    with pytest.raises(MlflowException, match=r"takes int64, which cannot hold 1\.5"):
+        served.predict(np.full((1, 5), 1.5))
+    with pytest.raises(MlflowException, match="The network refused") as raised:
+        served.predict(np.full((1, 5), 99))
+    assert len(str(raised.value)) < 400 and "Traceback" not in str(raised.value)
+    assert served._model_impl.engine == "inference"
+
+
+def test_several_inputs():
+    network, data = TwoInputs(), {"ids": integers(20, 3, 5), "numbers": floats(3, 4)}
+    served = saved(network, data)
+    expected = live(network, data["numbers"], data["ids"])
+    as_lists = {name: array.tolist() for name, array in data.items()}
+    for form in (data, as_lists, pd.DataFrame(as_lists)):
+        assert_close(served.predict(form), expected)
+    with pytest.raises(MlflowException, match=r"Missing inputs \['ids'\]"):
+        served.predict({"numbers": data["numbers"]})
+
+
+@pytest.mark.parametrize(
+    ("pack", "names"),
+    [(lambda a, b: (a, b), ["output_0", "output_1"]), (lambda a, b: {"z": a, "a": b}, ["z", "a"])],
+)
+def test_several_outputs(pack, names):
+    class Forked(nn.Linear):
+        def forward(self, x):
+            return pack(paddle.matmul(x, self.weight), x.sum(axis=1))
+
+    network, x = Forked(4, 2), floats(3, 4)
+    result = saved(network, x).predict(x)
+    assert set(result) == set(names)
+    assert_close(result[names[0]], x @ network.weight.numpy())
+    assert_close(result[names[1]], x.sum(axis=1))
+
+
+def test_dimensions_that_varied_in_training_are_free(store):
+    mlflow.paddle.autolog()
+    batches = [
+        [paddle.to_tensor(integers(20, 4, n)), paddle.to_tensor(integers(3, 4, 1))] for n in (5, 7)
+    ]
+    model = fit(prepared(Tokens()), batches)
+    served = mlflow.pyfunc.load_model(store.model_uri)
+    assert served.metadata.signature.inputs.inputs[0].shape == (-1, -1)
+    assert_close(served.predict(integers(20, 9, 11)), live(model, integers(20, 9, 11)))
+
+
+def test_several_inputs_are_named_by_their_specs(store):
+    mlflow.paddle.autolog()
+    specs = [
+        paddle.static.InputSpec([None, 4], "float32", "dense"),
+        paddle.static.InputSpec([None, None], "int64", "words"),
+    ]
+    data = Arrays(floats(8, 4), integers(20, 8, 5), integers(3, 8, 1))
+    model = fit(prepared(TwoInputs(), inputs=specs), data)
+    inputs = {"dense": floats(2, 4), "words": integers(20, 2, 9)}
+    assert_close(
+        mlflow.pyfunc.load_model(store.model_uri).predict(inputs), live(model, *inputs.values())
+    )
+
+
+@pytest.mark.parametrize("engine", ["auto", "onednn", "inference", "plain"])
+def test_eight_threads_on_each_engine(engine):
+    network = cnn()
+    served = saved(network, floats(2, 1, 8, 8), engine=engine, threads=1, device="cpu")
+    batches = [floats(1 + seed % 5, 1, 8, 8, seed=seed) for seed in range(200)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(served.predict, batches))
+    for result, batch in zip(results, batches, strict=True):
+        assert_close(result, live(network, batch))
+    assert served._model_impl.engine == ("onednn" if engine == "auto" else engine)
+
+
+@pytest.mark.parametrize("fault", [lambda outputs: [outputs[0] + 1], lambda outputs: 1 / 0])
+def test_an_engine_that_disagrees_or_fails_is_dropped(fault, said):
+    network, images = cnn(), floats(2, 1, 8, 8)
+    served = saved(network, images)
+    engine = served._model_impl._engine._fast
+    run = engine.run
+    engine.run = lambda arrays: fault(run(arrays))
+    assert_close(served.predict(images), live(network, images))
+    assert served._model_impl.engine == "inference"
+    assert len(said) == 1 and "onednn" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"engine": "fast"}, "`engine`"),
+        ({"threads": 0}, "`threads`"),
+        ({"device": "gpu:99"}, "Paddle sees"),
+    ],
+)
+def test_a_wrong_config_is_named(config, message):
+    with pytest.raises(MlflowException, match=message):
+        saved(mlp(), floats(2, 4), **config)
+
+
+def test_a_signature_that_the_user_gave_is_still_enforced():
+    saved(mlp(), floats(2, 4)).predict(np.ones((1, 4)))
+    signature = mlflow.models.infer_signature(floats(2, 4))
+    mlflow.paddle.save_model(mlp(), "strict", signature=signature)
+    with pytest.raises(MlflowException, match="Failed to enforce schema"):
+        mlflow.pyfunc.load_model("strict").predict(np.ones((1, 4)))

@@ -1,0 +1,85 @@
+"""What holds for every adapter. Each case needs its package, so CI runs each where that is."""
+
+import importlib
+
+import mlflow
+import pytest
+
+from mlflow_paddle_autolog import integrations
+from mlflow_paddle_autolog.integrations import patching
+
+# The test id, and the package that it needs: the module in `front_ends`.
+FRONT_ENDS = {
+    ("fit", "paddle"): "model_fit",
+    ("tracker", "paddle"): "own_loop",
+    ("paddlenlp", "paddlenlp"): "trainers",
+    ("paddleformers", "paddleformers"): "trainers",
+    ("paddleseg", "paddleseg"): "segmentation",
+    ("paddleseg_callback", "paddleseg"): "iteration_protocol",
+    ("paddlex", "paddlex"): "paddlex_replay",
+    ("propeller", "propeller"): "ernie_propeller",
+    ("visualdl", "visualdl"): "visualdl_loop",
+}
+
+
+@pytest.fixture(params=FRONT_ENDS, ids=lambda case: case[0])
+def front_end(request, store):
+    pytest.importorskip(request.param[1])
+    module = importlib.import_module(f"front_ends.{FRONT_ENDS[request.param]}")
+    # With VisualDL mirrored, since several front ends write to it as well.
+    mlflow.paddle.autolog(log_visualdl=True, extra_tags={"team": "a"})
+    return module
+
+
+def test_success_logs_each_point_once(front_end, store, spool, said):
+    front_end.train()
+    run = store.run
+    assert (run.info.status, run.data.tags["mlflow.autologging"], run.data.tags["team"]) == (
+        "FINISHED",
+        "paddle",
+        "a",
+    )
+    assert store.steps(front_end.LOSS) == front_end.STEPS
+    for key in run.data.metrics:
+        assert len(steps := store.steps(key)) == len(set(steps)), key
+    assert {model.status for model in store.models()} <= {"READY"}
+    assert (mlflow.active_run(), list(spool.iterdir())) == (None, [])
+    assert [message.partition(" (")[0] for message in said] == getattr(front_end, "WARNINGS", [])
+    read_back = mlflow.paddle.history()
+    table = read_back.epoch if run.data.tags["mlflow.paddle.axis"] == "epoch" else read_back.train
+    assert table[front_end.LOSS].dropna().tolist() == store.values(front_end.LOSS)
+    assert "loss" in [axes.get_title() for axes in read_back.plot().axes]
+
+
+def test_failure_is_raised_and_recorded(front_end, store):
+    with pytest.raises(Exception, match=r"boom|tools/train\.py"):
+        front_end.train(fail=True)
+    assert (store.run.info.status, store.steps(front_end.LOSS)[0]) == ("FAILED", front_end.STEPS[0])
+    assert {model.status for model in store.models()} <= {"FAILED"}
+
+
+def test_results_are_the_same_when_disabled_and_then_nothing_is_logged(front_end, store):
+    logged = front_end.train()
+    mlflow.paddle.autolog(disable=True)
+    assert front_end.train() == logged
+    assert store.steps(front_end.LOSS) == front_end.STEPS
+
+
+def test_the_users_run_is_joined_and_left_open(front_end, store):
+    with mlflow.start_run():
+        front_end.train()
+        assert (store.run.info.status, store.steps(front_end.LOSS)) == ("RUNNING", front_end.STEPS)
+
+
+@pytest.mark.parametrize("stays_off", [False, True])
+def test_an_unknown_version_warns_once(store, said, monkeypatch, stays_off):
+    from front_ends import model_fit
+
+    monkeypatch.setattr(patching, "_about_versions", patching.Reporter())
+    monkeypatch.setitem(
+        integrations.ADAPTERS, "paddle", ("hapi.patches", patching.FrontEnd("paddle", "0.1", "0.2"))
+    )
+    mlflow.paddle.autolog(log_models=False, disable_for_unsupported_versions=stays_off)
+    assert model_fit.train() == model_fit.train()
+    assert len(said) == 1 and "is not a version that autologging knows" in said[0]
+    assert len(store.runs()) == (0 if stays_off else 2)

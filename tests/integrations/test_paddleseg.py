@@ -1,0 +1,53 @@
+import re
+
+import mlflow
+import paddle
+import pytest
+from training import assert_close, floats
+
+pytest.importorskip("paddleseg")
+from front_ends import segmentation
+
+
+@pytest.mark.parametrize("use_vdl", [False, True])
+def test_metrics_params_and_the_best_model(store, capsys, use_vdl):
+    mlflow.paddle.autolog(log_visualdl=True)
+    paddle.seed(0)
+    # Learns until the first evaluation and then unlearns, so that the best model is not the last.
+    rate = paddle.optimizer.lr.PiecewiseDecay([3], [0.5, -2.0])
+    segmentation.run(segmentation.Segmenter(), rate=rate, use_vdl=use_vdl)
+    printed = capsys.readouterr().out
+
+    expected = {"iters": "6", "batch_size": "2", "optimizer_name": "SGD", "loss_name": "PixelLoss"}
+    assert store.run.data.params.items() >= expected.items()
+    by_interval = {
+        "loss",
+        "lr",
+        "batch_cost",
+        "reader_cost",
+        "eta_seconds",
+        "samples_per_sec",
+        "epoch",
+    }
+    by_evaluation = {f"eval_{n}" for n in ("miou", "acc", "kappa", "iou_class_0", "iou_class_1")}
+    assert set(store.run.data.metrics) == by_interval | by_evaluation | {"best_value", "best_step"}
+    assert all(store.steps(key) == [2, 4, 6] for key in by_interval)
+    assert all(store.steps(key) == [3, 6] for key in by_evaluation)
+    for key, label in (("loss", "loss"), ("eval_miou", "mIoU"), ("eval_kappa", "Kappa")):
+        assert [f"{value:.4f}" for value in store.values(key)] == re.findall(
+            rf" {label}: ([-\d.]+)", printed
+        )
+
+    assert store.run.data.metrics["best_step"] == 3
+    best = segmentation.Segmenter()
+    best.set_state_dict(paddle.load("output/iter_3/model.pdparams"))
+    best.eval()
+    images = floats(1, 3, 12, 20)
+    found = mlflow.pyfunc.load_model(store.model_uri).predict(images)
+    assert_close(found, best(paddle.to_tensor(images))[0].numpy())
+
+
+def test_the_averaged_model_has_keys_of_its_own(store):
+    mlflow.paddle.autolog(log_models=False)
+    segmentation.run(segmentation.Segmenter(), use_ema=True)
+    assert store.steps("eval_miou") == store.steps("eval_ema_miou") == [3, 6]

@@ -1,0 +1,84 @@
+import importlib
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import paddle
+import pytest
+from training import assert_close, integers
+
+
+@pytest.fixture(params=["paddlenlp", "paddleformers"])
+def trainers(request, store):
+    pytest.importorskip(request.param)
+    mlflow.paddle.autolog()
+    return importlib.import_module("front_ends.trainers")
+
+
+def logits(network, **inputs):
+    network.eval()
+    output = network(**{name: paddle.to_tensor(value) for name, value in inputs.items()})
+    return (output[0] if isinstance(output, tuple) else output).numpy()
+
+
+def test_params_metrics_and_the_model_with_its_tokenizer(trainers, store):
+    trainer = trainers.make_trainer()
+    callbacks = list(trainer.callback_handler.callbacks)
+    trainer.train()
+    assert trainer.callback_handler.callbacks == callbacks
+
+    params = store.run.data.params
+    assert (params["max_steps"], params["learning_rate"], params["model.vocab_size"]) == (
+        "6",
+        "0.01",
+        "16",
+    )
+    assert "hunter2" not in str(params) and "model.pad_token_id" in params
+    reported = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry]
+    assert (store.steps("eval_loss"), store.values("eval_loss")) == ([2, 4, 6], reported)
+    assert len(store.run.inputs.dataset_inputs) == 2
+    assert len(mlflow.paddle.history().epoch) == 2
+
+    served = mlflow.pyfunc.load_model(store.model_uri)
+    names = [spec["name"] for spec in served.metadata.flavors["paddle"]["inputs"]]
+    ids = integers(15, 3, 9) + 1
+    inputs = {name: ids if name == "input_ids" else ids * 0 for name in names}
+    assert_close(served.predict(inputs), logits(trainer.model, **inputs))
+    texts = ["a b c", "k j d"]
+    encoded = trainer.tokenizer(texts)
+    assert_close(
+        served.predict(texts), logits(trainer.model, **{n: np.array(encoded[n]) for n in names})
+    )
+    folder = Path(mlflow.artifacts.download_artifacts(store.model_uri))
+    assert (folder / "tokenizer/tokenizer_config.json").exists()
+    assert not [path for path in folder.glob("*/*.json") if "hunter2" in path.read_text()]
+
+    later = trainer.evaluate()
+    assert store.values("evaluate_loss") == [later["eval_loss"]]
+
+
+def test_early_stopping_and_the_best_checkpoint(trainers, store):
+    mlflow.paddle.autolog(checkpoint=True, log_models=False)
+    scores = iter([0.1, 0.9, 0.5, 0.4])
+    trainer = trainers.make_trainer(
+        [trainers.api.EarlyStoppingCallback(2)],
+        max_steps=20, load_best_model_at_end=True, metric_for_best_model="score",
+    )  # fmt: skip
+    trainer.compute_metrics = lambda predictions: {"score": next(scores)}
+    trainer.train()
+    expected = {"early_stopped": 1, "stopped_step": 8, "best_step": 4, "best_value": 0.9}
+    assert store.run.data.metrics.items() >= expected.items()
+    assert store.run.data.params["early_stopping_patience"] == "2"
+    state = store.file("checkpoints/best/trainer_state.json").read_text()
+    assert '"global_step": 4' in state
+
+
+def test_resuming_continues_the_step_axis(trainers, store):
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.start_run():
+        # The optimizer's state goes by parameter names, which a new process would give afresh.
+        with paddle.utils.unique_name.guard():
+            trainers.make_trainer(max_steps=4).train()
+        with paddle.utils.unique_name.guard():
+            trainers.make_trainer(max_steps=8).train(resume_from_checkpoint="output/checkpoint-4")
+    assert store.steps("loss") == store.steps("eval_loss") == [2, 4, 6, 8]

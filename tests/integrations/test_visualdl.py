@@ -1,0 +1,68 @@
+import jobs
+import mlflow
+import numpy as np
+import paddle
+import pytest
+from PIL import Image
+from training import fit, on
+
+LogWriter = pytest.importorskip("visualdl").LogWriter
+
+
+def test_off_unless_asked(store):
+    mlflow.paddle.autolog()
+    with LogWriter("vdl") as writer:
+        writer.add_scalar("loss", 1, 0)
+    assert store.runs() == []
+
+
+def test_every_kind_of_record(store):
+    mlflow.paddle.autolog(log_visualdl=True)
+    picture = np.zeros((3, 4, 5), "float32")
+    picture[0] = 1
+    with LogWriter("vdl") as writer:
+        writer.add_hparams({"lr": 0.1, "api_key": "hunter2"}, ["hit@1"])
+        writer.add_scalar(tag="hit@1", value=0.1, step=3, walltime=1234)
+        writer.add_scalars("mAP", {"bbox": 0.5}, 3)
+        writer.add_histogram("w", np.arange(5), 3)
+        writer.add_text("../notes", "你好", 3)
+        writer.add_image("sample", picture, 3, dataformats="CHW")
+    assert store.run.data.params == {"lr": "0.1"}
+    assert store.run.data.metrics == {
+        "hit_1": 0.1, "mAP/bbox": 0.5,
+        "w/min": 0, "w/max": 4, "w/mean": 2, "w/median": 2, "w/std": pytest.approx(2**0.5),
+    }  # fmt: skip
+    assert [(point.step, point.timestamp) for point in store.history("hit_1")] == [(3, 1234)]
+    assert store.file("text/__/notes/00000003.txt").read_text(encoding="utf-8") == "你好"
+    image = Image.open(store.file("images/sample/00000003.png"))
+    assert (image.size, image.getpixel((0, 0))) == ((5, 4), (255, 0, 0))
+
+
+def test_beside_another_adapter_only_what_is_new_is_mirrored(store):
+    mlflow.paddle.autolog(log_visualdl=True, log_models=False)
+    with LogWriter("vdl") as writer:
+        extra = on(epoch_end=lambda epoch, logs: writer.add_scalar("grad_norm", 1, epoch))
+        fit(callbacks=[paddle.callbacks.VisualDL("vdl"), extra])
+        with mlflow.paddle.Tracker() as tracker:
+            for step in range(3):
+                writer.add_scalar("train/loss", step, step)
+                tracker.log({"loss": step}, step)
+    fitted, tracked = store.runs()
+    assert store.steps("grad_norm", fitted) == [0, 1]
+    assert not [key for key in fitted.data.metrics if "/" in key]
+    assert (list(tracked.data.metrics), store.steps("loss", tracked)) == (["loss"], [0, 1, 2])
+
+
+def test_one_writer_follows_the_users_runs(store):
+    mlflow.paddle.autolog(log_visualdl=True)
+    with LogWriter("vdl") as writer:
+        for value in (1, 2):
+            with mlflow.start_run():
+                writer.add_scalar("loss", value, 0)
+    assert [run.data.metrics for run in store.runs()] == [{"loss": 1}, {"loss": 2}]
+
+
+def test_a_writer_that_is_never_closed_under_the_run_command(store):
+    script = jobs.script("import visualdl; visualdl.LogWriter('vdl').add_scalar('loss', 1, 0)")
+    jobs.command("run", "--log-visualdl", script)
+    assert (store.run.info.status, store.values("loss")) == ("FINISHED", [1])

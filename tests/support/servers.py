@@ -1,0 +1,158 @@
+"""Real servers on loopback, and a proxy that breaks the way to them."""
+
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import requests
+import sqlalchemy
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+class Service:
+    """An `mlflow` command that listens on a port."""
+
+    def __init__(self, folder, arguments, environment=None):
+        self.port = free_port()
+        self.uri = f"http://127.0.0.1:{self.port}"
+        self._log = folder / f"service-{self.port}.log"
+        path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+        address = ["--host", "127.0.0.1", "--port", str(self.port), "--workers", "1"]
+        with open(self._log, "w") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "mlflow", *arguments, *address],
+                cwd=folder,
+                env={**os.environ, "PATH": path, **(environment or {})},
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def _answers(self):
+        assert self._process.poll() is None, self._log.read_text()
+        with suppress(requests.RequestException):
+            return requests.get(f"{self.uri}/health", timeout=5).ok
+
+    def __enter__(self):
+        try:
+            wait_for(self._answers, 180)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+def own_database(uri):
+    """A new database on the same PostgreSQL server, since test workers run side by side."""
+    name = f"mlflow_{uuid.uuid4().hex}"
+    engine = sqlalchemy.create_engine(uri, isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.execute(sqlalchemy.text(f"CREATE DATABASE {name}"))
+    engine.dispose()
+    return engine.url.set(database=name).render_as_string(hide_password=False)
+
+
+class MlflowServer(Service):
+    def __init__(self, folder, backend=None):
+        backend = backend or f"sqlite:///{folder / 'server.db'}"
+        where = ["--backend-store-uri", backend, "--artifacts-destination", str(folder / "files")]
+        super().__init__(folder, ["server", *where])
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def _reply(self, status, body=b"", headers=()):
+        self.send_response(status)
+        for name, value in headers:
+            if name.lower() == "content-type":
+                self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _relay(self):
+        proxy = self.server.proxy
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy.requests.append((self.command, self.path, dict(self.headers)))
+        fault = proxy.fault(self.command, self.path, body)
+        time.sleep(proxy.delay)
+        if fault == "hang":
+            proxy.closing.wait(120)
+        elif isinstance(fault, int):
+            self._reply(fault, b"injected")
+        elif fault != "drop":
+            upstream = http.client.HTTPConnection("127.0.0.1", proxy.upstream, timeout=120)
+            upstream.request(self.command, self.path, body, dict(self.headers))
+            response = upstream.getresponse()
+            answer = response.read()
+            upstream.close()
+            if fault != "lose reply":
+                with suppress(ConnectionError):
+                    self._reply(response.status, answer, response.getheaders())
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _relay
+
+
+class FaultyProxy:
+    """`fault(method, path, body)` gives None, an HTTP status, "drop", "hang" or "lose reply"."""
+
+    def __init__(self, upstream):
+        self.upstream = upstream
+        self.port = free_port()
+        self.uri = f"http://127.0.0.1:{self.port}"
+        self.delay = 0
+        self.requests = []
+        self.closing = threading.Event()
+        self._server = None
+        self.always(None)
+
+    def always(self, fault):
+        self.fault = lambda method, path, body: fault
+
+    def up(self):
+        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
+        self._server.proxy = self
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def down(self):
+        """Refuse connections."""
+        if self._server:
+            self._server.shutdown()
+            self._server.socket.close()
+            self._server = None
+
+    def __enter__(self):
+        self.up()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.down()

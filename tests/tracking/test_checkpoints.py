@@ -1,0 +1,130 @@
+import json
+import math
+import zipfile
+
+import jobs
+import mlflow
+import paddle
+import pytest
+from mlflow.exceptions import MlflowException
+from training import (
+    assert_close,
+    fit,
+    floats,
+    live,
+    mlp,
+    on,
+    prepared,
+    scripted_loss,
+    table,
+    weights,
+)
+
+
+def fit_with_eval_losses(losses):
+    """Returns the model, and its weights and outputs after each epoch."""
+    network, seen = mlp(), []
+    note = on(eval_end=lambda logs: seen.append((weights(network), live(network, floats(3, 4)))))
+    model = prepared(network, loss=scripted_loss(network, losses))
+    return fit(model, eval_data=table(4), epochs=len(losses), callbacks=note), seen
+
+
+@pytest.mark.parametrize(
+    ("losses", "mode", "best"),
+    [([3, 1, 4, 2], "min", 1), ([3, 1, 4, 2], "max", 2), ([math.nan, 2, math.nan, 3], "min", 1)],
+)
+def test_the_best_is_kept_and_logged(store, losses, mode, best):
+    mlflow.paddle.autolog(checkpoint=True, checkpoint_mode=mode, model_weights="best")
+    model, seen = fit_with_eval_losses(losses)
+
+    assert weights(model) == seen[-1][0]
+    assert store.artifacts("checkpoints") == ["checkpoints/best"]
+    assert weights(mlflow.paddle.load_checkpoint(prepared())) == seen[best][0]
+    assert weights(mlflow.paddle.load_checkpoint(prepared(), epoch=best)) == seen[best][0]
+    assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(floats(3, 4)), seen[best][1])
+    with pytest.raises(
+        MlflowException, match=rf"no checkpoint at epoch 3. It has: best \(epoch {best}\)"
+    ):
+        mlflow.paddle.load_checkpoint(prepared(), epoch=3)
+
+
+def test_every_epoch_and_weights_only(store):
+    mlflow.paddle.autolog(
+        log_models=False,
+        checkpoint=True,
+        checkpoint_save_best_only=False,
+        checkpoint_save_weights_only=True,
+    )
+    _, seen = fit_with_eval_losses(range(11))
+    run_id = store.run.info.run_id
+    assert weights(mlflow.paddle.load_checkpoint(prepared(), run_id)) == seen[10][0]
+    assert weights(mlflow.paddle.load_checkpoint(mlp(), run_id, 1)) == seen[1][0]
+    with zipfile.ZipFile(store.file("checkpoints/epoch_1/checkpoint.zip")) as archive:
+        assert "optimizer" not in json.loads(archive.read("index.json"))
+
+
+def test_every_n_steps(store):
+    mlflow.paddle.autolog(
+        log_models=False, checkpoint=True, checkpoint_save_best_only=False, checkpoint_save_freq=5
+    )
+    fit(prepared(rate=paddle.optimizer.lr.StepDecay(0.1, 1)))
+    assert store.artifacts("checkpoints") == [f"checkpoints/global_step_{n}" for n in (10, 5)]
+    schedule = paddle.optimizer.lr.StepDecay(0.1, 1)
+    mlflow.paddle.load_checkpoint(prepared(rate=schedule), global_step=5)
+    assert schedule.last_epoch == 5
+
+
+def test_a_monitor_that_never_appears_is_one_warning(store, said):
+    mlflow.paddle.autolog(checkpoint=True, model_weights="best", checkpoint_monitor="val_f1")
+    fit(eval_data=table(), epochs=3)
+    assert len(said) == 1 and "'val_f1'" in said[0] and "eval_loss_mean" in said[0]
+    assert (store.artifacts("checkpoints"), store.model.status) == ([], "READY")
+    with pytest.raises(MlflowException, match="has no checkpoints"):
+        mlflow.paddle.load_checkpoint(prepared())
+
+
+def test_superseded_checkpoints_leave_the_disk_and_the_last_loads_from_it(
+    store, spool, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_PADDLE_OFFLINE", "1")
+    mlflow.paddle.autolog(log_models=False, checkpoint=True)
+    _, seen = fit_with_eval_losses([4, 3, 2, 5])
+    assert len(list(spool.rglob("checkpoint.zip"))) == 1
+    assert weights(mlflow.paddle.load_checkpoint(prepared())) == seen[2][0]
+
+
+def test_weights_that_do_not_fit_change_nothing(store):
+    mlflow.paddle.autolog(log_models=False, checkpoint=True)
+    fit(eval_data=table())
+    other = paddle.nn.Sequential(paddle.nn.Linear(4, 8), paddle.nn.Linear(8, 2))
+    before = weights(other)
+    with pytest.raises(MlflowException, match=r"'1\.weight' has shape \[8, 2\] here"):
+        mlflow.paddle.load_checkpoint(other)
+    assert weights(other) == before
+
+
+RESUMABLE = """
+    import json, sys, mlflow, paddle
+    from training import fit, mlp, prepared, weights
+    def model(seed):
+        paddle.seed(seed)
+        network = mlp()
+        # Paddle 2 cannot save its random stream.
+        network[2].p = 0.0 if paddle.__version__ < "3" else 0.3
+        warmup = paddle.optimizer.lr.LinearWarmup(paddle.optimizer.lr.StepDecay(0.1, 5, 0.5), 3, 0.01, 0.1)
+        return prepared(network, warmup)
+    if len(sys.argv) == 1:
+        print(json.dumps(weights(fit(model(1), epochs=4, shuffle=False))))
+    mlflow.paddle.autolog(log_models=False, log_every_n_step=6, checkpoint=True, checkpoint_save_best_only=False)
+    if len(sys.argv) == 1:
+        fit(model(1), shuffle=False)
+    else:
+        with mlflow.start_run(sys.argv[1]):
+            print(json.dumps(weights(fit(mlflow.paddle.load_checkpoint(model(2)), shuffle=False))))
+"""
+
+
+def test_resuming_in_a_new_process_is_like_never_stopping(store):
+    unbroken = jobs.run(RESUMABLE).stdout
+    assert jobs.run(RESUMABLE, store.run.info.run_id).stdout == unbroken
+    assert (store.steps("loss"), store.steps("loss_step")) == ([0, 1, 2, 3], [0, 6, 12, 18])

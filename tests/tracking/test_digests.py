@@ -1,0 +1,60 @@
+import mlflow
+import numpy as np
+import paddle
+import pandas as pd
+import pytest
+from training import Arrays, floats
+
+
+class Files(paddle.io.Dataset):
+    def __init__(self, *paths):
+        self.paths = list(paths)
+
+    def __getitem__(self, index):
+        raise AssertionError("the data set's code must not run")
+
+    def __len__(self):
+        return len(self.paths)
+
+
+def closing_over(rows):
+    class Closure(paddle.io.IterableDataset):
+        def __iter__(self):
+            yield from rows
+
+    return Closure()
+
+
+def digest(data):
+    return mlflow.data.from_paddle(data).digest
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Arrays,
+        closing_over,
+        lambda rows: Arrays(rows.tolist()),
+        lambda rows: Arrays(pd.DataFrame(rows)),
+        lambda rows: paddle.io.TensorDataset([paddle.to_tensor(rows)]),
+        lambda rows: paddle.io.Subset(Arrays(rows), range(900)),
+        lambda rows: paddle.io.DataLoader(Arrays(rows), batch_size=4, shuffle=True),
+    ],
+)
+def test_one_changed_value_changes_the_digest(make):
+    changed = floats(1000, 4)
+    changed[613, 2] += 1
+    assert digest(make(floats(1000, 4))) == digest(make(floats(1000, 4))) != digest(make(changed))
+
+
+def test_files_count_by_content(tmp_path):
+    (path := tmp_path / "image.png").write_bytes(b"one")
+    before = digest(Files(str(path)))
+    assert digest(Files(str(path))) == before
+    path.write_bytes(b"two")
+    assert digest(Files(str(path))) != before
+
+
+def test_huge_data_is_sampled_and_its_labels_still_count():
+    terabytes = np.broadcast_to(np.float32(1), (10**9, 1000))
+    assert digest(Arrays(terabytes, np.zeros(9))) != digest(Arrays(terabytes, np.ones(9)))
