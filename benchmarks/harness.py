@@ -14,6 +14,7 @@ os.environ.update(
     MLFLOW_MODEL_CATALOG_URI="",
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
 )
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each measurement would include compiling
 _SCRIPT = os.path.abspath(sys.argv[0])
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import paddle
-from mlflow import pyfunc
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 from mlflow.protos.databricks_pb2 import RESOURCE_ALREADY_EXISTS
@@ -91,14 +91,15 @@ def write_package(
         config = environment.model_config
         if isinstance(config, (str, os.PathLike)):
             config = mlflow_models.read_model_config(str(config))
-        pyfunc.add_to_model(
-            model,
+        # Not through `mlflow.pyfunc`, which takes a tenth of a second to import.
+        model.add_flavor(
+            "python_function",
             loader_module=_ship_loader(folder / _CODE) + (".self_checked" if self_checked else ""),
             code=_CODE,
             model_path=PREFIX,
-            conda_env="conda.yaml",
-            python_env="python_env.yaml",
-            model_config=checked_config(config),
+            env={"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
+            python_version=platform.python_version(),
+            config=checked_config(config),
         )
     section = {key: value for key, value in asdict(manifest).items() if value not in (None, [])}
     if note := requirements.serving_note():

@@ -79,18 +79,19 @@ class BatchWatcher:
     def __init__(self, network: Any) -> None:
         self._network = paddle_core.unwrap(network)
         self.sample: Sample | None = None
-        self._rows: list[tuple[int, ...]] = []
+        self._shapes: list[Any] = []
 
     def see(self, names: Sequence[str], tensors: Sequence[Any], **details: Any) -> None:
-        rows = [paddle_core.shape_of(tensor)[1:] for tensor in tensors]
+        shapes = paddle_core.shapes_of(tensors)
+        if shapes == self._shapes:
+            return
+        self._shapes = shapes
         if self.sample is None:
             arrays = [paddle_core.to_numpy(tensor) for tensor in tensors]
             self.sample = _trained_on[self._network] = Sample(list(names), arrays, **details)
-            self._rows = rows
-        elif rows != self._rows:
-            for index, (first, now) in enumerate(zip(self._rows, rows, strict=False)):
-                sizes = enumerate(zip(first, now, strict=False), start=1)
-                self.sample.free.update((index, axis) for axis, (a, b) in sizes if a != b)
+        for index, (first, shape) in enumerate(zip(self.sample.arrays, shapes, strict=False)):
+            sizes = enumerate(zip(first.shape, shape, strict=False))
+            self.sample.free.update((index, axis) for axis, (a, b) in sizes if axis and a != b)
 
 
 def forward_arguments(network: Any) -> tuple[list[str], list[str]]:

@@ -6,6 +6,8 @@ from dataclasses import fields
 from types import TracebackType
 from typing import Any
 
+import paddle
+
 from ..flavor.contents import NetworkWriter
 from ..flavor.model_folder import Environment
 from ..flavor.saving import write_explicit
@@ -15,7 +17,6 @@ from ..internals import paddle_core
 from ..options import OptionError, Options
 from ..tracking import endings, ranks, runs, values
 from ..tracking.checkpoints import Checkpointer
-from ..tracking.deferred import DeferredMetrics
 from ..tracking.optimizers import optimizer_params
 from .patching import options_in_force, start_recording
 
@@ -29,6 +30,19 @@ class _Silent:
         return lambda *args, **kwargs: None
 
 
+def _snapshot(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Copies, because the loop may go on to change a running total in place."""
+    copies = {}
+    for name, value in metrics.items():
+        if isinstance(value, (list, tuple)) and len(value) == 1:
+            value = value[0]
+        if isinstance(value, paddle.Tensor) and values.holds_one_number(value):
+            copies[name] = value.detach().clone()
+        else:
+            copies[name] = value if (number := values.to_number(value)) is None else number
+    return copies
+
+
 class _Session:
     def __init__(self, tracker: "Tracker") -> None:
         options, name = tracker._options, tracker._run_name
@@ -40,7 +54,6 @@ class _Session:
             axis="step",
             new_run=lambda: runs.new_run(options.extra_tags, name=name),
         )
-        self._metrics = DeferredMetrics(recorder)
         self._checkpoints = self._trainee and Checkpointer(recorder, self._trainee)
         self._first_step = recorder.state.steps
         self._rate_logged_at: int | None = None
@@ -75,11 +88,16 @@ class _Session:
             if self._optimizer is not None and is_new_step:
                 metrics.setdefault("lr", paddle_core.learning_rate(self._optimizer))
             if step % (recorder.options.log_every_n_step or 1) == 0:
-                self._metrics.log(metrics, step)
+                recorder.activate_run()
+                recorder.deferred.add(self._log_held, _snapshot(metrics), step)
             if checkpoints and is_new_step and checkpoints.is_due(step):
                 checkpoints.after_step(metrics, step, None)
             elif checkpoints and checkpoints.judges_at_once(metrics):
                 checkpoints.after_epoch(metrics, step, None)
+
+    def _log_held(self, metrics: Mapping[str, Any], step: int, time: int) -> None:
+        with self.recorder.guard("metrics"):
+            self.recorder.log_metrics(metrics, step, time=time)
 
     def log_eval(self, metrics: Mapping[str, Any], step: int | None, dataset: str | None) -> None:
         recorder = self.recorder
@@ -87,8 +105,7 @@ class _Session:
         with recorder.guard("evaluation metrics"):
             prefix = "eval_" if dataset is None else f"eval_{dataset}_"
             named = {prefix + name: value for name, value in values.flatten(metrics)}
-            self._metrics.log(named, step)
-            self._metrics.flush()
+            recorder.log_metrics(named, step)
             if self._checkpoints:
                 self._checkpoints.after_epoch(named, step, None)
             recorder.save_position()

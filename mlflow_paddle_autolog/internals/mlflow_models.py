@@ -1,15 +1,15 @@
 """The helpers that MLflow's own flavors use to write and read a model's folder."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from mlflow.models.signature import _infer_signature_from_input_example as infer_from_example
 from mlflow.models.utils import _save_example as save_example
 from mlflow.tracking.artifact_utils import _download_artifact_from_uri as download
-from mlflow.utils import model_utils
+from mlflow.utils import environment, model_utils
 from mlflow.utils.environment import _mlflow_conda_env as conda_env_with
 from mlflow.utils.environment import _process_conda_env as process_conda_env
-from mlflow.utils.environment import _process_pip_requirements as process_pip_requirements
 from mlflow.utils.environment import _PythonEnv as PythonEnv
 from mlflow.utils.environment import _validate_env_arguments as validate_env_arguments
 from mlflow.utils.model_utils import _add_code_from_conf_to_system_path as add_code_to_path
@@ -32,6 +32,17 @@ __all__ = [
     "save_example",
     "validate_env_arguments",
 ]
+
+
+def process_pip_requirements(
+    defaults: list[str] | None, given: Any, extra: Any
+) -> tuple[dict[str, Any], list[str], list[str]]:
+    """The conda environment, the requirements and the constraints."""
+    if defaults is None or extra is not None or "MLFLOW_LOCK_MODEL_DEPENDENCIES" in os.environ:
+        return environment._process_pip_requirements(defaults, given, extra)
+    # MLflow would spend half a second confirming that the installed versions are installed.
+    lines = [environment._generate_mlflow_version_pinning(), *defaults]
+    return conda_env_with(additional_pip_deps=lines, install_mlflow=False), lines, []
 
 
 def copy_extra_files(uris: list[Any] | None, folder: Path) -> dict[str, Any]:

@@ -43,9 +43,9 @@ def to_numpy(value: Any) -> np.ndarray:
     return value.numpy() if isinstance(value, paddle.Tensor) else np.array(value)
 
 
-def shape_of(tensor: Any) -> tuple[int, ...]:
-    shape = tensor.shape
-    return tuple(shape() if callable(shape) else shape)
+def shapes_of(tensors: Any) -> list[Any]:
+    # A static model's batches have a method where other tensors have an attribute.
+    return [shape() if callable(shape := tensor.shape) else shape for tensor in tensors]
 
 
 def assign(tensor: Any, array: np.ndarray) -> None:

@@ -25,6 +25,8 @@ class Checkpointer:
         self._saves_best = options.checkpoint and options.checkpoint_save_best_only
         self._keeps_best = options.model_weights == "best"
         self.wants_scores = self._saves_best or self._keeps_best
+        every, is_on = options.checkpoint_save_freq, options.checkpoint or self._keeps_best
+        self._every = every if is_on and not isinstance(every, str) else 0
         self._keys_seen: set[str] = set()
         self._judged_by_step = False
         self._best_score = math.nan
@@ -32,9 +34,7 @@ class Checkpointer:
         self.best_at: int | None = None  # the epoch if there are epochs, else the step
 
     def is_due(self, steps_done: int) -> bool:
-        every = self._options.checkpoint_save_freq
-        is_on = self._options.checkpoint or self._keeps_best
-        return is_on and not isinstance(every, str) and steps_done > 0 and steps_done % every == 0
+        return self._every > 0 and steps_done > 0 and steps_done % self._every == 0
 
     def judges_at_once(self, metrics: Mapping[str, Any]) -> bool:
         """Where a loop has no epochs, the monitor's arrival marks the end of one."""

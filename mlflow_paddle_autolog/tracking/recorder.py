@@ -18,6 +18,7 @@ from ..faults import Reporter
 from ..internals import mlflow_fluent
 from ..options import Options
 from . import endings, runs, values
+from .deferred import Deferred
 from .runs import RunState
 
 AXIS_TAG = "mlflow.paddle.axis"
@@ -69,6 +70,7 @@ class Recorder:
         self.model_key: str | None = None  # of the model to which metrics are linked
         self.logged_keys: set[str] = set()
         self.progress: tuple[float, float | None] = (0, None)  # steps done, and planned
+        self.deferred = Deferred()
         self.on_evaluation: list[Callable[[], None]] = []
         self.on_finish: list[Callable[[str], None]] = []
 
@@ -181,6 +183,7 @@ class Recorder:
 
     def save_position(self) -> None:
         """Note where the axes stand, for whoever logs to this run next."""
+        self.deferred.flush()
         self.client.set_tags({runs.POSITION_TAG: self.state.position()})
 
     def log_text(self, path: str, text: str) -> None:
@@ -211,6 +214,7 @@ class Recorder:
 
     def announce(self, status: str, seconds: float) -> None:
         """Tell the store of a status that may yet change."""
+        self.deferred.flush()
         if not self.is_finished and not self._is_sequel:
             self.client.set_status(status)
         self.client.flush(seconds, limit=seconds)
@@ -240,6 +244,7 @@ class Recorder:
     def _write_ending(self, status: str, end_time: int | None) -> None:
         listeners, self.on_finish = self.on_finish, []
         try:
+            self.deferred.flush()
             for listener in listeners:
                 with self.guard("the last points"):
                     listener(status)

@@ -59,6 +59,8 @@ def to_text(value: Any, limit: int = MAX_PARAM_LENGTH) -> str:
 
 def flatten(params: Any, prefix: str = "") -> list[tuple[str, Any]]:
     """Nested settings as dotted names. A list, since two paths can spell the same name."""
+    if type(params) in (float, int, str) or hasattr(params, "shape"):
+        return [(prefix, params)]
     if dataclasses.is_dataclass(params) or type(params).__name__.endswith("Namespace"):
         params = vars(params)
     if not isinstance(params, Mapping) or (prefix and not params):

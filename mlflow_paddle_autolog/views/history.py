@@ -17,6 +17,7 @@ from ..delivery.journal import Journal
 from ..delivery.points import read_history
 from ..faults import describe, logger
 from ..internals import mlflow_store
+from ..tracking import endings
 from ..tracking.recorder import AXIS_TAG, default_run
 from . import tables
 from .series import RunSeries, make_series
@@ -133,6 +134,8 @@ def history(run_id: str | None = None) -> History:
     """
     if (wanted := default_run() if run_id is None else run_id) is None:
         raise MlflowException.invalid_parameter_value("There is no run yet. Pass `run_id`.")
+    for recorder in endings.open_recordings():
+        recorder.deferred.flush()
     points: Points = defaultdict(list)
     # The spool first: what leaves it meanwhile is then found in the store.
     journals = waiting.journals_of(wanted)

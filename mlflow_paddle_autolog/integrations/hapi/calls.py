@@ -29,8 +29,9 @@ class _Evaluation(paddle.callbacks.Callback, metaclass=ExceptionSafeClass):
         self._reporter = reporter
 
     def on_eval_batch_begin(self, step: int, logs: Any = None) -> None:
-        with self._reporter.guard("the evaluation"):
-            self.run.before_batch(logs)
+        if step == 0:
+            with self._reporter.guard("the evaluation"):
+                self.run.start(logs)
 
     def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
         with self._reporter.guard("the evaluation"):

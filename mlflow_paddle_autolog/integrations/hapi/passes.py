@@ -28,45 +28,43 @@ class Pass:
         self._names = paddle_hapi.metric_names(model)
         self._has_loss = bool(paddle_hapi.loss_of(model))
         _paddles_own_keys.update(self._names)
-        self._loop: paddle_hapi.EpochLoop | None = None
-        self._values: list[Any] = []
+        self.values: list[Any] = []
         self._loss_sums: list[float] = []
         self._logs_before: dict[str, Any] = {}
         self._last_step = self._last_size = 0
         self.batch: list[Any] | None = None
         self.samples = self.steps = 0
 
-    def before_batch(self, logs: Mapping[str, Any]) -> None:
-        if self._loop is None:
-            self._loop = paddle_hapi.EpochLoop(self._model)
-            self._logs_before = dict(logs)
+    def start(self, logs: Mapping[str, Any]) -> None:
+        """Call from inside the loop, before its first batch."""
+        self._loop = paddle_hapi.EpochLoop(self._model)
+        self._logs_before = dict(logs)
 
     def after_batch(self, step: int, logs: Mapping[str, Any]) -> None:
-        self.batch, values, size = self._loop.read() if self._loop else (None, None, None)
-        self._values = values if values is not None else [logs[name] for name in self._names]
+        self.batch, values, size = self._loop.read()
+        self.values = values = [logs[name] for name in self._names] if values is None else values
         self._last_step = step
         self._last_size = size = size or logs["batch_size"] // ranks.world_size()
         self.samples += size
         self.steps += 1
         if self._has_loss:
-            sums = self._loss_sums or [0.0] * len(self._values[0])
-            self._loss_sums = [
-                s + loss * size for s, loss in zip(sums, self._values[0], strict=True)
-            ]
+            sums = self._loss_sums = self._loss_sums or [0.0] * len(values[0])
+            for index, loss in enumerate(values[0]):
+                sums[index] += loss * size
 
-    def latest(self) -> dict[str, Any]:
+    def named(self, values: list[Any]) -> dict[str, Any]:
         metrics: dict[str, Any] = {}
-        pairs = list(zip(self._names, self._values, strict=False))
+        pairs = list(zip(self._names, values, strict=False))
         # Of two metrics with one name, Paddle shows the last.
         for name, value in pairs[::-1] if len(set(self._names)) < len(pairs) else pairs:
             add(metrics, name, _first(value))
         if len(self._loss_sums) > 1:
-            for index, loss in enumerate(self._values[0]):
+            for index, loss in enumerate(values[0]):
                 add(metrics, f"loss_{index}", loss)
         return metrics
 
     def results(self) -> dict[str, Any]:
-        metrics = self.latest()
+        metrics = self.named(self.values)
         if self._loss_sums:
             add(metrics, "loss_mean", sum(self._loss_sums) / self.samples)
         for index, total in enumerate(self._loss_sums if len(self._loss_sums) > 1 else ()):

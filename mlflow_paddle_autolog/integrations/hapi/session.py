@@ -27,6 +27,12 @@ from .passes import Pass, add
 Logs = Mapping[str, Any]
 
 
+def _step_metrics(train: Pass, values: list[Any], rate: float) -> dict[str, Any]:
+    metrics = train.named(values)
+    add(metrics, "lr", rate)
+    return {f"{name}_step": value for name, value in metrics.items()}
+
+
 class FitSession:
     def __init__(self, model: Any, recorder: Recorder) -> None:
         self.model = model
@@ -78,7 +84,8 @@ class FitSession:
 
     def on_train_batch_begin(self, step: int, logs: Logs) -> None:
         self._reading_time += perf_counter() - self._batch_began
-        self._train.before_batch(logs)
+        if step == 0:
+            self._train.start(logs)
 
     def on_train_batch_end(self, step: int, logs: Logs) -> None:
         self._batch_time += perf_counter() - self._batch_began
@@ -91,16 +98,16 @@ class FitSession:
         self.recorder.activate_run()
         every = self._options.log_every_n_step
         if every and global_step % every == 0:
-            self.recorder.log_metrics(self._step_metrics("_step"), global_step, of_model=False)
+            self.recorder.deferred.add(self._log_step, train, train.values, self._rate, global_step)
         if global_step == self._first_step:
             self._log_first_batch()
         if train.batch is not None:
             self._batches.see(self._inputs, train.batch[: len(self._inputs)])
 
-    def _step_metrics(self, suffix: str) -> dict[str, Any]:
-        metrics = self._train.latest()
-        add(metrics, "lr", self._rate)
-        return {name + suffix: value for name, value in metrics.items()}
+    def _log_step(self, train: Pass, values: list[Any], rate: float, step: int, time: int) -> None:
+        with self.recorder.guard("the training metrics"):
+            metrics = _step_metrics(train, values, rate)
+            self.recorder.log_metrics(metrics, step, time=time, of_model=False)
 
     def _log_first_batch(self) -> None:
         loader = self._fit.get("train_loader")
@@ -110,7 +117,8 @@ class FitSession:
 
     def after_train_batch_end(self, step: int, logs: Logs) -> None:
         if self._checkpoints.is_due(self._state.steps):
-            metrics = self._step_metrics("") | self._step_metrics("_step")
+            metrics = _step_metrics(self._train, self._train.values, self._rate)
+            metrics |= {name.removesuffix("_step"): value for name, value in metrics.items()}
             self._checkpoints.after_step(metrics, self._state.steps, self._epoch)
         self._batch_began = perf_counter()
 
@@ -145,7 +153,8 @@ class FitSession:
         self._eval = Pass(self.model, "eval")
 
     def on_eval_batch_begin(self, step: int, logs: Logs) -> None:
-        self._eval.before_batch(logs)
+        if step == 0:
+            self._eval.start(logs)
 
     def on_eval_batch_end(self, step: int, logs: Logs) -> None:
         self._eval.after_batch(step, logs)
