@@ -85,9 +85,8 @@ def report():
             f"{stock['load']:.2f}); peak {ours['memory']:.0f} MB (stock {stock['memory']:.0f})"
         )
     for training in (False, True):
-        print(
-            f"saving 1 GB, training={training}: {measure(copies_while_saving, training):.3f} more copies"
-        )
+        copies = measure(copies_while_saving, training)
+        print(f"saving 1 GB, training={training}: {copies:.3f} more copies")
 
 
 main(globals())

@@ -40,9 +40,14 @@ def test_opting_out_leaves_stock_and_our_arguments_match_it():
         """
         import inspect, mlflow
         assert mlflow.paddle.save_model.__module__ == "mlflow.paddle"
-        print({name: [(p.name, repr(p.default)) for p in inspect.signature(getattr(mlflow.paddle, name))
-               .parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "extra_files"]
-               for name in ("autolog", "save_model", "log_model", "load_model")})
+        print({
+            name: [
+                (p.name, repr(p.default))
+                for p in inspect.signature(getattr(mlflow.paddle, name)).parameters.values()
+                if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "extra_files"
+            ]
+            for name in ("autolog", "save_model", "log_model", "load_model")
+        })
         """,
         MLFLOW_PADDLE_PLUGIN="0",
     )

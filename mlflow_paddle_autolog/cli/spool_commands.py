@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -148,8 +149,8 @@ def _sync(given: argparse.Namespace) -> int:
         result = result or sync_journal(
             journal, given.tracking_uri, given.timeout, _progress_bar(journal, label)
         )
-        if result.outcome is Outcome.AWAY and result.run_id is None:
-            away[target] = result  # one timeout for a store, not one for each of its runs
+        if result.store_is_away:  # one timeout for a store, not one for each of its runs
+            away[target] = replace(result, run_id=None)
         outcomes.add(result.outcome)
         if sys.stderr.isatty():
             print("\033[K", end="", file=sys.stderr, flush=True)

@@ -3,13 +3,14 @@
 import math
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..faults import Reporter
 from . import spool, targets
 from .courier import Outcome
+from .journal import Journal
 from .records import Header, now
 from .sender import Sender
 from .writer import JournalWriter
@@ -21,15 +22,25 @@ SECONDS_TO_OPEN_LOCALLY = 60.0
 
 class QueueingClient:
     def __init__(
-        self, header: Header, tracking_uri: str, registry_uri: str | None, reporter: Reporter
+        self,
+        header: Header,
+        tracking_uri: str,
+        registry_uri: str | None,
+        reporter: Reporter,
+        left_behind: Sequence[Journal] = (),
     ) -> None:
-        """The URIs may carry credentials, which stay in memory; the header's carry none."""
+        """The URIs may carry credentials, which stay in memory; the header's carry none.
+
+        `left_behind` are earlier journals of the run that no process is sending any more.
+        """
         self._reporter = reporter
         self._uri = tracking_uri
         self._replaceable: dict[str, str] = {}
         self.journal = JournalWriter(spool.default_folder(), header, reporter)
         self._sender = (
-            None if spool.is_offline() else Sender(self.journal, self._uri, registry_uri, reporter)
+            None
+            if spool.is_offline()
+            else Sender(self.journal, self._uri, registry_uri, reporter, left_behind)
         )
 
     @property
@@ -54,8 +65,8 @@ class QueueingClient:
             record["model"] = model
         self.journal.append(record)
 
-    def log_params(self, values: dict[str, str], fit: int) -> None:
-        self._append("params", values=values, fit=fit)
+    def log_params(self, values: dict[str, str], fit: int, apart: bool) -> None:
+        self._append("params", values=values, fit=fit, apart=apart)
 
     def set_tags(self, values: dict[str, str]) -> None:
         self._append("tags", values=values)

@@ -20,8 +20,9 @@ from .points import MAX_ENTITIES
 from .progress import Progress
 
 FIRST_TIMEOUT = 10.0
-# After this many internal errors from a store that takes other data, the item is at fault.
-MAX_UNCLEAR_FAILURES = 4
+# After this many failures in one spot, from a store that takes other data, the item is set aside.
+TRIES = {Failure.REFUSED: 1, Failure.UNCLEAR: 4, Failure.AWAY: 8}
+_SERVED_ELSEWHERE = ("text", "files", "model_files", "register")
 DAMAGED = "damaged bytes in the journal"
 
 
@@ -62,15 +63,18 @@ class Courier:
         registry_uri: str | None,
         *,
         fresh: bool = False,
+        sets_status: bool = True,
         on_step: Callable[[Progress], None] = lambda progress: None,
     ) -> None:
         self.journal = journal
+        self.last_failure: Failure | None = None
         self.last_error: str | None = None
         self._to = Destination(uri, registry_uri, journal.header, fresh=fresh)
+        self._to.sets_status = sets_status
         self._operations = Operations(journal, self._to)
         self._on_step = on_step
         self._timeout = FIRST_TIMEOUT
-        self._unclear_failures: Counter[int] = Counter()  # by where the batch starts
+        self._failures: Counter[tuple[int, int, bool]] = Counter()
         self._resent: set[int] = set()
         self._receipts = 0
         self._visited = False
@@ -166,7 +170,8 @@ class Courier:
         if failures.is_timeout(error):
             self._to.may_be_in_flight = True
             self._timeout *= 2
-        if classify(error) is not Failure.REFUSED:
+        self.last_failure = classify(error)
+        if self.last_failure is not Failure.REFUSED:
             return Outcome.AWAY
         self.progress.blocked = self.last_error
         self.progress.save(self.journal)
@@ -208,14 +213,14 @@ class Courier:
             again = [
                 (batch[0].start, batch[-1].end, why)
                 for batch in self._batches_between(*span[:2])
-                if (why := self._send(batch))
+                if (why := self._send(batch, holds_others_up=False))
             ]
             self._resent.update(start for start, _, _ in again)
             index = self.progress.refused.index(span)
             self.progress.refused[index : index + 1] = again
             self._keep_receipt()
 
-    def _send(self, batch: list[Entry]) -> str | None:
+    def _send(self, batch: list[Entry], *, holds_others_up: bool = True) -> str | None:
         """Returns why some of it must be set aside. Raises if the trouble is not this batch's."""
         records = [entry.record for entry in batch if entry.record]
         if not records:
@@ -224,15 +229,16 @@ class Courier:
         try:
             why = self._operations.send(records)
         except Exception as error:
-            failure = classify(error)
-            if failure is Failure.AWAY:
+            failure, op = classify(error), records[0]["op"]
+            # Files and the registry can be away while the tracking store is there.
+            if failure is Failure.AWAY and not (holds_others_up and op in _SERVED_ELSEWHERE):
                 raise
             self._operations.doubt()
             self._to.check_accepts_data()
-            self._unclear_failures[batch[0].start] += 1
-            tries = self._unclear_failures[batch[0].start]
-            if failure is Failure.UNCLEAR and tries < MAX_UNCLEAR_FAILURES:
+            spot = batch[0].start, self._to.steps_done, holds_others_up
+            self._failures[spot] += 1
+            if self._failures[spot] < TRIES[failure]:
                 raise
-            why = f"{records[0]['op'].replace('_', ' ')}: {describe(error)}"
+            why = f"{op.replace('_', ' ')}: {describe(error)}"
         self._to.forget_steps()
         return why

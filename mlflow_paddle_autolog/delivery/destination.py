@@ -46,6 +46,7 @@ class Destination:
         # Whether something that we have no receipt for may have arrived all the same.
         self.in_doubt = not fresh
         self.may_be_in_flight = False  # a request that was given up on, or a dead sender's
+        self.sets_status = True
         self.opened_run: Any = None
         self._done: dict[Hashable, Any] = {}
 
@@ -65,7 +66,7 @@ class Destination:
         mlflow_store.log_batch(self.store, self.run_id, [], {})
 
     def once(self, step: Hashable, do: Callable[[], T]) -> T:
-        """Some records take many requests. A flaky store would never let them all through in a row."""
+        """Some records take many requests, which a flaky store never lets through in a row."""
         if step not in self._done:
             self._done[step] = do()
         return self._done[step]
@@ -164,7 +165,7 @@ class Destination:
         )
 
     def set_status(self, status: str, at: int) -> None:
-        if not (self.header.ends_run or self.progress.made_run):
+        if not (self.sets_status and (self.header.ends_run or self.progress.made_run)):
             return
         if self.in_doubt and (self.fetch_run().info.end_time or 0) > at:
             return  # the run was resumed and ended since

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
@@ -88,6 +89,13 @@ class Journal:
 
     def records(self) -> Iterator[Record]:
         return (entry.record for entry in self.entries() if entry.record)
+
+    def last_mentioning(self, key: str) -> Record | None:
+        """The last record with this key in it, found without parsing the others."""
+        marker = f'"{key}":'.encode()
+        lines = deque((line for line in self._lines(0) if marker in line), maxlen=2)
+        found = [record for line in lines for record, _ in records.decode(line) if record]
+        return found[-1] if found else None
 
     def length(self) -> int:
         try:

@@ -86,12 +86,9 @@ class Operations:
         existing = self._to.fetch_run().data.params
         wanted = dict(record["values"])
         if record["fit"] > 1:
-            differing = {k: v for k, v in wanted.items() if existing.get(k) != v}
-            prefixed = {
-                f"fit_{record['fit']}.{k}"[:_MAX_KEY_LENGTH]: v for k, v in differing.items()
-            }
-            # These go first, so that a repeated attempt still sees what differed.
-            wanted = prefixed | wanted
+            for key, value in record["values"].items():
+                if existing.get(key, None if record.get("apart") else value) != value:
+                    wanted[f"fit_{record['fit']}.{key}"[:_MAX_KEY_LENGTH]] = wanted.pop(key)
         params = [Param(key, value) for key, value in wanted.items() if key not in existing]
         for start in range(0, len(params), _MAX_PARAMS):
             self._send_what_is_accepted(params[start : start + _MAX_PARAMS])

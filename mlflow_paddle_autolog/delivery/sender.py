@@ -4,13 +4,13 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..faults import Reporter
 from . import artifacts
 from .courier import Courier, Outcome
-from .journal import FILES_FOLDER
+from .journal import FILES_FOLDER, Journal
 from .progress import Progress
 from .writer import JournalWriter
 
@@ -23,18 +23,36 @@ PAUSES_AFTER_REFUSAL = (30.0, 120.0, 600.0, 3600.0)
 
 class Sender:
     def __init__(
-        self, journal: JournalWriter, uri: str, registry_uri: str | None, reporter: Reporter
+        self,
+        journal: JournalWriter,
+        uri: str,
+        registry_uri: str | None,
+        reporter: Reporter,
+        left_behind: Sequence[Journal],
     ) -> None:
         self._journal = journal
         self._reporter = reporter
         fresh = journal.header.after is None
         self.courier = Courier(journal, uri, registry_uri, fresh=fresh, on_step=self._on_step)
+        # Their run has been resumed, so how they ended is no longer its status.
+        self._earlier = [Courier(j, uri, registry_uri, sets_status=False) for j in left_behind]
         self.outcome: Outcome | None = None
         self._hurried = False
         # The one way to wake a thread that is safe inside a signal handler.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="mlflow-paddle-sender", daemon=True)
         self._thread.start()
+
+    @property
+    def _headway(self) -> list[tuple[int, int]]:
+        return [courier.headway for courier in (*self._earlier, self.courier)]
+
+    def _deliver(self, closed: bool) -> Outcome:
+        self._journal.restore_if_deleted()
+        if self.outcome in (None, Outcome.WAITING):
+            for courier in self._earlier:
+                courier.deliver()
+        return self.courier.deliver(retry_refused=closed)
 
     def _on_step(self, progress: Progress) -> None:
         if not progress.refused:
@@ -46,8 +64,8 @@ class Sender:
         with self._reporter.guard("to MLflow"):
             while True:
                 closed = not self._journal.is_being_written()
-                headway = self.courier.headway
-                self.outcome = outcome = self.courier.deliver(retry_refused=closed)
+                headway = self._headway
+                self.outcome = outcome = self._deliver(closed)
                 if outcome is Outcome.DELIVERED:
                     return
                 if closed and outcome in (Outcome.REFUSED, Outcome.BLOCKED):
@@ -55,8 +73,8 @@ class Sender:
                 self._journal.sync_to_disk()
                 if self._journal.is_being_written():
                     self.report_refusal()
-                if self.courier.headway > headway:
-                    pause = FIRST_PAUSE
+                if self._headway > headway:
+                    pause, refusal_pauses = FIRST_PAUSE, iter(PAUSES_AFTER_REFUSAL)
                 if outcome is Outcome.BLOCKED:
                     self._sleep(next(refusal_pauses, None))
                 elif outcome in (Outcome.CAUGHT_UP, Outcome.REFUSED):
@@ -91,7 +109,7 @@ class Sender:
 
     def _wait(self, done: Callable[[], bool], patience: float, limit: float) -> None:
         began = moved = polled = time.monotonic()
-        headway = self.courier.headway
+        headway = self._headway
         furthest: dict[str, int] = {}
         self._hurried = True
         self._wake.put(None)
@@ -101,8 +119,8 @@ class Sender:
                     return
                 time.sleep(0.005)
                 now = time.monotonic()
-                if self.courier.headway > headway:
-                    headway, moved = self.courier.headway, now
+                if self._headway > headway:
+                    headway, moved = self._headway, now
                 if now - polled > 0.25:
                     polled = now
                     positions = artifacts.read_positions(self._journal.folder / FILES_FOLDER)

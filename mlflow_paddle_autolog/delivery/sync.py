@@ -9,6 +9,7 @@ from mlflow.environment_variables import MLFLOW_REGISTRY_URI
 
 from . import targets
 from .courier import Courier, Outcome
+from .failures import Failure
 from .journal import Journal, JournalError
 from .progress import Progress
 from .sender import FIRST_PAUSE
@@ -19,6 +20,7 @@ class Result:
     outcome: Outcome
     run_id: str | None = None
     detail: str | None = None
+    store_is_away: bool = False  # as opposed to failing on this journal alone
 
 
 def _uris(journal: Journal, chosen: str | None) -> tuple[str, str | None]:
@@ -51,6 +53,7 @@ def sync_journal(
             moved, pause = time.monotonic(), FIRST_PAUSE
         if outcome not in (Outcome.AWAY, Outcome.BUSY) or time.monotonic() - moved >= patience:
             detail = courier.last_error or courier.progress.problem
-            return Result(outcome, courier.progress.run_id, detail)
+            is_away = courier.last_failure is Failure.AWAY and courier.run is None
+            return Result(outcome, courier.progress.run_id, detail, is_away)
         time.sleep(pause)
         pause = min(pause * 2, 1.0)

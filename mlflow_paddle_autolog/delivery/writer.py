@@ -22,7 +22,7 @@ MAX_BYTES_IN_MEMORY = 32 * 2**20
 
 
 def _create(path: Path) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
     return os.open(path, flags, 0o600)
 
 
@@ -45,37 +45,54 @@ class JournalWriter(Journal):
         self._staged_elsewhere: dict[str, Path] = {}
 
         first = {"op": "open", "time": records.now(), "format": FORMAT_VERSION, **asdict(header)}
-        self._make_folder(records.encode(first))
+        self._header_line = records.encode(first)
+        self._make_folder()
         self.append(first)
 
-    def _make_folder(self, header_line: bytes) -> None:
+    def _make_folder(self) -> None:
         try:
             self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._start_files(header_line)
+            self._start_files()
         except OSError as error:
             spool = self.folder.parent
             try:
                 self.folder = Path(tempfile.mkdtemp(prefix="mlflow-paddle-")) / self.name
-                self._start_files(header_line)
+                self._start_files()
                 self._warn_disk(spool, error, f"waits in {self.folder.parent}")
             except OSError:
                 self._overflow = bytearray()
                 self._warn_disk(spool, error, "waits in memory")
 
-    def _start_files(self, header_line: bytes) -> None:
+    def _start_files(self) -> None:
         self.folder.mkdir(mode=0o700)
         try:
             # Locked before `sync` can see it, or it would look like a dead process's.
             self._alive = FileLock(self.folder / WRITER_LOCK)
             self._alive.acquire()
             with open(_create(self.folder / HEADER_FILE), "wb") as file:
-                file.write(header_line)
+                file.write(self._header_line)
             self._descriptor = _create(self.folder / RECORDS_FILE)
             self._on_disk = True
         except OSError:
             self._alive.release()
             shutil.rmtree(self.folder, ignore_errors=True)
             raise
+
+    def restore_if_deleted(self) -> None:
+        """A clean-up job can take the folder of a live training. The open file still has it all."""
+        with self._lock:
+            if (deleted := self._descriptor) is None or (self.folder / RECORDS_FILE).exists():
+                return
+            self._reporter.warn(f"{self.folder} was deleted during training, and is made again.")
+            self._alive.release()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self._descriptor = None
+            self._make_folder()
+            with suppress(OSError), open(deleted, "rb") as old:
+                old.seek(0)
+                if self._descriptor is not None:
+                    with open(self._descriptor, "ab", closefd=False) as new:
+                        shutil.copyfileobj(old, new)
 
     def _warn_disk(self, spool: Path, error: Exception, remedy: str) -> None:
         self._reporter.warn(
@@ -107,6 +124,7 @@ class JournalWriter(Journal):
 
     def stage(self, write: Callable[[Path], None]) -> str:
         """Let `write` fill a new folder, and return the name by which records refer to it."""
+        self.restore_if_deleted()
         source = uuid.uuid4().hex
         try:
             files = self.folder / FILES_FOLDER
@@ -176,6 +194,7 @@ class JournalWriter(Journal):
         return self._overflow is None and not self._staged_elsewhere
 
     def close(self) -> None:
+        self.restore_if_deleted()
         self.append({"op": "close", "time": records.now()})
         with self._lock:
             self._writing = False
@@ -198,7 +217,7 @@ class JournalWriter(Journal):
         return self._writing
 
     def was_removed(self) -> bool:
-        return self._on_disk and self._overflow is None and super().was_removed()
+        return not self._writing and self._on_disk and self.is_durable and super().was_removed()
 
     def remove(self) -> None:
         self._alive.release()

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -66,13 +67,11 @@ class NetworkWriter:
             return self._write_as_it_is(self.source, prefix)
         trainee = Trainee.of(self.source, self.optimizer)
         with undisturbed(trainee.network), dynamic_mode():
-            if self._needs_paddles_own_export(trainee):
-                contents = self._write_as_it_is(trainee.network, prefix)
-            else:
-                contents = self._write_network(trainee, prefix)
-            if self.training:
+            if self.training:  # first, while the loaded graph does not yet take up memory
                 self._write_training_state(trainee, prefix)
-        return contents
+            if self._needs_paddles_own_export(trainee):
+                return self._write_as_it_is(trainee.network, prefix)
+            return self._write_network(trainee, prefix)
 
     def _declared(self, trainee: Trainee) -> Any:
         if self.options.get("input_spec") is not None:
@@ -98,7 +97,7 @@ class NetworkWriter:
     def _specs(self, trainee: Trainee) -> list[Spec] | None:
         if declared := self._declared(trainee):
             return samples.from_input_spec(trainee.network, declared)
-        if self.input_schema is not None and self.example is None:
+        if self.input_schema and (self.example is None or self.input_schema.is_tensor_spec()):
             return samples.from_signature(trainee.network, self.input_schema)
         return None
 
@@ -106,9 +105,21 @@ class NetworkWriter:
         new_twin = partial(make_twin, trainee.network, self.weights)
         specs = self._specs(trainee)
         options = {k: v for k, v in self.options.items() if k != "input_spec"}
-        candidates = samples.candidates(trainee.network, self.example, specs)
-        accepted = export.first_accepted(new_twin(), candidates)
+        is_guess = trainee.model and paddle_hapi.inputs_were_inferred(trainee.model)
+        are_declared = bool(specs) and ("input_spec" in self.options or not is_guess)
+        candidates = samples.candidates(trainee.network, self.example, specs, are_declared)
+        try:
+            accepted = export.first_accepted(new_twin(), candidates)
+        except export.InputRefused as refusal:
+            if self.example is not None or not specs or samples.has_trained(trainee.network):
+                raise
+            self.warn(f"The graph is saved unchecked; pass `input_example` to check it. {refusal}")
+            export.write_graph(new_twin(), specs, prefix, options)
+            return _described_by_graph(prefix)
         if accepted is None:
+            if paddle_core.static_functions(trainee.network):
+                with suppress(ValueError):  # unless it has run, Paddle does not know either
+                    return self._write_as_it_is(trainee.network, prefix)
             if not self.training:
                 raise MlflowException.invalid_parameter_value(
                     "Cannot export the network, because its inputs are unknown. Pass "
@@ -122,7 +133,7 @@ class NetworkWriter:
         try:
             engine, sample = export.export_checked(new_twin, sample, prefix, options)
         except export.NotExportable as error:
-            sample.free = sample.free | sample.preferably_free
+            sample = export.with_preferred_freedom(new_twin(), sample)
             manifest.inputs, manifest.by_keyword = sample.specs(), sample.by_keyword
             return self._write_pickle(new_twin(), prefix, manifest, str(error), sample)
         manifest.inputs = sample.specs()
@@ -149,8 +160,7 @@ class NetworkWriter:
         return Contents(manifest, PlainEngine(twin, sample.keywords if sample else None), sample)
 
     def _write_training_state(self, trainee: Trainee, prefix: Path) -> None:
-        if not prefix.with_suffix(".pdparams").exists():
-            write_weights(trainee, prefix.with_suffix(".pdparams"), self.weights)
+        write_weights(trainee, prefix.with_suffix(".pdparams"), self.weights)
         for suffix, state in (
             (".pdopt", trainee.optimizer_state()),
             (".pdscaler", trainee.scaler_state()),

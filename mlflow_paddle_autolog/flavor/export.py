@@ -8,36 +8,60 @@ from typing import Any
 
 import paddle
 from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from .runtime.engines import Arrays, PlainEngine, agree
 from .runtime.graphs import open_graph, short_reason
 from .samples import ROWS, Sample, Spec
 
 
+class InputRefused(MlflowException):
+    pass
+
+
 class NotExportable(Exception):
     pass
+
+
+def _runs(network: Any, sample: Sample) -> bool:
+    try:
+        return PlainEngine(network, sample.keywords).run(sample.arrays) is not None
+    except Exception:
+        return False
+
+
+def _readings(network: Any, candidate: Sample) -> Iterator[Sample]:
+    if [array.ndim for array in candidate.arrays] == [1]:
+        is_one_row = not _runs(network, candidate.with_rows(len(candidate.arrays[0]) + 1))
+        if is_one_row:
+            yield replace(candidate, arrays=[candidate.arrays[0][None]])
+    if candidate.arrays[0].shape[:1] > (ROWS,):
+        yield candidate.with_rows(ROWS)
+    yield candidate
 
 
 def first_accepted(network: Any, candidates: Iterable[Sample]) -> tuple[Sample, list[str]] | None:
     """The first sample that the network runs on, cut to a few rows, and the outputs' names."""
     first_refusal = None
-    for candidate in candidates:
-        is_long = candidate.arrays[0].shape[:1] > (ROWS,)
-        for sample in [candidate.with_rows(ROWS), candidate] if is_long else [candidate]:
-            try:
-                outputs = PlainEngine(network, sample.keywords).run_named(sample.arrays)
-                return sample, [name for name, _ in outputs]
-            except Exception as error:
-                given = {
-                    n: f"{a.dtype}{list(a.shape)}"
-                    for n, a in zip(sample.names, sample.arrays, strict=True)
-                }
-                first_refusal = first_refusal or f"{given}: {short_reason(error)}"
+    for sample in (reading for found in candidates for reading in _readings(network, found)):
+        try:
+            outputs = PlainEngine(network, sample.keywords).run_named(sample.arrays)
+            return sample, [name for name, _ in outputs]
+        except Exception as error:
+            given = ", ".join(f"{array.dtype}{list(array.shape)}" for array in sample.arrays)
+            first_refusal = first_refusal or f"{given}: {short_reason(error)}"
     if first_refusal:
-        raise MlflowException.invalid_parameter_value(
-            f"The network does not run on {first_refusal}"
-        )
+        raise InputRefused(f"The network does not run on {first_refusal}", INVALID_PARAMETER_VALUE)
     return None
+
+
+def with_preferred_freedom(network: Any, sample: Sample) -> Sample:
+    """Free the dimensions that had better be free, if the network takes other sizes there."""
+    if sample.preferably_free <= sample.free:
+        return sample
+    freed = replace(sample, free=sample.free | sample.preferably_free)
+    is_flexible = any(_runs(network, freed.with_rows(1).resized(factor)) for factor in (0.5, 2))
+    return freed if is_flexible else sample
 
 
 def _probes(live: PlainEngine, sample: Sample) -> Iterator[tuple[Sample, Arrays]]:
@@ -92,8 +116,8 @@ def export_checked(
 ) -> tuple[PlainEngine, Sample]:
     """Returns the loaded graph, and the sample with the dimensions that it leaves free."""
     attempts = [sample]
-    if sample.preferably_free - sample.free:
-        attempts.insert(0, replace(sample, free=sample.free | sample.preferably_free))
+    if (freed := with_preferred_freedom(new_twin(), sample)) is not sample:
+        attempts.insert(0, freed)
     for attempt in attempts:
         try:
             return _export(new_twin, attempt, prefix, options), attempt

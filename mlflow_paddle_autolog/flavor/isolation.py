@@ -31,7 +31,7 @@ class _MutedForThisThread:
 @contextmanager
 def undisturbed(network: Any) -> Iterator[None]:
     """Keep the random streams, standard output and layer modes as they are."""
-    with _lock, warnings.catch_warnings():
+    with _lock, warnings.catch_warnings(), paddle_core.keeping_global_mode():
         warnings.simplefilter("ignore")
         python_state, numpy_state = random.getstate(), np.random.get_state()
         paddle_states = [(each, each.get_state()) for each in paddle_core.generators()]

@@ -189,24 +189,55 @@ def _made_up(specs: list[Spec], size: int) -> Sample:
     return Sample([spec["name"] for spec in specs], arrays, _open_axes(specs, arrays))
 
 
-def candidates(network: Any, example: Any, specs: list[Spec] | None) -> Iterator[Sample]:
-    """Best first; the caller takes the first that the network accepts."""
+def _with_free_length(sample: Sample) -> Sample:
+    """One batch of sequences says nothing of how long the next will be."""
+    is_sequence = [a.ndim == 3 or (a.ndim == 2 and a.dtype.kind in "iu") for a in sample.arrays]
+    return replace(sample, preferably_free={(i, 1) for i, found in enumerate(is_sequence) if found})
+
+
+def has_trained(network: Any) -> bool:
+    return network in _trained_on
+
+
+def _training_batch(network: Any, specs: list[Spec] | None) -> Sample | None:
+    """The batch that autologging saw, unless the specs ask for other inputs."""
     trained = _trained_on.get(network)
-    if trained is not None:
-        trained = replace(trained, free=trained.free | _open_axes(specs or [], trained.arrays))
-        specs = trained.specs()
-    weights = [dtype_name(parameter.dtype) for parameter in network.parameters()]
-    floats = "float64" if "float64" in weights else "float32"
-    if example is not None:
-        try:
-            sample = _from_example(network, example, specs)
-        except MlflowException:
-            if trained is None and not specs:
-                raise
-            sample = _from_example(network, example, None)
-        yield from _retyped(sample, floats)
-    elif trained is not None:
+    if trained is None or not specs:
+        return trained
+    if len(specs) != len(trained.arrays):
+        return None
+    for index, (spec, array) in enumerate(zip(specs, trained.arrays, strict=True)):
+        if len(spec["shape"]) == array.ndim:
+            for axis, size in enumerate(spec["shape"]):
+                if (
+                    axis
+                    and size not in (-1, array.shape[axis])
+                    and (index, axis) not in trained.free
+                ):
+                    return None
+    names = trained.names if trained.by_keyword else [spec["name"] for spec in specs]
+    return replace(trained, names=names, free=trained.free | _open_axes(specs, trained.arrays))
+
+
+def candidates(
+    network: Any, example: Any, specs: list[Spec] | None, are_declared: bool
+) -> Iterator[Sample]:
+    """Best first; the caller takes the first that the network accepts."""
+    trained = _training_batch(network, specs)
+    if example is None and trained is not None:
         yield trained
-    elif specs:
-        for size in _GUESSED_SIZES:
-            yield from _retyped(_made_up(specs, size), floats)
+        return
+    specs = trained.specs() if trained else specs
+    if example is None:
+        found = [_made_up(specs, size) for size in _GUESSED_SIZES] if specs else []
+    else:
+        try:
+            found = [_from_example(network, example, specs)]
+        except MlflowException:
+            if not specs:
+                raise
+            found = [_from_example(network, example, None)]
+    weights = [dtype_name(parameter.dtype) for parameter in network.parameters()]
+    for sample in found:
+        for typed in _retyped(sample, "float64" if "float64" in weights else "float32"):
+            yield typed if are_declared or trained else _with_free_length(typed)

@@ -30,6 +30,8 @@ class _Copier:
         self._arrays = {
             id(state[key]): array for key, array in (weights or {}).items() if key in state
         }
+        # An `eval` of the user's may fold weights together, which must not reach their network.
+        self.has_own_eval = type(network).eval is not paddle.nn.Layer.eval
         parameters = network.parameters()
         self._parameters = {id(parameter) for parameter in parameters}
         halves = [p for p in parameters if dtype_name(p.dtype) in _HALF]
@@ -101,7 +103,7 @@ class _Copier:
         if array is None and not paddle_core.has_value(tensor) and not (is_static and is_parameter):
             return paddle.to_tensor(np.zeros(0, "uint8")) if is_static else tensor
         widen = self._widen and dtype_name(tensor.dtype) in _HALF
-        if array is None and is_parameter and not (is_static or widen):
+        if array is None and is_parameter and not (is_static or widen or self.has_own_eval):
             return tensor
         if array is None:
             array = paddle_core.to_numpy(tensor)
@@ -116,4 +118,8 @@ class _Copier:
 
 def make_twin(network: Any, weights: Mapping[str, np.ndarray] | None = None) -> Any:
     """Call in dynamic mode. `weights` replace the network's, in the twin only."""
-    return _Copier(network, weights).copy(network)
+    copier = _Copier(network, weights)
+    twin = copier.copy(network)
+    if copier.has_own_eval:
+        twin.eval()
+    return twin

@@ -79,5 +79,5 @@ def start_recording(front_end: str, options: Options, **details: Any) -> Recorde
         with recorder.guard("the live curves"):
             from ..views.live import show_live
 
-            show_live(recorder, details["axis"])
+            show_live(recorder)
     return recorder

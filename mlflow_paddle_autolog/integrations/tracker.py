@@ -1,5 +1,6 @@
 """`Tracker`: logging from a training loop of your own."""
 
+import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import fields
@@ -15,7 +16,7 @@ from ..flavor.state import Trainee
 from ..flavor.summary import layer_table, parameter_counts
 from ..internals import paddle_core
 from ..options import OptionError, Options
-from ..tracking import endings, ranks, runs, values
+from ..tracking import endings, ranks, values
 from ..tracking.checkpoints import Checkpointer
 from ..tracking.optimizers import optimizer_params
 from .patching import options_in_force, start_recording
@@ -45,17 +46,14 @@ def _snapshot(metrics: Mapping[str, Any]) -> dict[str, Any]:
 
 class _Session:
     def __init__(self, tracker: "Tracker") -> None:
-        options, name = tracker._options, tracker._run_name
         self._trainee, self._optimizer = tracker._trainee, tracker._optimizer
         self._planned_steps = tracker._total_steps
         self.recorder = recorder = start_recording(
-            "Tracker",
-            options,
-            axis="step",
-            new_run=lambda: runs.new_run(options.extra_tags, name=name),
+            "Tracker", tracker._options, axis="step", run_name=tracker._run_name
         )
         self._checkpoints = self._trainee and Checkpointer(recorder, self._trainee)
         self._first_step = recorder.state.steps
+        self._last_seen: dict[str | None, int] = {}
         self._rate_logged_at: int | None = None
         self.log_params(tracker._params or {})
         with recorder.guard("the optimizer's settings"):
@@ -87,13 +85,25 @@ class _Session:
             is_new_step, self._rate_logged_at = step != self._rate_logged_at, step
             if self._optimizer is not None and is_new_step:
                 metrics.setdefault("lr", paddle_core.learning_rate(self._optimizer))
-            if step % (recorder.options.log_every_n_step or 1) == 0:
+            if due := self._due(metrics, step):
                 recorder.activate_run()
-                recorder.deferred.add(self._log_held, _snapshot(metrics), step)
+                recorder.deferred.add(self._log_held, _snapshot(due), step)
             if checkpoints and is_new_step and checkpoints.is_due(step):
                 checkpoints.after_step(metrics, step, None)
             elif checkpoints and checkpoints.judges_at_once(metrics):
                 checkpoints.after_epoch(metrics, step, None)
+
+    def _due(self, metrics: dict[str, Any], step: int) -> dict[str, Any]:
+        """Thins what comes at every step. What comes now and then might never hit a multiple."""
+        if not (every := self.recorder.options.log_every_n_step):
+            return metrics
+        seen = self._last_seen
+        never = step if step == seen.setdefault(None, step) else -math.inf  # None: the first step
+        due = {
+            k: v for k, v in metrics.items() if step % every == 0 or step - seen.get(k, never) > 1
+        }
+        seen.update(dict.fromkeys(metrics, step))
+        return due
 
     def _log_held(self, metrics: Mapping[str, Any], step: int, time: int) -> None:
         with self.recorder.guard("metrics"):
@@ -114,7 +124,7 @@ class _Session:
     def log_model(self, name: str, registered_name: str | None, settings: dict[str, Any]) -> None:
         recorder, trainee, checkpoints = self.recorder, self._trainee, self._checkpoints
         assert trainee and checkpoints
-        checkpoints.warn_if_monitor_is_missing()
+        checkpoints.conclude()
         environment = Environment(
             **{f.name: settings.pop(f.name, None) for f in fields(Environment)}
         )
@@ -144,7 +154,7 @@ class _Session:
 
     def finish(self, status: str) -> None:
         if self._checkpoints and status == "FINISHED":
-            self._checkpoints.warn_if_monitor_is_missing()
+            self._checkpoints.conclude()
         self.recorder.finish(status)
 
 

@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,20 @@ from .patching import FrontEnd, patch, start_recording
 
 _LABELS = {"labels", "label", "label_ids", "start_positions", "end_positions"}
 _RENAMED = {"progress_or_epoch": "epoch"}
+
+
+def _remove_secrets(folder: Path) -> None:
+    for path in folder.glob("*config.json"):
+        if not path.name.startswith("tokenizer"):  # whose `pad_token` is no secret
+            settings = values.without_secrets(json.loads(path.read_bytes()))
+            path.write_text(json.dumps(settings, indent=2), encoding="utf-8")
+
+
+def _copy_checkpoint(folder: Path, to: Path) -> None:
+    # The pickled arguments hold API keys, and resuming does not read them.
+    arguments = shutil.ignore_patterns("training_args.bin")
+    shutil.copytree(folder, to, ignore=arguments, dirs_exist_ok=True)
+    _remove_secrets(to)
 
 
 class _Callback:
@@ -148,7 +163,7 @@ class _Callback:
         if options.checkpoint and name:
             self._recorder.log_files(
                 f"{FOLDER}/{name}",
-                lambda to: shutil.copytree(folder, to, dirs_exist_ok=True),
+                partial(_copy_checkpoint, folder),
                 transient=True,
             )
 
@@ -156,9 +171,7 @@ class _Callback:
         config = self._config
         if hasattr(config, "save_pretrained"):
             config.save_pretrained(str(folder / "config"))
-            for path in (folder / "config").glob("*.json"):
-                settings = values.without_secrets(json.loads(path.read_bytes()))
-                path.write_text(json.dumps(settings, indent=2), encoding="utf-8")
+            _remove_secrets(folder / "config")
         if (tokenizer := self._trainer.tokenizer) is None:
             return
         tokenizer.save_pretrained(str(folder / "tokenizer"))
@@ -186,7 +199,7 @@ class _Callback:
             if (digits := best.rpartition("-")[2]).isdigit():
                 summary["best_step"] = self._offset + int(digits)
         recorder.log_metrics(summary, step)
-        self._best.warn_if_monitor_is_missing()
+        self._best.conclude()
         if self._trainer.args.load_best_model_at_end:
             step = summary.get("best_step", step)
         log_trained(

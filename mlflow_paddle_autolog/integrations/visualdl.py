@@ -58,6 +58,7 @@ class _Mirror:
 
     def _release(self, tag: str) -> None:
         value, step, time = self._held.pop(tag)
+        self._recorder.deferred.flush()
         if not self._is_logged_by_host(tag):
             self._own.update(self._recorder.state.metric_keys.of([tag]))
             self._recorder.log_metrics({tag: value}, step, time=time, of_model=False)
@@ -138,7 +139,7 @@ def _recorder_for(options: Options) -> Recorder | None:
             recorder.finish("FINISHED")
             recorder = None
     if recorder is None and not (options.exclusive and active):
-        return start_recording("visualdl", options, axis="step", is_training=False)
+        return start_recording("visualdl", options, axis="step", is_training=False, stands_by=True)
     return recorder
 
 

@@ -1,5 +1,6 @@
 """MLflow's per-process state: the active run and experiment, and autologging sessions."""
 
+import threading
 from typing import Any
 
 from mlflow.environment_variables import MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING
@@ -31,7 +32,10 @@ def active_run_stack() -> list[Any]:
 def pop_active_run(stack: list[Any], run_id: str) -> None:
     stack[:] = [run for run in stack if run.info.run_id != run_id]
     if monitor := fluent.run_id_to_system_metrics_monitor.pop(run_id, None):
-        monitor.finish()
+        # It waits for its own thread, which may be in MLflow's minutes of retries.
+        stopping = threading.Thread(target=monitor.finish, daemon=True)
+        stopping.start()
+        stopping.join(2)
 
 
 def last_run_id() -> str | None:

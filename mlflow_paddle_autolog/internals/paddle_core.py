@@ -1,5 +1,7 @@
 """Paddle's tensors, layers, optimizers and random streams, in both graph modes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,8 @@ _STATIC_TYPES = (paddle.static.Variable, getattr(getattr(paddle, "pir", None), "
 
 
 def is_static(value: Any) -> bool:
-    # Paddle makes `isinstance(tensor, Variable)` true for eager tensors too.
-    return not isinstance(value, paddle.Tensor) and isinstance(value, _STATIC_TYPES)
+    # Not `isinstance`, whose answer Paddle changes with the graph mode.
+    return issubclass(type(value), _STATIC_TYPES)
 
 
 def is_tensor(value: Any) -> bool:
@@ -129,6 +131,18 @@ def next_unique_name(stem: str) -> str:
     """The name that Paddle will give next, without using it up."""
     generator = _base.unique_name.generator
     return f"{generator.prefix}{stem}_{generator.ids.get(stem, 0)}"
+
+
+@contextmanager
+def keeping_global_mode() -> Iterator[None]:
+    """Any layer's `eval` also switches a mode that all layers share."""
+    tracer = _base.framework._dygraph_tracer()
+    was_training = getattr(tracer, "_train_mode", False)
+    try:
+        yield
+    finally:
+        if was_training:
+            tracer.train_mode()
 
 
 def generators() -> list[Any]:

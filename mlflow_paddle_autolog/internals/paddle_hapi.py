@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from types import FrameType, MethodType
+from functools import partial
+from types import FrameType, MethodType, SimpleNamespace
 from typing import Any
 
 import paddle
@@ -38,6 +39,10 @@ def input_specs(model: Any) -> list[Any] | None:
     """As declared, or else as the first batch was. None if neither is known."""
     is_dynamic = type(model._adapter).__name__.startswith("Dynamic")
     return None if is_dynamic and model._input_info is None else list(model._inputs)
+
+
+def inputs_were_inferred(model: Any) -> bool:
+    return model._is_shape_inferred
 
 
 def _caller(model: Any, name: str, with_local: str) -> FrameType | None:
@@ -93,6 +98,10 @@ def on_error_in_fit(
 
         return call
 
+    # The call that brought us here is still walking the old list, and is not watched.
+    walking, callback_list.callbacks = callback_list.callbacks, list(callback_list.callbacks)
+    begin = watched(lambda callback, logs: callback.on_train_begin(logs))
+    walking[:] = [SimpleNamespace(on_train_begin=partial(begin, each)) for each in walking]
     callback_list._call = MethodType(watched(type(callback_list)._call), callback_list)
     model._run_one_epoch = MethodType(watched(type(model)._run_one_epoch), model)
     return lambda: vars(model).pop("_run_one_epoch", None)

@@ -12,6 +12,7 @@ from .recorder import Recorder
 
 FOLDER = "checkpoints"
 BEST = "best"
+BEST_TAG = "mlflow.paddle.best"
 
 
 class Checkpointer:
@@ -74,10 +75,12 @@ class Checkpointer:
         self._keys_seen.update(by_key)
         if (score := values.to_number(by_key.get(self.monitor))) is None:
             return False
-        if self._keeps_best and self._beats(score, self._best_score):
-            self.best_weights = None  # freed before its successor is copied
-            self.best_weights, self._best_score = self._trainee.copy_weights(), score
-            self.best_at = steps_done if epoch is None else epoch
+        if self._beats(score, self._best_score):
+            self._best_score, at = score, steps_done if epoch is None else epoch
+            self._recorder.set_tags({BEST_TAG: at})
+            if self._keeps_best:
+                self.best_weights = None  # freed before its successor is copied
+                self.best_weights, self.best_at = self._trainee.copy_weights(), at
         # The run's best, not this training's: a resumed run must not replace it with worse.
         saved = self._recorder.state.best_scores
         if self._saves_best and self._beats(score, saved.get(self.monitor, math.nan)):
@@ -98,6 +101,16 @@ class Checkpointer:
             ),
             transient=True,
         )
+
+    def conclude(self) -> None:
+        """Say so if the weights that are about to be logged are not the best there are."""
+        self.warn_if_monitor_is_missing()
+        earlier = self._recorder.state.best_scores.get(self.monitor, math.nan)
+        if self._keeps_best and self._beats(earlier, self._best_score):
+            self._recorder.reporter.warn(
+                f"The logged model has this training's best {self.monitor}, {self._best_score:g}. "
+                f"An earlier one in the run reached {earlier:g}: load_checkpoint restores that."
+            )
 
     def warn_if_monitor_is_missing(self) -> None:
         if self.wants_scores and self.monitor not in self._keys_seen:

@@ -48,7 +48,9 @@ class PaddleDataset(Dataset):
     def _compute_digest(self) -> str:
         fingerprint = Fingerprint()
         fingerprint.add(self._data)
-        if fingerprint.met_a_stream:
+        is_stream = isinstance(self._data, paddle.io.IterableDataset)
+        # A data set that is indexed may be shuffled, and its first batch says nothing stable.
+        if fingerprint.met_a_stream and (is_stream or not hasattr(self._data, "__getitem__")):
             fingerprint.add(self._batch)
         return fingerprint.digest()
 

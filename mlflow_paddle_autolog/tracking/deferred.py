@@ -11,6 +11,8 @@ from time import time
 
 # Short enough that a killed process loses less than a second of points.
 SECONDS_HELD = 0.5
+# A loop that does nothing but log would outrun the timer's thread, and fill the memory.
+MOST_HELD = 2000
 
 
 class Deferred:
@@ -22,7 +24,9 @@ class Deferred:
     def add(self, log: Callable[..., None], *arguments: object) -> None:
         """Soon, on some thread, call `log(*arguments, time_in_ms)`. It must not raise."""
         self._held.append((log, arguments, time()))
-        if self._timer is None:
+        if len(self._held) >= MOST_HELD:
+            self.flush()
+        elif self._timer is None:
             timer = self._timer = threading.Timer(SECONDS_HELD, self._on_time)
             timer.daemon = True
             timer.start()

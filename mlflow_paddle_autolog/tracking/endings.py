@@ -6,13 +6,15 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, Protocol
 
 # Schedulers follow SIGTERM with SIGKILL soon after; what is left waits safely in the spool.
 SECONDS_AFTER_SIGNAL = 10.0
 SECONDS_BEFORE_USERS_HANDLER = 3.0
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class Recording(Protocol):
@@ -21,8 +23,6 @@ class Recording(Protocol):
 
 
 _open: list[Any] = []
-# By signal: Python's handler, and the C one, which Paddle sets behind Python's back.
-_previous: dict[int, tuple[Any, Any]] = {}
 _signalled = False
 _raised_by_handler: BaseException | None = None
 _error_before: BaseException | None = None
@@ -50,37 +50,65 @@ def _sigaction(number: int, new: Any) -> Any:
     return old if ctypes.CDLL(None).sigaction(number, new, old) == 0 else None
 
 
-def _on_signal(number: int, frame: FrameType | None) -> None:
-    global _signalled, _raised_by_handler
-    _signalled = True
-    previous = _previous.get(number, (signal.SIG_DFL, None))[0]
-    recordings = _open[::-1]
-    if not callable(previous):
-        _restore(number)
-        try:
-            for recording in recordings:
-                recording.finish("KILLED", SECONDS_AFTER_SIGNAL)
-        finally:
-            os.kill(os.getpid(), number)
+@contextmanager
+def _children_ignored() -> Iterator[None]:
+    """A scheduler signals the DataLoader's workers too, and Paddle raises when they die."""
+    number = getattr(signal, "SIGCHLD", None)
+    if number is None or not callable(previous := signal.getsignal(number)):
+        yield
         return
-    # Said first, because the user's handler may end the process without unwinding it.
-    for recording in recordings:
-        recording.announce("KILLED", SECONDS_BEFORE_USERS_HANDLER)
+    missed: list[int] = []
+    signal.signal(number, lambda *_: missed.append(number))
     try:
-        previous(number, frame)
-    except BaseException as error:
-        _raised_by_handler = error
-        raise
-    for recording in recordings:
-        recording.announce("RUNNING", 0)
+        yield
+    finally:
+        signal.signal(number, previous)
+    if missed:
+        signal.raise_signal(number)
 
 
-def _restore(number: int) -> None:
-    # If the user's handler has replaced ours it stays, and may still call ours.
-    if signal.getsignal(number) is _on_signal:
-        python_handler, c_handler = _previous.pop(number, (signal.SIG_DFL, None))
-        signal.signal(number, python_handler)
-        _sigaction(number, c_handler)
+class _Handler:
+    """Holds what it replaced, so that it still works at the end of a chain of the user's."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        # Paddle sets a C handler behind Python's back.
+        self._previous, self._previous_in_c = signal.getsignal(number), _sigaction(number, None)
+        signal.signal(number, self)
+
+    def uninstall(self) -> None:
+        signal.signal(self._number, self._previous)
+        _sigaction(self._number, self._previous_in_c)
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        global _signalled, _raised_by_handler
+        _signalled = True
+        recordings = _open[::-1]
+        with _children_ignored():
+            if not callable(self._previous):
+                self.uninstall()
+                try:
+                    for recording in recordings:
+                        recording.finish("KILLED", SECONDS_AFTER_SIGNAL)
+                finally:
+                    os.kill(os.getpid(), number)
+                return
+            # Said first, because the user's handler may end the process without unwinding it.
+            for recording in recordings:
+                recording.announce("KILLED", SECONDS_BEFORE_USERS_HANDLER)
+            try:
+                self._previous(number, frame)
+            except BaseException as error:
+                _raised_by_handler = error
+                raise
+            for recording in recordings:
+                recording.announce("RUNNING", 0)
+
+
+def _uninstall_handlers() -> None:
+    for number in _SIGNALS:
+        if isinstance(handler := signal.getsignal(number), _Handler):
+            handler.uninstall()
 
 
 def _on_main_thread() -> bool:
@@ -92,20 +120,19 @@ def watch(recording: Recording) -> None:
     if not _open:
         _signalled, _error_before = False, getattr(sys, "last_value", None)
     _open.append(recording)
-    for number in (signal.SIGTERM, signal.SIGINT) if _on_main_thread() else ():
+    for number in _SIGNALS if _on_main_thread() else ():
         current = signal.getsignal(number)
         # KeyboardInterrupt reaches the recording by itself.
-        if current not in (None, signal.SIG_IGN, signal.default_int_handler, _on_signal):
-            _previous[number] = current, _sigaction(number, None)
-            signal.signal(number, _on_signal)
+        is_left_alone = current in (None, signal.SIG_IGN, signal.default_int_handler)
+        if not is_left_alone and not isinstance(current, _Handler):
+            _Handler(number)
 
 
 def unwatch(recording: Recording) -> None:
     with suppress(ValueError):
         _open.remove(recording)
     if not _open and _on_main_thread():
-        for number in list(_previous):
-            _restore(number)
+        _uninstall_handlers()
 
 
 def finish_all(error: BaseException | None) -> None:
@@ -121,8 +148,7 @@ def _at_exit() -> None:
 
 def _after_fork() -> None:
     _open.clear()
-    for number in list(_previous):
-        _restore(number)
+    _uninstall_handlers()
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,15 +5,18 @@ it up. So this reads what the data set holds: its arrays, lists and settings, th
 its methods name, and the files that its paths lead to.
 """
 
+import argparse
+import dis
 import hashlib
 import io
+import logging
 import os
 import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,7 +29,10 @@ MOST_FILES = 256
 _BYTES_PER_FILE = 2**16
 _DEEPEST = 8
 _READERS = ("__getitem__", "__iter__", "__len__")
-_IRRELEVANT = (ModuleType, type, random.Random, np.random.Generator, np.random.RandomState)
+_RANDOM = (random.Random, np.random.Generator, np.random.RandomState)
+_IRRELEVANT = (ModuleType, type, logging.Logger, *_RANDOM)
+# A script's arguments say where the data is, among much that has nothing to do with it.
+_ABOUT_DATA = re.compile(r"data|path|dir|root|file|split|fold", re.IGNORECASE)
 _LIBRARY_CODE = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python")
 
 
@@ -34,6 +40,13 @@ def _spread(length: int, most: int) -> Sequence[int]:
     if length <= most:
         return range(length)
     return np.linspace(0, length - 1, max(most, 2)).astype(int).tolist()
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
 
 
 class Fingerprint:
@@ -51,7 +64,9 @@ class Fingerprint:
 
     def add(self, value: Any, depth: int = 0) -> None:
         self._objects -= 1
-        if value is None or isinstance(value, (bool, int, float, complex, range, np.generic)):
+        if value is None or isinstance(
+            value, (bool, int, float, complex, range, np.generic, np.dtype)
+        ):
             self._note(value)
         elif isinstance(value, (str, os.PathLike)):
             self._note(str(value)[:1000], len(str(value)))
@@ -117,6 +132,10 @@ class Fingerprint:
             self._add_code(value, depth)
         elif isinstance(value, io.IOBase) and isinstance(name := getattr(value, "name", 0), str):
             self.add(name)
+        elif isinstance(value, argparse.Namespace):
+            self._add_attributes(
+                {k: v for k, v in vars(value).items() if _ABOUT_DATA.search(k)}, depth
+            )
         elif isinstance(value, Iterator):
             self.met_a_stream = True
         elif not hasattr(value, "__dict__"):
@@ -129,8 +148,10 @@ class Fingerprint:
                     self._add_attributes(members, depth)
 
     def _add_attributes(self, attributes: Mapping[str, Any], depth: int) -> None:
-        for name in sorted(attributes):
-            if "cache" not in name.lower():
+        # A cache fills during training, so it counts only where nothing else holds the data.
+        left = self._bytes, self._files, self._objects - len(attributes)
+        for name in sorted(attributes, key=lambda name: ("cache" in name.lower(), name)):
+            if "cache" not in name.lower() or (self._bytes, self._files, self._objects) >= left:
                 self.add(attributes[name], depth)
 
     def _add_code(self, function: FunctionType, depth: int) -> None:
@@ -139,7 +160,7 @@ class Fingerprint:
             self._note(function.__qualname__)
             return
         self._note([c for c in code.co_consts if isinstance(c, (int, float))])
-        self._add_attributes({n: function.__globals__.get(n) for n in code.co_names}, depth)
+        self._add_attributes({n: function.__globals__.get(n) for n in _global_names(code)}, depth)
         for cell in function.__closure__ or ():
             with suppress(ValueError):
                 self.add(cell.cell_contents, depth)

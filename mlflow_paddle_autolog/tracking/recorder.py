@@ -45,7 +45,9 @@ class Recorder:
     """Records one training. As a context manager it ends with the status of the block.
 
     `axis` is what the steps of plain metrics count, "epoch" or "step". `state` names a run to add
-    to without ending it; otherwise the active run is joined, or a new one is made.
+    to without ending it; otherwise the active run is joined, or a new one is made. A recording
+    that `stands_by` was started by no training: its run is not made active, and the next training
+    ends it or, if it has no metrics yet, takes its run over.
     """
 
     state: RunState
@@ -58,7 +60,9 @@ class Recorder:
         axis: str | None = None,
         state: RunState | None = None,
         is_training: bool = True,
-        new_run: Callable[[], RunState] | None = None,
+        stands_by: bool = False,
+        run_name: str | None = None,
+        start_time: int | None = None,
     ) -> None:
         global _latest
         self.front_end = front_end
@@ -77,21 +81,38 @@ class Recorder:
         self._pid = os.getpid()
         self._stack = mlflow_fluent.active_run_stack()
         self._is_sequel = state is not None
+        self._stands_by = stands_by
+        self._was_active = False
         active, outer = mlflow.active_run(), current()
+        inherited = None
+        if state is None and outer and outer._stands_by:
+            inherited, outer = outer._step_aside(can_hand_over=active is None), None
         if state is None and outer and (not active or active.info.run_id == outer.run_id):
             state, self._is_sequel = outer.state, True
         self.owns_run = state is None and active is None
         if state is None and active:
             state = runs.users_run(active)
-        self.state = _latest = state or (new_run() if new_run else runs.new_run(options.extra_tags))
-        self._must_activate = self.owns_run
+        state = state or inherited or runs.new_run(options.extra_tags, run_name, start_time)
+        self.state = _latest = state
+        self._must_activate = self.owns_run and not stands_by
         self._last_model_key: str | None = None
         self._open(axis, is_training)
+        if inherited and run_name:
+            self.set_tags({"mlflow.runName": run_name})
+
+    def _step_aside(self, can_hand_over: bool) -> RunState | None:
+        hands_over = can_hand_over and self.owns_run and not self.logged_keys
+        self._is_sequel |= hands_over
+        self.finish("FINISHED", patience=0 if self.client.run is None else None)
+        return self.state if hands_over else None
 
     def _open(self, axis: str | None, is_training: bool) -> None:
         state = self.state
         header = replace(state.header, ends_run=self.owns_run)
-        self.client = QueueingClient(header, state.tracking_uri, state.registry_uri, self.reporter)
+        left_behind, state.left_behind = state.left_behind, []
+        self.client = QueueingClient(
+            header, state.tracking_uri, state.registry_uri, self.reporter, left_behind
+        )
         state.header.after = self.client.journal.name
         endings.watch(self)
         try:
@@ -132,6 +153,7 @@ class Recorder:
             self.state.catch_up_with(run)
             if not self._stack:
                 mlflow_fluent.push_active_run(run)
+                self._was_active = True
 
     def __enter__(self) -> "Recorder":
         return self
@@ -168,7 +190,8 @@ class Recorder:
         for listener in self.on_evaluation:
             listener()
 
-    def log_params(self, params: Any) -> None:
+    def log_params(self, params: Any, *, apart: bool = False) -> None:
+        """In a later training, those that conflict get a prefix; with `apart`, new ones too."""
         texts: dict[str, str] = {}
         for name, value in values.flatten(params):
             while name in texts:
@@ -176,7 +199,7 @@ class Recorder:
             texts[name] = values.to_text(value)
         if texts:
             keyed = zip(self.state.param_keys.of(texts), texts.values(), strict=True)
-            self.client.log_params(dict(keyed), self._training)
+            self.client.log_params(dict(keyed), self._training, apart)
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         self.client.set_tags(runs.text_tags(tags))
@@ -255,12 +278,26 @@ class Recorder:
                 if not self._is_sequel:
                     self.client.set_status(status, end_time)
 
+    def _end_stray_run(self, run: Any) -> None:
+        """Left active, it would swallow every later training."""
+        self.reporter.warn(
+            f"The store was away when training began, so what your own code logged went to a run "
+            f"of its own, {run.info.run_id}."
+        )
+        mlflow_fluent.pop_active_run(self._stack, run.info.run_id)
+        state = runs.users_run(run)
+        client = QueueingClient(state.header, state.tracking_uri, state.registry_uri, self.reporter)
+        client.set_status("FINISHED")
+        client.close(min(self.options.flush_timeout, 2))
+
     def _release_run(self) -> None:
         self._must_activate = False
         if self.owns_run:
             if self.client.run:
                 self.state.catch_up_with(self.client.run)
                 mlflow_fluent.pop_active_run(self._stack, self.client.run.info.run_id)
+            if self._stack and not self._was_active and not self._stands_by:
+                self._end_stray_run(self._stack[-1])
             mlflow_fluent.set_last_run_id(self.run_id)
         if self._last_model_key:
             mlflow_fluent.set_last_model_id(self.client.model_id(self._last_model_key))

@@ -13,7 +13,8 @@ import mlflow
 from mlflow.tracking.context.registry import resolve_tags
 
 from .. import FLAVOR_NAME
-from ..delivery import targets
+from ..delivery import targets, waiting
+from ..delivery.journal import Journal
 from ..delivery.records import Header, now
 from ..internals import experiment_names, mlflow_fluent, mlflow_store
 from . import values
@@ -34,21 +35,41 @@ class RunState:
     best_scores: dict[str, float] = field(default_factory=dict)  # of the checkpoint, by monitor
     metric_keys: Keys = field(default_factory=Keys)
     param_keys: Keys = field(default_factory=Keys)
+    left_behind: list[Journal] = field(default_factory=list)  # by processes that have ended
     is_backed_up: bool = False  # an earlier journal of the run is still waiting
 
     def position(self) -> str:
         counters = {name: getattr(self, name) for name in _COUNTERS}
         return json.dumps({**counters, "best_scores": self.best_scores})
 
+    def _advance_to(self, tags: Mapping[str, str]) -> None:
+        with suppress(KeyError, ValueError, TypeError):
+            saved = json.loads(tags[POSITION_TAG])
+            for name in _COUNTERS:
+                setattr(self, name, max(getattr(self, name), saved[name]))
+            self.best_scores = saved["best_scores"] | self.best_scores
+
+    def adopt_journals_of(self, run_id: str) -> None:
+        """What a crashed process left comes first, or it would later overwrite what is newer."""
+        with suppress(OSError):
+            self.left_behind = [
+                journal
+                for journal in waiting.journals_of(run_id)
+                if journal.header.tracking_uri == self.header.tracking_uri
+                and not journal.is_being_written()
+            ]
+            for journal in reversed(self.left_behind):
+                if record := journal.last_mentioning(POSITION_TAG):
+                    self._advance_to(record.get("values", {}))
+                if record := journal.last_mentioning("loss_step"):
+                    self.steps = max(self.steps, record.get("step", -1) + 1)
+                self.header.after = self.header.after or journal.name
+
     def catch_up_with(self, run: Any) -> None:
         """Take in what other processes logged to the run."""
         self.header.run_id = run.info.run_id
         _by_run_id[run.info.run_id] = self
-        with suppress(KeyError, ValueError, TypeError):
-            saved = json.loads(run.data.tags[POSITION_TAG])
-            for name in _COUNTERS:
-                setattr(self, name, max(getattr(self, name), saved[name]))
-            self.best_scores = saved["best_scores"] | self.best_scores
+        self._advance_to(run.data.tags)
         # Stock leaves no tag, and a killed process leaves one that is behind its points.
         if "optimizer_name" in run.data.params:
             last = {point.key: point.step for point in mlflow_store.latest_points(run)}
@@ -94,15 +115,14 @@ def users_run(run: Any) -> RunState:
         experiment_id=info.experiment_id,
         experiment_name=experiment_names.recall(info.experiment_id),
     )
+    if info.run_id not in _by_run_id:
+        state.adopt_journals_of(info.run_id)
     state.catch_up_with(run)
     return state
 
 
 def new_run(
-    extra_tags: Mapping[str, Any] | None,
-    *,
-    name: str | None = None,
-    start_time: int | None = None,
+    extra_tags: Mapping[str, Any] | None, name: str | None, start_time: int | None
 ) -> RunState:
     experiment_id = mlflow_fluent.chosen_experiment_id()
     experiment_name = experiment_names.recall(experiment_id)

@@ -21,9 +21,11 @@ _BUCKETS = 600
 _MOST_PANELS = 12
 _BOOKKEEPING = re.compile(
     r"(global_)?step|epoch|batch_size|samples|ips|eta.*|epoch_time|(batch|reader|data)_cost"
-    r"|.*(runtime|per_sec|per_second|_memory|memory_|mem_used|_mem_|ppl_tokens).*|loss_\d+_mean"
-    r"|train_loss|iou_class_\d+|total_flos"
+    r"|.*(runtime|per_sec|per_second|_memory|memory_|mem_used|_mem_).*|loss_\d+_mean"
+    r"|iou_class_\d+|total_flos"
 )
+# A last batch's loss gives way to the mean, and a Trainer's closing average to its curve.
+_SUPERSEDED = {"loss": "loss_mean", "eval_loss": "eval_loss_mean", "train_loss": "loss"}
 _CHINESE_FONT = re.compile(
     r"CJK|Source Han|Noto Sans SC|WenQuanYi|SimHei|YaHei|PingFang|Heiti|Hiragino Sans GB|AR PL"
 )
@@ -73,14 +75,12 @@ def _panels(runs: Sequence[RunSeries], chosen: Sequence[str] | None) -> dict[str
     panels: dict[str, list[_Curve]] = {}
     for run in runs:
         trained = {
-            key: re.sub(r"(?i)^train/", "", run.column(key))
+            key: re.sub(r"(?i)^train[/_]", "", run.column(key))
             for key in run.metrics
             if run.kind(key) in ("train", "epoch")
         }
         for key in run.metrics:
-            if run.kind(key) == "summary" or (
-                key in ("loss", "eval_loss") and f"{key}_mean" in run.metrics
-            ):
+            if run.kind(key) == "summary" or _SUPERSEDED.get(key) in run.metrics:
                 continue
             name, label = trained.get(key, ""), "train"
             if (tail := eval_name(key)) is not None:
@@ -109,13 +109,13 @@ def _positions(run: RunSeries, series: Series, unit: str, x: str) -> np.ndarray 
 
 
 def _landmarks(run: RunSeries, x: str) -> list[tuple[str, float]]:
-    """The best epoch, by early stopping or else by evaluation loss, and an early stop."""
+    """The best epoch, as the run tells or else by evaluation loss, and an early stop."""
     evaluated: list[str] = [k for k in ("eval_loss_mean", "eval_loss") if k in run.metrics]
     evaluated += [key for key in run.metrics if run.kind(key) == "eval"]
     if not evaluated:
         return []
     series = run.metrics[evaluated[0]]
-    best = run.last(f"best_{run.axis}")
+    best = run.best_at
     if best is None and evaluated[0].startswith("eval_loss") and np.isfinite(series.values).any():
         best = series.steps[np.where(np.isfinite(series.values), series.values, np.inf).argmin()]
     positions = _positions(run, series, run.axis, x)

@@ -18,7 +18,7 @@ from ..delivery.points import read_history
 from ..faults import describe, logger
 from ..internals import mlflow_store
 from ..tracking import endings
-from ..tracking.recorder import AXIS_TAG, default_run
+from ..tracking.recorder import default_run
 from . import tables
 from .series import RunSeries, make_series
 
@@ -87,16 +87,16 @@ class History:
         )
 
 
-def _read_journals(journals: list[Journal], points: Points) -> str | None:
-    axis = None
+def _read_journals(journals: list[Journal], points: Points) -> dict[str, str]:
+    tags: dict[str, str] = {}
     for journal in journals:
         for record in journal.records():
             if record["op"] == "points":
                 for key, value in record["values"].items():
                     points[key].append((record["step"], value, record["time"]))
             elif record["op"] == "tags":
-                axis = record["values"].get(AXIS_TAG, axis)
-    return axis
+                tags |= record["values"]
+    return tags
 
 
 def _find_run(store: Any, run: str) -> Any:
@@ -141,7 +141,7 @@ def history(run_id: str | None = None) -> History:
     journals = waiting.journals_of(wanted)
     header = journals[0].header if journals else None
     run_id = next(filter(None, map(waiting.run_id_of, journals)), None) if journals else wanted
-    axis = _read_journals(journals, points)
+    tags = _read_journals(journals, points)
     uri, run = mlflow.get_tracking_uri(), None
     if run_id is not None and not (header and spool.is_offline()):
         try:
@@ -156,11 +156,10 @@ def history(run_id: str | None = None) -> History:
                 raise
             logger.warning("Showing only what the spool holds of this run: %s", describe(error))
     if run is not None:
-        is_fit = "step" in points or "optimizer_name" in run.data.params
-        axis = axis or run.data.tags.get(AXIS_TAG) or ("epoch" if is_fit else "step")
-        series = RunSeries(run.info.run_name or run.info.run_id, axis, run.info.start_time)
+        name = run.info.run_name or run.info.run_id
+        series = RunSeries(name, run.info.start_time, run.data.tags | tags)
     else:
         assert header is not None
-        series = RunSeries(header.run_name, axis or "step", header.start_time)
+        series = RunSeries(header.run_name, header.start_time, tags)
     series.metrics = {key: make_series(found).in_order() for key, found in points.items() if found}
     return History(run.info.run_id if run else run_id, series)

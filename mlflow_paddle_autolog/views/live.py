@@ -39,11 +39,11 @@ def can_show(silent: bool) -> bool:
     return False
 
 
-def show_live(recorder: Recorder, axis: str, interval: float = 2.0, x: str | None = None) -> None:
+def show_live(recorder: Recorder, interval: float = 2.0, x: str | None = None) -> None:
     if recorder in _shown:
         _shown[recorder].interval, _shown[recorder].x = interval, x
     elif can_show(recorder.options.silent):
-        _shown[recorder] = LiveView(weakref.proxy(recorder), axis, interval, x)
+        _shown[recorder] = LiveView(weakref.proxy(recorder), interval, x)
 
 
 def _clock(seconds: float) -> str:
@@ -51,7 +51,7 @@ def _clock(seconds: float) -> str:
 
 
 class LiveView:
-    def __init__(self, recorder: Recorder, axis: str, interval: float, x: str | None) -> None:
+    def __init__(self, recorder: Recorder, interval: float, x: str | None) -> None:
         from IPython.display import display
 
         self._recorder = recorder
@@ -67,7 +67,6 @@ class LiveView:
             stderr=subprocess.DEVNULL,
             text=True,
         )
-        self._axis = axis
         self._output = display(self._bundle(), raw=True, display_id=True)
         self._thread = threading.Thread(target=self._work, name="mlflow-paddle-curves", daemon=True)
         self._thread.start()
@@ -96,7 +95,6 @@ class LiveView:
         assert self._renderer.stdin and self._renderer.stdout
         request = {
             "journal": str(self._recorder.client.journal.folder),
-            "axis": self._axis,
             "x": self.x,
         }
         print(json.dumps(request), file=self._renderer.stdin, flush=True)

@@ -25,7 +25,9 @@ def read_new_points(journal: Journal, offset: int, run: RunSeries) -> int:
     fresh = defaultdict(list)
     for record, _, end in journal.entries(offset):
         offset = end
-        if record and record["op"] == "points":
+        if record and record["op"] == "tags":
+            run.tags |= record["values"]
+        elif record and record["op"] == "points":
             for key, value in record["values"].items():
                 fresh[key].append((record["step"], value, record["time"]))
     for key, points in fresh.items():
@@ -43,6 +45,6 @@ def serve() -> None:
     run, offset = None, 0
     for request in map(json.loads, sys.stdin):
         journal = Journal(Path(request["journal"]))
-        run = run or RunSeries(journal.header.run_name, request["axis"], journal.header.start_time)
+        run = run or RunSeries(journal.header.run_name, journal.header.start_time)
         offset = read_new_points(journal, offset, run)
         print(base64.b64encode(draw([run], request["x"])._repr_png_()).decode(), flush=True)

@@ -12,6 +12,7 @@ AXES = ("step", "epoch", "elapsed")
 _SUMMARY = re.compile(
     r"stopped_epoch|stopped_step|best_value|best_epoch|best_step|early_stopped|best_score|evaluate_.*"
 )
+_LOG_PROGRESS = ("paddlenlp", "paddleformers", "paddleseg")
 _EVAL = re.compile(r"eval_|(eval|evaluate|val|valid|validation|dev|test)/", re.IGNORECASE)
 
 
@@ -58,9 +59,22 @@ def eval_name(key: str) -> str | None:
 @dataclass
 class RunSeries:
     name: str
-    axis: str  # what the steps of plain keys count: "epoch" or "step"
     start_time: int
+    tags: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, Series] = field(default_factory=dict)
+
+    @property
+    def axis(self) -> str:
+        """What the steps of plain keys count: "epoch" or "step". Stock leaves no tag."""
+        return self.tags.get("mlflow.paddle.axis") or (
+            "epoch" if "step" in self.metrics else "step"
+        )
+
+    @property
+    def best_at(self) -> float | None:
+        """By early stopping, or else by the checkpoint monitor."""
+        judged, tag = self.last(f"best_{self.axis}"), self.tags.get("mlflow.paddle.best", "")
+        return float(tag) if judged is None and tag.isdigit() else judged
 
     def kind(self, key: str) -> str:
         """One of "train" (by step), "epoch", "eval" and "summary"."""
@@ -92,8 +106,14 @@ class RunSeries:
             lengths = np.interp(epochs[1:], logged, last_batches + 1).round()
             return epochs, np.append(0, np.cumsum(lengths)) - 1
         if self.axis == "step" and "epoch" in self.metrics:
-            steps, completed, _ = self.metrics["epoch"]
-            return np.append(0, completed) - 1, np.append(0, steps)
+            steps, epochs, _ = self.metrics["epoch"]
+            # The suites log how many epochs are done; an own loop logs which one it is in.
+            if self.tags.get("paddle.front_end") in _LOG_PROGRESS or (epochs % 1).any():
+                return np.append(0, epochs) - 1, np.append(0, steps)
+            is_last = np.append(np.diff(epochs) != 0, True)
+            return np.append(epochs[0] - 1, epochs[is_last]), np.append(
+                steps[0] - 1, steps[is_last]
+            )
         return None
 
     def convert(self, positions: np.ndarray, unit: str, to: str) -> np.ndarray | None:

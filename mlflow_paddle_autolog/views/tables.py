@@ -59,15 +59,19 @@ def _epochs_from_steps(run: RunSeries) -> pd.DataFrame:
     return table.reset_index()[[*_LEADING, *(name for name in table if name not in _LEADING)]]
 
 
+def _epochs_between_rows(table: pd.DataFrame) -> np.ndarray:
+    return np.diff(table["epoch"], prepend=table["epoch"].iloc[0] - 1)
+
+
 def epoch_table(run: RunSeries) -> pd.DataFrame:
     by_epoch = run.axis == "epoch"
     table = (
         _table(run, _keys(run, "epoch", "eval"), "epoch") if by_epoch else _epochs_from_steps(run)
     )
     if len(table) and "epoch_time" not in table:
-        seconds = np.diff(table["elapsed"], prepend=0) / np.diff(table["epoch"], prepend=-1)
+        seconds = np.diff(table["elapsed"], prepend=0) / _epochs_between_rows(table)
         table["epoch_time"] = seconds
     if len(table) and "steps_per_sec" not in table:
-        steps = np.diff(table["step"], prepend=-1) / np.diff(table["epoch"], prepend=-1)
+        steps = np.diff(table["step"], prepend=-1) / _epochs_between_rows(table)
         table["steps_per_sec"] = steps / table["epoch_time"].where(table["epoch_time"] > 0)
     return table

@@ -117,8 +117,8 @@ def test_what_is_not_finished_is_refused(folder, store, capsys, spoil, message):
 @pytest.mark.parametrize(
     ("line", "position", "metrics"),
     [
-        ("[Train][Epoch 2/9][Iter: 3/10]lr(Cosine): 0.01, top1: 0.5, batch_cost: 0.2s, eta: 0:01:02", 13,
-         {"lr_step": 0.01, "top1_step": 0.5, "batch_cost_step": 0.2}),
+        ("[Train][Epoch 2/9][Iter: 3/10]lr(Cosine): 0.01, batch_cost: 0.2s, eta: 0:01:02", 13,
+         {"lr_step": 0.01, "batch_cost_step": 0.2}),
         ("[Eval][Epoch 2][Avg]loss: 1.5, top1: 0.25", 1, {"eval_loss": 1.5, "eval_top1": 0.25}),
         ("INFO: Epoch: [3] [ 40/100] learning_rate: 1e-04 loss: 12.5 eta: 14 days, 5:53:09", 340,
          {"lr_step": 0.0001, "loss_step": 12.5}),

@@ -32,7 +32,7 @@ DRIVER = """
         for step in range(60):
             if step == crash_at:
                 note(), die()
-            values = {f"m{i}": chance.random() for i in chance.sample(range(3), chance.randint(1, 3))}
+            values = {key: chance.random() for key in chance.sample("abc", chance.randint(1, 3))}
             recorder.log_metrics(values, step, of_model=step % 2 == 0)
             truth["points"] += [[key, step, value] for key, value in values.items()]
             if chance.random() < 0.1:

@@ -157,6 +157,21 @@ def test_a_handler_that_lets_training_go_on(remote, proxy, spool):
     assert_whole(remote, spool)
 
 
+def test_sigterm_to_the_whole_group_of_loader_workers(remote, proxy):
+    before = "os.setsid(); import functools; fit = functools.partial(fit, num_workers=2)"
+    job = jobs.start(
+        jobs.script(
+            JOB.replace("epoch_end=epoch_end", "train_batch_end=epoch_end").format(before=before)
+        ),
+        "{}",
+    )
+    jobs.read_until(job, "paused")
+    os.killpg(job.pid, signal.SIGTERM)
+    job.wait(60)
+    jobs.finish(job, -signal.SIGTERM)
+    assert (remote.run.info.status, remote.steps("loss_step")) == ("KILLED", [0, 1])
+
+
 def test_sigkill(remote, proxy, spool):
     proxy.fault = lambda method, path, body: 503 if b"loss_step" in body else None
     job = start()

@@ -53,7 +53,8 @@ SPAWN = """
 def test_two_ranks_make_one_run_and_one_model(database, tmp_path, how):
     arguments = [jobs.script(SPAWN)]
     if how == "launch":
-        launch = "-m paddle.distributed.launch --nproc_per_node 2 --host 127.0.0.1 --master 127.0.0.1:6170"
+        launch = "-m paddle.distributed.launch --nproc_per_node 2 --host 127.0.0.1"
+        launch += " --master 127.0.0.1:6170"
         arguments = [
             *launch.split(),
             Path(sys.executable).with_name("mlflow-paddle"),

@@ -108,3 +108,30 @@ def test_a_run_that_opens_late_becomes_active_then(remote, proxy):
         tracker.log({"loss": 1})
         mlflow.log_metric("mine", 2)
     assert (remote.run.data.metrics, mlflow.active_run()) == ({"loss": 1, "mine": 2}, None)
+
+
+def test_uploads_that_time_out_hold_up_no_metrics(remote, proxy):
+    proxy.fault = lambda method, path, body: 504 if method == "PUT" else None
+    mlflow.paddle.autolog(
+        checkpoint=True, checkpoint_monitor="step", log_models=False, flush_timeout=8
+    )
+    fit()
+    assert (remote.run.info.status, remote.steps("loss")) == ("FINISHED", [0, 1])
+    proxy.always(None)
+    wait_for(lambda: "model_summary.txt" in remote.artifacts())
+    assert remote.artifacts("checkpoints") == ["checkpoints/best"]
+
+
+def test_a_run_that_the_users_code_starts_meanwhile_captures_no_later_fit(remote, proxy, said):
+    proxy.fault = lambda method, path, body: 503 if b"mlflow.paddle.key" in body else None
+    mlflow.paddle.autolog(log_models=False)
+    log_own = on(
+        train_begin=lambda logs: mlflow.log_metric("mine", 1),
+        train_end=lambda logs: proxy.always(None),
+    )
+    fit(callbacks=log_own)
+    assert mlflow.active_run() is None and len(said) == 1
+    assert [(run.info.status, "mine" in run.data.metrics) for run in remote.runs()] == [
+        ("FINISHED", False),
+        ("FINISHED", True),
+    ]

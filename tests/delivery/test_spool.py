@@ -7,7 +7,7 @@ import jobs
 import mlflow
 import pytest
 from stores import Store
-from training import assert_close, fit, floats, live, table
+from training import assert_close, fit, floats, live, on, table
 
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.delivery import records, writer
@@ -161,7 +161,7 @@ def test_a_disk_that_fills_during_training(remote, spool):
         import os, mlflow
         from training import fit, on
         def fill(epoch, logs):
-            with open(os.environ["MLFLOW_PADDLE_SPOOL_DIR"] + "/ballast", "ab", buffering=0) as file:
+            with open(os.environ["MLFLOW_PADDLE_SPOOL_DIR"] + "/ballast", "ab", 0) as file:
                 try:
                     while file.write(bytes(4096)): pass
                 except OSError: pass
@@ -192,3 +192,38 @@ def test_what_overflowed_into_memory_reaches_the_disk_if_room_returns(store, off
             tracker.log({"loss": step})
     assert cli.main(["sync"]) == 0
     assert (store.run.info.status, store.steps("loss")) == ("FINISHED", list(range(10)))
+
+
+def test_a_spool_that_is_deleted_during_training(store, spool, said):
+    mlflow.paddle.autolog()
+    fit(epochs=4, callbacks=on(epoch_end=lambda epoch, logs: epoch == 1 and shutil.rmtree(spool)))
+    assert (store.run.info.status, store.steps("loss")) == ("FINISHED", [0, 1, 2, 3])
+    assert (store.model.status, len(said)) == ("READY", 1)
+
+
+def test_resuming_a_run_sends_what_its_dead_process_left_first(store, spool):
+    code = """
+        import mlflow, os
+        from training import fit, on
+        mlflow.paddle.autolog(log_every_n_step=6)
+        mlflow.start_run()
+        fit(callbacks=on(train_end=lambda logs: os._exit(0)))
+    """
+    jobs.run(code, MLFLOW_PADDLE_OFFLINE="1")
+    mlflow.paddle.autolog(log_every_n_step=6)
+    with mlflow.start_run(store.run.info.run_id):
+        fit()
+        assert store.run.info.status == "RUNNING"
+    assert (store.steps("loss"), store.steps("loss_step")) == ([0, 1, 2, 3], [0, 6, 12, 18])
+    assert ([model.status for model in store.models()], os.listdir(spool)) == (
+        ["FAILED", "READY"],
+        [],
+    )
+
+
+@pytest.mark.delivery
+def test_one_run_that_cannot_be_made_blocks_no_other(remote, proxy, offline):
+    record(name="cursed"), record(name="fine")
+    proxy.fault = lambda method, path, body: 500 if b"cursed" in body else None
+    assert cli.main(["sync", "--timeout", "1"]) == 3
+    assert remote.run.info.run_name == "fine"

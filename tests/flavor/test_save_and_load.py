@@ -10,10 +10,23 @@ import paddle
 import pytest
 import yaml
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model, infer_signature
+from mlflow.models import Model, ModelSignature, infer_signature
+from mlflow.types import Schema, TensorSpec
 from paddle import nn
 from paddle.static import InputSpec
-from training import CallsNumpy, assert_close, fit, floats, live, mlp, prepared, weights
+from training import (
+    Arrays,
+    CallsNumpy,
+    Tokens,
+    assert_close,
+    fit,
+    floats,
+    integers,
+    live,
+    mlp,
+    prepared,
+    weights,
+)
 
 from mlflow_paddle_autolog.flavor import requirements
 
@@ -188,8 +201,8 @@ def test_the_rest_of_stocks_arguments(store):
     with mlflow.start_run():
         info = mlflow.paddle.log_model(
             network, name="net", input_example=X, conda_env=conda, code_paths=["shipped_helper.py"],
-            extra_files=["notes.txt"], metadata={"owner": "a"}, tags={"stage": "x"}, params={"p": 1},
-            registered_model_name=store.experiment, model_type="classifier", step=3,
+            extra_files=["notes.txt"], metadata={"owner": "a"}, tags={"stage": "x"},
+            params={"p": 1}, registered_model_name=store.experiment, model_type="ranker", step=3,
         )  # fmt: skip
     folder = Path(mlflow.artifacts.download_artifacts(info.model_uri))
     assert yaml.safe_load((folder / "conda.yaml").read_text())["name"] == "mine"
@@ -257,3 +270,60 @@ def test_stock_opens_our_graphs_and_pyfunc_needs_no_plugin():
         """,
         MLFLOW_PADDLE_PLUGIN="0",
     )
+
+
+def test_a_static_forward_that_has_run_knows_its_inputs():
+    class Decorated(nn.Linear):
+        @paddle.jit.to_static
+        def forward(self, x):
+            return paddle.matmul(x, self.weight)
+
+    network = Decorated(4, 2)
+    network(paddle.to_tensor(X))
+    mlflow.paddle.save_model(network, "model")
+    assert_predicts(network, X[:2])
+
+
+def test_an_eval_that_folds_weights_runs_on_the_twin_alone():
+    class Folding(nn.Linear):
+        def eval(self):
+            self.weight.set_value(self.weight * 2)
+            return super().eval()
+
+    network = Folding(4, 2)
+    before = weights(network)
+    mlflow.paddle.save_model(network, "model", input_example=X)
+    assert weights(network) == before
+    assert_close(mlflow.pyfunc.load_model("model").predict(X), live(network, X))
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        {"input_example": X[0]},
+        {"input_spec": [InputSpec([4])]},
+        {"input_spec": [InputSpec([None, None])]},
+    ],
+)
+def test_inputs_described_loosely(inputs):
+    network = nn.Linear(4, 2)
+    mlflow.paddle.save_model(network, "model", **inputs)
+    assert_predicts(network)
+
+
+@pytest.mark.parametrize("shape", [None, (-1, -1)])
+def test_one_example_does_not_fix_the_length_of_sequences(shape):
+    signature = shape and ModelSignature(Schema([TensorSpec(np.dtype("int64"), shape)]))
+    network = Tokens()
+    mlflow.paddle.save_model(
+        network, "model", input_example=integers(20, 2, 5), signature=signature
+    )
+    assert_predicts(network, integers(20, 3, 7))
+
+
+def test_a_spec_outranks_the_batch_that_autologging_saw(store):
+    mlflow.paddle.autolog(log_models=False)
+    model = fit(prepared(Tokens()), Arrays(integers(20, 8, 5), integers(3, 8, 1)))
+    mlflow.paddle.save_model(model, "model", input_spec=[InputSpec([None, 9], "int64", "words")])
+    ids = integers(20, 2, 9)
+    assert_close(mlflow.pyfunc.load_model("model").predict({"words": ids}), live(model, ids))

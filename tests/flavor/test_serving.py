@@ -108,7 +108,8 @@ def test_models_predict_in_an_environment_made_from_their_requirements(store, tm
         from own_network import Sorted
         from training import fit, floats, live, prepared
         mlflow.paddle.autolog()
-        np.save("expected.npy", [live(fit(model), floats(3, 4)) for model in (prepared(), prepared(Sorted(4, 3)))])
+        models = prepared(), prepared(Sorted(4, 3))
+        np.save("expected.npy", [live(fit(model), floats(3, 4)) for model in models])
     """)
     os.remove("own_network.py")
     graph, pickled = (

@@ -364,3 +364,34 @@ def test_mlflows_own_checks_of_autologging_pass(store, monkeypatch):
     monkeypatch.setenv("MLFLOW_AUTOLOGGING_TESTING", "true")
     fit(callbacks=[on()]).evaluate(table(), verbose=0)
     assert "evaluate_loss" in store.run.data.metrics
+
+
+def test_what_callbacks_add_keeps_its_key_in_every_fit(store):
+    for _ in range(2):
+        fit(callbacks=on(epoch_end=lambda epoch, logs: logs.update(phase=1, lr=7)))
+    for run in store.runs():
+        assert run.data.metrics.items() >= {"phase": 1, "lr": 7, "lr_2": 0.01}.items()
+
+
+def test_settings_that_only_a_second_fit_has_do_not_look_like_the_firsts(store):
+    with mlflow.start_run():
+        fit(epochs=10, num_iters=12)
+        fit(prepared(rate=paddle.optimizer.lr.StepDecay(0.1, 1)))
+    params = store.run.data.params
+    assert (params["epochs"], params["fit_2.lr_scheduler"]) == ("10", "StepDecay")
+    assert "lr_scheduler" not in params
+
+
+def test_the_callback_alone_ends_its_run_when_another_fails_to_begin(store):
+    mlflow.paddle.autolog(disable=True)
+    with pytest.raises(ZeroDivisionError):
+        fit(callbacks=[mlflow.paddle.MlflowCallback(), on(train_begin=lambda logs: 1 / 0)])
+    assert (store.run.info.status, mlflow.active_run()) == ("FAILED", None)
+
+
+def test_an_evaluation_of_other_weights_is_not_the_logged_models(store):
+    mlflow.paddle.autolog()
+    model = fit()
+    model.train_batch([floats(4, 4)], [integers(3, 4, 1)])
+    model.evaluate(table(), verbose=0)
+    assert "evaluate_loss" in store.run.data.metrics.keys() - {m.key for m in store.model.metrics}

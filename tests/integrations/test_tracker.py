@@ -99,3 +99,10 @@ def test_a_tracker_that_is_never_finished_ends_with_the_process(store, ending, s
     code = f"import mlflow, paddle; mlflow.paddle.Tracker().log({{'a': paddle.ones([])}}); {ending}"
     jobs.run(code, status=int(bool(ending)))
     assert (store.run.info.status, store.values("a")) == (status, [1])
+
+
+def test_thinning_spares_what_comes_only_now_and_then(store):
+    with mlflow.paddle.Tracker(log_every_n_step=10) as tracker:
+        for step in range(1, 51):
+            tracker.log({"loss": 1, **({"acc": 1} if step in (24, 49) else {})}, step)
+    assert (store.steps("loss"), store.steps("acc")) == ([10, 20, 30, 40, 50], [24, 49])

@@ -71,6 +71,8 @@ def test_early_stopping_and_the_best_checkpoint(trainers, store):
     assert store.run.data.params["early_stopping_patience"] == "2"
     state = store.file("checkpoints/best/trainer_state.json").read_text()
     assert '"global_step": 4' in state
+    files = [path for path in store.file("checkpoints/best").rglob("*") if path.is_file()]
+    assert not [path for path in files if b"hunter2" in path.read_bytes()]
 
 
 def test_resuming_continues_the_step_axis(trainers, store):

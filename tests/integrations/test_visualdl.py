@@ -66,3 +66,24 @@ def test_a_writer_that_is_never_closed_under_the_run_command(store):
     script = jobs.script("import visualdl; visualdl.LogWriter('vdl').add_scalar('loss', 1, 0)")
     jobs.command("run", "--log-visualdl", script)
     assert (store.run.info.status, store.values("loss")) == ("FINISHED", [1])
+
+
+def test_an_open_writer_gets_in_no_ones_way(store):
+    mlflow.paddle.autolog(log_visualdl=True)
+    with LogWriter("vdl") as writer:
+        writer.add_hparams({"rate": 1}, [])
+        for name in ("first", "second"):
+            with mlflow.paddle.Tracker(run_name=name) as tracker:
+                tracker.log({"loss": 1})
+        writer.add_scalar("later", 1, 0)
+        with mlflow.start_run(run_name="mine"):
+            writer.add_scalar("inside", 1, 0)
+    first, second, third, mine = store.runs()
+    assert (first.info.run_name, first.data.params["rate"]) == ("first", "1")
+    assert [list(run.data.metrics) for run in (first, second, third, mine)] == [
+        ["loss"],
+        ["loss"],
+        ["later"],
+        ["inside"],
+    ]
+    assert {run.info.status for run in store.runs()} == {"FINISHED"}

@@ -111,11 +111,13 @@ RESUMABLE = """
         network = mlp()
         # Paddle 2 cannot save its random stream.
         network[2].p = 0.0 if paddle.__version__ < "3" else 0.3
-        warmup = paddle.optimizer.lr.LinearWarmup(paddle.optimizer.lr.StepDecay(0.1, 5, 0.5), 3, 0.01, 0.1)
-        return prepared(network, warmup)
+        decay = paddle.optimizer.lr.StepDecay(0.1, 5, 0.5)
+        return prepared(network, paddle.optimizer.lr.LinearWarmup(decay, 3, 0.01, 0.1))
     if len(sys.argv) == 1:
         print(json.dumps(weights(fit(model(1), epochs=4, shuffle=False))))
-    mlflow.paddle.autolog(log_models=False, log_every_n_step=6, checkpoint=True, checkpoint_save_best_only=False)
+    mlflow.paddle.autolog(
+        log_models=False, log_every_n_step=6, checkpoint=True, checkpoint_save_best_only=False
+    )
     if len(sys.argv) == 1:
         fit(model(1), shuffle=False)
     else:
@@ -128,3 +130,12 @@ def test_resuming_in_a_new_process_is_like_never_stopping(store):
     unbroken = jobs.run(RESUMABLE).stdout
     assert jobs.run(RESUMABLE, store.run.info.run_id).stdout == unbroken
     assert (store.steps("loss"), store.steps("loss_step")) == ([0, 1, 2, 3], [0, 6, 12, 18])
+
+
+def test_a_worse_second_fit_keeps_the_runs_best_checkpoint_and_says_so(store, said):
+    mlflow.paddle.autolog(checkpoint=True, model_weights="best")
+    with mlflow.start_run():
+        _, seen = fit_with_eval_losses([3, 1])
+        fit_with_eval_losses([4, 2])
+    assert weights(mlflow.paddle.load_checkpoint(prepared())) == seen[1][0]
+    assert len(said) == 1 and "An earlier one in the run reached 1" in said[0]

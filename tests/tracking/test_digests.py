@@ -1,3 +1,5 @@
+import argparse
+
 import mlflow
 import numpy as np
 import paddle
@@ -58,3 +60,23 @@ def test_files_count_by_content(tmp_path):
 def test_huge_data_is_sampled_and_its_labels_still_count():
     terabytes = np.broadcast_to(np.float32(1), (10**9, 1000))
     assert digest(Arrays(terabytes, np.zeros(9))) != digest(Arrays(terabytes, np.ones(9)))
+
+
+def test_what_is_not_data_does_not_count():
+    class Held(paddle.io.Dataset):
+        def __init__(self, rows, rate):
+            self.cached_rows, self.args = rows, argparse.Namespace(lr=rate)
+
+        def __getitem__(self, index):
+            return self.cached_rows[index]
+
+    assert (
+        digest(Held(floats(9), 0.1))
+        == digest(Held(floats(9), 0.2))
+        != digest(Held(floats(9, seed=1), 0.1))
+    )
+    filling = Arrays(floats(9))
+    filling.cache = {}
+    before = digest(filling)
+    filling.cache[0] = 1
+    assert digest(filling) == before

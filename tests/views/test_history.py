@@ -160,3 +160,15 @@ def test_chinese_names_get_a_font_that_has_them(store):
         tracker.log({"准确率": 1})
     family = mlflow.paddle.history().plot().axes[0].title.get_fontfamily()[-1]
     assert font_manager.get_font(font_manager.findfont(family)).get_char_index(ord("准"))
+
+
+def test_an_own_loops_epochs_names_and_monitor(store):
+    best = {"model_weights": "best", "checkpoint_monitor": "eval_f1", "checkpoint_mode": "max"}
+    with mlflow.paddle.Tracker(mlp(), **best) as tracker:
+        for step in range(6):
+            tracker.log({"epoch": step // 2, "train_loss": step})
+            tracker.log_eval({"loss": step, "f1": step == 3})
+    run = mlflow.paddle.history()
+    assert run.train["epoch"].tolist() == [0, 0, 1, 1, 2, 2]
+    assert run.epoch[["epoch", "train_loss"]].values.tolist() == [[0, 0.5], [1, 2.5], [2, 4.5]]
+    assert set(lines(panels(run.plot())["loss"])) == {"train", "eval", "best step 3"}

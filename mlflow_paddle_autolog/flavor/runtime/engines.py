@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -62,21 +61,16 @@ class PlainEngine:
     name = "plain"
 
     def __init__(
-        self,
-        layer: Any,
-        keywords: Sequence[str] | None = None,
-        place: Any = None,
-        mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        self, layer: Any, keywords: Sequence[str] | None = None, place: Any = None
     ) -> None:
         self.layer = layer
         self._keywords = keywords
         self._place = place
-        self._mode = mode
 
     def run_named(self, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
         import paddle
 
-        with _plain_lock, dynamic_mode(self._place), self._mode(), paddle.no_grad():
+        with _plain_lock, dynamic_mode(self._place), paddle.no_grad():
             tensors = [paddle.to_tensor(array) for array in arrays]
             if self._keywords:
                 output = self.layer(**dict(zip(self._keywords, tensors, strict=True)))

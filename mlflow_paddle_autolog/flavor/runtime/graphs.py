@@ -33,16 +33,16 @@ def graph_file(prefix: Path) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-def format_mode(prefix: Path) -> AbstractContextManager[Any]:
-    """Paddle 3 opens and runs a graph only in the mode that wrote it."""
+def _format_mode(prefix: Path) -> AbstractContextManager[Any]:
+    """Paddle 3 opens a graph only in the mode that wrote it."""
     import paddle
 
     graph = graph_file(prefix)
     uses_json = getattr(paddle.framework, "use_pir_api", bool)()
     if graph and graph.suffix == ".pdmodel" and uses_json:
-        return paddle.pir_utils.OldIrGuard()
+        return paddle.pir_utils.DygraphOldIrGuard()
     if graph and graph.suffix == ".json" and not uses_json:
-        return paddle.pir_utils.IrGuard()
+        return paddle.pir_utils.DygraphPirGuard()
     return nullcontext()
 
 
@@ -69,7 +69,7 @@ def open_graph(prefix: Path, saved_with: str = "unknown", **options: Any) -> Any
     if not weights.exists() and re.search(rb'"#":"p"|\.[wb]_\d', graph.read_bytes()):
         raise MlflowException(f"The model's file {weights.name} is missing from {prefix.parent}.")
     try:
-        with dynamic_mode(), format_mode(prefix):
+        with dynamic_mode(), _format_mode(prefix):
             layer = paddle.jit.load(str(prefix), **options)
     except Exception as error:
         raise MlflowException(

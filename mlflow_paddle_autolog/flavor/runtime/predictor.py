@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from . import inputs
 from .engines import Arrays, CheckedEngine, InferenceEngine, PlainEngine
-from .graphs import dynamic_mode, format_mode, graph_file, graph_inputs, open_graph, short_reason
+from .graphs import dynamic_mode, graph_inputs, open_graph, short_reason
 from .manifest import Manifest, require_trust
 from .pickles import open_pickle
 from .preprocessing import Preprocessor, preprocessor_for
@@ -94,13 +94,12 @@ def _gpu_index(device: str) -> int | None:
     return index if count else None
 
 
-def _engine_names(choice: str, prefix: Path, gpu: int | None) -> list[str]:
+def _engine_names(choice: str, layer: Any, gpu: int | None) -> list[str]:
     if choice == "plain":
         return []
-    if choice == "auto":
-        # oneDNN pays for its overhead only on convolutions.
-        graph = graph_file(prefix)
-        choice = "onednn" if graph and re.search(rb"conv[23]d", graph.read_bytes()) else "inference"
+    # oneDNN pays for its overhead only on convolutions, whose kernels have four axes or five.
+    if choice == "auto" and any(len(weight.shape) >= 4 for weight in layer.parameters()):
+        choice = "onednn"
     return ["onednn", "inference"] if choice == "onednn" and gpu is None else ["inference"]
 
 
@@ -120,8 +119,7 @@ def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Pr
             if manifest.kind == "pickle":
                 keywords = [spec["name"] for spec in manifest.inputs if manifest.by_keyword]
                 return PlainEngine(open_pickle(prefix), keywords, place)
-            layer = open_graph(prefix, manifest.paddle_version)
-            return PlainEngine(layer, None, place, partial(format_mode, prefix))
+            return PlainEngine(open_graph(prefix, manifest.paddle_version), None, place)
 
     plain = open_plain()
     candidates = []
@@ -133,7 +131,7 @@ def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Pr
             names = [spec["name"] for spec in specs]
             candidates = [
                 partial(InferenceEngine, engine, prefix, names, gpu, config["threads"])
-                for engine in _engine_names(config["engine"], prefix, gpu)
+                for engine in _engine_names(config["engine"], plain.layer, gpu)
             ]
     engine = CheckedEngine(open_plain, candidates, plain)
     return Predictor(manifest, engine, preprocessor_for(folder, manifest))

@@ -181,4 +181,4 @@ class LiveCurves(MlflowCallback):
             super().on_train_begin(logs)
         if recorder := current():
             with recorder.guard("the live curves"):
-                live.show_live(recorder, "epoch", self._interval, self._x)
+                live.show_live(recorder, self._interval, self._x)

@@ -74,7 +74,7 @@ def fit(options: Options, original: Callable[..., Any], *args: Any, **kwargs: An
     with start_recording("paddle.Model", options, axis="epoch") as recorder:
         session = None
         with recorder.guard("this training"):
-            session = sessions[model] = FitSession(model, recorder)
+            session = sessions[model] = FitSession(model, recorder, call.arguments.get("epochs"))
         if session is None:
             return original(*args, **kwargs)
         try:

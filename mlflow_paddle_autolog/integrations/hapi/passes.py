@@ -1,6 +1,6 @@
 """The metrics of one pass over the data, for training or for evaluation."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...internals import paddle_hapi
@@ -8,6 +8,8 @@ from ...tracking import ranks
 
 # Every model's, since Paddle leaves them all in the one `logs` dictionary.
 _paddles_own_keys = {"loss", "step", "batch_size"}
+_added_keys: dict[frozenset[Any], dict[str, set[str]]] = {}
+_HOOKS_WITH_LOGS = ("on_train_batch_end", "on_epoch_end", "on_eval_batch_end", "on_eval_end")
 
 
 def add(metrics: dict[str, Any], name: str, value: Any) -> None:
@@ -15,6 +17,16 @@ def add(metrics: dict[str, Any], name: str, value: Any) -> None:
     while name in metrics:
         name += "_2"
     metrics[name] = value
+
+
+def keys_added_by(callbacks: Iterable[Any]) -> dict[str, set[str]]:
+    """By prefix, the keys that these callbacks' code has been seen to put in `logs`.
+
+    Kept between fits: writing the value that is still there from the last one cannot be seen.
+    """
+    hooks = (getattr(c, name, None) for c in callbacks for name in _HOOKS_WITH_LOGS)
+    code = frozenset(getattr(hook, "__code__", None) for hook in hooks)
+    return _added_keys.setdefault(code, {"": set(), "eval_": set()})
 
 
 def _first(value: Any) -> Any:

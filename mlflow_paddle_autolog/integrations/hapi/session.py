@@ -22,7 +22,7 @@ from ...tracking.recorder import Recorder
 from .. import later_evaluations
 from .early_stopping import EarlyStoppingWatch
 from .fit_params import batch_size_of, fit_params
-from .passes import Pass, add
+from .passes import Pass, add, keys_added_by
 
 Logs = Mapping[str, Any]
 
@@ -34,7 +34,8 @@ def _step_metrics(train: Pass, values: list[Any], rate: float) -> dict[str, Any]
 
 
 class FitSession:
-    def __init__(self, model: Any, recorder: Recorder) -> None:
+    def __init__(self, model: Any, recorder: Recorder, epochs: int | None = None) -> None:
+        self._requested_epochs = epochs  # with `num_iters`, `fit` overwrites its own argument
         self.model = model
         self.recorder = recorder
         self.has_begun = False
@@ -47,22 +48,25 @@ class FitSession:
         self._checkpoints = Checkpointer(recorder, Trainee.of(model))
         self._early_stopping: EarlyStoppingWatch | None = None
         self._fit: Logs = {}
-        self._added_keys: dict[str, set[str]] = {"": set(), "eval_": set()}
+        self._timings: dict[str, float] = {}
         self._has_eval_data = False
         self._planned_steps: int | None = None
         later_evaluations.forget(model)
+        recorder.on_finish.append(lambda status: self._log_timings())
 
     def begin(self, fit: Logs, callback_params: Logs) -> None:
         self.has_begun = True
         self._fit = fit = {"epochs": callback_params.get("epochs"), **fit}
         if callback_params.get("steps") and fit["epochs"]:
             self._planned_steps = fit.get("num_iters") or callback_params["steps"] * fit["epochs"]
+        fit["epochs"] = self._requested_epochs or fit["epochs"]
+        self._added_keys = keys_added_by(fit.get("cbks", ()))
         recorder = self.recorder
         with recorder.guard("the training settings"):
-            recorder.log_params(fit_params(self.model, fit))
+            recorder.log_params(fit_params(self.model, fit), apart=self._first_epoch > 0)
         with recorder.guard("the optimizer's settings"):
             if self._optimizer is not None:
-                recorder.log_params(optimizer_params(self._optimizer))
+                recorder.log_params(optimizer_params(self._optimizer), apart=self._first_epoch > 0)
         with recorder.guard("early stopping"):
             stoppers = [
                 c for c in fit.get("cbks", ()) if isinstance(c, paddle.callbacks.EarlyStopping)
@@ -135,17 +139,25 @@ class FitSession:
         self._state.epochs = self._epoch + 1
         self.recorder.save_position()
         if train.steps:
-            metrics = train.results_and_counters()
-            add(metrics, "lr", self._rate)
-            add(metrics, "epoch_time", seconds)
-            add(metrics, "samples_per_sec", train.samples * ranks.world_size() / seconds)
-            add(metrics, "batch_cost", self._batch_time / train.steps)
-            add(metrics, "reader_cost", self._reading_time / train.steps)
-            self._log_for_epoch(metrics)
+            self._log_for_epoch(train.results_and_counters())
+            self._timings = {
+                "lr": self._rate,
+                "epoch_time": seconds,
+                "samples_per_sec": train.samples * ranks.world_size() / seconds,
+                "batch_cost": self._batch_time / train.steps,
+                "reader_cost": self._reading_time / train.steps,
+            }
+
+    def _log_timings(self) -> None:
+        """After the user's callbacks, so that an `lr` of theirs keeps its key, as in stock."""
+        timings, self._timings = self._timings, {}
+        if timings:
+            self._log_for_epoch(timings)
 
     def after_epoch_end(self, epoch: int, logs: Logs) -> None:
         if self._train.steps:
             self._log_for_epoch(self._train.added_by_callbacks(logs, self._added_keys[""]))
+        self._log_timings()
         if self._fit.get("eval_loader") is None or epoch % self._fit["eval_freq"]:
             self._close_epoch()
 
@@ -193,7 +205,7 @@ class FitSession:
             if self._early_stopping:
                 recorder.log_metrics(self._early_stopping.metrics(), self._first_epoch)
         with recorder.guard("the model"):
-            checkpoints.warn_if_monitor_is_missing()
+            checkpoints.conclude()
             epoch = self._state.epochs - 1 if checkpoints.best_at is None else checkpoints.best_at
             log_trained(
                 recorder, self.model, self._batches.sample, epoch, weights=checkpoints.best_weights

@@ -107,7 +107,7 @@ class _Session:
 
     def complete(self) -> None:
         step = self._offset + self._arguments["iters"]
-        self._checkpoints.warn_if_monitor_is_missing()
+        self._checkpoints.conclude()
         weights = self._checkpoints.best_weights
         if self._best:
             self.recorder.log_metrics(

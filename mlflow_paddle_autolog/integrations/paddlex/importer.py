@@ -11,7 +11,6 @@ from ...delivery.journal import Journal
 from ...delivery.locks import FileLock
 from ...internals import mlflow_store
 from ...options import Options
-from ...tracking import runs
 from ...tracking.recorder import Recorder
 from .output import LOG_NAME, RESULT_NAMES, OutputFolder, UnreadableFile
 from .session import CONFIG_NAME, FOLDER_TAG, FolderSession
@@ -76,11 +75,8 @@ def _record(folder: OutputFolder, key: str, options: Options) -> Imported:
         for _ in times.read(log):
             pass
 
-    def new_run() -> runs.RunState:
-        tags = {**(options.extra_tags or {}), FOLDER_TAG: key}
-        return runs.new_run(tags, start_time=times.first_time)
-
-    with Recorder("paddlex", options, axis="epoch", new_run=new_run) as recorder:
+    options = options.updated({"extra_tags": {**(options.extra_tags or {}), FOLDER_TAG: key}})
+    with Recorder("paddlex", options, axis="epoch", start_time=times.first_time) as recorder:
         succeeded = FolderSession(folder, recorder).complete()
         recorder.finish("FINISHED" if succeeded else "FAILED", end_time=times.last_time)
     return Imported(

@@ -36,7 +36,8 @@ def llama():
 
     config = models.LlamaConfig(
         vocab_size=16, hidden_size=16, num_hidden_layers=1, num_attention_heads=2,
-        num_key_value_heads=2, fuse_rms_norm=False, intermediate_size=16, max_position_embeddings=32,
+        num_key_value_heads=2, intermediate_size=16, max_position_embeddings=32,
+        fuse_rms_norm=False,
     )  # fmt: skip
     core = tokenizers.Tokenizer(
         tokenizers.models.WordLevel({w: i for i, w in enumerate(WORDS)}, "[UNK]")

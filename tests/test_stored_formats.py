@@ -1,0 +1,98 @@
+"""What users stored with a release, or with stock, opens in every later one."""
+
+import shutil
+import sys
+
+import mlflow
+import numpy as np
+import paddle
+import pytest
+from jobs import FIXTURES
+from mlflow.exceptions import MlflowException
+from training import assert_close, live, prepared
+
+from mlflow_paddle_autolog import cli
+from mlflow_paddle_autolog.flavor import checkpoint_file
+from mlflow_paddle_autolog.flavor.state import Trainee
+
+# Every fixture holds a Linear(4, 3) whose weights count from 0 to 11 and whose bias is 0.
+X = np.float32([[1, 0, 0, 0], [0, 1, 2, 3]])
+EXPECTED = X @ np.arange(12).reshape(4, 3)
+IS_PADDLE_2 = paddle.__version__.startswith("2.")
+
+
+def linear():
+    return prepared(paddle.nn.Linear(4, 3), paddle.optimizer.lr.StepDecay(0.1, 1))
+
+
+@pytest.mark.parametrize("saver", ["v1", "stock"])
+@pytest.mark.parametrize("major", [2, 3])
+def test_graphs(saver, major):
+    folder = str(FIXTURES / f"model_{saver}_paddle{major}")
+    if major == 3 and IS_PADDLE_2:
+        with pytest.raises(MlflowException, match=r"Paddle 3 graph .* requirements\.txt"):
+            mlflow.paddle.load_model(folder)
+        return
+    assert_close(live(mlflow.paddle.load_model(folder), X), EXPECTED)
+    served = mlflow.pyfunc.load_model(folder)
+    assert_close(served.predict(X.astype("float64")), EXPECTED)
+    assert_close(served.predict(X[:1]), EXPECTED[:1])
+
+
+@pytest.mark.parametrize("name", ["model_v1_paddle2", "model_v1_paddle3", "model_stock_training"])
+def test_training_state(name):
+    assert_close(live(mlflow.paddle.load_model(str(FIXTURES / name), linear()), X), EXPECTED)
+
+
+def test_stocks_weights_alone_say_what_to_do():
+    with pytest.raises(MlflowException, match=r"holds weights but no graph.*model=paddle\.Model"):
+        mlflow.paddle.load_model(str(FIXTURES / "model_stock_training"))
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11) or IS_PADDLE_2, reason="pickled with others")
+def test_a_pickled_network():
+    folder = str(FIXTURES / "model_v1_pickle")
+    assert_close(live(mlflow.paddle.load_model(folder), X), EXPECTED)
+    assert_close(mlflow.pyfunc.load_model(folder).predict(X), EXPECTED)
+
+
+def test_loaders_of_different_versions_share_a_process(tmp_path):
+    original = FIXTURES / "model_v1_paddle2"
+    other = shutil.copytree(original, tmp_path / "other", ignore=shutil.ignore_patterns("*.pyc"))
+    [loader] = (other / "code").iterdir()
+    with open(loader / "predictor.py", "a") as source:
+        source.write("\npresent = lambda outputs, names: 'the other version'\n")
+    manifest = (other / "MLmodel").read_text().replace(loader.name, "mlflow_paddle_loader_other")
+    (other / "MLmodel").write_text(manifest)
+    loader.rename(loader.with_name("mlflow_paddle_loader_other"))
+    first, second = (mlflow.pyfunc.load_model(str(folder)) for folder in (original, other))
+    assert second.predict(X.astype("float64")) == "the other version"
+    assert_close(first.predict(X.astype("float64")), EXPECTED)
+
+
+def test_a_checkpoint(tmp_path):
+    path, model = FIXTURES / "checkpoint_v1.zip", linear()
+    checkpoint_file.restore(checkpoint_file.read(path), Trainee.of(model))
+    assert_close(live(model, X), EXPECTED)
+    assert model._optimizer._learning_rate.last_epoch == 6
+    model.train_batch([X], [np.int64([[0], [1]])])
+
+    (torn := tmp_path / "torn.zip").write_bytes(path.read_bytes()[:500])
+    with pytest.raises(MlflowException, match=r"torn\.zip is truncated"):
+        checkpoint_file.read(torn)
+
+
+def test_a_newer_checkpoint_is_named(monkeypatch):
+    monkeypatch.setattr(checkpoint_file, "FORMAT_VERSION", 0)
+    with pytest.raises(MlflowException, match="checkpoint format version 1"):
+        checkpoint_file.read(FIXTURES / "checkpoint_v1.zip")
+
+
+def test_a_journal(store, spool):
+    shutil.copytree(FIXTURES / "spool_v1", spool)
+    assert cli.main(["sync", "--tracking-uri", store.uri]) == 0
+    store.experiment = "journal v1"
+    assert (store.run.info.status, store.steps("loss")) == ("FINISHED", [0, 1])
+    assert (store.run.data.params["epochs"], len(store.run.inputs.dataset_inputs)) == ("2", 2)
+    assert store.artifacts() == ["checkpoints", "model_summary.txt"]
+    assert_close(mlflow.pyfunc.load_model("models:/journal-v1/1").predict(X), EXPECTED)
