@@ -1,13 +1,15 @@
 """The metrics of one pass over the data, for training or for evaluation."""
 
+import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...internals import paddle_hapi
 from ...tracking import ranks
 
-# Every model's, since Paddle leaves them all in the one `logs` dictionary.
-_paddles_own_keys = {"loss", "step", "batch_size"}
+_passes: "weakref.WeakSet[Pass]" = weakref.WeakSet()
+_passes_lock = threading.Lock()
 _added_keys: dict[frozenset[Any], dict[str, set[str]]] = {}
 _HOOKS_WITH_LOGS = ("on_train_batch_end", "on_epoch_end", "on_eval_batch_end", "on_eval_end")
 
@@ -39,7 +41,14 @@ class Pass:
         self._mode = mode
         self._names = paddle_hapi.metric_names(model)
         self._has_loss = bool(paddle_hapi.loss_of(model))
-        _paddles_own_keys.update(self._names)
+        self._thread = threading.current_thread()
+        self._paddles_keys = {"loss", "step", "batch_size", *self._names}
+        # Trainings in other threads write their metrics into the same `logs`.
+        with _passes_lock:
+            for other in (other for other in _passes if other._thread is not self._thread):
+                other._paddles_keys.update(self._names)
+                self._paddles_keys.update(other._names)
+            _passes.add(self)
         self.values: list[Any] = []
         self._loss_sums: list[float] = []
         self._logs_before: dict[str, Any] = {}
@@ -94,6 +103,6 @@ class Pass:
 
     def added_by_callbacks(self, logs: Mapping[str, Any], known: set[str]) -> dict[str, Any]:
         """What the user's callbacks put in `logs`, as opposed to what earlier trainings left."""
-        entries = {k: v for k, v in dict(logs).items() if k not in _paddles_own_keys}
+        entries = {k: v for k, v in dict(logs).items() if k not in self._paddles_keys}
         known.update(k for k, v in entries.items() if self._logs_before.get(k, self) is not v)
         return {key: _first(value) for key, value in entries.items() if key in known}
