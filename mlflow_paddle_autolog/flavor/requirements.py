@@ -47,7 +47,7 @@ def get_default_pip_requirements() -> list[str]:
 
 
 def get_default_conda_env() -> dict[str, Any]:
-    return mlflow_models.conda_env_with(additional_pip_deps=get_default_pip_requirements())
+    return mlflow_models.conda_env_with(get_default_pip_requirements())
 
 
 def serving_note() -> str | None:

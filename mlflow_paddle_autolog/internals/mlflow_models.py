@@ -1,6 +1,8 @@
 """The helpers that MLflow's own flavors use to write and read a model's folder."""
 
+import importlib.util
 import os
+import platform
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,6 @@ from mlflow.models.signature import _infer_signature_from_input_example as infer
 from mlflow.models.utils import _save_example as save_example
 from mlflow.tracking.artifact_utils import _download_artifact_from_uri as download
 from mlflow.utils import environment, model_utils
-from mlflow.utils.environment import _mlflow_conda_env as conda_env_with
 from mlflow.utils.environment import _process_conda_env as process_conda_env
 from mlflow.utils.environment import _PythonEnv as PythonEnv
 from mlflow.utils.environment import _validate_env_arguments as validate_env_arguments
@@ -34,6 +35,15 @@ __all__ = [
 ]
 
 
+def conda_env_with(requirements: list[str]) -> dict[str, Any]:
+    lines = [environment._generate_mlflow_version_pinning(), *requirements]
+    if importlib.util.find_spec("pip"):
+        return environment._mlflow_conda_env(additional_pip_deps=lines, install_mlflow=False)
+    # Without pip, as under uv, MLflow would warn at every training.
+    dependencies = [f"python={platform.python_version()}", "pip", {"pip": lines}]
+    return {"name": "mlflow-env", "channels": ["conda-forge"], "dependencies": dependencies}
+
+
 def process_pip_requirements(
     defaults: list[str] | None, given: Any, extra: Any
 ) -> tuple[dict[str, Any], list[str], list[str]]:
@@ -41,8 +51,8 @@ def process_pip_requirements(
     if defaults is None or extra is not None or "MLFLOW_LOCK_MODEL_DEPENDENCIES" in os.environ:
         return environment._process_pip_requirements(defaults, given, extra)
     # MLflow would spend half a second confirming that the installed versions are installed.
-    lines = [environment._generate_mlflow_version_pinning(), *defaults]
-    return conda_env_with(additional_pip_deps=lines, install_mlflow=False), lines, []
+    conda_env = conda_env_with(defaults)
+    return conda_env, conda_env["dependencies"][-1]["pip"], []
 
 
 def copy_extra_files(uris: list[Any] | None, folder: Path) -> dict[str, Any]:
