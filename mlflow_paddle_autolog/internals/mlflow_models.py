@@ -1,8 +1,8 @@
 """The helpers that MLflow's own flavors use to write and read a model's folder."""
 
-import importlib.util
 import os
 import platform
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +37,9 @@ __all__ = [
 
 def conda_env_with(requirements: list[str]) -> dict[str, Any]:
     lines = [environment._generate_mlflow_version_pinning(), *requirements]
-    if importlib.util.find_spec("pip"):
-        return environment._mlflow_conda_env(additional_pip_deps=lines, install_mlflow=False)
-    # Without pip, as under uv, MLflow would warn at every training.
-    dependencies = [f"python={platform.python_version()}", "pip", {"pip": lines}]
+    # MLflow's helper would warn at every training where there is no pip, as under uv.
+    pip = next((f"pip<={found.version}" for found in metadata.distributions(name="pip")), "pip")
+    dependencies = [f"python={platform.python_version()}", pip, {"pip": lines}]
     return {"name": "mlflow-env", "channels": ["conda-forge"], "dependencies": dependencies}
 
 

@@ -41,7 +41,7 @@ def serve() -> None:
     # Interrupting the kernel signals its whole process group, and the last figure is still due.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "nice"):
-        os.nice(10)
+        os.nice(5)
     run, offset = None, 0
     for request in map(json.loads, sys.stdin):
         journal = Journal(Path(request["journal"]))

@@ -105,6 +105,11 @@ class RunSeries:
             # An epoch that was not logged is taken to be as long as its neighbours.
             lengths = np.interp(epochs[1:], logged, last_batches + 1).round()
             return epochs, np.append(0, np.cumsum(lengths)) - 1
+        if self.axis == "epoch" and {"loss", "loss_step"} <= self.metrics.keys():
+            # PaddleX counts no batches, but each epoch's line follows its last step's.
+            by_epoch, by_step = self.metrics["loss"], self.metrics["loss_step"]
+            last = np.searchsorted(by_step.times, by_epoch.times, side="right") - 1
+            return np.append(-1, by_epoch.steps), np.append(-1, by_step.steps[last.clip(0)])
         if self.axis == "step" and "epoch" in self.metrics:
             steps, epochs, _ = self.metrics["epoch"]
             # The suites log how many epochs are done; an own loop logs which one it is in.

@@ -43,6 +43,7 @@ def test_a_finished_folder_becomes_one_run(folder, store, capsys):
     assert store.steps("loss_step") == [0, 1, 2, 3]
     assert (store.values("loss"), store.values("eval_acc")) == ([0.910793, 0.763048], [0.25, 0.25])
     assert run.data.metrics["best_score"] == 0.25
+    assert mlflow.paddle.history(run.info.run_id).epoch["step"].tolist() == [1, 3]
     assert store.artifacts() == [
         "best_accuracy.pdparams.tar",
         "labels.txt",
