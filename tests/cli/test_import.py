@@ -71,6 +71,12 @@ def test_files_saved_on_windows(folder, store, encoding):
     assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(SERIES), EXPECTED)
 
 
+def test_a_score_written_as_text(folder, store):
+    edit_result(folder, models={"best": {"score": "0.75"}})
+    assert cli.main(["import", "output"]) == 0
+    assert store.run.data.metrics["best_score"] == 0.75
+
+
 def test_a_failed_training_beside_an_older_success(folder, store):
     failure = {"done_flag": False, "err_type": "ValueError", "err_msg": "no such column"}
     (folder / "train_result.json").write_text(json.dumps(failure))

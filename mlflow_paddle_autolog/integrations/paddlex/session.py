@@ -24,6 +24,13 @@ def _section(settings: Any, *path: str) -> Mapping[str, Any]:
     return settings if isinstance(settings, Mapping) else {}
 
 
+def _score(value: Any) -> float | None:
+    try:
+        return float(value)  # it may have been written as text
+    except (TypeError, ValueError):
+        return None
+
+
 def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> dict[str, Any] | None:
     """How raw rows become the inputs of a time-series classifier."""
     info, shapes = _section(inference, "info_params"), _section(inference, "input_data")
@@ -97,9 +104,9 @@ class FolderSession:
             self.read_log(to_the_end=error is None)
         best = _section(result, "models", "best")
         with recorder.guard("the score"):
-            score = values.to_number(best.get("score"))
+            score = _score(best.get("score"))
             if score is None and error is None:
-                score = values.to_number(self._mapping("score.json").get("metric"))
+                score = _score(self._mapping("score.json").get("metric"))
             if score is not None:
                 recorder.log_metrics(
                     {"best_score": score}, self._first_epoch, time=self.log.last_time
