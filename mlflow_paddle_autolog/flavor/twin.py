@@ -72,7 +72,7 @@ class _Copier:
         own = {k: v for k, v in vars(layer).items() if k not in dynamic}
         vars(twin).update({name: self.copy(value) for name, value in own.items()})
         vars(twin).update({name: MethodType(function, twin) for name, function in dynamic.items()})
-        vars(twin)["training"] = False
+        paddle_core.mark_dynamic_and_evaluating(twin)
         return twin
 
     def _closure(self, function: FunctionType) -> Any:

@@ -71,6 +71,11 @@ def own_parameters(layer: Any) -> list[Any]:
     return [parameter for parameter in layer._parameters.values() if parameter is not None]
 
 
+def mark_dynamic_and_evaluating(layer: Any) -> None:
+    """Paddle exports only layers that believe they were built in dynamic mode."""
+    vars(layer).update(training=False, _init_in_dynamic_mode=True)
+
+
 def is_static_function(value: Any) -> bool:
     return type(value).__name__.endswith("StaticFunction")
 

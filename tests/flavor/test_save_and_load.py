@@ -104,6 +104,7 @@ def test_a_layer_in_static_mode(static_mode):
     network = nn.Linear(4, 2)
     paddle.static.Executor().run(paddle.static.default_startup_program())
     mlflow.paddle.save_model(network, "model", input_example=X)
+    assert kind() == "graph"
     weight = np.array(paddle.static.global_scope().find_var(network.weight.name).get_tensor())
     assert_close(mlflow.pyfunc.load_model("model").predict(X), X @ weight)
 

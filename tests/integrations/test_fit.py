@@ -318,7 +318,7 @@ def test_amp_and_subclasses(store):
     assert (store.steps("loss"), store.model.status) == ([0], "READY")
 
 
-def test_static_graph_mode(store, static_mode):
+def test_static_graph_mode(store, static_mode, said):
     mlflow.paddle.autolog(checkpoint=True)
     specs = {
         "inputs": InputSpec([None, 4], "float32", "x"),
@@ -331,7 +331,7 @@ def test_static_graph_mode(store, static_mode):
         weight, bias = (np.array(scope.find_var(p.name).get_tensor()) for p in model.parameters())
         return floats(3, 4) @ weight + bias
 
-    assert store.steps("eval_loss_mean") == [0, 1]
+    assert (store.steps("eval_loss_mean"), said) == ([0, 1], [])
     assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(floats(3, 4)), by_hand())
     saved = by_hand()
     model.train_batch([floats(4, 4)], [integers(3, 4, 1)])

@@ -98,8 +98,9 @@ def _engine_names(choice: str, layer: Any, gpu: int | None) -> list[str]:
     if choice == "plain":
         return []
     # oneDNN pays for its overhead only on convolutions, whose kernels have four axes or five.
-    if choice == "auto" and any(len(weight.shape) >= 4 for weight in layer.parameters()):
-        choice = "onednn"
+    with dynamic_mode():
+        if choice == "auto" and any(len(weight.shape) >= 4 for weight in layer.parameters()):
+            choice = "onednn"
     return ["onednn", "inference"] if choice == "onednn" and gpu is None else ["inference"]
 
 
