@@ -20,7 +20,7 @@ from .series import AXES, RunSeries, Series, eval_name
 _BUCKETS = 600
 _MOST_PANELS = 12
 _BOOKKEEPING = re.compile(
-    r"(global_)?step|epoch|batch_size|samples|ips|eta.*|epoch_time|(batch|reader|data)_cost"
+    r"(global_(save_)?)?step|epoch|batch_size|samples|ips|eta.*|epoch_time|(batch|reader|data)_cost"
     r"|.*(runtime|per_sec|per_second|_memory|memory_|mem_used|_mem_).*|loss_\d+_mean"
     r"|iou_class_\d+|total_flos"
 )

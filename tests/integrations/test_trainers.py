@@ -22,7 +22,13 @@ def logits(network, **inputs):
 
 
 def test_params_metrics_and_the_model_with_its_tokenizer(trainers, store):
-    trainer = trainers.make_trainer()
+    reported = []
+
+    class Listener(trainers.api.TrainerCallback):
+        def on_evaluate(self, *args, metrics, **kwargs):
+            reported.append(metrics["eval_loss"])
+
+    trainer = trainers.make_trainer([Listener()])
     callbacks = list(trainer.callback_handler.callbacks)
     trainer.train()
     assert trainer.callback_handler.callbacks == callbacks
@@ -34,7 +40,6 @@ def test_params_metrics_and_the_model_with_its_tokenizer(trainers, store):
         "16",
     )
     assert "hunter2" not in str(params) and "model.pad_token_id" in params
-    reported = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry]
     assert (store.steps("eval_loss"), store.values("eval_loss")) == ([2, 4, 6], reported)
     assert len(store.run.inputs.dataset_inputs) == 2
     assert len(mlflow.paddle.history().epoch) == 2
@@ -69,8 +74,8 @@ def test_early_stopping_and_the_best_checkpoint(trainers, store):
     expected = {"early_stopped": 1, "stopped_step": 8, "best_step": 4, "best_value": 0.9}
     assert store.run.data.metrics.items() >= expected.items()
     assert store.run.data.params["early_stopping_patience"] == "2"
-    state = store.file("checkpoints/best/trainer_state.json").read_text()
-    assert '"global_step": 4' in state
+    [state] = store.file("checkpoints/best").glob("trainer_state.*")
+    assert state.read_bytes() == Path("output/checkpoint-4", state.name).read_bytes()
     files = [path for path in store.file("checkpoints/best").rglob("*") if path.is_file()]
     assert not [path for path in files if b"hunter2" in path.read_bytes()]
 

@@ -74,6 +74,10 @@ def make_trainer(callbacks=(), **arguments):
         "per_device_train_batch_size": 4, "learning_rate": 0.01, "wandb_api_key": "hunter2",
         "disable_tqdm": True, "amp_master_grad": False, **arguments,
     }  # fmt: skip
+    if SUITE == "paddleformers":  # its default format loads only under fleet
+        settings |= dict.fromkeys(
+            ["save_checkpoint_format", "load_checkpoint_format"], "unified_checkpoint"
+        )
     return api.Trainer(
         model=network,
         args=api.TrainingArguments(**settings),
