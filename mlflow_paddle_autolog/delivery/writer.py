@@ -7,7 +7,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
@@ -42,6 +42,7 @@ class JournalWriter(Journal):
         self._lock = threading.RLock()
         self._overflow: bytearray | None = None
         self._overflow_start = 0
+        self._gathered: dict[int, list[bytes]] = {}  # by thread
         self._staged_elsewhere: dict[str, Path] = {}
 
         first = {"op": "open", "time": records.now(), "format": FORMAT_VERSION, **asdict(header)}
@@ -102,9 +103,25 @@ class JournalWriter(Journal):
         )
 
     def append(self, record: Record) -> None:
+        line = records.encode(record)
+        if (gathered := self._gathered.get(threading.get_ident())) is not None:
+            gathered.append(line)
+        else:
+            self._write(line, point_sets=int(record["op"] == "points"))
+
+    @contextmanager
+    def points_together(self) -> Iterator[None]:
+        """One write for this thread's appends. Each write hands the GIL over and back."""
+        lines = self._gathered[threading.get_ident()] = list[bytes]()
+        try:
+            yield
+        finally:
+            del self._gathered[threading.get_ident()]
+            self._write(b"".join(lines), point_sets=len(lines))
+
+    def _write(self, line: bytes, point_sets: int) -> None:
         if not self._writing or os.getpid() != self._pid:
             return
-        line = records.encode(record)
         with self._lock:
             if self._overflow is None and self._descriptor is not None:
                 try:
@@ -117,8 +134,8 @@ class JournalWriter(Journal):
                     self._warn_disk(self.folder.parent, error, "waits in memory")
             if self._overflow is None:
                 return
-            if len(self._overflow) > MAX_BYTES_IN_MEMORY and record["op"] == "points":
-                self.dropped += 1
+            if len(self._overflow) > MAX_BYTES_IN_MEMORY and point_sets:
+                self.dropped += point_sets
             else:
                 self._overflow += line
 

@@ -7,6 +7,7 @@ Reading a tensor there would also make the loop wait for the device.
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from time import time
 
 # Short enough that a killed process loses less than a second of points.
@@ -16,7 +17,8 @@ MOST_HELD = 2000
 
 
 class Deferred:
-    def __init__(self) -> None:
+    def __init__(self, together: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        self._together = together
         self._held: deque[tuple[Callable[..., None], tuple[object, ...], float]] = deque()
         self._lock = threading.RLock()
         self._timer: threading.Timer | None = None
@@ -33,11 +35,20 @@ class Deferred:
 
     def _on_time(self) -> None:
         self._timer = None
-        self.flush()
+        with self._lock, self._together():
+            self._log_held()
 
     def flush(self) -> None:
-        with self._lock:
-            for _ in range(len(self._held)):
-                if self._held:  # a signal handler may have flushed in the middle of this
-                    log, arguments, at = self._held.popleft()
-                    log(*arguments, int(at * 1000))
+        # A signal handler may have interrupted the very write that the timer's thread waits for.
+        is_locked = self._lock.acquire(timeout=2)
+        try:
+            self._log_held()
+        finally:
+            if is_locked:
+                self._lock.release()
+
+    def _log_held(self) -> None:
+        for _ in range(len(self._held)):
+            if self._held:  # a signal handler may have flushed in the middle of this
+                log, arguments, at = self._held.popleft()
+                log(*arguments, int(at * 1000))

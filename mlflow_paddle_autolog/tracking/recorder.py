@@ -74,7 +74,7 @@ class Recorder:
         self.model_key: str | None = None  # of the model to which metrics are linked
         self.logged_keys: set[str] = set()
         self.progress: tuple[float, float | None] = (0, None)  # steps done, and planned
-        self.deferred = Deferred()
+        self.deferred = Deferred(lambda: self.client.journal.points_together())
         self.on_evaluation: list[Callable[[], None]] = []
         self.on_finish: list[Callable[[str], None]] = []
 
