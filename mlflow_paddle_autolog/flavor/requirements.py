@@ -13,6 +13,7 @@ from mlflow.exceptions import MlflowException
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from .. import FLAVOR_NAME
 from ..internals import mlflow_models
 
 INSTALL_HINT = (
@@ -73,7 +74,7 @@ def _inferred(folder: Path) -> list[str]:
     # That interpreter imports the loader before it has put the model's code on its path.
     sys.path.append(code := str(folder / "code"))
     try:
-        found = mlflow.models.infer_pip_requirements(str(folder), "paddle", fallback=defaults)
+        found = mlflow.models.infer_pip_requirements(str(folder), FLAVOR_NAME, fallback=defaults)
     finally:
         sys.path.remove(code)
     covered = {_OWN_DISTRIBUTION, "paddlepaddle", *map(_name_in, defaults)}

@@ -7,12 +7,11 @@ from typing import Any
 from ..flavor import checkpoint_file
 from ..flavor.state import Trainee
 from ..options import Options
-from . import keys, values
+from . import keys, tags, values
 from .recorder import Recorder
 
 FOLDER = "checkpoints"
 BEST = "best"
-BEST_TAG = "mlflow.paddle.best"
 
 
 class Checkpointer:
@@ -77,7 +76,7 @@ class Checkpointer:
             return False
         if self._beats(score, self._best_score):
             self._best_score, at = score, steps_done if epoch is None else epoch
-            self._recorder.set_tags({BEST_TAG: at})
+            self._recorder.set_tags({tags.BEST: at})
             if self._keeps_best:
                 self.best_weights = None  # freed before its successor is copied
                 self.best_weights, self.best_at = self._trainee.copy_weights(), at

@@ -17,11 +17,10 @@ from ..delivery.records import now
 from ..faults import Reporter
 from ..internals import mlflow_fluent
 from ..options import Options
-from . import endings, runs, values
+from . import endings, runs, tags, values
+from .activation import Activation
 from .deferred import Deferred
 from .runs import RunState
-
-AXIS_TAG = "mlflow.paddle.axis"
 
 _latest: RunState | None = None
 
@@ -79,10 +78,8 @@ class Recorder:
         self.on_finish: list[Callable[[str], None]] = []
 
         self._pid = os.getpid()
-        self._stack = mlflow_fluent.active_run_stack()
         self._is_sequel = state is not None
         self._stands_by = stands_by
-        self._was_active = False
         active, outer = mlflow.active_run(), current()
         inherited = None
         if state is None and outer and outer._stands_by:
@@ -94,7 +91,8 @@ class Recorder:
             state = runs.users_run(active)
         state = state or inherited or runs.new_run(options.extra_tags, run_name, start_time)
         self.state = _latest = state
-        self._must_activate = self.owns_run and not stands_by
+        is_made_active = self.owns_run and not stands_by
+        self._activation = Activation(state, self.reporter) if is_made_active else None
         self._last_model_key: str | None = None
         self._open(axis, is_training)
         if inherited and run_name:
@@ -120,13 +118,11 @@ class Recorder:
                 if self.owns_run:
                     if header.run_id:
                         self.client.set_status("RUNNING")
-                        self.set_tags(
-                            {**(self.options.extra_tags or {}), "mlflow.autologging": "paddle"}
-                        )
+                        self.set_tags(runs.autologging_tags(self.options.extra_tags))
                     self.client.wait_for_run()
                     self.activate_run()
                 if axis:
-                    self.set_tags({AXIS_TAG: axis, **self._environment_tags()})
+                    self.set_tags({tags.AXIS: axis, **self._environment_tags()})
         except BaseException as error:
             self.finish(endings.status_after(error), patience=0)
             raise
@@ -134,10 +130,10 @@ class Recorder:
         self._training = state.trainings if is_training else 1
 
     def _environment_tags(self) -> dict[str, str]:
-        tags = {"paddle.front_end": self.front_end, "paddle.autolog_version": __version__}
+        found = {tags.FRONT_END: self.front_end, "paddle.autolog_version": __version__}
         if paddle := sys.modules.get("paddle"):
-            tags |= {"paddle.version": paddle.__version__, "paddle.device": paddle.get_device()}
-        return tags
+            found |= {"paddle.version": paddle.__version__, "paddle.device": paddle.get_device()}
+        return found
 
     @property
     def run_id(self) -> str | None:
@@ -146,14 +142,8 @@ class Recorder:
 
     def activate_run(self) -> None:
         """Make our run MLflow's active run, as soon as the store has made it."""
-        if self._must_activate and (run := self.client.run):
-            if threading.current_thread() is not self.thread:
-                return
-            self._must_activate = False
-            self.state.catch_up_with(run)
-            if not self._stack:
-                mlflow_fluent.push_active_run(run)
-                self._was_active = True
+        if self._activation:
+            self._activation.offer(self.client.run)
 
     def __enter__(self) -> "Recorder":
         return self
@@ -201,13 +191,13 @@ class Recorder:
             keyed = zip(self.state.param_keys.of(texts), texts.values(), strict=True)
             self.client.log_params(dict(keyed), self._training, apart)
 
-    def set_tags(self, tags: Mapping[str, Any]) -> None:
-        self.client.set_tags(runs.text_tags(tags))
+    def set_tags(self, given: Mapping[str, Any]) -> None:
+        self.client.set_tags(runs.text_tags(given))
 
     def save_position(self) -> None:
         """Note where the axes stand, for whoever logs to this run next."""
         self.deferred.flush()
-        self.client.set_tags({runs.POSITION_TAG: self.state.position()})
+        self.client.set_tags({tags.POSITION: self.state.position()})
 
     def log_text(self, path: str, text: str) -> None:
         self.client.log_text(path, text)
@@ -278,26 +268,12 @@ class Recorder:
                 if not self._is_sequel:
                     self.client.set_status(status, end_time)
 
-    def _end_stray_run(self, run: Any) -> None:
-        """Left active, it would swallow every later training."""
-        self.reporter.warn(
-            f"The store was away when training began, so what your own code logged went to a run "
-            f"of its own, {run.info.run_id}."
-        )
-        mlflow_fluent.pop_active_run(self._stack, run.info.run_id)
-        state = runs.users_run(run)
-        client = QueueingClient(state.header, state.tracking_uri, state.registry_uri, self.reporter)
-        client.set_status("FINISHED")
-        client.close(min(self.options.flush_timeout, 2))
-
     def _release_run(self) -> None:
-        self._must_activate = False
         if self.owns_run:
             if self.client.run:
                 self.state.catch_up_with(self.client.run)
-                mlflow_fluent.pop_active_run(self._stack, self.client.run.info.run_id)
-            if self._stack and not self._was_active and not self._stands_by:
-                self._end_stray_run(self._stack[-1])
+            if self._activation:
+                self._activation.end(self.client.run, self.options.flush_timeout)
             mlflow_fluent.set_last_run_id(self.run_id)
         if self._last_model_key:
             mlflow_fluent.set_last_model_id(self.client.model_id(self._last_model_key))

@@ -19,8 +19,7 @@ from ..delivery.records import Header, now
 from ..internals import experiment_names, mlflow_fluent, mlflow_store
 from . import values
 from .keys import Keys
-
-POSITION_TAG = "mlflow.paddle.position"
+from .tags import POSITION
 
 
 @dataclass
@@ -44,7 +43,7 @@ class RunState:
 
     def _advance_to(self, tags: Mapping[str, str]) -> None:
         with suppress(KeyError, ValueError, TypeError):
-            saved = json.loads(tags[POSITION_TAG])
+            saved = json.loads(tags[POSITION])
             for name in _COUNTERS:
                 setattr(self, name, max(getattr(self, name), saved[name]))
             self.best_scores = saved["best_scores"] | self.best_scores
@@ -59,7 +58,7 @@ class RunState:
                 and not journal.is_being_written()
             ]
             for journal in reversed(self.left_behind):
-                if record := journal.last_mentioning(POSITION_TAG):
+                if record := journal.last_mentioning(POSITION):
                     self._advance_to(record.get("values", {}))
                 if record := journal.last_mentioning("loss_step"):
                     self.steps = max(self.steps, record.get("step", -1) + 1)
@@ -85,6 +84,10 @@ _by_run_id: dict[str, RunState] = {}
 def text_tags(tags: Mapping[str, Any]) -> dict[str, str]:
     texts = (values.to_text(value, values.MAX_TAG_LENGTH) for value in tags.values())
     return dict(zip(Keys().of(tags), texts, strict=True))
+
+
+def autologging_tags(extra_tags: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {**(extra_tags or {}), "mlflow.autologging": FLAVOR_NAME}
 
 
 def _state(**header: Any) -> RunState:
@@ -129,8 +132,7 @@ def new_run(
     if experiment_id is None:
         experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
         experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID") or None
-    tags = values.without_secrets(resolve_tags())
-    tags = text_tags({**tags, **(extra_tags or {}), "mlflow.autologging": FLAVOR_NAME})
+    tags = text_tags(values.without_secrets(resolve_tags()) | autologging_tags(extra_tags))
     return _state(
         run_key=uuid.uuid4().hex,
         run_name=name

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..tracking.tags import AXIS, BEST, FRONT_END
+
 AXES = ("step", "epoch", "elapsed")
 
 _SUMMARY = re.compile(
@@ -66,14 +68,12 @@ class RunSeries:
     @property
     def axis(self) -> str:
         """What the steps of plain keys count: "epoch" or "step". Stock leaves no tag."""
-        return self.tags.get("mlflow.paddle.axis") or (
-            "epoch" if "step" in self.metrics else "step"
-        )
+        return self.tags.get(AXIS) or ("epoch" if "step" in self.metrics else "step")
 
     @property
     def best_at(self) -> float | None:
         """By early stopping, or else by the checkpoint monitor."""
-        judged, tag = self.last(f"best_{self.axis}"), self.tags.get("mlflow.paddle.best", "")
+        judged, tag = self.last(f"best_{self.axis}"), self.tags.get(BEST, "")
         return float(tag) if judged is None and tag.isdigit() else judged
 
     def kind(self, key: str) -> str:
@@ -113,7 +113,7 @@ class RunSeries:
         if self.axis == "step" and "epoch" in self.metrics:
             steps, epochs, _ = self.metrics["epoch"]
             # The suites log how many epochs are done; an own loop logs which one it is in.
-            if self.tags.get("paddle.front_end") in _LOG_PROGRESS or (epochs % 1).any():
+            if self.tags.get(FRONT_END) in _LOG_PROGRESS or (epochs % 1).any():
                 return np.append(0, epochs) - 1, np.append(0, steps)
             is_last = np.append(np.diff(epochs) != 0, True)
             return np.append(epochs[0] - 1, epochs[is_last]), np.append(
