@@ -27,6 +27,24 @@ FIT = """
     with open(f"rank{paddle.distributed.get_rank()}.json", "w") as file:
         json.dump(live(model, floats(2, 4)).tolist(), file)
 """
+FLEET = """
+    import json, mlflow, paddle
+    from paddle.distributed import fleet
+    from training import floats, live
+    fleet.init(is_collective=True)
+    network = paddle.nn.Linear(4, 3)
+    optimizer = fleet.distributed_optimizer(paddle.optimizer.SGD(0.1, parameters=network.parameters()))
+    wrapped, rank = fleet.distributed_model(network), fleet.worker_index()
+    with mlflow.paddle.Tracker(wrapped, optimizer, checkpoint=True) as tracker:
+        for step in range(2):
+            loss = wrapped(paddle.to_tensor(floats(4, 4, seed=rank))).square().mean()
+            loss.backward(), optimizer.step(), optimizer.clear_grad()
+            tracker.log({"loss": loss})
+        tracker.log_eval({"loss": loss})
+        tracker.log_model(floats(2, 4))
+    with open(f"rank{rank}.json", "w") as file:
+        json.dump(live(network, floats(2, 4)).tolist(), file)
+"""
 SPAWN = """
     import json, mlflow, paddle
     from training import floats, live
@@ -49,17 +67,17 @@ SPAWN = """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["launch", "spawn"])
+@pytest.mark.parametrize("how", ["launch", "fleet", "spawn"])
 def test_two_ranks_make_one_run_and_one_model(database, tmp_path, how):
     arguments = [jobs.script(SPAWN)]
-    if how == "launch":
+    if how != "spawn":
         launch = "-m paddle.distributed.launch --nproc_per_node 2 --host 127.0.0.1"
         launch += " --master 127.0.0.1:6170"
         arguments = [
             *launch.split(),
             Path(sys.executable).with_name("mlflow-paddle"),
             "run",
-            jobs.script(FIT),
+            jobs.script(FIT if how == "launch" else FLEET),
         ]
     store = Store(database, tmp_path.name)
     alone = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
