@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from mlflow.exceptions import MlflowException
@@ -82,8 +82,14 @@ class Options:
     def names(cls) -> list[str]:
         return [field.name for field in fields(cls)]
 
+    def with_default_monitor(self, monitor: str, mode: str) -> "Options":
+        """For a front end that has no `eval_loss_mean`. A monitor that the user chose stays."""
+        if self.checkpoint_monitor != Options.checkpoint_monitor:
+            return self
+        return replace(self, checkpoint_monitor=monitor, checkpoint_mode=mode)
+
     def updated(self, changes: Mapping[str, Any]) -> "Options":
         for name in changes:
             if name not in self.names():
                 raise OptionError(f"`{name}` is not an option. There are: {', '.join(vars(self))}.")
-        return Options(**{**vars(self), **changes})
+        return replace(self, **changes)

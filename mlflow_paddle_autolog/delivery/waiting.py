@@ -19,3 +19,9 @@ def journals_of(run: str) -> list[Journal]:
 def run_id_of(journal: Journal) -> str | None:
     """The id in the store that the journal was written for, once there is one."""
     return journal.header.run_id or progress.load(journal, journal.header.tracking_uri).run_id
+
+
+def locate(run: str) -> tuple[list[Journal], str | None]:
+    """A run's journals and its id, which is None while the store has not made the run."""
+    journals = journals_of(run)
+    return journals, next(filter(None, map(run_id_of, journals)), None) if journals else run

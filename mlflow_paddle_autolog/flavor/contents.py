@@ -58,6 +58,7 @@ class NetworkWriter:
     example: Any = None
     input_schema: Any = None
     options: dict[str, Any] = field(default_factory=dict)  # for `paddle.jit.save`
+    must_predict: bool = False  # raise, rather than save the weights alone
 
     def __call__(self, folder: Path) -> Contents:
         if unknown := self.options.keys() - _RESHAPING_OPTIONS - _SAVE_OPTIONS:
@@ -147,9 +148,11 @@ class NetworkWriter:
         try:
             write_pickle(twin, prefix.with_suffix(".pkl"))
         except Exception as error:
+            problem = f"{name} can be neither exported ({reason}) nor pickled ({describe(error)})."
+            if self.must_predict:
+                raise MlflowException(f"{problem} Its weights are in weights/.") from None
             self.warn(
-                f"{name} can be neither exported ({reason}) nor pickled ({describe(error)}). Only "
-                "its weights are saved: load them with load_model(uri, model=...)."
+                f"{problem} Only its weights are saved: load them with load_model(uri, model=...)."
             )
             return Contents(Manifest(kind="weights"))
         self.warn(

@@ -53,7 +53,8 @@ class _Session:
         )
         self._checkpoints = self._trainee and Checkpointer(recorder, self._trainee)
         self._first_step = recorder.state.steps
-        self._last_seen: dict[str | None, int] = {}
+        self._last_seen: dict[str, int] = {}
+        self._first_logged: int | None = None
         self._rate_logged_at: int | None = None
         self.log_params(tracker._params or {})
         with recorder.guard("the optimizer's settings"):
@@ -97,8 +98,10 @@ class _Session:
         """Thins what comes at every step. What comes now and then might never hit a multiple."""
         if not (every := self.recorder.options.log_every_n_step):
             return metrics
+        if self._first_logged is None:
+            self._first_logged = step
         seen = self._last_seen
-        never = step if step == seen.setdefault(None, step) else -math.inf  # None: the first step
+        never = step if step == self._first_logged else -math.inf
         due = {
             k: v for k, v in metrics.items() if step % every == 0 or step - seen.get(k, never) > 1
         }
@@ -200,8 +203,7 @@ class Tracker:
         **options: Any,
     ) -> None:
         defaults = options_in_force() or Options()
-        if defaults.checkpoint_monitor == Options.checkpoint_monitor:
-            options.setdefault("checkpoint_monitor", "eval_loss")
+        defaults = defaults.with_default_monitor("eval_loss", defaults.checkpoint_mode)
         self._options = defaults.updated(options)
         if model is None and (options.get("checkpoint") or options.get("model_weights") == "best"):
             raise OptionError("Checkpoints and the best weights need `model`.")
@@ -211,8 +213,8 @@ class Tracker:
         self._started: Any = None
         self._is_finished = False
 
-    @property
     def _session(self) -> Any:
+        """Started by the first call that needs it."""
         if self._is_finished:
             raise RuntimeError("This Tracker has finished. Make a new one to log more.")
         if self._started is None:
@@ -223,10 +225,10 @@ class Tracker:
     @property
     def run_id(self) -> str | None:
         """None while the store has not made the run, and on ranks that do not log."""
-        return (self._started or self._session).run_id
+        return (self._started or self._session()).run_id
 
     def __enter__(self) -> "Tracker":
-        self._session.log_params({})
+        self._session()
         return self
 
     def __exit__(
@@ -236,19 +238,19 @@ class Tracker:
 
     def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Log tensors, NumPy values or numbers. Without `step`, each call is the next step."""
-        self._session.log(_checked_mapping(metrics), _checked_step(step))
+        self._session().log(_checked_mapping(metrics), _checked_step(step))
 
     def log_eval(
         self, metrics: Mapping[str, Any], step: int | None = None, dataset: str | None = None
     ) -> None:
         """Log as `eval_<name>` or `eval_<dataset>_<name>`, by default at the latest step."""
-        self._session.log_eval(_checked_mapping(metrics), _checked_step(step), dataset)
+        self._session().log_eval(_checked_mapping(metrics), _checked_step(step), dataset)
 
     def log_params(self, params: Any) -> None:
-        self._session.log_params(params)
+        self._session().log_params(params)
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
-        self._session.set_tags(_checked_mapping(tags))
+        self._session().set_tags(_checked_mapping(tags))
 
     def log_model(
         self,
@@ -261,7 +263,7 @@ class Tracker:
         """Log the model through the journal. `settings` are `save_model`'s."""
         if self._trainee is None:
             raise OptionError("There is no model to log: pass `model` to the Tracker.")
-        self._session.log_model(
+        self._session().log_model(
             name, registered_model_name, {**settings, "input_example": input_example}
         )
 
@@ -270,5 +272,5 @@ class Tracker:
         if status not in ("FINISHED", "FAILED", "KILLED"):
             raise OptionError(f"`status` takes FINISHED, FAILED or KILLED, not {status!r}.")
         if not self._is_finished:
-            session, self._is_finished = self._session, True
+            session, self._is_finished = self._session(), True
             session.finish(status)

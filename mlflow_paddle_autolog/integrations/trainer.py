@@ -57,12 +57,11 @@ class _Callback:
         self._has_stopped_early = False
         callbacks = trainer.callback_handler.callbacks
         self._stopper = next((c for c in callbacks if hasattr(c, "early_stopping_patience")), None)
+        monitor = (trainer.args.metric_for_best_model or "loss").removeprefix("eval_")
+        mode = "max" if trainer.args.greater_is_better else "min"
         # The Trainer writes its own checkpoints; ours only follow the best weights.
         options = replace(recorder.options, checkpoint=False)
-        if options.checkpoint_monitor == Options.checkpoint_monitor:
-            monitor = (trainer.args.metric_for_best_model or "loss").removeprefix("eval_")
-            mode = "max" if trainer.args.greater_is_better else "min"
-            options = replace(options, checkpoint_monitor=f"eval_{monitor}", checkpoint_mode=mode)
+        options = options.with_default_monitor(f"eval_{monitor}", mode)
         self._best = Checkpointer(recorder, Trainee(self._network), options)
 
     def __getattr__(self, event: str) -> Callable[..., None]:

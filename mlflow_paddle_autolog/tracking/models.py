@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mlflow.exceptions import MlflowException
-
 from ..flavor.contents import Contents, NetworkWriter, write_weights
 from ..flavor.samples import Sample
 from ..flavor.saving import write_autologged
@@ -66,14 +64,8 @@ def log_trained(
         return
 
     def write(folder: Path) -> Contents:
-        notes: list[str] = []
-        contents = NetworkWriter(model, notes.append, weights=weights)(folder)
-        if contents.manifest.kind == "weights":
-            raise MlflowException(
-                f"{notes[0].partition('. Only')[0]}. Its weights are in weights/."
-            )
-        for note in notes:
-            recorder.reporter.warn(note)
+        writer = NetworkWriter(model, recorder.reporter.warn, weights=weights, must_predict=True)
+        contents = writer(folder)
         if add_files:
             add_files(folder, contents)
         return contents

@@ -44,8 +44,7 @@ def _read_spooled(path: Path, run_id: str | None, name: str) -> dict[str, Any]:
 
 def _find(run: str) -> Readers:
     """After a crash, the newest checkpoint may be one that never left the spool."""
-    journals = waiting.journals_of(run)
-    run_id = next(filter(None, map(waiting.run_id_of, journals)), None) if journals else run
+    journals, run_id = waiting.locate(run)
     spooled: Readers = {}
     for journal in journals:
         for record in journal.records():

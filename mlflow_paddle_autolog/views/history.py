@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import mlflow
@@ -13,16 +14,14 @@ from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 
 from ..delivery import failures, spool, targets, waiting
 from ..delivery.destination import KEY_TAG, find_in_any_experiment
-from ..delivery.journal import Journal
 from ..delivery.points import read_history
 from ..faults import describe, logger
 from ..internals import mlflow_store
 from ..tracking import endings
 from ..tracking.recorder import default_run
 from . import tables
-from .series import RunSeries, make_series
+from .series import Points, RunSeries, collect, make_series
 
-Points = defaultdict[str, list[tuple[int, float, int]]]
 _SECONDS_TO_ASK_STORE = 5
 
 
@@ -87,18 +86,6 @@ class History:
         )
 
 
-def _read_journals(journals: list[Journal], points: Points) -> dict[str, str]:
-    tags: dict[str, str] = {}
-    for journal in journals:
-        for record in journal.records():
-            if record["op"] == "points":
-                for key, value in record["values"].items():
-                    points[key].append((record["step"], value, record["time"]))
-            elif record["op"] == "tags":
-                tags |= record["values"]
-    return tags
-
-
 def _find_run(store: Any, run: str) -> Any:
     try:
         return store.get_run(run)
@@ -138,10 +125,11 @@ def history(run_id: str | None = None) -> History:
         recorder.deferred.flush()
     points: Points = defaultdict(list)
     # The spool first: what leaves it meanwhile is then found in the store.
-    journals = waiting.journals_of(wanted)
+    journals, run_id = waiting.locate(wanted)
     header = journals[0].header if journals else None
-    run_id = next(filter(None, map(waiting.run_id_of, journals)), None) if journals else wanted
-    tags = _read_journals(journals, points)
+    tags: dict[str, str] = {}
+    for record in chain.from_iterable(journal.records() for journal in journals):
+        collect(record, points, tags)
     uri, run = mlflow.get_tracking_uri(), None
     if run_id is not None and not (header and spool.is_offline()):
         try:

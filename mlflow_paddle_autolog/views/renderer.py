@@ -15,21 +15,18 @@ import numpy as np
 
 from ..delivery.journal import Journal
 from .figure import draw
-from .series import RunSeries, Series, make_series
+from .series import Points, RunSeries, Series, collect, make_series
 
 # Thinned as it grows, so that a long run takes no longer to draw than a short one.
 _BUCKETS_KEPT = 4000
 
 
 def read_new_points(journal: Journal, offset: int, run: RunSeries) -> int:
-    fresh = defaultdict(list)
+    fresh: Points = defaultdict(list)
     for record, _, end in journal.entries(offset):
         offset = end
-        if record and record["op"] == "tags":
-            run.tags |= record["values"]
-        elif record and record["op"] == "points":
-            for key, value in record["values"].items():
-                fresh[key].append((record["step"], value, record["time"]))
+        if record:
+            collect(record, fresh, run.tags)
     for key, points in fresh.items():
         parts = [*filter(None, [run.metrics.get(key)]), make_series(points)]
         joined = Series(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))

@@ -1,13 +1,17 @@
 """A run's metrics as arrays, and what each key means."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from ..delivery.records import Record
 from ..tracking.tags import AXIS, BEST, FRONT_END
+
+Points = defaultdict[str, list[tuple[int, float, int]]]  # by key: step, value, time
 
 AXES = ("step", "epoch", "elapsed")
 
@@ -45,6 +49,15 @@ class Series(NamedTuple):
             if is_gap[start:end].any():
                 kept.append(start + is_gap[start:end].argmax())
         return self.take(np.unique(kept))
+
+
+def collect(record: Record, points: Points, tags: dict[str, str]) -> None:
+    """Take from a journal's record what the views use."""
+    if record["op"] == "points":
+        for key, value in record["values"].items():
+            points[key].append((record["step"], value, record["time"]))
+    elif record["op"] == "tags":
+        tags |= record["values"]
 
 
 def make_series(points: list[tuple[int, float, int]]) -> Series:

@@ -40,9 +40,7 @@ class _Session:
         self._batches = BatchWatcher(self._trainee.network)
         self._offset = 0 if arguments["resume_model"] else recorder.state.steps
         self._best: tuple[float, int] | None = None
-        options = recorder.options
-        if options.checkpoint_monitor == Options.checkpoint_monitor:
-            options = options.updated({"checkpoint_monitor": "eval_miou", "checkpoint_mode": "max"})
+        options = recorder.options.with_default_monitor("eval_miou", "max")
         self._checkpoints = Checkpointer(recorder, self._trainee, options)
 
         network = self._trainee.network
