@@ -33,7 +33,8 @@ FLEET = """
     from training import floats, live
     fleet.init(is_collective=True)
     network = paddle.nn.Linear(4, 3)
-    optimizer = fleet.distributed_optimizer(paddle.optimizer.SGD(0.1, parameters=network.parameters()))
+    optimizer = paddle.optimizer.SGD(0.1, parameters=network.parameters())
+    optimizer = fleet.distributed_optimizer(optimizer)
     wrapped, rank = fleet.distributed_model(network), fleet.worker_index()
     with mlflow.paddle.Tracker(wrapped, optimizer, checkpoint=True) as tracker:
         for step in range(2):
