@@ -71,6 +71,23 @@ def test_files_saved_on_windows(folder, store, encoding):
     assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(SERIES), EXPECTED)
 
 
+def test_a_log_that_ends_with_its_last_lines_again(folder, store):
+    log = (folder / "train.log").read_text()
+    (folder / "train.log").write_text(log + log[log.index("0.952858") :])
+    assert cli.main(["import", "output"]) == 0
+    assert (store.steps("loss_step"), store.steps("loss")) == ([0, 1, 2, 3], [0, 1])
+
+
+def test_weights_and_labels_that_the_result_file_keeps_apart(folder, store):
+    (folder / "best.pdparams").write_bytes(b"never opened")
+    (folder / "label_dict.txt").write_text("0 walk\n")
+    edit_result(folder, label_dict="", models={"best": {"pdparams": "best.pdparams"}})
+    assert cli.main(["import", "output"]) == 0
+    assert store.file("best.pdparams").read_bytes() == b"never opened"
+    model = Path(mlflow.artifacts.download_artifacts(store.model_uri))
+    assert (model / "label_dict.txt").read_text() == "0 walk\n"
+
+
 def test_a_score_written_as_text(folder, store):
     edit_result(folder, models={"best": {"score": "0.75"}})
     assert cli.main(["import", "output"]) == 0
@@ -131,7 +148,9 @@ def test_what_is_not_finished_is_refused(folder, store, capsys, spoil, message):
          {"lr_step": 0.0001, "loss_step": 12.5}),
         ("[TRAIN] epoch: 1, iter: 20/500, loss: 2.5, ips: 3.5 samples/sec | ETA 00:04:16", 20,
          {"loss_step": 2.5, "samples_per_sec_step": 3.5}),
-        ("epoch: [1/100], global_step: 10, acc: 0.5, eta: 10:11:12", 10, {"acc_step": 0.5}),
+        ("epoch: [1/100], global_step: 10, acc: 0.5, avg_batch_cost: 0.8 s, eta: 10:11:12", 10,
+         {"acc_step": 0.5, "batch_cost_step": 0.8}),
+        ("INFO: cur metric, hmean: 0.25, fps: 34.5", 0, {"eval_hmean": 0.25, "eval_fps": 34.5}),
         ("INFO: mAP(0.50, 11point) = 80.00%", 0, {"eval_map": 0.8}),
     ],
 )  # fmt: skip

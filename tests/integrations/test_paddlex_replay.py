@@ -49,3 +49,11 @@ def test_a_failure_after_a_success_takes_nothing_from_it(store):
     assert "OSError: boom" in store.run.data.tags["paddlex.error"]
     assert (store.steps("loss"), store.artifacts()) == ([0], ["train.log"])
     assert "best_score" not in store.run.data.metrics
+
+
+def test_a_child_that_writes_to_the_same_log_costs_no_point(store, monkeypatch):
+    mlflow.paddle.autolog()
+    monkeypatch.setenv("REPLAY_ALSO_APPENDS", "1")
+    paddlex_replay.train()
+    assert store.values("loss_step") == [0.868728, 0.952858, 0.737498, 0.788598]
+    assert store.steps("loss") == [0, 1]

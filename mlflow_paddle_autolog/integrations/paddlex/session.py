@@ -49,8 +49,10 @@ def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> dict[str, 
 
 
 class FolderSession:
-    def __init__(self, folder: OutputFolder, recorder: Recorder) -> None:
-        self._folder, self._recorder = folder, recorder
+    def __init__(
+        self, folder: OutputFolder, recorder: Recorder, log_copy: Path | None = None
+    ) -> None:
+        self._folder, self._recorder, self._log_copy = folder, recorder, log_copy
         self._first_epoch, self._first_step = recorder.state.epochs, recorder.state.steps
         self._has_begun = False
         self.log = TrainLog()
@@ -76,6 +78,8 @@ class FolderSession:
         recorder, state = self._recorder, self._recorder.state
         if (path := self._folder.file(LOG_NAME)) is None:
             return
+        if self._log_copy and self._log_copy.exists():
+            path = self._log_copy
         self._begin()
         for reading in self.log.read(path, to_the_end=to_the_end):
             position = reading.position + (
@@ -111,15 +115,11 @@ class FolderSession:
                 recorder.log_metrics(
                     {"best_score": score}, self._first_epoch, time=self.log.last_time
                 )
-        names = [
-            result_name,
-            LOG_NAME,
-            "score.json",
-            result.get("label_dict"),
-            "label_dict.txt",
-            ARCHIVE_NAME,
-        ]
-        for path in dict.fromkeys(filter(None, map(folder.file, names))):
+        labels = folder.file(result.get("label_dict")) or folder.file("label_dict.txt")
+        # Only the time-series trainers make an archive.
+        weights = folder.file(ARCHIVE_NAME) or folder.file(best.get("pdparams"))
+        reports = map(folder.file, [result_name, LOG_NAME, "score.json"])
+        for path in filter(None, [*reports, labels, weights]):
             with recorder.guard(path.name):
                 recorder.log_files("", partial(shutil.copy, path))
         recorder.set_tags({FOLDER_TAG: folder.identity()})
@@ -127,7 +127,7 @@ class FolderSession:
             recorder.set_tags({ERROR_TAG: error})
         elif recorder.options.log_models:
             with recorder.guard("the model"):
-                self._log_model(best, folder.file(result.get("label_dict")))
+                self._log_model(best, labels)
         return error is None
 
     def _log_model(self, best: Mapping[str, Any], labels: Path | None) -> None:

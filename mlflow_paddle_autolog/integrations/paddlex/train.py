@@ -1,10 +1,7 @@
 """Patches PaddleX's trainers. Imports no Paddle, which PaddleX forbids while it is loading."""
 
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 
 from ...faults import mask_credentials
@@ -12,7 +9,8 @@ from ...options import Options
 from ...tracking import values
 from ...tracking.recorder import current
 from ..patching import FrontEnd, patch, start_recording
-from .output import OutputFolder
+from .log_copy import copying
+from .output import LOG_NAME, OutputFolder
 from .session import FolderSession
 
 POLL_SECONDS = 0.5
@@ -27,29 +25,17 @@ def _message(error: BaseException) -> str:
     return mask_credentials(f"{type(error).__name__}: {str(error)[:1500]}\n{cause}".strip())
 
 
-@contextmanager
-def _log_written_by_line() -> Iterator[None]:
-    """PaddleX buffers `train.log`, so that a slow training would show nothing for hours."""
-
-    def open_line_buffered(file: Any, mode: str = "r", **options: Any) -> Any:
-        return open(file, mode, **{"buffering": 1 if mode == "w" else -1, **options})
-
-    runner = vars(sys.modules.get("paddlex.repo_apis.base.runner", SimpleNamespace()))
-    runner["open"] = open_line_buffered
-    try:
-        yield
-    finally:
-        runner.pop("open", None)
-
-
 def _train(
     options: Options, original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any
 ) -> Any:
     if (outer := current()) and outer.front_end == "paddlex":  # an override that calls its base
         return original(trainer, *args, **kwargs)
     folder = OutputFolder(trainer.global_config.output, ignore_present=True)
-    with start_recording("paddlex", options, axis="epoch") as recorder:
-        session = FolderSession(folder, recorder)
+    with (
+        copying(folder.path / LOG_NAME) as log_copy,
+        start_recording("paddlex", options, axis="epoch") as recorder,
+    ):
+        session = FolderSession(folder, recorder, log_copy)
         with recorder.guard("the settings"):
             settings = {"Global": trainer.global_config, "Train": trainer.train_config}
             recorder.log_params(values.without_secrets(settings))
@@ -70,8 +56,7 @@ def _train(
 
         recorder.on_finish.insert(0, stop_following)
         try:
-            with _log_written_by_line():
-                result = original(trainer, *args, **kwargs)
+            result = original(trainer, *args, **kwargs)
         except BaseException as error:
             with recorder.guard("the failure"):
                 stop_following()

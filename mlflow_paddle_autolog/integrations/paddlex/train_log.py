@@ -41,7 +41,13 @@ _DETECTION_SCORE = re.compile(
     rf"Average Precision +\(AP\) @\[ IoU=0.50:0.95 \| area= *all \|.*= ({_NUMBER})"
     rf"|mAP\(.*\) = ({_NUMBER})%"
 )
-_RENAMED = {"learning_rate": "lr", "ips": "samples_per_sec", "data_cost": "reader_cost"}
+_RENAMED = {
+    "learning_rate": "lr",
+    "ips": "samples_per_sec",
+    "data_cost": "reader_cost",
+    "avg_reader_cost": "reader_cost",
+    "avg_batch_cost": "batch_cost",
+}
 
 
 @dataclass
@@ -74,6 +80,7 @@ class TrainLog:
         self._epoch_start = 0
         self._batch_epoch: int | None = None
         self._last_batch, self._stride = 0, 1
+        self._reported: set[int] = set()
 
     def read(self, path: Path, *, to_the_end: bool = False) -> Iterator[Reading]:
         with open(path, "rb") as file:
@@ -117,12 +124,15 @@ class TrainLog:
         found = match.groupdict()
         if found.get("epoch"):
             self.epoch = max(int(found["epoch"]) - first_epoch, 0)
-        metrics = {}
+        # A finished log can end with its last lines again, where two processes wrote to it.
+        if (report := hash((self.epoch, line[match.start() :]))) in self._reported:
+            return None
+        self._reported.add(report)
+        metrics: dict[str, float] = {}
         for name, number in _PAIR.findall(line[match.end() :]):
             name = re.sub(r"^val_(0_)?", "eval_", _RENAMED.get(name, name))
-            metrics[{"step": f"{name}_step", "eval": f"eval_{name}"}.get(kind, name)] = float(
-                number
-            )
+            key = {"step": f"{name}_step", "eval": f"eval_{name}"}.get(kind, name)
+            metrics.setdefault(key, float(number))  # of several optimizers' rates, the first
         if kind != "step":
             return Reading(metrics, self.epoch, False, time)
         step = self._step_of(self.epoch, found)

@@ -14,6 +14,11 @@ middle = log.index("0.737498") + 4  # in the second epoch, halfway through a num
 print(log[:middle], end="", flush=True)
 if os.environ.get("REPLAY_FAILS"):
     sys.exit("\nOSError: boom")
+if os.environ.get("REPLAY_ALSO_APPENDS"):  # as PaddleClas's own logger does
+    time.sleep(1)
+    with open(output / "train.log", "a") as file:
+        file.write(log[: log.rindex("\n", 0, middle) + 1])
+    time.sleep(1.5)
 if gate := os.environ.get("REPLAY_WAITS_FOR"):
     deadline = time.monotonic() + 60
     while not os.path.exists(gate) and time.monotonic() < deadline:
