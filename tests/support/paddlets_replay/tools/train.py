@@ -17,7 +17,7 @@ if os.environ.get("REPLAY_FAILS"):
 if os.environ.get("REPLAY_ALSO_APPENDS"):  # as PaddleClas's own logger does
     time.sleep(1)
     with open(output / "train.log", "a") as file:
-        file.write(log[: log.rindex("\n", 0, middle) + 1])
+        file.write(log[: log.rindex("\n", 0, middle) + 1] * 2)
     time.sleep(1.5)
 if gate := os.environ.get("REPLAY_WAITS_FOR"):
     deadline = time.monotonic() + 60
