@@ -10,6 +10,7 @@ import paddle
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
+from ..internals.paddle2_export import weights_streamed
 from .runtime.engines import Arrays, PlainEngine, agree
 from .runtime.graphs import open_graph, short_reason
 from .samples import ROWS, Sample, Spec
@@ -89,7 +90,8 @@ def write_graph(
         parameters = inspect.signature(network.forward).parameters
         taken = list(parameters)[: max(map(list(parameters).index, named)) + 1]
         declared = [named.get(name, parameters[name].default) for name in taken]
-    paddle.jit.save(network, str(prefix), input_spec=declared, **options)
+    with weights_streamed():
+        paddle.jit.save(network, str(prefix), input_spec=declared, **options)
 
 
 def _export(

@@ -328,3 +328,13 @@ def test_a_spec_outranks_the_batch_that_autologging_saw(store):
     mlflow.paddle.save_model(model, "model", input_spec=[InputSpec([None, 9], "int64", "words")])
     ids = integers(20, 2, 9)
     assert_close(mlflow.pyfunc.load_model("model").predict({"words": ids}), live(model, ids))
+
+
+def test_the_weights_file_is_the_one_that_paddle_writes():
+    network = nn.Sequential(*(mlp() if n == 0 else nn.Linear(3, 3) for n in range(12)))
+    mlflow.paddle.save_model(network, "model", input_example=X)
+    network.eval()
+    paddle.jit.save(network, "paddles/model", [InputSpec([None, 4])])
+    assert (
+        Path("model/model.pdiparams").read_bytes() == Path("paddles/model.pdiparams").read_bytes()
+    )
