@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from .interruptions import is_interruption
+
 # A child of MLflow's logger, so it shares MLflow's handler and level.
 logger = logging.getLogger("mlflow.paddle")
 
@@ -49,6 +51,8 @@ class Reporter:
         try:
             yield
         except Exception as error:
+            if is_interruption(error):
+                raise
             for observer in observers:
                 observer(error)
             self.warn(f"Could not log {what}: {describe(error)}", topic=what)

@@ -4,10 +4,11 @@ import pytest
 from jobs import ROOT
 
 PACKAGE = ROOT / "mlflow_paddle_autolog"
-BASE = {"faults", "options", "internals", ""}
+BASE = {"faults", "interruptions", "options", "internals", ""}
 MAY_IMPORT = {
     "internals": set(),
-    "faults": set(),
+    "interruptions": {"internals"},
+    "faults": {"interruptions"},
     "options": set(),
     "plugin": {"", "internals", "autologging", "tracking"},
     "delivery": BASE,

@@ -13,6 +13,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from ..faults import Reporter, describe
+from ..interruptions import is_interruption
 from . import records
 from .journal import FILES_FOLDER, HEADER_FILE, RECORDS_FILE, WRITER_LOCK, Journal
 from .locks import FileLock
@@ -149,7 +150,8 @@ class JournalWriter(Journal):
             self._fill(files / source, write)
         except Exception as error:
             # Paddle reports a full disk in many ways, so any failure gets one try elsewhere.
-            if not (isinstance(error, OSError) or self._is_nearly_full()):
+            may_be_the_disk = isinstance(error, OSError) or self._is_nearly_full()
+            if is_interruption(error) or not may_be_the_disk:
                 raise
             elsewhere = Path(tempfile.mkdtemp(prefix="mlflow-paddle-"))
             self._fill(elsewhere, write)

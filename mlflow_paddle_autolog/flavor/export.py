@@ -11,6 +11,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from ..internals.paddle2_export import weights_streamed
+from ..interruptions import is_interruption, never_swallowed
 from .runtime.engines import Arrays, PlainEngine, agree
 from .runtime.graphs import open_graph, short_reason
 from .samples import ROWS, Sample, Spec
@@ -122,11 +123,12 @@ def export_checked(
         attempts.insert(0, freed)
     for attempt in attempts:
         try:
-            return _export(new_twin, attempt, prefix, options), attempt
+            with never_swallowed():
+                return _export(new_twin, attempt, prefix, options), attempt
         except Exception as error:
             reason = short_reason(error)
             for suffix in (".json", ".pdmodel", ".pdiparams", ".pdiparams.info"):
                 prefix.with_name(prefix.name + suffix).unlink(missing_ok=True)
-            if isinstance(error, OSError) and error.errno:
+            if is_interruption(error) or (isinstance(error, OSError) and error.errno):
                 raise
     raise NotExportable(reason)

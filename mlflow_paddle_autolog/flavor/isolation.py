@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..internals import paddle_core
-
-# Paddle's exporter works on process-wide state.
-_lock = threading.RLock()
+from ..interruptions import never_swallowed
+from .pauses import others_paused
 
 
 class _MutedForThisThread:
@@ -31,7 +30,12 @@ class _MutedForThisThread:
 @contextmanager
 def undisturbed(network: Any) -> Iterator[None]:
     """Keep the random streams, standard output and layer modes as they are."""
-    with _lock, warnings.catch_warnings(), paddle_core.keeping_global_mode():
+    with (
+        never_swallowed(),
+        others_paused(),
+        warnings.catch_warnings(),
+        paddle_core.keeping_global_mode(),
+    ):
         warnings.simplefilter("ignore")
         python_state, numpy_state = random.getstate(), np.random.get_state()
         paddle_states = [(each, each.get_state()) for each in paddle_core.generators()]

@@ -34,6 +34,8 @@ def forget(model: Any) -> None:
 
 
 def remember(model: Any, recorder: Recorder) -> None:
+    if not recorder.options.log_post_training_metrics:
+        return
     # With the best weights logged, the model that is evaluated is not the logged one.
     key = recorder.model_key if recorder.options.model_weights == "last" else None
     with recorder.guard("later evaluations"):

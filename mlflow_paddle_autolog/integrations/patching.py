@@ -1,20 +1,23 @@
 """What all adapters share: the options in force, patching, and starting a recording."""
 
+import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
+import mlflow
 from mlflow.utils.autologging_utils import AUTOLOGGING_INTEGRATIONS, safe_patch
 from packaging.version import InvalidVersion, Version
 
 from .. import FLAVOR_NAME
 from ..faults import Reporter
 from ..internals import mlflow_fluent
+from ..interruptions import is_interruption
 from ..options import Options
 from ..tracking import ranks
-from ..tracking.recorder import Recorder
+from ..tracking.recorder import Recorder, current
 
 _about_versions = Reporter()
 
@@ -59,6 +62,10 @@ def options_in_force() -> Options | None:
     return Options(**{name: config[name] for name in Options.names() if name in config})
 
 
+class _Interrupted(BaseException):
+    """Carries the user's exception past `safe_patch`, which would take it for a fault of ours."""
+
+
 def patch(owner: Any, name: str, front_end: FrontEnd, logged_call: Callable[..., Any]) -> None:
     """Replace a method with `logged_call(options, original, *args, **kwargs)`, on rank 0."""
 
@@ -67,10 +74,33 @@ def patch(owner: Any, name: str, front_end: FrontEnd, logged_call: Callable[...,
         options = options_in_force()
         if options is None or not ranks.is_logging_rank() or not front_end.may_be_logged(options):
             return original(*args, **kwargs)
-        return logged_call(options, original, *args, **kwargs)
+        try:
+            return logged_call(options, original, *args, **kwargs)
+        except Exception as error:
+            if is_interruption(error):
+                raise _Interrupted(error) from None
+            raise
 
     # The recorder manages the run: `manage_run` would wait for the store on the training thread.
     safe_patch(FLAVOR_NAME, owner, name, patched, manage_run=False)
+    safely = getattr(owner, name)
+
+    @functools.wraps(safely)
+    def interruptibly(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return safely(*args, **kwargs)
+        except _Interrupted as carrier:
+            [error] = carrier.args
+        raise error
+
+    setattr(owner, name, interruptibly)
+
+
+def options_for_one_training(defaults: Options, changes: Mapping[str, Any]) -> Options:
+    """`safe_patch` sees only `autolog`'s own `exclusive`."""
+    options = defaults.updated(changes)
+    stays_out = changes.get("exclusive") and mlflow.active_run() and not current()
+    return options.updated({"disable": True}) if stays_out else options
 
 
 def start_recording(front_end: str, options: Options, **details: Any) -> Recorder:

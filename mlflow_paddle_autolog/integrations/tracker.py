@@ -11,6 +11,7 @@ import paddle
 
 from ..flavor.contents import NetworkWriter
 from ..flavor.model_folder import Environment
+from ..flavor.pauses import give_way
 from ..flavor.saving import write_explicit
 from ..flavor.state import Trainee
 from ..flavor.summary import layer_table, parameter_counts
@@ -19,7 +20,7 @@ from ..options import OptionError, Options
 from ..tracking import endings, ranks, values
 from ..tracking.checkpoints import Checkpointer
 from ..tracking.optimizers import optimizer_params
-from .patching import options_in_force, start_recording
+from .patching import options_for_one_training, options_in_force, start_recording
 
 
 class _Silent:
@@ -78,6 +79,7 @@ class _Session:
 
     def log(self, metrics: Mapping[str, Any], step: int | None) -> None:
         recorder, checkpoints = self.recorder, self._checkpoints
+        give_way()
         step = recorder.state.steps if step is None else step
         recorder.state.steps = max(recorder.state.steps, step + 1)
         recorder.progress = step + 1 - self._first_step, self._planned_steps
@@ -204,7 +206,7 @@ class Tracker:
     ) -> None:
         defaults = options_in_force() or Options()
         defaults = defaults.with_default_monitor("eval_loss", defaults.checkpoint_mode)
-        self._options = defaults.updated(options)
+        self._options = options_for_one_training(defaults, options)
         if model is None and (options.get("checkpoint") or options.get("model_weights") == "best"):
             raise OptionError("Checkpoints and the best weights need `model`.")
         self._trainee = None if model is None else Trainee.of(model, optimizer)

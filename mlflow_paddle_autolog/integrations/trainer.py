@@ -12,6 +12,7 @@ from typing import Any
 import paddle
 
 from ..flavor.contents import Contents
+from ..flavor.pauses import give_way
 from ..flavor.samples import BatchWatcher, forward_arguments
 from ..flavor.state import Trainee
 from ..flavor.summary import parameter_counts
@@ -121,6 +122,9 @@ class _Callback:
         contexts = {"eval" if name is None else f"eval_{name}": data for name, data in named}
         for context, data in {"train": self._trainer.train_dataset, **contexts}.items():
             log_dataset(self._recorder, data, context, batch, len(self._names))
+
+    def _step_begin(self, args: Any, state: Any, **_: Any) -> None:
+        give_way()
 
     def _step_end(self, args: Any, state: Any, **_: Any) -> None:
         self._recorder.progress = (

@@ -1,15 +1,16 @@
 """Ends open recordings when the process is told to stop, and changes nothing else about that."""
 
 import atexit
-import ctypes
 import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, Protocol
+
+from ..internals import signals
+from ..interruptions import call_handler, is_interruption
 
 # Schedulers follow SIGTERM with SIGKILL soon after; what is left waits safely in the spool.
 SECONDS_AFTER_SIGNAL = 10.0
@@ -24,7 +25,6 @@ class Recording(Protocol):
 
 _open: list[Any] = []
 _signalled = False
-_raised_by_handler: BaseException | None = None
 _error_before: BaseException | None = None
 
 
@@ -35,19 +35,11 @@ def open_recordings() -> list[Any]:
 def status_after(error: BaseException | None) -> str:
     if error is None:
         return "FINISHED"
-    if isinstance(error, KeyboardInterrupt) or error is _raised_by_handler:
+    if isinstance(error, KeyboardInterrupt) or (_signalled and is_interruption(error)):
         return "KILLED"
     if isinstance(error, SystemExit):
         return "KILLED" if _signalled else "FAILED" if error.code else "FINISHED"
     return "FAILED"
-
-
-def _sigaction(number: int, new: Any) -> Any:
-    """Install `new` if given, and return the C handler that was there, as opaque bytes."""
-    if os.name != "posix":
-        return None
-    old = ctypes.create_string_buffer(512)
-    return old if ctypes.CDLL(None).sigaction(number, new, old) == 0 else None
 
 
 @contextmanager
@@ -71,17 +63,11 @@ class _Handler:
     """Holds what it replaced, so that it still works at the end of a chain of the user's."""
 
     def __init__(self, number: int) -> None:
-        self._number = number
-        # Paddle sets a C handler behind Python's back.
-        self._previous, self._previous_in_c = signal.getsignal(number), _sigaction(number, None)
-        signal.signal(number, self)
-
-    def uninstall(self) -> None:
-        signal.signal(self._number, self._previous)
-        _sigaction(self._number, self._previous_in_c)
+        self._previous = signal.getsignal(number)
+        self.uninstall = signals.replace_handler(number, self)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        global _signalled, _raised_by_handler
+        global _signalled
         _signalled = True
         recordings = _open[::-1]
         with _children_ignored():
@@ -96,11 +82,7 @@ class _Handler:
             # Said first, because the user's handler may end the process without unwinding it.
             for recording in recordings:
                 recording.announce("KILLED", SECONDS_BEFORE_USERS_HANDLER)
-            try:
-                self._previous(number, frame)
-            except BaseException as error:
-                _raised_by_handler = error
-                raise
+            call_handler(self._previous, number, frame)
             for recording in recordings:
                 recording.announce("RUNNING", 0)
 
@@ -111,16 +93,12 @@ def _uninstall_handlers() -> None:
             handler.uninstall()
 
 
-def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
-
-
 def watch(recording: Recording) -> None:
     global _signalled, _error_before
     if not _open:
         _signalled, _error_before = False, getattr(sys, "last_value", None)
     _open.append(recording)
-    for number in _SIGNALS if _on_main_thread() else ():
+    for number in _SIGNALS if signals.on_main_thread() else ():
         current = signal.getsignal(number)
         # KeyboardInterrupt reaches the recording by itself.
         is_left_alone = current in (None, signal.SIG_IGN, signal.default_int_handler)
@@ -131,7 +109,7 @@ def watch(recording: Recording) -> None:
 def unwatch(recording: Recording) -> None:
     with suppress(ValueError):
         _open.remove(recording)
-    if not _open and _on_main_thread():
+    if not _open and signals.on_main_thread():
         _uninstall_handlers()
 
 

@@ -15,6 +15,7 @@ from .. import __version__
 from ..delivery.client import QueueingClient
 from ..delivery.records import now
 from ..faults import Reporter
+from ..flavor import pauses
 from ..internals import mlflow_fluent
 from ..options import Options
 from . import endings, runs, tags, values
@@ -237,6 +238,7 @@ class Recorder:
     ) -> None:
         if os.getpid() != self._pid or self not in endings.open_recordings():
             return
+        pauses.leave()
         timeout = self.options.flush_timeout
         # Were it to wait again, each `evaluate` in an outage would cost a whole timeout.
         if self._is_sequel and self.state.is_backed_up:

@@ -395,3 +395,14 @@ def test_an_evaluation_of_other_weights_is_not_the_logged_models(store):
     model.train_batch([floats(4, 4)], [integers(3, 4, 1)])
     model.evaluate(table(), verbose=0)
     assert "evaluate_loss" in store.run.data.metrics.keys() - {m.key for m in store.model.metrics}
+
+
+@pytest.mark.parametrize("autologging_on", [False, True])
+def test_the_callbacks_own_switches(store, autologging_on):
+    mlflow.paddle.autolog(disable=not autologging_on, log_models=False)
+    with mlflow.start_run():
+        fit(callbacks=mlflow.paddle.MlflowCallback(exclusive=True))
+    own = mlflow.paddle.MlflowCallback(exclusive=True, log_post_training_metrics=False)
+    fit(callbacks=own).evaluate(table(), verbose=0)
+    users, ours = (run.data.metrics for run in store.runs())
+    assert (users, "loss" in ours, "evaluate_loss" in ours) == ({}, True, False)

@@ -10,6 +10,7 @@ import mlflow
 import numpy as np
 import paddle
 import pytest
+from servers import wait_for
 from training import Arrays, fit, mlp, on, prepared, raising_at, table, weights
 
 NOISE = np.random.default_rng(0)
@@ -166,3 +167,71 @@ def test_forked_loader_workers_leave_the_run_alone(store):
     """)
     assert (store.run.info.status, store.steps("loss_step")) == ("FINISHED", list(range(12)))
     assert store.model.status == "READY"
+
+
+def test_no_other_fit_takes_a_step_during_an_export(store, monkeypatch):
+    mlflow.paddle.autolog()
+    batches, save = list(paddle.io.DataLoader(table(), batch_size=4)), paddle.jit.save
+    short, long, steps, steps_during_exports = prepared(), prepared(), [], []
+
+    def watched_save(*args, **kwargs):
+        before = len(steps)
+        save(*args, **kwargs)
+        steps_during_exports.append(len(steps) - before)
+
+    def until_an_export_is_over():
+        while not steps_during_exports:
+            steps.append(1)
+            yield batches[0]
+
+    monkeypatch.setattr(paddle.jit, "save", watched_save)
+    other = threading.Thread(
+        target=fit, args=(long, until_an_export_is_over()), kwargs={"epochs": 1}, daemon=True
+    )
+    other.start()
+    wait_for(lambda: len(steps) > 1)
+    fit(short, batches)
+    other.join()
+    assert steps_during_exports == [0, 0]
+    assert [model.status for model in store.models()] == ["READY", "READY"]
+
+
+class Preempted(Exception):
+    pass
+
+
+def preempt(*_):
+    raise Preempted
+
+
+@pytest.mark.parametrize(
+    ("number", "handler", "error", "status"),
+    [
+        (signal.SIGINT, signal.default_int_handler, KeyboardInterrupt, "KILLED"),
+        (signal.SIGTERM, preempt, Preempted, "KILLED"),
+        (signal.SIGUSR1, preempt, Preempted, "FAILED"),
+    ],
+)
+@pytest.mark.parametrize("during", ["export", "checkpoint"])
+def test_what_a_signal_raises_in_our_work_comes_through(
+    store, monkeypatch, said, number, handler, error, status, during
+):
+    def export_that_catches_everything(*args, **kwargs):
+        try:
+            signal.raise_signal(number)
+        except BaseException:
+            raise ValueError("not exportable") from None
+
+    if during == "export":
+        monkeypatch.setattr(paddle.jit, "save", export_that_catches_everything)
+    else:
+        monkeypatch.setattr(np, "save", lambda *args, **kwargs: signal.raise_signal(number))
+    mlflow.paddle.autolog(checkpoint=True, checkpoint_monitor="loss")
+    previous = signal.signal(number, handler)
+    try:
+        with pytest.raises(error):
+            fit()
+        assert signal.getsignal(number) is handler
+    finally:
+        signal.signal(number, previous)
+    assert (store.run.info.status, store.model.status, said) == (status, "FAILED", [])

@@ -11,7 +11,7 @@ from ...internals import paddle_hapi
 from ...options import OptionError, Options
 from ...tracking import endings, ranks
 from ...tracking.recorder import current
-from ..patching import options_in_force, start_recording
+from ..patching import options_for_one_training, options_in_force, start_recording
 from .session import FitSession
 
 # The fits that are being recorded, by model.
@@ -72,7 +72,7 @@ class MlflowCallback(paddle.callbacks.Callback):
         self._stop_watching: Callable[[], Any] | None = None
 
     def options_over(self, defaults: Options) -> Options:
-        return defaults.updated(self._changes)
+        return options_for_one_training(defaults, self._changes)
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._session, self._last = None, paddle.callbacks.Callback()

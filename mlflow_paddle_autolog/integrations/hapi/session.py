@@ -10,6 +10,7 @@ from typing import Any
 
 import paddle
 
+from ...flavor.pauses import give_way
 from ...flavor.samples import BatchWatcher
 from ...flavor.state import Trainee
 from ...internals import paddle_core, paddle_hapi
@@ -88,6 +89,7 @@ class FitSession:
 
     def on_train_batch_begin(self, step: int, logs: Logs) -> None:
         self._reading_time += perf_counter() - self._batch_began
+        give_way()
         if step == 0:
             self._train.start(logs)
 
@@ -165,6 +167,7 @@ class FitSession:
         self._eval = Pass(self.model, "eval")
 
     def on_eval_batch_begin(self, step: int, logs: Logs) -> None:
+        give_way()
         if step == 0:
             self._eval.start(logs)
 

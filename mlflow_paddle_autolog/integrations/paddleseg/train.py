@@ -11,6 +11,7 @@ from typing import Any
 
 import paddle
 
+from ...flavor.pauses import give_way
 from ...flavor.samples import BatchWatcher, default_names
 from ...flavor.state import Trainee
 from ...flavor.summary import parameter_counts
@@ -54,6 +55,7 @@ class _Session:
         recorder.expect_model()
 
     def _note_position(self, loop: Mapping[str, Any]) -> int:
+        give_way()
         recorder, step = self.recorder, self._offset + loop["iter"]
         recorder.state.steps = max(recorder.state.steps, step)
         recorder.progress = loop["iter"] - loop["start_iter"], loop["iters"] - loop["start_iter"]
