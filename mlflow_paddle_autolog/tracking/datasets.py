@@ -19,6 +19,12 @@ def _behind_loader(data: Any) -> Any:
     return data.dataset if isinstance(data, paddle.io.DataLoader) else data
 
 
+def _chosen_rows(data: Any) -> Sequence[int] | None:
+    """What a loader's sampler restricts it to, as for one fold of a cross-validation."""
+    sampler = getattr(data, "batch_sampler", None) if _behind_loader(data) is not data else None
+    return getattr(getattr(sampler, "sampler", None), "indices", None)
+
+
 def _schema(arrays: Sequence[np.ndarray]) -> str | None:
     names = [f"field_{index}" if len(arrays) > 1 else None for index in range(len(arrays))]
     specs = [TensorSpec(a.dtype, (-1, *a.shape[1:]), n) for a, n in zip(arrays, names, strict=True)]
@@ -38,7 +44,7 @@ class PaddleDataset(Dataset):
         inputs: int = 1,
         source_tags: dict[str, str] | None = None,
     ) -> None:
-        self._data = _behind_loader(data)
+        self._data, self._rows = _behind_loader(data), _chosen_rows(data)
         self._batch = [paddle_core.to_numpy(field) for field in batch if hasattr(field, "shape")]
         self._inputs = inputs
         super().__init__(
@@ -48,6 +54,8 @@ class PaddleDataset(Dataset):
     def _compute_digest(self) -> str:
         fingerprint = Fingerprint()
         fingerprint.add(self._data)
+        if self._rows is not None:
+            fingerprint.add(np.sort(self._rows))
         is_stream = isinstance(self._data, paddle.io.IterableDataset)
         # A data set that is indexed may be shuffled, and its first batch says nothing stable.
         if fingerprint.met_a_stream and (is_stream or not hasattr(self._data, "__getitem__")):
@@ -69,7 +77,7 @@ class PaddleDataset(Dataset):
         except Exception:  # an IterableDataset raises RuntimeError, a generator TypeError
             length = None
         return {
-            "num_rows": length,
+            "num_rows": length if self._rows is None else len(self._rows),
             "shapes": [list(array.shape[1:]) for array in self._batch],
             "dtypes": [array.dtype.name for array in self._batch],
         }

@@ -13,10 +13,11 @@ import logging
 import os
 import random
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,13 @@ def _global_names(code: CodeType) -> Iterator[str]:
             yield from _global_names(constant)
 
 
+def _slots_of(value: Any) -> dict[str, Any]:
+    kinds = [kind for kind in type(value).__mro__ if "__slots__" in vars(kind)]
+    members = (member for kind in kinds for member in vars(kind).values())
+    names = [member.__name__ for member in members if isinstance(member, MemberDescriptorType)]
+    return {name: getattr(value, name, None) for name in names}
+
+
 class Fingerprint:
     def __init__(self) -> None:
         self._hash = hashlib.sha256()
@@ -64,6 +72,11 @@ class Fingerprint:
 
     def add(self, value: Any, depth: int = 0) -> None:
         self._objects -= 1
+        # Proxies raise even when asked for their class, and one must not cost the rest.
+        with suppress(AttributeError):
+            self._add_by_type(value, depth)
+
+    def _add_by_type(self, value: Any, depth: int) -> None:
         if value is None or isinstance(
             value, (bool, int, float, complex, range, np.generic, np.dtype)
         ):
@@ -116,6 +129,9 @@ class Fingerprint:
     def _add_parts(self, value: Any, depth: int) -> None:
         if isinstance(value, (list, tuple)):
             self._add_items(value, depth)
+        elif isinstance(value, deque):
+            self._note(len(value))
+            self._add_items(list(islice(value, MOST_OBJECTS)), depth)
         elif isinstance(value, (set, frozenset)):
             self._note(len(value), sorted(map(repr, value)) if len(value) < 1000 else None)
         elif isinstance(value, dict):
@@ -126,6 +142,7 @@ class Fingerprint:
             self._add_object(value, depth)
 
     def _add_object(self, value: Any, depth: int) -> None:
+        library = type(value).__module__.partition(".")[0]
         if isinstance(value, MethodType):
             value = value.__func__
         if isinstance(value, FunctionType):
@@ -138,6 +155,12 @@ class Fingerprint:
             )
         elif isinstance(value, Iterator):
             self.met_a_stream = True
+        elif library == "pyarrow" and hasattr(value, "take"):
+            self._add_arrow(value)
+        elif library == "PIL" and hasattr(value, "tobytes"):
+            self._add_image(value, depth)
+        elif slots := _slots_of(value):
+            self._add_attributes(slots | getattr(value, "__dict__", {}), depth)
         elif not hasattr(value, "__dict__"):
             self.met_a_stream |= hasattr(value, "__getitem__") or hasattr(value, "__iter__")
         elif not isinstance(value, paddle.nn.Layer):
@@ -146,6 +169,21 @@ class Fingerprint:
                 if not kind.__module__.startswith(("paddle", "builtins", "typing", "abc")):
                     members = {k: v for k, v in vars(kind).items() if k in _READERS or k[:1] != "_"}
                     self._add_attributes(members, depth)
+
+    def _add_arrow(self, table: Any) -> None:
+        self._note(len(table))
+        most = min(len(table) * (self._bytes // 2) // max(table.nbytes, 1), 10_000)
+        # By slices: `take` would first join the chunks of a table that may be mapped from disk.
+        for row in _spread(len(table), most):
+            self._note(table.slice(row, 1).to_pylist())
+        self._bytes -= min(table.nbytes, self._bytes // 2)
+
+    def _add_image(self, image: Any, depth: int) -> None:
+        # One that was opened from a file may not have been read yet, and is left so.
+        if getattr(image, "filename", None):
+            self.add(image.filename, depth)
+        elif self._bytes > 2**20 and not getattr(image, "tile", None):
+            self.add(image.tobytes(), depth)
 
     def _add_attributes(self, attributes: Mapping[str, Any], depth: int) -> None:
         # A cache fills during training, so it counts only where nothing else holds the data.

@@ -1,10 +1,14 @@
 import argparse
+import collections
+import dataclasses
 
 import mlflow
 import numpy as np
 import paddle
 import pandas as pd
+import pyarrow
 import pytest
+from PIL import Image
 from training import Arrays, floats
 
 
@@ -27,6 +31,16 @@ def closing_over(rows):
     return Closure()
 
 
+@dataclasses.dataclass(slots=True)
+class Row:
+    values: np.ndarray
+
+
+def in_an_archive(rows):
+    np.savez("rows.npz", x=rows)
+    return Arrays(np.load("rows.npz"))
+
+
 def digest(data):
     return mlflow.data.from_paddle(data).digest
 
@@ -37,6 +51,11 @@ def digest(data):
         Arrays,
         closing_over,
         lambda rows: Arrays(rows.tolist()),
+        lambda rows: Arrays(collections.deque(rows)),
+        lambda rows: Arrays([Row(row) for row in rows]),
+        lambda rows: Arrays([Image.fromarray(part) for part in np.split(rows, 10)]),
+        lambda rows: Arrays(pyarrow.table({"x": rows.tolist()})),
+        in_an_archive,
         lambda rows: Arrays(pd.DataFrame(rows)),
         lambda rows: paddle.io.TensorDataset([paddle.to_tensor(rows)]),
         lambda rows: paddle.io.Subset(Arrays(rows), range(900)),
@@ -80,3 +99,13 @@ def test_what_is_not_data_does_not_count():
     before = digest(filling)
     filling.cache[0] = 1
     assert digest(filling) == before
+
+
+def test_the_folds_of_one_data_set_differ():
+    def fold(rows):
+        sampler = paddle.io.BatchSampler(sampler=paddle.io.SubsetRandomSampler(rows), batch_size=2)
+        loader = paddle.io.DataLoader(Arrays(floats(9, 4)), batch_sampler=sampler)
+        return mlflow.data.from_paddle(loader)
+
+    assert fold([0, 1, 2]).digest == fold([2, 1, 0]).digest != fold([3, 4, 5]).digest
+    assert fold([0, 1, 2]).profile["num_rows"] == 3
