@@ -3,6 +3,7 @@
 import os
 import posixpath
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,23 @@ from typing import Any
 from ..internals import mlflow_store
 from .destination import Destination
 from .journal import JournalError
+from .records import Record
 
 
 def _checked(path: str) -> str:
     if path and (path.startswith("/") or "\\" in path or {"", ".", ".."} & set(path.split("/"))):
         raise JournalError(f"{path!r} is not a plain relative path")
     return path
+
+
+def stamp_of(record: Record) -> dict[str, str]:
+    """The tag that says when the files that the store holds at this path were written."""
+    return {f"mlflow.paddle.written.{record['path']}": str(record["time"])}
+
+
+def is_outdated(record: Record, run_tags: Mapping[str, str]) -> bool:
+    [stamped] = (run_tags.get(tag, "") for tag in stamp_of(record))
+    return stamped.isdigit() and int(stamped) > record["time"]
 
 
 def _upload_file(repository: Any, file: Path, parent: str) -> None:

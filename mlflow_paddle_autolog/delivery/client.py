@@ -77,18 +77,30 @@ class QueueingClient:
     def log_text(self, path: str, text: str) -> None:
         self._append("text", path=path, text=text)
 
-    def log_files(self, path: str, write: Callable[[Path], None], *, transient: bool) -> None:
-        """Transient files leave the disk once delivered, or replaced by later ones at `path`."""
+    def log_files(
+        self,
+        path: str,
+        write: Callable[[Path], Any],
+        *,
+        transient: bool = False,
+        newest_wins: bool = False,
+    ) -> None:
+        """Transient files leave the disk once delivered, or replaced by later ones at `path`.
+
+        With `newest_wins`, they are not sent over what another journal wrote there later.
+        """
         source = self.journal.stage(write)
-        self._append("files", source=source, path=path, transient=transient)
+        self._append(
+            "files", source=source, path=path, transient=transient, newest_wins=newest_wins
+        )
         if transient:
             if replaced := self._replaceable.get(path):
                 shutil.rmtree(self.journal.staged(replaced), ignore_errors=True)
             self._replaceable[path] = source
 
-    def create_model(self, name: str) -> str:
+    def create_model(self, name: str, fit: int) -> str:
         key = uuid.uuid4().hex
-        self._append("model", model=key, name=name)
+        self._append("model", model=key, name=name, fit=fit)
         return key
 
     def log_model_files(self, model: str, write: Callable[[Path], None], step: int) -> None:

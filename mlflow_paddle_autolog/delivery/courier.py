@@ -133,7 +133,7 @@ class Courier:
             self._to.progress = saved
             self._to.forget_steps()
             self._to.may_be_in_flight = time.time() - saved.saved_at < FIRST_TIMEOUT
-            self._operations.doubt()
+            self._operations.doubt(about_others=True)
             self._visited = False
         if not self._visited:
             self._visited = True

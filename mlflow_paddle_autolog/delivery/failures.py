@@ -55,6 +55,11 @@ def classify(error: BaseException) -> Failure:
     return Failure.UNCLEAR
 
 
+def is_rate_limit(error: BaseException) -> bool:
+    """Unlike a gateway's error, this says that the request was not carried out."""
+    return any(_http_status(cause) == 429 for cause in _causes(error))
+
+
 def is_timeout(error: BaseException) -> bool:
     return any("timed out" in str(cause).lower() for cause in _causes(error))
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,14 @@ def link(to: Destination, key: str) -> None:
         to.progress.settled_models.append(key)
 
 
-def create(to: Destination, key: str, name: str) -> None:
+def _params_of_fit(params: dict[str, str], fit: int) -> dict[str, str]:
+    """A run's params as they were for one of its trainings."""
+    prefix = f"fit_{fit}."
+    shared = {key: value for key, value in params.items() if not re.match(r"fit_\d+\.", key)}
+    return shared | {k.removeprefix(prefix): v for k, v in params.items() if k.startswith(prefix)}
+
+
+def create(to: Destination, key: str, name: str, fit: int) -> None:
     def create_model() -> Any:
         run = to.once("run", to.fetch_run)
         tags = {k: v for k, v in run.data.tags.items() if k.startswith(_CONTEXT_TAGS)}
@@ -44,7 +53,10 @@ def create(to: Destination, key: str, name: str) -> None:
             name=name,
             source_run_id=to.run_id,
             tags=[LoggedModelTag(*tag) for tag in {**tags, KEY_TAG: key}.items()],
-            params=[LoggedModelParameter(*param) for param in run.data.params.items()],
+            params=[
+                LoggedModelParameter(*param)
+                for param in _params_of_fit(run.data.params, fit).items()
+            ],
         )
 
     to.progress.models[key] = to.find_or_create(lambda: _find(to, key), create_model).model_id
@@ -84,12 +96,44 @@ def upload(to: Destination, key: str, folder: Path, step: int) -> None:
     to.progress.settled_models.append(key)
 
 
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    """For tidying up, which must not keep a run from ending: its model may have been deleted."""
+    try:
+        yield
+    except MlflowException as error:
+        if failures.classify(error) is not failures.Failure.REFUSED:
+            raise
+
+
 def fail_unfinished(to: Destination) -> None:
     for key, model_id in to.progress.models.items():
         if key not in to.progress.settled_models:
-            if _fetch(to, key).status == LoggedModelStatus.PENDING:
-                to.store.finalize_logged_model(model_id, LoggedModelStatus.FAILED)
+            with _unless_refused():
+                if _fetch(to, key).status == LoggedModelStatus.PENDING:
+                    to.store.finalize_logged_model(model_id, LoggedModelStatus.FAILED)
             to.progress.settled_models.append(key)
+            to.progress.failed_models.append(key)
+
+
+def uncover_earlier(to: Destination) -> None:
+    """`runs:/<id>/model` means the newest, so an empty model would hide an earlier training's."""
+    # What was refused may be the model's files, which can still come.
+    if to.progress.refused or not to.progress.failed_models:
+        return
+    outputs = to.once("run", to.fetch_run).outputs
+    for output in outputs.model_outputs if outputs else ():
+        for key in to.progress.failed_models:
+            with _unless_refused():
+                earlier = to.store.get_logged_model(output.model_id)
+                ours = to.store.get_logged_model(to.progress.models[key])
+                is_newer = ours.creation_timestamp > earlier.creation_timestamp
+                if (
+                    ours.status == LoggedModelStatus.FAILED
+                    and ours.name == earlier.name
+                    and is_newer
+                ):
+                    to.store.delete_logged_model(ours.model_id)
 
 
 def register(to: Destination, key: str, name: str) -> None:

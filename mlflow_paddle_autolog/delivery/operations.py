@@ -11,7 +11,7 @@ from ..internals import mlflow_store
 from ..internals.mlflow_store import Point
 from . import artifacts, models
 from .destination import Destination
-from .failures import Failure, classify
+from .failures import Failure, classify, is_rate_limit
 from .journal import Journal, JournalError
 from .points import MAX_ENTITIES, MAX_TAGS, Arrivals, points_of
 from .records import Record
@@ -25,12 +25,15 @@ class Operations:
         self._journal = journal
         self._to = destination
         self._arrivals: Arrivals | None = None
+        self._has_sent_since_asking = False
         self._models_sought: set[str] = set()
         self._refusals: list[str] = []
 
-    def doubt(self) -> None:
+    def doubt(self, *, about_others: bool = False) -> None:
+        """Asking what arrived takes many requests, so the answers are kept while they hold."""
         self._to.in_doubt = True
-        self._arrivals = None
+        if about_others or self._has_sent_since_asking:
+            self._arrivals, self._has_sent_since_asking = None, False
 
     def send(self, records: Sequence[Record]) -> str | None:
         """Send one record, or a run of points and tags. Returns why a part was refused."""
@@ -63,6 +66,7 @@ class Operations:
 
     def _send_what_is_accepted(self, items: Sequence[Any]) -> None:
         """Send params, or points and tags. One bad item costs a batch, so halve to find it."""
+        had_sent, self._has_sent_since_asking = self._has_sent_since_asking, True
         try:
             if isinstance(items[0], Param):
                 self._to.store.log_batch(self._to.run_id, [], list(items), [])
@@ -71,6 +75,8 @@ class Operations:
                 tags = {item[0]: item[1] for item in items if len(item) == 2}
                 mlflow_store.log_batch(self._to.store, self._to.run_id, points, tags)
         except Exception as error:
+            if is_rate_limit(error):
+                self._has_sent_since_asking = had_sent
             if classify(error) is not Failure.REFUSED:
                 raise
             self._to.check_accepts_data()
@@ -110,13 +116,18 @@ class Operations:
         # Transient files are deleted once delivered, or once newer ones replace them.
         if not (folder.is_dir() or record.get("transient")):
             raise JournalError(f"the files for {record['path']!r} are missing from the journal")
-        if folder.is_dir():
-            artifacts.upload_folder(self._to, self._artifact_uri, folder, record["path"])
+        to, is_stamped = self._to, record.get("newest_wins")
+        if folder.is_dir() and not (
+            is_stamped and artifacts.is_outdated(record, to.once("run", to.fetch_run).data.tags)
+        ):
+            artifacts.upload_folder(to, self._artifact_uri, folder, record["path"])
+            if is_stamped:
+                mlflow_store.log_batch(to.store, to.run_id, [], artifacts.stamp_of(record))
         if record.get("transient"):
             shutil.rmtree(folder, ignore_errors=True)
 
     def _send_model(self, record: Record) -> None:
-        models.create(self._to, record["model"], record["name"])
+        models.create(self._to, record["model"], record["name"], record.get("fit", 1))
 
     def _send_model_files(self, record: Record) -> None:
         folder = self._journal.staged(record["source"])
@@ -136,12 +147,14 @@ class Operations:
 
     def _send_close(self, record: Record) -> None:
         models.fail_unfinished(self._to)
+        models.uncover_earlier(self._to)
         self._to.progress.closed = True
 
     def end_abandoned(self) -> None:
         """Close for a process that died without saying how its training ended."""
         progress = self._to.progress
         models.fail_unfinished(self._to)
+        models.uncover_earlier(self._to)
         if progress.status == "RUNNING" and self._to.fetch_run().info.status == "RUNNING":
             self._to.set_status("KILLED", progress.last_time)
         progress.closed = True

@@ -24,6 +24,7 @@ class Progress:
     made_run: bool = False
     models: dict[str, str] = field(default_factory=dict)  # key in the journal: id in the store
     settled_models: list[str] = field(default_factory=list)
+    failed_models: list[str] = field(default_factory=list)
     last_time: int = 0
     status: str = "RUNNING"
     closed: bool = False

@@ -1,7 +1,8 @@
 """Sends the journals that training left behind."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import mlflow
@@ -32,6 +33,17 @@ def _uris(journal: Journal, chosen: str | None) -> tuple[str, str | None]:
     return uri, registry
 
 
+@contextmanager
+def _tracking_to(uri: str) -> Iterator[None]:
+    """A registry in a database looks logged models up in the process's own tracking store."""
+    previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    mlflow.set_tracking_uri(uri)
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(previous)
+
+
 def sync_journal(
     journal: Journal,
     tracking_uri: str | None = None,
@@ -40,7 +52,8 @@ def sync_journal(
 ) -> Result:
     """Deliver a journal, giving up after `patience` seconds with no progress."""
     try:
-        courier = Courier(journal, *_uris(journal, tracking_uri), on_step=on_step)
+        uri, registry_uri = _uris(journal, tracking_uri)
+        courier = Courier(journal, uri, registry_uri, on_step=on_step)
     except JournalError as error:
         if journal.was_removed():
             return Result(Outcome.DELIVERED)
@@ -48,7 +61,8 @@ def sync_journal(
     moved, pause = time.monotonic(), FIRST_PAUSE
     while True:
         headway = courier.headway
-        outcome = courier.deliver(retry_refused=True)
+        with _tracking_to(uri):
+            outcome = courier.deliver(retry_refused=True)
         if courier.headway > headway:
             moved, pause = time.monotonic(), FIRST_PAUSE
         if outcome not in (Outcome.AWAY, Outcome.BUSY) or time.monotonic() - moved >= patience:

@@ -64,11 +64,12 @@ class Trainee:
     def optimizer_state(self) -> dict[str, Any]:
         if self.optimizer is None:
             return {}
-        if not self._is_static:
-            return dict(self.optimizer.state_dict())
-        state = paddle_core.accumulators(self.optimizer)
+        if self._is_static:
+            state = paddle_core.accumulators(self.optimizer)
+        else:
+            state = dict(self.optimizer.state_dict())
         if scheduler := paddle_core.scheduler_of(self.optimizer):
-            state[_SCHEDULER] = scheduler.state_dict()
+            state[_SCHEDULER] = scheduler.state_dict() | paddle_core.cycle_position(scheduler)
         return state
 
     def scaler_state(self) -> dict[str, Any]:
@@ -101,14 +102,15 @@ class Trainee:
                 stem = _stem(_renamed(name, new_names))
                 restored[live_names.get(stem) or paddle_core.next_unique_name(stem)] = value
         scheduler = paddle_core.scheduler_of(self.optimizer)
+        if scheduler:
+            saved = state.get(_SCHEDULER) or scheduler.state_dict()
+            restored[_SCHEDULER] = paddle_core.restore_cycle_position(scheduler, saved)
         if self._is_static:
             for name in live.keys() & restored.keys():
                 paddle_core.assign(live[name], restored[name])
-            if scheduler and _SCHEDULER in state:
-                scheduler.set_state_dict(state[_SCHEDULER])
+            if scheduler:
+                scheduler.set_state_dict(restored[_SCHEDULER])
             return
-        if scheduler:
-            restored[_SCHEDULER] = state.get(_SCHEDULER) or scheduler.state_dict()
         if masters := state.get(_MASTER_WEIGHTS):
             restored[_MASTER_WEIGHTS] = {}
             for name, array in masters.items():

@@ -102,17 +102,18 @@ class _Session:
         self, results: dict[str, Any], state: Any, hook: Any, saved: list[Any]
     ) -> None:
         recorder, step = self._recorder, self.hook.offset + state.gstep
+        # An exporter of inference models has the say; otherwise, the first.
+        leader = next((e for e in self._exporters if hasattr(e, "hparams")), None)
+        is_exported = bool(saved) and (leader or self._exporters[0]) in saved
         with recorder.guard("the evaluation"):
             prefixes = {name: "eval" if name == "eval" else f"eval_{name}" for name in results}
             metrics = {
                 f"{prefixes[n]}_{k}": v for n, scores in results.items() for k, v in scores.items()
             }
-            recorder.log_metrics(metrics, step)
+            recorder.log_metrics(metrics, step, of_model=is_exported)
             recorder.save_position()
             recorder.evaluated()
-        # An exporter of inference models has the say; otherwise, the first.
-        leader = next((e for e in self._exporters if hasattr(e, "hparams")), None)
-        if recorder.options.log_models and saved and (leader or self._exporters[0]) in saved:
+        if recorder.options.log_models and is_exported:
             with recorder.guard("the model"):
                 self._export(leader or hook)
                 self._exported_at = step

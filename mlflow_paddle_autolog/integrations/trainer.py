@@ -18,7 +18,7 @@ from ..flavor.state import Trainee
 from ..flavor.summary import parameter_counts
 from ..options import Options
 from ..tracking import values
-from ..tracking.checkpoints import BEST, FOLDER, Checkpointer
+from ..tracking.checkpoints import BEST, Checkpointer, log_checkpoint
 from ..tracking.datasets import log_dataset
 from ..tracking.models import log_trained
 from ..tracking.optimizers import optimizer_params
@@ -59,10 +59,11 @@ class _Callback:
         callbacks = trainer.callback_handler.callbacks
         self._stopper = next((c for c in callbacks if hasattr(c, "early_stopping_patience")), None)
         monitor = (trainer.args.metric_for_best_model or "loss").removeprefix("eval_")
+        self._trainers_monitor = f"eval_{monitor}"
         mode = "max" if trainer.args.greater_is_better else "min"
         # The Trainer writes its own checkpoints; ours only follow the best weights.
         options = replace(recorder.options, checkpoint=False)
-        options = options.with_default_monitor(f"eval_{monitor}", mode)
+        options = options.with_default_monitor(self._trainers_monitor, mode)
         self._best = Checkpointer(recorder, Trainee(self._network), options)
 
     def __getattr__(self, event: str) -> Callable[..., None]:
@@ -142,7 +143,16 @@ class _Callback:
         fresh = {_RENAMED.get(k, k): v for k, v in logs.items() if k not in self._logged[1]}
         self._logged[1].update(logs)
         is_evaluation = any(key.startswith("eval_") for key in fresh)
-        self._recorder.log_metrics(fresh, self._offset + state.global_step, of_model=is_evaluation)
+        of_model = is_evaluation and self._describes_model(args, state, fresh)
+        self._recorder.log_metrics(fresh, self._offset + state.global_step, of_model=of_model)
+
+    def _describes_model(self, args: Any, state: Any, metrics: Mapping[str, Any]) -> bool:
+        if self._recorder.options.model_weights == "best" or not args.load_best_model_at_end:
+            return self._best.describes_model(metrics)
+        if (score := metrics.get(self._trainers_monitor)) is None:
+            return False
+        best = state.best_metric
+        return best is None or (score > best if args.greater_is_better else score < best)
 
     def _evaluate(self, args: Any, state: Any, metrics: Mapping[str, Any], **_: Any) -> None:
         self._best.after_epoch(metrics, self._offset + state.global_step, None)
@@ -164,11 +174,7 @@ class _Callback:
             self._uploaded = state.best_model_checkpoint
             folder, name = Path(state.best_model_checkpoint), BEST
         if options.checkpoint and name:
-            self._recorder.log_files(
-                f"{FOLDER}/{name}",
-                partial(_copy_checkpoint, folder),
-                transient=True,
-            )
+            log_checkpoint(self._recorder, name, partial(_copy_checkpoint, folder))
 
     def _add_tokenizer(self, folder: Path, contents: Contents) -> None:
         config = self._config

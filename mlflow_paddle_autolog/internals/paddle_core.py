@@ -1,6 +1,6 @@
 """Paddle's tensors, layers, optimizers and random streams, in both graph modes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,7 @@ import paddle
 
 _base = getattr(paddle, "base", None) or paddle.fluid
 _STATIC_TYPES = (paddle.static.Variable, getattr(getattr(paddle, "pir", None), "Value", ()))
+_CYCLE_POSITION = ("T_cur", "T_i")
 
 
 def is_static(value: Any) -> bool:
@@ -112,6 +113,44 @@ def inner_optimizer(optimizer: Any) -> Any:
 def scheduler_of(optimizer: Any) -> Any:
     rate = getattr(inner_optimizer(optimizer), "_learning_rate", None)
     return rate if isinstance(rate, paddle.optimizer.lr.LRScheduler) else None
+
+
+def _inside_warm_up(scheduler: Any) -> Any:
+    inner = getattr(scheduler, "learning_rate", None)
+    return inner if isinstance(inner, paddle.optimizer.lr.LRScheduler) else scheduler
+
+
+def cycle_position(scheduler: Any) -> dict[str, Any]:
+    """What `CosineAnnealingWarmRestarts` leaves out of its state."""
+    return {k: v for k, v in vars(_inside_warm_up(scheduler)).items() if k in _CYCLE_POSITION}
+
+
+def restore_cycle_position(scheduler: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the rest of the saved state."""
+    vars(_inside_warm_up(scheduler)).update({k: saved[k] for k in _CYCLE_POSITION if k in saved})
+    return {key: value for key, value in saved.items() if key not in _CYCLE_POSITION}
+
+
+def derived_settings(scheduler: Any) -> dict[str, Any]:
+    """The arguments that the cyclic schedulers keep only in another form."""
+    held = vars(scheduler)
+    if "_lr_config" in held:
+        rates, steps = held["_lr_config"], held["_step_config"]
+        return {
+            "max_learning_rate": rates[1],
+            "end_learning_rate": rates[-1],
+            "phase_pct": round((steps[1] + 1) / scheduler.total_steps, 9),
+            "three_phase": len(rates) > 3,
+        }
+    if "cycle_size" in held:
+        up = round(scheduler.cycle_size * scheduler.step_up_pct)
+        return {
+            "max_learning_rate": scheduler.max_lr,
+            "step_size_up": up,
+            "step_size_down": round(scheduler.cycle_size) - up,
+            "exp_gamma": scheduler.gamma,
+        }
+    return {}
 
 
 def learning_rate(optimizer: Any) -> float:

@@ -1,7 +1,8 @@
 """Follows the monitored metric, for checkpoints and for the best weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from ..flavor import checkpoint_file
@@ -12,6 +13,13 @@ from .recorder import Recorder
 
 FOLDER = "checkpoints"
 BEST = "best"
+
+
+def log_checkpoint(recorder: Recorder, name: str, write: Callable[[Path], Any]) -> None:
+    is_numbered = name[-1].isdigit()
+    recorder.client.log_files(
+        f"{FOLDER}/{name}", write, transient=True, newest_wins=not is_numbered
+    )
 
 
 class Checkpointer:
@@ -65,12 +73,22 @@ class Checkpointer:
         is_better = score < best if self._options.checkpoint_mode == "min" else score > best
         return math.isfinite(score) and (is_better or math.isnan(best))
 
+    def _by_key(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(
+            zip(self._recorder.state.metric_keys.of(metrics), metrics.values(), strict=True)
+        )
+
+    def describes_model(self, metrics: Mapping[str, Any]) -> bool:
+        """Ask before these are judged. The best weights must not be found by a later score."""
+        if not self._keeps_best:
+            return True
+        score = values.to_number(self._by_key(metrics).get(self.monitor))
+        return score is not None and self._beats(score, self._best_score)
+
     def _judge(self, metrics: Mapping[str, Any], steps_done: int, epoch: int | None) -> bool:
         if not self.wants_scores:
             return False
-        by_key = dict(
-            zip(self._recorder.state.metric_keys.of(metrics), metrics.values(), strict=True)
-        )
+        by_key = self._by_key(metrics)
         self._keys_seen.update(by_key)
         if (score := values.to_number(by_key.get(self.monitor))) is None:
             return False
@@ -93,12 +111,12 @@ class Checkpointer:
     ) -> None:
         position = {"epoch": epoch, "global_step": steps_done, "score": score}
         weights_only = self._options.checkpoint_save_weights_only
-        self._recorder.log_files(
-            f"{FOLDER}/{name}",
+        log_checkpoint(
+            self._recorder,
+            name,
             lambda folder: checkpoint_file.write(
                 folder / checkpoint_file.FILE_NAME, self._trainee, position, weights_only
             ),
-            transient=True,
         )
 
     def conclude(self) -> None:

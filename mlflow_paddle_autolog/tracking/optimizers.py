@@ -22,7 +22,8 @@ def settings_of(instance: Any) -> dict[str, Any]:
 
 def _scheduler_params(scheduler: Any, key: str) -> dict[str, Any]:
     params = {key: type(scheduler).__name__, f"{key}_base_lr": scheduler.base_lr}
-    params |= {f"{key}_{name}": value for name, value in settings_of(scheduler).items()}
+    settings = settings_of(scheduler) | paddle_core.derived_settings(scheduler)
+    params |= {f"{key}_{name}": value for name, value in settings.items()}
     if hasattr(inner := getattr(scheduler, "learning_rate", None), "base_lr"):
         params |= _scheduler_params(inner, f"{key}_after_warmup")
     return params

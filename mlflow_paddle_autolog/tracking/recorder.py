@@ -203,15 +203,15 @@ class Recorder:
     def log_text(self, path: str, text: str) -> None:
         self.client.log_text(path, text)
 
-    def log_files(
-        self, path: str, write: Callable[[Path], Any], *, transient: bool = False
-    ) -> None:
-        self.client.log_files(path, write, transient=transient)
+    def log_files(self, path: str, write: Callable[[Path], Any]) -> None:
+        self.client.log_files(path, write)
 
     def expect_model(self) -> None:
         """Make the logged model now, after the params, so that metrics can be linked to it."""
         if self.options.log_models:
-            self.model_key = self._last_model_key = self.client.create_model("model")
+            self.model_key = self._last_model_key = self.client.create_model(
+                "model", self._training
+            )
 
     def log_model(
         self,
@@ -221,7 +221,9 @@ class Recorder:
         name: str = "model",
         registered_name: str | None = None,
     ) -> None:
-        key = self._last_model_key = self.model_key or self.client.create_model(name)
+        key = self._last_model_key = self.model_key or self.client.create_model(
+            name, self._training
+        )
         self.client.log_model_files(key, write, max(step, 0))
         if registered_name := registered_name or self.options.registered_model_name:
             self.client.register_model(key, registered_name)

@@ -11,7 +11,7 @@ from typing import Any
 import mlflow
 from mlflow.exceptions import MlflowException
 
-from ..delivery import spool, waiting
+from ..delivery import artifacts, spool, waiting
 from ..faults import describe, logger
 from ..flavor import checkpoint_file
 from ..flavor.checkpoint_file import FILE_NAME
@@ -46,24 +46,29 @@ def _find(run: str) -> Readers:
     """After a crash, the newest checkpoint may be one that never left the spool."""
     journals, run_id = waiting.locate(run)
     spooled: Readers = {}
+    records = {}
     for journal in journals:
         for record in journal.records():
             if record["op"] == "files" and posixpath.dirname(record["path"]) == FOLDER:
                 name, path = posixpath.basename(record["path"]), journal.staged(record["source"])
                 if (path / FILE_NAME).exists():
                     spooled[name] = partial(_read_spooled, path / FILE_NAME, run_id, name)
+                    records[name] = record
     if run_id is None or (spooled and spool.is_offline()):
         return spooled
     try:
         with mlflow_store.single_attempts(10) if spooled else nullcontext():
-            listed = mlflow.MlflowClient().list_artifacts(run_id, FOLDER)
+            client = mlflow.MlflowClient()
+            listed = client.list_artifacts(run_id, FOLDER)
+            tags = client.get_run(run_id).data.tags if spooled else {}
     except Exception as error:
         if not spooled:
             raise
         logger.warning("Only checkpoints in the spool are considered: %s", describe(error))
         return spooled
     names = [posixpath.basename(item.path) for item in listed if item.is_dir]
-    return {name: partial(_download, run_id, name) for name in names} | spooled
+    newer = {n: read for n, read in spooled.items() if not artifacts.is_outdated(records[n], tags)}
+    return {name: partial(_download, run_id, name) for name in names} | newer
 
 
 def _number(name: str) -> int:

@@ -133,7 +133,7 @@ def new_run(
         experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
         experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID") or None
     tags = text_tags(values.without_secrets(resolve_tags()) | autologging_tags(extra_tags))
-    return _state(
+    state = _state(
         run_key=uuid.uuid4().hex,
         run_name=name
         or tags.get("mlflow.runName")
@@ -145,3 +145,6 @@ def new_run(
         experiment_id=experiment_id,
         experiment_name=experiment_name,
     )
+    if state.header.run_id:
+        state.adopt_journals_of(state.header.run_id)
+    return state

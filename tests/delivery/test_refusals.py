@@ -1,10 +1,11 @@
 import base64
+import itertools
 import os
 
 import mlflow
 import pytest
 from servers import wait_for
-from training import fit, on
+from training import fit, mlp, on, prepared, scripted_loss, table, weights
 
 from mlflow_paddle_autolog import cli
 
@@ -135,3 +136,49 @@ def test_a_run_that_the_users_code_starts_meanwhile_captures_no_later_fit(remote
         ("FINISHED", False),
         ("FINISHED", True),
     ]
+
+
+def test_a_lost_reply_and_steady_rate_limiting(remote, proxy, said):
+    numbers, lost = itertools.count(1), []
+
+    def fault(method, path, body):
+        if b"loss_mean" in body and not lost:
+            lost.append(body)
+            return "lose reply"
+        return 429 if lost and next(numbers) % 7 == 0 else None
+
+    proxy.fault = fault
+    mlflow.paddle.autolog()
+    fit(eval_data=table())
+    assert (remote.run.info.status, remote.model.status, said) == ("FINISHED", "READY", [])
+    assert remote.steps("loss") == remote.steps("eval_loss") == [0, 1]
+
+
+def test_a_model_that_is_deleted_during_training_holds_up_nothing(remote, said):
+    def delete(epoch, logs):
+        if epoch == 1:
+            wait_for(lambda: remote.steps("loss"))
+            remote.client.delete_logged_model(remote.model.model_id)
+
+    mlflow.paddle.autolog()
+    fit(epochs=3, callbacks=on(epoch_begin=delete))
+    assert (remote.run.info.status, remote.steps("loss")) == ("FINISHED", [0, 1, 2])
+    assert len(said) == 1 and "part of this run" in said[0]
+
+
+def test_a_refused_checkpoint_never_replaces_a_better_one(remote, proxy):
+    def fit_to(score):
+        network = mlp()
+        return fit(
+            prepared(network, loss=scripted_loss(network, [score])), None, table(4), epochs=1
+        )
+
+    mlflow.paddle.autolog(checkpoint=True, log_models=False)
+    with mlflow.start_run():
+        proxy.fault = lambda method, path, body: 403 if method == "PUT" else None
+        fit_to(0.8)
+        proxy.always(None)
+        best = weights(fit_to(0.1))
+        assert weights(mlflow.paddle.load_checkpoint(prepared())) == best
+        assert cli.main(["sync"]) == 0
+        assert weights(mlflow.paddle.load_checkpoint(prepared())) == best

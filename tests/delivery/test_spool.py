@@ -201,6 +201,27 @@ def test_a_spool_that_is_deleted_during_training(store, spool, said):
     assert (store.model.status, len(said)) == ("READY", 1)
 
 
+def test_sync_registers_in_a_store_that_is_not_the_one_in_force(store, offline):
+    mlflow.paddle.autolog(registered_model_name=store.experiment)
+    fit()
+    mlflow.set_tracking_uri(None)
+    assert cli.main(["sync"]) == 0
+    assert (len(store.versions(store.experiment)), os.path.exists("mlflow.db")) == (1, False)
+
+
+def test_a_run_resumed_through_the_environment_follows_what_waits(store, spool, monkeypatch):
+    experiment = store.client.get_experiment_by_name(store.experiment)
+    monkeypatch.setenv(
+        "MLFLOW_RUN_ID", store.client.create_run(experiment.experiment_id).info.run_id
+    )
+    code = "import mlflow, training; mlflow.paddle.autolog(log_models=False); training.fit()"
+    jobs.run(code, MLFLOW_PADDLE_OFFLINE="1")
+    mlflow.paddle.autolog(log_models=False)
+    fit(epochs=1)
+    assert (store.steps("loss"), os.listdir(spool)) == ([0, 1, 2], [])
+    assert store.run.data.params.items() >= {"epochs": "2", "fit_2.epochs": "1"}.items()
+
+
 def test_resuming_a_run_sends_what_its_dead_process_left_first(store, spool):
     code = """
         import mlflow, os

@@ -20,6 +20,7 @@ from training import (
     mlp,
     on,
     prepared,
+    raising_at,
     scripted_loss,
     table,
 )  # fmt: skip
@@ -368,9 +369,19 @@ def test_mlflows_own_checks_of_autologging_pass(store, monkeypatch):
 
 def test_what_callbacks_add_keeps_its_key_in_every_fit(store):
     for _ in range(2):
-        fit(callbacks=on(epoch_end=lambda epoch, logs: logs.update(phase=1, lr=7)))
+        fit(callbacks=on(epoch_end=lambda epoch, logs: logs.update(phase=1, lr=7, share=0.5)))
     for run in store.runs():
         assert run.data.metrics.items() >= {"phase": 1, "lr": 7, "lr_2": 0.01}.items()
+        assert store.values("share", run) == [0.5, 0.5]
+
+
+def test_what_a_callback_added_in_one_fit_is_not_in_the_next(store):
+    def scoring(**scores):
+        return on(epoch_end=lambda epoch, logs: logs.update(scores if epoch == 1 else {}))
+
+    for scores in ({"test_f1": 0.25}, {"test_f1": 0.75}, {"test_auc": 0.5}):
+        fit(callbacks=scoring(**scores))
+    assert [store.values("test_f1", run) for run in store.runs()] == [[0.25], [0.75], []]
 
 
 def test_settings_that_only_a_second_fit_has_do_not_look_like_the_firsts(store):
@@ -406,3 +417,25 @@ def test_the_callbacks_own_switches(store, autologging_on):
     fit(callbacks=own).evaluate(table(), verbose=0)
     users, ours = (run.data.metrics for run in store.runs())
     assert (users, "loss" in ours, "evaluate_loss" in ours) == ({}, True, False)
+
+
+def test_each_fits_model_has_its_own_params_and_a_failed_fit_hides_none(store):
+    mlflow.paddle.autolog()
+    with mlflow.start_run() as run:
+        fit(prepared(rate=0.01))
+        second = fit(prepared(rate=0.5))
+        with pytest.raises(OSError):
+            fit(callbacks=raising_at(0, OSError()))
+    assert [model.params["learning_rate"] for model in store.models()] == ["0.01", "0.5"]
+    served = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
+    assert_close(served.predict(floats(2, 4)), live(second, floats(2, 4)))
+
+
+def test_the_settings_of_cyclic_schedulers(store):
+    mlflow.paddle.autolog(log_models=False)
+    fit(prepared(rate=paddle.optimizer.lr.CyclicLR(0.01, 0.5, 3, 7)))
+    fit(prepared(rate=paddle.optimizer.lr.OneCycleLR(0.2, 50)))
+    cyclic, one_cycle = (run.data.params for run in store.runs())
+    names = ("max_learning_rate", "step_size_up", "step_size_down", "phase_pct")
+    assert [cyclic.get(f"lr_scheduler_{name}") for name in names] == ["0.5", "3", "7", None]
+    assert [one_cycle.get(f"lr_scheduler_{name}") for name in names] == ["0.2", None, None, "0.3"]

@@ -39,6 +39,8 @@ def test_the_best_is_kept_and_logged(store, losses, mode, best):
 
     assert weights(model) == seen[-1][0]
     assert store.artifacts("checkpoints") == ["checkpoints/best"]
+    linked = [(m.step, m.value) for m in store.model.metrics if m.key == "eval_loss_mean"]
+    assert (max(linked), store.steps("eval_loss_mean")) == ((best, losses[best]), [0, 1, 2, 3])
     assert weights(mlflow.paddle.load_checkpoint(prepared())) == seen[best][0]
     assert weights(mlflow.paddle.load_checkpoint(prepared(), epoch=best)) == seen[best][0]
     assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(floats(3, 4)), seen[best][1])
@@ -139,3 +141,13 @@ def test_a_worse_second_fit_keeps_the_runs_best_checkpoint_and_says_so(store, sa
         fit_with_eval_losses([4, 2])
     assert weights(mlflow.paddle.load_checkpoint(prepared())) == seen[1][0]
     assert len(said) == 1 and "An earlier one in the run reached 1" in said[0]
+
+
+def test_warm_restarts_resume_in_the_middle_of_a_cycle(store):
+    mlflow.paddle.autolog(log_models=False, checkpoint=True, checkpoint_save_best_only=False)
+    unbroken, resumed = (paddle.optimizer.lr.CosineAnnealingWarmRestarts(0.1, 5, 2) for _ in "ab")
+    fit(prepared(rate=unbroken))
+    mlflow.paddle.load_checkpoint(prepared(rate=resumed))
+    for _ in range(6):
+        unbroken.step(), resumed.step()
+        assert resumed() == unbroken()

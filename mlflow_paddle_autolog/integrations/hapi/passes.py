@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ...internals import paddle_hapi
 from ...tracking import ranks
 
@@ -24,11 +26,15 @@ def add(metrics: dict[str, Any], name: str, value: Any) -> None:
 def keys_added_by(callbacks: Iterable[Any]) -> dict[str, set[str]]:
     """By prefix, the keys that these callbacks' code has been seen to put in `logs`.
 
-    Kept between fits: writing the value that is still there from the last one cannot be seen.
+    Kept between fits: writing the integer that is still there from the last one cannot be seen.
     """
     hooks = (getattr(c, name, None) for c in callbacks for name in _HOOKS_WITH_LOGS)
     code = frozenset(getattr(hook, "__code__", None) for hook in hooks)
     return _added_keys.setdefault(code, {"": set(), "eval_": set()})
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, (float, np.floating))
 
 
 def _first(value: Any) -> Any:
@@ -56,9 +62,13 @@ class Pass:
         self.batch: list[Any] | None = None
         self.samples = self.steps = 0
 
-    def start(self, logs: Mapping[str, Any]) -> None:
+    def start(self, logs: dict[str, Any]) -> None:
         """Call from inside the loop, before its first batch."""
         self._loop = paddle_hapi.EpochLoop(self._model)
+        # An equal copy changes nothing for anyone, and shows when the same number is written again.
+        for key, value in dict(logs).items():
+            if _is_float(value) and key not in self._paddles_keys:
+                logs[key] = value * type(value)(1)
         self._logs_before = dict(logs)
 
     def after_batch(self, step: int, logs: Mapping[str, Any]) -> None:
@@ -101,8 +111,15 @@ class Pass:
         add(metrics, "batch_size", size)
         return metrics
 
-    def added_by_callbacks(self, logs: Mapping[str, Any], known: set[str]) -> dict[str, Any]:
+    def added_by_callbacks(
+        self, logs: Mapping[str, Any], in_this_fit: set[str], in_any_fit: set[str]
+    ) -> dict[str, Any]:
         """What the user's callbacks put in `logs`, as opposed to what earlier trainings left."""
         entries = {k: v for k, v in dict(logs).items() if k not in self._paddles_keys}
-        known.update(k for k, v in entries.items() if self._logs_before.get(k, self) is not v)
-        return {key: _first(value) for key, value in entries.items() if key in known}
+        in_this_fit.update(k for k, v in entries.items() if self._logs_before.get(k, self) is not v)
+        in_any_fit |= in_this_fit
+        return {
+            key: _first(value)
+            for key, value in entries.items()
+            if key in (in_this_fit if _is_float(value) else in_any_fit)
+        }

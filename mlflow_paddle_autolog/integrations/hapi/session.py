@@ -4,7 +4,6 @@ Each event comes twice: before the user's callbacks, which may raise and must no
 epoch, and as `after_*` once they and the scheduler have had their turn.
 """
 
-from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
@@ -25,7 +24,7 @@ from .early_stopping import EarlyStoppingWatch
 from .fit_params import batch_size_of, fit_params
 from .passes import Pass, add, keys_added_by
 
-Logs = Mapping[str, Any]
+Logs = dict[str, Any]
 
 
 def _step_metrics(train: Pass, values: list[Any], rate: float) -> dict[str, Any]:
@@ -61,7 +60,8 @@ class FitSession:
         if callback_params.get("steps") and fit["epochs"]:
             self._planned_steps = fit.get("num_iters") or callback_params["steps"] * fit["epochs"]
         fit["epochs"] = self._requested_epochs or fit["epochs"]
-        self._added_keys = keys_added_by(fit.get("cbks", ()))
+        self._added_ever = keys_added_by(fit.get("cbks", ()))
+        self._added_now: dict[str, set[str]] = {prefix: set() for prefix in self._added_ever}
         recorder = self.recorder
         with recorder.guard("the training settings"):
             recorder.log_params(fit_params(self.model, fit), apart=self._first_epoch > 0)
@@ -134,7 +134,8 @@ class FitSession:
             add(self._epoch_metrics, prefix + name, value)
             fresh[next(reversed(self._epoch_metrics))] = value
         if self._own_epoch % self._options.log_every_n_epoch == 0:
-            self.recorder.log_metrics(fresh, self._epoch)
+            of_model = self._checkpoints.describes_model(self._epoch_metrics)
+            self.recorder.log_metrics(fresh, self._epoch, of_model=of_model)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         seconds, train = perf_counter() - self._epoch_began, self._train
@@ -156,9 +157,13 @@ class FitSession:
         if timings:
             self._log_for_epoch(timings)
 
+    def _log_added(self, finished: Pass, logs: Logs, prefix: str) -> None:
+        if finished.steps:
+            known = self._added_now[prefix], self._added_ever[prefix]
+            self._log_for_epoch(finished.added_by_callbacks(logs, *known), prefix)
+
     def after_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if self._train.steps:
-            self._log_for_epoch(self._train.added_by_callbacks(logs, self._added_keys[""]))
+        self._log_added(self._train, logs, "")
         self._log_timings()
         if self._fit.get("eval_loader") is None or epoch % self._fit["eval_freq"]:
             self._close_epoch()
@@ -187,10 +192,7 @@ class FitSession:
             self._log_for_epoch(self._eval.results_and_counters(), "eval_")
 
     def after_eval_end(self, logs: Logs) -> None:
-        if self._eval.steps:
-            self._log_for_epoch(
-                self._eval.added_by_callbacks(logs, self._added_keys["eval_"]), "eval_"
-            )
+        self._log_added(self._eval, logs, "eval_")
         if self._early_stopping:
             self._early_stopping.after_evaluation(self._epoch)
         self._close_epoch()

@@ -97,10 +97,13 @@ class _Session:
         scores |= {f"iou_class_{index}": iou for index, iou in enumerate(class_iou)}
         metrics = {f"eval_{'ema_' * is_ema}{name}": value for name, value in scores.items()}
         step = self._note_position(loop)
-        self.recorder.log_metrics(metrics, step)
+        leads = not is_ema and miou > (self._best[0] if self._best else -1)
+        by_monitor = self.recorder.options.model_weights == "best"
+        of_model = self._checkpoints.describes_model(metrics) if by_monitor else leads
+        self.recorder.log_metrics(metrics, step, of_model=of_model)
+        if leads:
+            self._best = miou, step
         if not is_ema:
-            if miou > (self._best[0] if self._best else -1):
-                self._best = miou, step
             self._checkpoints.after_epoch(metrics, step, None)
             self.recorder.save_position()
             self.recorder.evaluated()

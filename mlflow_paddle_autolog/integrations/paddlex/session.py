@@ -85,9 +85,8 @@ class FolderSession:
             position = reading.position + (
                 self._first_step if reading.is_step else self._first_epoch
             )
-            recorder.log_metrics(
-                reading.metrics, position, time=reading.time, of_model=not reading.is_step
-            )
+            # The model is the best epoch's, and only the result file says how that scored.
+            recorder.log_metrics(reading.metrics, position, time=reading.time, of_model=False)
             state.steps = self._first_step + self.log.steps
             state.epochs = self._first_epoch + self.log.epoch + 1
             recorder.progress = self.log.steps, None
