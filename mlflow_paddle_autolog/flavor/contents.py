@@ -63,7 +63,11 @@ class NetworkWriter:
     def __call__(self, folder: Path) -> Contents:
         if unknown := self.options.keys() - _RESHAPING_OPTIONS - _SAVE_OPTIONS:
             raise TypeError(f"Unexpected arguments for a Paddle model: {sorted(unknown)}.")
-        prefix = folder / PREFIX
+        contents = self._write(folder / PREFIX)
+        contents.manifest.columns = samples.column_names(self.example, contents.manifest.inputs)
+        return contents
+
+    def _write(self, prefix: Path) -> Contents:
         if paddle_core.is_static_function(self.source) or type(self.source).__name__ == "function":
             return self._write_as_it_is(self.source, prefix)
         trainee = Trainee.of(self.source, self.optimizer)
@@ -130,7 +134,7 @@ class NetworkWriter:
             manifest = Manifest(inputs=[{"name": n, "shape": None, "dtype": None} for n in names])
             return self._write_pickle(new_twin(), prefix, manifest, "its inputs are unknown", None)
         sample, outputs = accepted
-        manifest = Manifest(outputs=outputs, columns=sample.columns)
+        manifest = Manifest(outputs=outputs)
         try:
             engine, sample = export.export_checked(new_twin, sample, prefix, options)
         except export.NotExportable as error:

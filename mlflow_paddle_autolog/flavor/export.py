@@ -52,6 +52,10 @@ def first_accepted(network: Any, candidates: Iterable[Sample]) -> tuple[Sample, 
         except Exception as error:
             given = ", ".join(f"{array.dtype}{list(array.shape)}" for array in sample.arrays)
             first_refusal = first_refusal or f"{given}: {short_reason(error)}"
+    if first_refusal and "positional argument" in first_refusal:
+        first_refusal += (
+            ". If `forward` takes one dictionary, pass `input_spec=[{name: InputSpec}]`."
+        )
     if first_refusal:
         raise InputRefused(f"The network does not run on {first_refusal}", INVALID_PARAMETER_VALUE)
     return None

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from mlflow.exceptions import MlflowException
 
 from ..internals import paddle_core
@@ -22,6 +21,13 @@ ROWS = 4
 _GUESSED_SIZES = (8, 32, 224)
 
 
+def _pointing_inside(array: np.ndarray, size: int, new_size: int) -> np.ndarray:
+    """Integers may be lengths or positions along an axis that is cut, and kernels trust them."""
+    if new_size >= size or array.dtype.kind not in "iu" or array.max(initial=0) > size:
+        return array
+    return np.where(array < new_size, array, new_size - 1).astype(array.dtype)
+
+
 @dataclass
 class Sample:
     names: list[str]
@@ -29,7 +35,6 @@ class Sample:
     free: set[Axis] = field(default_factory=set)  # besides the batch, which always is
     preferably_free: set[Axis] = field(default_factory=set)
     by_keyword: bool = False
-    columns: list[str] | None = None
 
     @property
     def keywords(self) -> list[str] | None:
@@ -53,13 +58,23 @@ class Sample:
         if not rows:
             return self
         chosen = np.arange(count) % rows[0]
-        return replace(self, arrays=[a[chosen] if a.shape[:1] == rows else a for a in self.arrays])
+        arrays = [
+            array[chosen] if array.shape[:1] == rows else _pointing_inside(array, rows[0], count)
+            for array in self.arrays
+        ]
+        return replace(self, arrays=arrays)
 
     def resized(self, factor: float) -> "Sample":
         arrays = list(self.arrays)
         for index, axis in self.free:
             size = arrays[index].shape[axis]
-            arrays[index] = arrays[index].take(np.arange(max(1, int(size * factor))) % size, axis)
+            new_size = max(1, int(size * factor))
+            arrays = [
+                array.take(np.arange(new_size) % size, axis)
+                if other == index
+                else _pointing_inside(array, size, new_size)
+                for other, array in enumerate(arrays)
+            ]
         return replace(self, arrays=arrays)
 
     def as_model_input(self) -> Any:
@@ -123,10 +138,13 @@ def from_signature(network: Any, schema: Any) -> list[Spec]:
     names = default_names(network, len(schema.inputs) if schema.is_tensor_spec() else 1)
     if not schema.is_tensor_spec():
         return [{"name": names[0], "shape": [-1, len(schema.inputs)], "dtype": "float32"}]
-    return [
-        {"name": spec.name or name, "shape": list(spec.shape), "dtype": spec.type.name}
+    specs = {
+        spec.name or name: {"shape": list(spec.shape), "dtype": spec.type.name}
         for spec, name in zip(schema.inputs, names, strict=True)
-    ]
+    }
+    # A signature's order is that of whatever dictionary it was inferred from.
+    ordered, by_keyword = _call_style(network, list(specs))
+    return [{"name": name, **specs[name], "by_keyword": by_keyword} for name in ordered]
 
 
 def _open_axes(specs: Sequence[Spec], arrays: Sequence[np.ndarray]) -> set[Axis]:
@@ -155,13 +173,20 @@ def _from_example(network: Any, example: Any, specs: list[Spec] | None) -> Sampl
     if keys and (set(keys) <= set(forward_arguments(network)[0]) or not (specs or is_table)):
         names, by_keyword = _call_style(network, keys)
     arrays = inputs.split(example, names)
-    columns = None
-    is_frame = isinstance(example, pd.DataFrame) and len(names) == 1
-    if is_frame and arrays[0].shape == example.shape and all(isinstance(c, str) for c in example):
-        columns = list(example.columns)
     if specs and len(specs) == len(arrays):
         arrays = [inputs.conform(array, spec) for array, spec in zip(arrays, specs, strict=True)]
-    return Sample(names, arrays, _open_axes(specs or [], arrays), set(), by_keyword, columns)
+    return Sample(names, arrays, _open_axes(specs or [], arrays), set(), by_keyword)
+
+
+def column_names(example: Any, specs: Sequence[Spec]) -> list[str] | None:
+    """Where an example names the features of a model's one input, they are matched by name."""
+    if len(specs) != 1 or (table := inputs.as_table(example)) is None or table.empty:
+        return None
+    names = list(table.columns)
+    holds_arrays = any(np.ndim(value) for value in table.iloc[0])
+    if holds_arrays or names in ([specs[0]["name"]], list(range(len(names)))):
+        return None
+    return [str(name) for name in names]
 
 
 def _retyped(sample: Sample, floats: str) -> Iterator[Sample]:
@@ -186,13 +211,23 @@ def _made_up(specs: list[Spec], size: int) -> Sample:
         is_float = np.dtype(spec["dtype"]).kind == "f"
         values = generator.normal(size=shape) if is_float else generator.integers(0, 2, shape)
         arrays.append(np.asarray(values, spec["dtype"]))
-    return Sample([spec["name"] for spec in specs], arrays, _open_axes(specs, arrays))
+    names, by_keyword = [spec["name"] for spec in specs], specs[0].get("by_keyword", False)
+    return Sample(names, arrays, _open_axes(specs, arrays), by_keyword=by_keyword)
 
 
 def _with_free_length(sample: Sample) -> Sample:
     """One batch of sequences says nothing of how long the next will be."""
-    is_sequence = [a.ndim == 3 or (a.ndim == 2 and a.dtype.kind in "iu") for a in sample.arrays]
-    return replace(sample, preferably_free={(i, 1) for i, found in enumerate(is_sequence) if found})
+
+    def is_sequence(array: np.ndarray) -> bool:
+        return array.ndim == 3 or (array.ndim == 2 and array.dtype.kind in "iu")
+
+    shapes = {array.shape[:2] for array in sample.arrays if is_sequence(array)}
+    free = {
+        (index, 1)
+        for index, array in enumerate(sample.arrays)
+        if is_sequence(array) or (array.shape in shapes and np.isin(array, (0, 1)).all())  # a mask
+    }
+    return replace(sample, preferably_free=free)
 
 
 def has_trained(network: Any) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import math
+import numbers
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +22,7 @@ _SECRET = re.compile(
     r"(token|(api|access|secret|private|auth)_?key)$|secret|passw(or)?d|credential|authorization",
     re.IGNORECASE,
 )
+_VOCABULARY = re.compile(r"(pad|mask|bos|eos|unk|sep|cls)_token", re.IGNORECASE)
 
 
 def holds_one_number(value: Any) -> bool:
@@ -72,13 +74,20 @@ def flatten(params: Any, prefix: str = "") -> list[tuple[str, Any]]:
     ]
 
 
+def _is_secret(key: str, value: Any) -> bool:
+    is_count = isinstance(value, numbers.Number) and key.lower().endswith("token")
+    is_harmless = is_count or isinstance(value, bool) or _VOCABULARY.fullmatch(key)
+    return bool(_SECRET.search(key)) and not is_harmless
+
+
 def without_secrets(settings: Any) -> Any:
     """For settings that a front end holds, which the user never chose to publish."""
     if isinstance(settings, Mapping):
         return {
-            key: without_secrets(value)
+            # The keys of `label2id` are data, and a class may well be called `reset_password`.
+            key: value if str(key).endswith("2id") else without_secrets(value)
             for key, value in settings.items()
-            if not _SECRET.search(str(key)) or isinstance(value, bool)
+            if not _is_secret(str(key), value)
         }
     if type(settings) in (list, tuple):
         return type(settings)(map(without_secrets, settings))

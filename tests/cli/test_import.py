@@ -55,6 +55,8 @@ def test_a_finished_folder_becomes_one_run(folder, store, capsys):
     assert_close(
         served.predict(SERIES.sort_values("time", ascending=False, kind="stable")), EXPECTED
     )
+    dated = SERIES.assign(time=[f"2024/1/{time + 1}" for time in SERIES["time"]])
+    assert_close(served.predict(dated.to_dict("records")), EXPECTED)
     assert_close(served.predict({"features": SCALED, "pad_mask": np.ones((2, 16))}), EXPECTED)
 
 

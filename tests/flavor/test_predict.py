@@ -20,7 +20,9 @@ from training import (
     live,
     mlp,
     prepared,
-)  # fmt: skip
+)
+
+from mlflow_paddle_autolog.flavor.samples import Sample
 
 
 def saved(network, example, **config):
@@ -207,3 +209,95 @@ def test_a_signature_that_the_user_gave_is_still_enforced():
     mlflow.paddle.save_model(mlp(), "strict", signature=signature)
     with pytest.raises(MlflowException, match="Failed to enforce schema"):
         mlflow.pyfunc.load_model("strict").predict(np.ones((1, 4)))
+
+
+class TakesLengths(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.lstm = nn.Embedding(50, 32), nn.LSTM(32, 32, direction="bidirect")
+
+    def forward(self, text, lengths):
+        return self.lstm(self.embedding(text), sequence_length=lengths)[1][0][-1]
+
+
+def test_checking_other_lengths_keeps_the_lengths_input_inside_them():
+    network = TakesLengths()
+    example = {"text": integers(50, 4, 40), "lengths": np.int64([40, 33, 21, 38])}
+    mlflow.paddle.save_model(network, "model", input_example=example)
+    shorter = {"text": integers(50, 2, 9), "lengths": np.int64([9, 4])}
+    found = mlflow.pyfunc.load_model("model").predict(shorter)
+    assert_close(found, live(network, *shorter.values()))
+
+
+def test_cutting_a_sample_leaves_no_integer_pointing_outside_it():
+    nodes, edges = floats(30, 5), integers(30, 2, 70)
+    assert Sample(["nodes", "edges"], [nodes, edges]).with_rows(4).arrays[1].max() == 3
+    text, lengths = integers(1000, 2, 40), np.int64([40, 7])
+    cut = Sample(["text", "lengths"], [text, lengths], {(0, 1)}).resized(0.5).arrays
+    assert (cut[0].tolist(), cut[1].tolist()) == (text[:, :20].tolist(), [19, 7])
+
+
+ROW = {"age": 1.0, "income": 2.0, "score": 3.0}
+
+
+@pytest.mark.parametrize("is_loaded_graph", [False, True])
+@pytest.mark.parametrize(
+    "example",
+    [
+        ROW,
+        [ROW, ROW],
+        {name: np.array([value, value]) for name, value in ROW.items()},
+        pd.DataFrame([{2020: 1.0, 2021: 2.0, 2022: 3.0}]),
+    ],
+    ids=["record", "records", "columns", "numbers as names"],
+)
+def test_named_features_are_matched_by_name(example, is_loaded_graph):
+    network = nn.Linear(3, 2)
+    expected = live(network, np.float32([[1, 2, 3]]))
+    if is_loaded_graph:
+        mlflow.paddle.save_model(network, "first", input_example=floats(2, 3))
+        network = mlflow.paddle.load_model("first")
+    mlflow.paddle.save_model(network, "model", input_example=example)
+    served = mlflow.pyfunc.load_model("model")
+    row = example.iloc[0].to_dict() if isinstance(example, pd.DataFrame) else ROW
+    row = dict(reversed(row.items()))
+    for spelling in (row, [row], pd.DataFrame([row]), pd.Series(row)):
+        assert_close(served.predict(spelling), expected)
+    with pytest.raises(MlflowException, match="Missing columns"):
+        served.predict({"x": 1.0, "y": 2.0, "z": 3.0})
+
+
+class Pair(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 2)
+
+    def forward(self, query, scale=None, doc=None):
+        return self.linear(query) - 2 * self.linear(doc)
+
+
+def test_a_signatures_inputs_reach_the_arguments_that_they_name():
+    network, inputs = Pair(), {"doc": floats(2, 3), "query": floats(2, 3, seed=1)}
+    mlflow.paddle.save_model(network, "model", signature=mlflow.models.infer_signature(inputs))
+    expected = network(**{name: paddle.to_tensor(array) for name, array in inputs.items()})
+    assert_close(mlflow.pyfunc.load_model("model").predict(inputs), expected.numpy())
+
+
+class Masked(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(20, 3)
+
+    def forward(self, ids, mask):
+        return (self.embedding(ids) * mask.astype("float32").unsqueeze(-1)).sum(axis=1)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float32"])
+def test_a_mask_is_as_free_in_length_as_its_tokens(dtype):
+    network = Masked()
+    short, long = (
+        {"ids": integers(20, 2, length), "mask": integers(2, 2, length).astype(dtype)}
+        for length in (6, 11)
+    )
+    mlflow.paddle.save_model(network, "model", input_example=short)
+    assert_close(mlflow.pyfunc.load_model("model").predict(long), live(network, *long.values()))

@@ -39,6 +39,7 @@ def test_metrics_params_and_the_best_model(store, capsys, use_vdl):
         )
 
     assert store.run.data.metrics["best_step"] == 3
+    assert [point.step for point in store.model.metrics if point.key == "eval_miou"] == [3]
     best = segmentation.Segmenter()
     best.set_state_dict(paddle.load("output/iter_3/model.pdparams"))
     best.eval()
@@ -51,3 +52,14 @@ def test_the_averaged_model_has_keys_of_its_own(store):
     mlflow.paddle.autolog(log_models=False)
     segmentation.run(segmentation.Segmenter(), use_ema=True)
     assert store.steps("eval_miou") == store.steps("eval_ema_miou") == [3, 6]
+
+
+def test_a_training_too_short_to_report_has_a_model(store):
+    mlflow.paddle.autolog()
+    segmentation.run(segmentation.Segmenter(), iters=1, val_dataset=None)
+    assert mlflow.pyfunc.load_model(store.model_uri).predict(floats(1, 3, 8, 8)).shape == (
+        1,
+        2,
+        8,
+        8,
+    )

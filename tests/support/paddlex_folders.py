@@ -21,7 +21,7 @@ SCALED = (
     .to_numpy()
     .reshape(2, 16, 3)
 )
-EXPECTED = SCALED.max(axis=1) @ floats(3, 4)
+EXPECTED = SCALED.cumsum(axis=1).max(axis=1) @ floats(3, 4)
 
 
 class Classifier(paddle.nn.Layer):
@@ -31,7 +31,7 @@ class Classifier(paddle.nn.Layer):
         self.head.weight.set_value(floats(3, 4))
 
     def forward(self, features, pad_mask):
-        return self.head((features * pad_mask.unsqueeze(-1)).max(axis=1))
+        return self.head((features * pad_mask.unsqueeze(-1)).cumsum(axis=1).max(axis=1))
 
 
 def finished_folder(path):

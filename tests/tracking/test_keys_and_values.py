@@ -57,3 +57,8 @@ def test_secrets_are_told_from_settings_that_look_like_them():
 )
 def test_uris_are_stored_without_credentials(uri, stored):
     assert targets.storable(uri) == stored
+
+
+def test_what_only_sounds_like_a_secret_stays():
+    kept = {"label2id": {"reset_password": 1}, "max_token": 512, "mask_token": "[MASK]"}
+    assert values.without_secrets({**kept, "hub_token": "abc", "password": 1234}) == kept

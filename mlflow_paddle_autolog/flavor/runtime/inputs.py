@@ -43,10 +43,13 @@ def _unboxed(value: Any) -> Any:
 
 
 def table_to_array(table: pd.DataFrame, columns: Sequence[str] | None = None) -> np.ndarray:
-    if columns and not isinstance(table.columns, pd.RangeIndex):
-        if missing := [name for name in columns if name not in table.columns]:
+    if columns:
+        # As text, which is what JSON makes of every name.
+        places = {str(name): place for place, name in enumerate(table.columns)}
+        if not (missing := [name for name in columns if name not in places]):
+            table = table.iloc[:, [places[name] for name in columns]]
+        elif not isinstance(table.columns, pd.RangeIndex):
             raise refuse(f"Missing columns {missing[:10]}; the model takes {list(columns)[:30]}.")
-        table = table[list(columns)]
     array = table.to_numpy()
     if array.dtype.kind in "biuf":
         return array
@@ -59,15 +62,34 @@ def table_to_array(table: pd.DataFrame, columns: Sequence[str] | None = None) ->
 
 
 def _is_records(data: Any) -> bool:
-    return isinstance(data, (list, np.ndarray)) and len(data) > 0 and isinstance(data[0], Mapping)
+    is_list = isinstance(data, list) or (isinstance(data, np.ndarray) and data.ndim > 0)
+    return is_list and len(data) > 0 and isinstance(data[0], Mapping)
+
+
+def _is_column(values: Any) -> bool:
+    # Not `np.ndim` alone, which raises on rows of different lengths.
+    first = values[0] if isinstance(values, (list, tuple)) and values else None
+    return not isinstance(first, (list, tuple, np.ndarray)) and np.ndim(values) <= 1
+
+
+def as_table(data: Any) -> pd.DataFrame | None:
+    """A table in any of its spellings: records, one record, or a dictionary of columns."""
+    if _is_records(data):
+        return pd.DataFrame(list(data))
+    if isinstance(data, Mapping) and data and all(map(_is_column, data.values())):
+        parts = {key: np.atleast_1d(value) for key, value in data.items()}
+        return pd.DataFrame(parts) if len({len(part) for part in parts.values()}) == 1 else None
+    return data if isinstance(data, pd.DataFrame) else None
 
 
 def split(
     data: Any, names: Sequence[str], columns: Sequence[str] | None = None
 ) -> list[np.ndarray]:
     """One array of numbers for each named input."""
-    if getattr(data, "ndim", 1) and _is_records(data):
-        data = pd.DataFrame(list(data))
+    if _is_records(data):
+        data = as_table(data)
+    elif isinstance(data, pd.Series) and columns and columns[0] in map(str, data.index):
+        data = data.to_frame().T
     is_table = isinstance(data, pd.DataFrame)
     if len(names) == 1 and is_table:
         holds_arrays = names[0] in data.columns and len(data) and np.ndim(data[names[0]].iloc[0])
@@ -76,10 +98,8 @@ def split(
         missing = [name for name in names if name not in data]
         if not missing and not (columns and len(columns) > 1):
             return [_numbers(data[name], f"input {name!r}") for name in names]
-        if len(names) == 1 and data and all(np.ndim(value) <= 1 for value in data.values()):
-            parts = {key: np.atleast_1d(value) for key, value in data.items()}
-            if len({len(part) for part in parts.values()}) == 1:
-                return [table_to_array(pd.DataFrame(parts), columns)]
+        if len(names) == 1 and (table := as_table(data)) is not None:
+            return [table_to_array(table, columns)]
         raise refuse(
             f"Missing inputs {missing}: the model takes {list(names)}, and got {list(data)[:10]}."
         )

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .inputs import refuse, table_to_array
+from .inputs import as_table, refuse, table_to_array
 from .manifest import Manifest
 
 Preprocessor = Callable[[Any], Any]
@@ -49,10 +50,19 @@ def _tokenizing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> 
                 max_length=settings["max_length"],
                 return_attention_mask="attention_mask" in names,
                 return_token_type_ids="token_type_ids" in names,
+                **({"return_position_ids": True} if "position_ids" in names else {}),
             )
         )
 
     return tokenize
+
+
+def _as_times(column: pd.Series) -> pd.Series:
+    """As text, 2024/1/10 would come before 2024/1/2."""
+    for convert in (pd.to_numeric, pd.to_datetime):
+        with suppress(ValueError, TypeError):
+            return convert(column)
+    raise refuse(f"Expected numbers or dates in column {column.name!r}, not {column.iloc[0]!r}.")
 
 
 def _windowing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> Preprocessor:
@@ -64,8 +74,9 @@ def _windowing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> P
         scaler = joblib.load(folder / settings["scaler"])
 
     def to_windows(data: Any) -> Any:
-        if not isinstance(data, pd.DataFrame) or "features" in data.columns:
+        if (table := as_table(data)) is None or "features" in table.columns:
             return data
+        data = table
         group, time = settings["group_column"], settings["time_column"]
         if group in data.columns:
             series = [rows for _, rows in data.groupby(group, sort=False, dropna=False)]
@@ -76,7 +87,11 @@ def _windowing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> P
         for index, rows in enumerate(series):
             if len(rows) > length:
                 raise refuse(f"A series has {len(rows)} rows; the model takes at most {length}.")
-            ordered = rows.sort_values(time, kind="stable") if time in rows.columns else rows
+            ordered = (
+                rows.sort_values(time, kind="stable", key=_as_times)
+                if time in rows.columns
+                else rows
+            )
             values = table_to_array(ordered, columns)
             if scaler is not None:
                 named = hasattr(scaler, "feature_names_in_")

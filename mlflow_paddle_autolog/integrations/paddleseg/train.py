@@ -54,7 +54,7 @@ class _Session:
             recorder.log_params(_loss_params(arguments["losses"]))
         recorder.expect_model()
 
-    def _note_position(self, loop: Mapping[str, Any]) -> int:
+    def on_iteration(self, loop: Mapping[str, Any]) -> None:
         give_way()
         recorder, step = self.recorder, self._offset + loop["iter"]
         recorder.state.steps = max(recorder.state.steps, step)
@@ -70,7 +70,6 @@ class _Session:
         self._batches.see(
             default_names(self._trainee.network, 1), [loop["images"]], preferably_free=sides
         )
-        return step
 
     def on_report(self, loop: Mapping[str, Any]) -> None:
         batch_cost = loop["avg_train_batch_cost"]
@@ -85,7 +84,7 @@ class _Session:
         }
         if len(losses := loop["avg_loss_list"]) > 1:
             metrics |= {f"loss_{index}": loss for index, loss in enumerate(losses)}
-        step = self._note_position(loop)
+        step = self._offset + loop["iter"]
         self.recorder.log_metrics(metrics, step, of_model=False)
         if self._checkpoints.is_due(step):
             self._checkpoints.after_step(metrics, step, None)
@@ -96,7 +95,7 @@ class _Session:
         scores = {"miou": miou, "acc": accuracy, "kappa": kappa}
         scores |= {f"iou_class_{index}": iou for index, iou in enumerate(class_iou)}
         metrics = {f"eval_{'ema_' * is_ema}{name}": value for name, value in scores.items()}
-        step = self._note_position(loop)
+        step = self._offset + loop["iter"]
         leads = not is_ema and miou > (self._best[0] if self._best else -1)
         by_monitor = self.recorder.options.model_weights == "best"
         of_model = self._checkpoints.describes_model(metrics) if by_monitor else leads
@@ -172,6 +171,7 @@ def _reroute(module: Any) -> None:
 def install(module: Any, front_end: FrontEnd) -> None:
     if not hasattr(module, "_mlflow_patch_point"):
         _reroute(module)
+        _listen(module, "loss_computation", lambda session, loop, *_: session.on_iteration(loop))
         # Once in each logging interval, whether or not VisualDL is in use.
         _listen(
             module, "calculate_eta", lambda session, loop, args, result: session.on_report(loop)

@@ -64,10 +64,16 @@ def run(network, fail=False, rate=0.1, **arguments):
     paddleseg_train(
         network,
         Pictures("train"),
-        val_dataset=Pictures("val"),
         optimizer=paddle.optimizer.SGD(rate, parameters=network.parameters()),
         losses={"types": [PixelLoss(fail)], "coef": [1]},
-        **{"iters": 6, "batch_size": 2, "log_iters": 2, "save_interval": 3, **arguments},
+        **{
+            "val_dataset": Pictures("val"),
+            "iters": 6,
+            "batch_size": 2,
+            "log_iters": 2,
+            "save_interval": 3,
+            **arguments,
+        },
     )
 
 
