@@ -2,6 +2,8 @@
 
 import importlib.util
 import inspect
+import json
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +21,7 @@ from . import FLAVOR_NAME, integrations
 from .faults import Reporter
 from .flavor.requirements import INSTALL_HINT
 from .internals import mlflow_fluent
-from .options import Options
+from .options import FLAGS_VARIABLE, Options
 
 
 class PaddleMissingError(MlflowException, ImportError):
@@ -80,8 +82,12 @@ def autolog(
         live_curves: Draw learning curves in the notebook while training.
         disable_for_unsupported_versions: Leave untested versions of a front end unlogged.
     """
-    options = Options(**locals())
-    if not disable and "paddle" not in sys.modules and not importlib.util.find_spec("paddle"):
+    options = Options(**locals()).updated(json.loads(os.environ.get(FLAGS_VARIABLE, "{}")))
+    if (
+        not options.disable
+        and "paddle" not in sys.modules
+        and not importlib.util.find_spec("paddle")
+    ):
         raise PaddleMissingError(INSTALL_HINT)
     if "mlflow.autologging" in (extra_tags or {}):
         Reporter(silent).warn("The tag `mlflow.autologging` is MLflow's own, and is ignored.")

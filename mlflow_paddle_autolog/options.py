@@ -8,6 +8,9 @@ from typing import Any
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
+# `mlflow-paddle run` leaves its flags here, as JSON, so that they outlast the script's own call.
+FLAGS_VARIABLE = "_MLFLOW_PADDLE_RUN_FLAGS"
+
 
 class OptionError(MlflowException, ValueError):
     """A wrong option. Other flavors raise either base class, so it is both."""

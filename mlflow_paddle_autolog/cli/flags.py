@@ -1,6 +1,7 @@
 """Command-line flags for where a run goes and for `autolog`'s options."""
 
 import argparse
+import json
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -43,6 +44,10 @@ def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> N
     parser.set_defaults(parser=parser)
 
 
+def chosen_options(given: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(given).items() if name in Options.names()}
+
+
 def apply_flags(given: argparse.Namespace) -> Options:
     """Through the environment, which needs no store and reaches child processes too."""
     if given.tracking_uri:
@@ -50,9 +55,11 @@ def apply_flags(given: argparse.Namespace) -> Options:
     if given.experiment:
         os.environ["MLFLOW_EXPERIMENT_NAME"] = given.experiment
         os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
-    tags = dict(given.tag) | ({"mlflow.runName": given.run_name} if given.run_name else {})
-    chosen = {name: value for name, value in vars(given).items() if name in Options.names()}
+    if tags := dict(given.tag) | ({"mlflow.runName": given.run_name} if given.run_name else {}):
+        # MLflow's own way to tag every run that a process makes.
+        inherited = json.loads(os.environ.get("MLFLOW_RUN_CONTEXT") or "{}")
+        os.environ["MLFLOW_RUN_CONTEXT"] = json.dumps(inherited | tags)
     try:
-        return Options(**chosen, extra_tags=tags or None)
+        return Options(**chosen_options(given), extra_tags=tags or None)
     except OptionError as error:
         return given.parser.error(error.message)

@@ -1,6 +1,7 @@
 """`mlflow-paddle run`: an unmodified script, with autologging on."""
 
 import argparse
+import json
 import os
 import runpy
 import sys
@@ -8,8 +9,8 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from ..options import Options
-from .flags import add_flags, apply_flags
+from ..options import FLAGS_VARIABLE, Options
+from .flags import add_flags, apply_flags, chosen_options
 
 
 def add_to(commands: Any) -> None:
@@ -35,6 +36,7 @@ def run(given: argparse.Namespace) -> int:
         autolog(**vars(apply_flags(given)))
     except MlflowException as error:
         given.parser.error(error.message)
+    os.environ[FLAGS_VARIABLE] = json.dumps(chosen_options(given))
     sys.argv = command
     sys.path[0] = os.path.dirname(os.path.realpath(script))
     try:

@@ -9,11 +9,13 @@ from mlflow.utils.import_hooks import register_post_import_hook
 from ..faults import Reporter
 from .patching import FrontEnd, options_in_force
 
+_PADDLE = FrontEnd("paddle", "2.6", "4")
 _PADDLEX = FrontEnd("paddlex", "3.0", "3.8")
 
 # The module to wait for, its adapter, and the versions that the adapter knows.
 ADAPTERS = {
-    "paddle": ("hapi.patches", FrontEnd("paddle", "2.6", "4")),
+    "paddle": ("hapi.patches", _PADDLE),
+    "paddle.distributed": ("spawn", _PADDLE),
     "paddlenlp.trainer.trainer": ("trainer", FrontEnd("paddlenlp", "2.8", "2.9")),
     "paddleformers.trainer.trainer": ("trainer", FrontEnd("paddleformers", "1.2", "1.3")),
     "paddleseg.core.train": ("paddleseg.train", FrontEnd("paddleseg", "2.8", "2.9")),
@@ -22,7 +24,7 @@ ADAPTERS = {
     "paddlex.modules.ts_classification.trainer": ("paddlex.train", _PADDLEX),
     "paddlex.modules.ts_forecast.trainer": ("paddlex.train", _PADDLEX),
     "propeller.paddle.train.trainer": ("propeller", FrontEnd("propeller", "0.2", "0.6")),
-    "visualdl.writer.writer": ("visualdl", FrontEnd("visualdl", "2.5", "2.6")),
+    "visualdl.writer.writer": ("visualdl.patches", FrontEnd("visualdl", "2.5", "2.6")),
 }
 
 

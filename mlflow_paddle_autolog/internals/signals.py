@@ -26,7 +26,8 @@ def replace_handler(number: int, handler: Callable[..., None]) -> Callable[[], N
     signal.signal(number, handler)
 
     def restore() -> None:
-        signal.signal(number, previous)
+        if on_main_thread():
+            signal.signal(number, previous)
         _sigaction(number, previous_in_c)
 
     return restore

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from ..internals import signals
 from ..interruptions import call_handler, is_interruption
+from .watchdog import Watchdog
 
 # Schedulers follow SIGTERM with SIGKILL soon after; what is left waits safely in the spool.
 SECONDS_AFTER_SIGNAL = 10.0
@@ -64,7 +65,27 @@ class _Handler:
 
     def __init__(self, number: int) -> None:
         self._previous = signal.getsignal(number)
-        self.uninstall = signals.replace_handler(number, self)
+        self._restore = signals.replace_handler(number, self)
+        is_fatal = number == signal.SIGTERM and not callable(self._previous) and os.name == "posix"
+        self._watchdog = Watchdog(self._end_stuck_process) if is_fatal else None
+
+    def uninstall(self) -> None:
+        self._restore()
+        if self._watchdog:
+            self._watchdog.stop()
+
+    def _end_process(self, number: int) -> None:
+        try:
+            for recording in _open[::-1]:
+                recording.finish("KILLED", SECONDS_AFTER_SIGNAL)
+        finally:
+            os.kill(os.getpid(), number)
+
+    def _end_stuck_process(self) -> None:
+        # Unless the user has set a handler since, whose business the signal then is.
+        if signals.python_handlers().get(signal.SIGTERM) == self:
+            self._restore()
+            self._end_process(signal.SIGTERM)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         global _signalled
@@ -73,11 +94,7 @@ class _Handler:
         with _children_ignored():
             if not callable(self._previous):
                 self.uninstall()
-                try:
-                    for recording in recordings:
-                        recording.finish("KILLED", SECONDS_AFTER_SIGNAL)
-                finally:
-                    os.kill(os.getpid(), number)
+                self._end_process(number)
                 return
             # Said first, because the user's handler may end the process without unwinding it.
             for recording in recordings:

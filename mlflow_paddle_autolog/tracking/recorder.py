@@ -1,5 +1,6 @@
 """The recorder: what every front end calls. No call but opening and finishing ever waits."""
 
+import json
 import os
 import sys
 import threading
@@ -45,9 +46,10 @@ class Recorder:
     """Records one training. As a context manager it ends with the status of the block.
 
     `axis` is what the steps of plain metrics count, "epoch" or "step". `state` names a run to add
-    to without ending it; otherwise the active run is joined, or a new one is made. A recording
-    that `stands_by` was started by no training: its run is not made active, and the next training
-    ends it or, if it has no metrics yet, takes its run over.
+    to without ending it; otherwise the active run is joined, or else the run that it `resumes` is
+    opened again, or a new one is made. A recording that `stands_by` was started by no training:
+    its run is not made active, and the next training ends it or, if it has no metrics yet, takes
+    its run over.
     """
 
     state: RunState
@@ -61,6 +63,7 @@ class Recorder:
         state: RunState | None = None,
         is_training: bool = True,
         stands_by: bool = False,
+        resumes: RunState | None = None,
         run_name: str | None = None,
         start_time: int | None = None,
     ) -> None:
@@ -81,8 +84,9 @@ class Recorder:
         self._pid = os.getpid()
         self._is_sequel = state is not None
         self._stands_by = stands_by
+        self._counts_steps = axis == "step"
         active, outer = mlflow.active_run(), current()
-        inherited = None
+        inherited = resumes
         if state is None and outer and outer._stands_by:
             inherited, outer = outer._step_aside(can_hand_over=active is None), None
         if state is None and outer and (not active or active.info.run_id == outer.run_id):
@@ -123,12 +127,18 @@ class Recorder:
                     self.client.wait_for_run()
                     self.activate_run()
                 if axis:
-                    self.set_tags({tags.AXIS: axis, **self._environment_tags()})
+                    state.axis = "epoch" if state.axis == "epoch" else axis
+                    self.set_tags({tags.AXIS: state.axis, **self._environment_tags()})
+                    self._tag_step_keys()
         except BaseException as error:
             self.finish(endings.status_after(error), patience=0)
             raise
         state.trainings += is_training
         self._training = state.trainings if is_training else 1
+
+    def _tag_step_keys(self) -> None:
+        if self.state.axis == "epoch" and self.state.step_keys:
+            self.set_tags({tags.BY_STEP: json.dumps(sorted(self.state.step_keys))})
 
     def _environment_tags(self) -> dict[str, str]:
         found = {tags.FRONT_END: self.front_end, "paddle.autolog_version": __version__}
@@ -161,8 +171,12 @@ class Recorder:
         *,
         time: int | None = None,
         of_model: bool = True,
+        by_step: bool = False,
     ) -> None:
-        """With `of_model`, they are the logged model's metrics too, which is slower to store."""
+        """With `of_model`, they are the logged model's metrics too, which is slower to store.
+
+        `by_step` is for plain keys that count steps in a training that has epochs.
+        """
         self.activate_run()
         points = {}
         for key, value in zip(self.state.metric_keys.of(metrics), metrics.values(), strict=True):
@@ -174,6 +188,9 @@ class Recorder:
                 self.reporter.warn(f"{message}, so it is not logged.", topic=f"scalar {key}")
         if points:
             self.logged_keys.update(points)
+            if (by_step or self._counts_steps) and not self.state.step_keys.issuperset(points):
+                self.state.step_keys.update(points)
+                self._tag_step_keys()
             model = self.model_key if of_model else None
             self.client.log_points(points, int(step), time or now(), model)
 

@@ -19,7 +19,7 @@ from ..delivery.records import Header, now
 from ..internals import experiment_names, mlflow_fluent, mlflow_store
 from . import values
 from .keys import Keys
-from .tags import POSITION
+from .tags import AXIS, POSITION, keys_by_step
 
 
 @dataclass
@@ -31,6 +31,8 @@ class RunState:
     epochs: int = 0
     steps: int = 0
     evaluations: int = 0  # `evaluate` calls after training
+    axis: str | None = None  # "epoch" once any training in the run has had epochs
+    step_keys: set[str] = field(default_factory=set)  # plain keys that count steps
     best_scores: dict[str, float] = field(default_factory=dict)  # of the checkpoint, by monitor
     metric_keys: Keys = field(default_factory=Keys)
     param_keys: Keys = field(default_factory=Keys)
@@ -69,6 +71,11 @@ class RunState:
         self.header.run_id = run.info.run_id
         _by_run_id[run.info.run_id] = self
         self._advance_to(run.data.tags)
+        if self.axis is None and (axis := run.data.tags.get(AXIS)):
+            self.axis = axis
+            self.step_keys = (
+                set(run.data.metrics) if axis == "step" else keys_by_step(run.data.tags)
+            )
         # Stock leaves no tag, and a killed process leaves one that is behind its points.
         if "optimizer_name" in run.data.params:
             last = {point.key: point.step for point in mlflow_store.latest_points(run)}

@@ -71,6 +71,11 @@ def _text_style(text: str) -> dict[str, Any]:
     return {"parse_math": False, "usetex": False, "fontfamily": [*rcParams["font.family"], *extra]}
 
 
+def _sums_up_histogram(run: RunSeries, key: str) -> bool:
+    tag = key.rpartition("/")[0]
+    return f"{tag}/median" in run.metrics and f"{tag}/std" in run.metrics
+
+
 def _panels(runs: Sequence[RunSeries], chosen: Sequence[str] | None) -> dict[str, list[_Curve]]:
     panels: dict[str, list[_Curve]] = {}
     for run in runs:
@@ -91,7 +96,8 @@ def _panels(runs: Sequence[RunSeries], chosen: Sequence[str] | None) -> dict[str
             elif run.kind(key) == "train" and run.axis == "epoch":
                 label = "train (steps)"
             name = "loss" if name == "loss_mean" else name
-            if name in chosen or key in chosen if chosen else not _BOOKKEEPING.fullmatch(name):
+            is_minor = _BOOKKEEPING.fullmatch(name) or _sums_up_histogram(run, key)
+            if name in chosen or key in chosen if chosen else not is_minor:
                 panels.setdefault(name, []).append(_Curve(run, key, label))
     if not chosen:
         for name in {"lr", "learning_rate"} & panels.keys():
@@ -114,7 +120,8 @@ def _landmarks(run: RunSeries, x: str) -> list[tuple[str, float]]:
     evaluated += [key for key in run.metrics if run.kind(key) == "eval"]
     if not evaluated:
         return []
-    series = run.metrics[evaluated[0]]
+    if (series := run.on_axis(evaluated[0], run.axis)) is None:
+        return []
     best = run.best_at
     if best is None and evaluated[0].startswith("eval_loss") and np.isfinite(series.values).any():
         best = series.steps[np.where(np.isfinite(series.values), series.values, np.inf).argmin()]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..delivery.records import Record
-from ..tracking.tags import AXIS, BEST, FRONT_END
+from ..tracking.tags import AXIS, BEST, FRONT_END, keys_by_step
 
 Points = defaultdict[str, list[tuple[int, float, int]]]  # by key: step, value, time
 
@@ -19,7 +19,9 @@ _SUMMARY = re.compile(
     r"stopped_epoch|stopped_step|best_value|best_epoch|best_step|early_stopped|best_score|evaluate_.*"
 )
 _LOG_PROGRESS = ("paddlenlp", "paddleformers", "paddleseg")
-_EVAL = re.compile(r"eval_|(eval|evaluate|val|valid|validation|dev|test)/", re.IGNORECASE)
+_EVAL = re.compile(
+    r"(eval|val|validation)_|(eval|evaluate|val|valid|validation|dev|test)/", re.IGNORECASE
+)
 
 
 class Series(NamedTuple):
@@ -65,6 +67,10 @@ def make_series(points: list[tuple[int, float, int]]) -> Series:
     return Series(np.array(steps, "int64"), np.array(values, "float64"), np.array(times, "int64"))
 
 
+def whole(positions: np.ndarray) -> np.ndarray:
+    return np.ceil(positions.round(6)).astype("int64")
+
+
 def eval_name(key: str) -> str | None:
     """The key without its evaluation prefix, if it has one."""
     match = _EVAL.match(key)
@@ -95,9 +101,10 @@ class RunSeries:
             return "summary"
         if eval_name(key) is not None:
             return "eval"
-        if self.axis == "step":
-            return "train"
-        return "train" if key.endswith("_step") else "epoch"
+        return "train" if key.endswith("_step") or self._counts_steps(key) else "epoch"
+
+    def _counts_steps(self, key: str) -> bool:
+        return self.axis == "step" or key in keys_by_step(self.tags)
 
     def column(self, key: str) -> str:
         return (
@@ -105,7 +112,7 @@ class RunSeries:
         )
 
     def unit(self, key: str) -> str:
-        return "step" if self.kind(key) == "train" else self.axis
+        return "step" if self.kind(key) == "train" or self._counts_steps(key) else "epoch"
 
     def last(self, key: str) -> float | None:
         return float(self.metrics[key].values[-1]) if key in self.metrics else None
@@ -143,6 +150,14 @@ class RunSeries:
         source, target = ends if unit == "epoch" else ends[::-1]
         rate = (target[-1] - target[-2]) / ((source[-1] - source[-2]) or 1)
         return np.interp(positions, source, target) + np.maximum(positions - source[-1], 0) * rate
+
+    def on_axis(self, key: str, unit: str) -> Series | None:
+        """A step belongs to the epoch that it is in, and the last of an epoch stands for it."""
+        series = self.metrics[key]
+        if self.unit(key) == unit:
+            return series
+        positions = self.convert(series.steps, self.unit(key), unit)
+        return None if positions is None else series._replace(steps=whole(positions)).in_order()
 
     def elapsed(self, times: np.ndarray) -> np.ndarray:
         return (times - self.start_time) / 1000

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from .series import RunSeries
+from .series import RunSeries, whole
 
 _LEADING = ["step", "epoch", "elapsed"]
 
 
 def _table(run: RunSeries, keys: Iterable[str], unit: str) -> pd.DataFrame:
     # `step` and `epoch` are logged as metrics too, but here they name the axes.
-    chosen = {key: run.metrics[key] for key in sorted(keys)}
+    chosen = {key: series for key in sorted(keys) if (series := run.on_axis(key, unit))}
     if not chosen:
         return pd.DataFrame(columns=_LEADING)
     positions = np.unique(np.concatenate([series.steps for series in chosen.values()]))
@@ -27,7 +27,7 @@ def _table(run: RunSeries, keys: Iterable[str], unit: str) -> pd.DataFrame:
     axes = {}
     for axis in ("step", "epoch"):
         converted = run.convert(positions, unit, axis)
-        axes[axis] = np.nan if converted is None else np.ceil(converted.round(6)).astype("int64")
+        axes[axis] = np.nan if converted is None else whole(converted)
     return pd.DataFrame({**axes, "elapsed": run.elapsed(times), **columns})
 
 

@@ -29,6 +29,27 @@ def test_an_unmodified_script_keeps_its_arguments_and_exit_status(store):
     assert (target.steps("loss_step"), target.models()) == ([0, 3], [])
 
 
+@pytest.mark.parametrize(
+    "main",
+    [
+        "mlflow.paddle.autolog(log_models=False); mlflow.start_run(); work()",
+        "paddle.distributed.spawn(work, nprocs=1, backend='gloo')",
+    ],
+    ids=["own calls", "spawn"],
+)
+def test_flags_outlast_what_the_script_does(store, main):
+    script = jobs.script(f"""
+        import mlflow, paddle, training
+        def work():
+            training.fit(epochs=1)
+        if __name__ == "__main__":
+            {main}
+    """)
+    jobs.command("run", "--run-name", "given", "--tag", "k=v", "--log-every-n-step", "3", script)
+    assert (store.run.info.run_name, store.run.data.tags["k"]) == ("given", "v")
+    assert store.steps("loss_step") == [0, 3]
+
+
 def test_a_recording_left_open_ends_as_the_script_did(store):
     script = jobs.script(
         "import mlflow; mlflow.paddle.Tracker().log({'loss': 1}); raise SystemExit(4)"

@@ -187,3 +187,24 @@ def test_sigkill(remote, proxy, spool):
     assert (remote.steps("loss"), remote.steps("loss_step")) == ([0, 1], list(range(12)))
     assert remote.run.info.end_time <= killed * 1000
     assert os.listdir(spool) == []
+
+
+def test_sigterm_ends_a_training_that_is_stuck_outside_python(remote, proxy):
+    job = jobs.start(
+        jobs.script("""
+            import ctypes, mlflow
+            from training import fit, on
+            def block_in_c(epoch, logs):
+                lock = ctypes.create_string_buffer(64)
+                ctypes.CDLL(None).pthread_mutex_lock(lock)
+                print("stuck", flush=True)
+                ctypes.CDLL(None).pthread_mutex_lock(lock)
+            mlflow.paddle.autolog()
+            fit(callbacks=on(epoch_end=block_in_c))
+        """)
+    )
+    jobs.read_until(job, "stuck")
+    time.sleep(0.5)
+    job.terminate()
+    jobs.finish(job, -signal.SIGTERM, seconds=60)
+    assert (remote.run.info.status, remote.steps("loss")) == ("KILLED", [0])

@@ -87,3 +87,28 @@ def test_an_open_writer_gets_in_no_ones_way(store):
         ["inside"],
     ]
     assert {run.info.status for run in store.runs()} == {"FINISHED"}
+
+
+def test_two_writers_with_one_tag(store):
+    mlflow.paddle.autolog(log_visualdl=True)
+    with LogWriter("vdl/train") as train, LogWriter("vdl/val") as val:
+        for step in range(2):
+            train.add_scalar("loss", 1, step), val.add_scalar("loss", 2, step)
+    assert (store.values("loss"), store.values("val/loss")) == ([1, 1], [2, 2])
+
+
+def test_a_writer_that_is_opened_in_each_epoch_makes_a_run_for_each_training(store):
+    mlflow.paddle.autolog(log_visualdl=True)
+    for epoch in [0, 1, 2, 0, 1]:
+        with LogWriter("vdl") as writer:
+            writer.add_scalar("loss", 1, epoch)
+    assert [store.steps("loss", run) for run in store.runs()] == [[0, 1, 2], [0, 1]]
+    assert {run.info.status for run in store.runs()} == {"FINISHED"}
+
+
+def test_scalars_by_step_add_no_epochs_to_a_fit(store):
+    mlflow.paddle.autolog(log_visualdl=True, log_models=False)
+    with LogWriter("vdl") as writer:
+        fit(epochs=1, callbacks=on(train_batch_end=lambda n, logs: writer.add_scalar("norm", 1, n)))
+    run = mlflow.paddle.history()
+    assert (len(run.epoch), run.train["step"].tolist()) == (1, list(range(6)))

@@ -172,3 +172,29 @@ def test_an_own_loops_epochs_names_and_monitor(store):
     assert run.train["epoch"].tolist() == [0, 0, 1, 1, 2, 2]
     assert run.epoch[["epoch", "train_loss"]].values.tolist() == [[0, 0.5], [1, 2.5], [2, 4.5]]
     assert set(lines(panels(run.plot())["loss"])) == {"train", "eval", "best step 3"}
+
+
+@pytest.mark.parametrize("order", ["around", "after"])
+def test_a_fit_and_a_tracker_in_one_run(store, order):
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.start_run():
+        if order == "after":
+            fit(epochs=3)
+        with mlflow.paddle.Tracker() as tracker:
+            if order == "around":
+                fit(epochs=3)
+            tracker.log({"grad_norm": 2}, step=7)
+            tracker.log_eval({"f1": 0.5})
+    run = mlflow.paddle.history()
+    assert run.epoch[["epoch", "step"]].values.tolist() == [[0, 5], [1, 11], [2, 17]]
+    assert run.train[["epoch", "step", "grad_norm"]].values.tolist() == [[1, 7, 2]]
+    assert run.eval[["epoch", "eval_f1"]].values.tolist() == [[2, 0.5]]
+    assert {"loss", "f1", "grad_norm"} <= panels(run.plot()).keys()
+
+
+def test_val_keys_are_evaluations_and_histograms_take_no_panels(store):
+    summary = {f"w/{name}": 1 for name in ("min", "max", "mean", "median", "std")}
+    with mlflow.paddle.Tracker() as tracker:
+        tracker.log({"loss": 1, "val_loss": 2, **summary})
+    run = mlflow.paddle.history()
+    assert (run.eval["val_loss"].tolist(), list(panels(run.plot()))) == ([2], ["loss"])

@@ -1,0 +1,1 @@
+"""VisualDL. Mirroring it is what covers PaddleDetection and PaddleClas."""
