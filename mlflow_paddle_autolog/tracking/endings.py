@@ -83,7 +83,7 @@ class _Handler:
 
     def _end_stuck_process(self) -> None:
         # Unless the user has set a handler since, whose business the signal then is.
-        if signals.python_handlers().get(signal.SIGTERM) == self:
+        if isinstance(signal.getsignal(signal.SIGTERM), _Handler):
             self._restore()
             self._end_process(signal.SIGTERM)
 

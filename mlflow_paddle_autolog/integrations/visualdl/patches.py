@@ -27,9 +27,10 @@ _trails: dict[str, Trail] = {}  # of our runs that have ended, by logdir
 
 def _trail_to_resume(logdir: str, tag: Any, step: int | None) -> Trail | None:
     """A writer that is opened anew in each epoch goes on; a new training starts its steps again."""
-    trail = _trails.get(logdir)
-    goes_on = trail and step is not None and step > trail.steps.get((logdir, tag), step - 1)
-    return trail if goes_on else None
+    if step is None or (trail := _trails.get(logdir)) is None:
+        return None
+    last = trail.steps.get((logdir, tag), max(trail.steps.values()) - 1)
+    return trail if step > last else None
 
 
 def _is_ours(recorder: Recorder) -> bool:
