@@ -18,17 +18,26 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each measurement would inc
 _SCRIPT = os.path.abspath(sys.argv[0])
 
 
-def measure(function, *arguments, stock=False):
-    """Call a function of the running script in a new interpreter, and return its result."""
-    done = subprocess.run(
+def start(function, *arguments, stock=False):
+    """Call a function of the running script in a new interpreter."""
+    return subprocess.Popen(
         [sys.executable, _SCRIPT, function.__name__, json.dumps(arguments)],
         env={**os.environ, "MLFLOW_PADDLE_PLUGIN": str(int(not stock))},
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
     )
-    if done.returncode or "Could not log" in done.stderr:
-        raise RuntimeError(done.stderr[-3000:])
-    return json.loads(done.stdout.rpartition("RESULT ")[2].splitlines()[0])
+
+
+def result_of(process):
+    out, err = process.communicate()
+    if process.returncode or "Could not log" in err:
+        raise RuntimeError(err[-3000:])
+    return json.loads(out.rpartition("RESULT ")[2].splitlines()[0])
+
+
+def measure(function, *arguments, stock=False):
+    return result_of(start(function, *arguments, stock=stock))
 
 
 def main(namespace):

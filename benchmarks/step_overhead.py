@@ -1,88 +1,125 @@
-"""Logging every step of a 3 ms training step. Only the loop is timed.
+"""Logging every step of a 3 ms training step: steps done in the same wall time, against bare.
 
-Logged and bare fits take turns. A shared machine's speed drifts by more than the effect, so
-besides wall time there is a steadier figure: wall time for each CPU second that Paddle spent on
-the batches themselves. It counts callbacks and waiting for the GIL, but not slower caches.
+A shared machine's speed drifts by more than the effect, within seconds. So a bare and a logged
+training take turns on one core, a tenth of a second each, by SIGSTOP and SIGCONT. All of a
+training's threads run on that core and in its own turns. The server has another core.
 """
 
+import gc
 import importlib.util
+import os
+import signal
 import time
-from statistics import median
+from statistics import mean, median, stdev
 
-from harness import main, measure, tracking_server
+import numpy as np
+from harness import main, measure, result_of, start, tracking_server
 
 STEP_SECONDS = 0.003
+TURN_SECONDS = 0.1
+STEPS, STOP = 0, 1  # in the file that a training shares with this script
 
 
-def loop_ratios(way, steps, rounds):
-    import mlflow
+def model_and_batch(width):
     import paddle
     from paddle import nn
-    from training import floats, integers, on, prepared
+    from training import floats, integers, prepared
 
+    layers = nn.Linear(64, width), nn.ReLU(), nn.Linear(width, width), nn.Linear(width, 3)
     batch = [paddle.to_tensor(floats(64, 64)), paddle.to_tensor(integers(3, 64, 1))]
+    return prepared(nn.Sequential(*layers), rate=1e-5), batch
 
-    def model_of(width):
-        layers = nn.Linear(64, width), nn.ReLU(), nn.Linear(width, width), nn.Linear(width, 3)
-        return prepared(nn.Sequential(*layers), rate=1e-5)
 
-    def run(model, count, callbacks=()):
-        """Seconds for a step: on the wall, and of Paddle's own work."""
-        marks, work = [], []
+def width_for_the_step():
+    import mlflow  # noqa: F401  (before Paddle)
 
-        def train_batch(*arguments):
-            began = time.thread_time()
-            result = paddle.Model.train_batch(model, *arguments)
-            work.append(time.thread_time() - began)
-            return result
+    def seconds(model, batch):
+        began = time.perf_counter()
+        model.fit([batch] * 30, verbose=0)
+        return (time.perf_counter() - began) / 30
 
-        def mark(*_):
-            marks.append(time.perf_counter())
+    models = {width: model_and_batch(width) for width in range(160, 520, 16)}
+    rounds = [{width: seconds(*made) for width, made in models.items()} for _ in range(5)]
+    return min(models, key=lambda w: abs(median(each[w] for each in rounds) - STEP_SECONDS))
 
-        model.train_batch = train_batch
-        model.fit(
-            [batch] * count, verbose=0, callbacks=[*callbacks, on(epoch_begin=mark, epoch_end=mark)]
-        )
-        return (marks[1] - marks[0]) / count, sum(work) / count
+
+def train(way, width, path, core):
+    os.sched_setaffinity(0, {core})
+    import mlflow
+    import paddle
+    from training import on
+
+    shared, (model, batch) = np.memmap(path, "int64", "r+"), model_and_batch(width)
+
+    def batches():
+        while not shared[STOP]:
+            shared[STEPS] += 1
+            yield batch
 
     def log_by_hand(step, logs):
         metrics = {"loss": logs["loss"][0], "acc": logs["acc"], "lr": 1e-5}
         mlflow.log_metrics(metrics, step, synchronous=way == "log_metrics")
 
-    def run_logged(model):
-        if way == "VisualDL":
-            return run(model, steps, [paddle.callbacks.VisualDL("visualdl")])
-        if way != "autolog":
-            with mlflow.start_run():
-                return run(model, steps, [on(train_batch_end=log_by_hand)])
+    callbacks = []
+    if way == "autolog":
         mlflow.paddle.autolog(log_every_n_step=1, log_models=False)
-        try:
-            return run(model, steps)
-        finally:
-            mlflow.paddle.autolog(disable=True)
+    elif way == "VisualDL":
+        callbacks = [paddle.callbacks.VisualDL("visualdl")]
+    elif way != "bare":
+        mlflow.start_run()
+        callbacks = [on(train_batch_end=log_by_hand)]
+    gc.collect()  # the one that the imports have made due, or either training might pay for it
+    model.fit(batches(), verbose=0, callbacks=callbacks)
+    if way == "autolog":
+        run_id = mlflow.last_active_run().info.run_id
+        assert len(mlflow.paddle.history(run_id).train) == shared[STEPS], "points were lost"
 
-    models = [model_of(width) for width in range(160, 520, 24)]
-    speeds = [[run(model, 30)[0] for model in models] for _ in range(3)]
-    errors = [abs(median(times) - STEP_SECONDS) for times in zip(*speeds, strict=True)]
-    model = models[errors.index(min(errors))]
-    pairs = [(run(model, 500), run_logged(model)) for _ in range(rounds)]
-    return (
-        [logged[0] / bare[0] for bare, logged in pairs],
-        median((logged[0] / logged[1]) / (bare[0] / bare[1]) for bare, logged in pairs),
-        median(bare[0] for bare, _ in pairs),
-    )
+
+def race(way, width, seconds, core):
+    """Seconds for a step: bare, and logged."""
+    jobs = []
+    for index, each in enumerate(["bare", way]):
+        shared = np.memmap(f"shared{index}", "int64", "w+", shape=2)
+        process = start(train, each, width, f"shared{index}", core)
+        while shared[STEPS] < 100 and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGSTOP)
+        jobs.append((process, shared))
+    before, spent = [int(shared[STEPS]) for _, shared in jobs], [0.0, 0.0]
+    try:
+        while spent[0] < seconds:
+            for index, (process, _) in enumerate(jobs):
+                began = time.perf_counter()
+                process.send_signal(signal.SIGCONT)
+                time.sleep(TURN_SECONDS)
+                process.send_signal(signal.SIGSTOP)
+                spent[index] += time.perf_counter() - began
+        return [spent[i] / (jobs[i][1][STEPS] - before[i]) for i in (0, 1)]
+    finally:
+        for process, shared in jobs:
+            shared[STOP] = 1
+            process.send_signal(signal.SIGCONT)
+        for process, _ in jobs:
+            result_of(process)
 
 
 def report():
-    ways = [("autolog", 0.1, 1000, 15), ("log_metrics", 0, 150, 3), ("async", 0, 400, 3)]
+    ways = [("autolog", 0.1, 15, 6), ("bare", 0, 8, 4), ("log_metrics", 0, 3, 2)]
+    ways.append(("async", 0, 3, 2))
     if importlib.util.find_spec("visualdl"):
-        ways.append(("VisualDL", 0, 500, 5))
+        ways.append(("VisualDL", 0, 8, 4))
+    core, *others = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, others)
+    width = measure(width_for_the_step)
     with tracking_server() as proxy:
-        for way, proxy.delay, steps, rounds in ways:
-            wall, steady, bare = measure(loop_ratios, way, steps, rounds)
+        for way, proxy.delay, seconds, races in ways:
+            times = [race(way, width, seconds, core) for _ in range(races)]
+            ratios = [logged / bare for bare, logged in times]
+            step, error = mean(bare for bare, _ in times), stdev(ratios) / races**0.5
             print(
-                f"{way:12} {proxy.delay * 1000:3.0f} ms away, {bare * 1000:.1f} ms step: wall "
-                f"{median(wall):.3f}x ({min(wall):.2f} to {max(wall):.2f}); steady {steady:.3f}x"
+                f"{way:12} {proxy.delay * 1000:3.0f} ms away, {step * 1000:.1f} ms step: "
+                f"{mean(ratios):.3f}x ± {error:.3f} ({min(ratios):.3f} to {max(ratios):.3f})",
+                flush=True,
             )
 
 

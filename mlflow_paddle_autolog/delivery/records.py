@@ -33,6 +33,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
 }
 _RECORD_START = re.compile(rb'(?=[0-9a-f]{8} \{"op":)')
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_from_json = json.JSONDecoder().raw_decode
 
 
 @dataclass
@@ -67,9 +68,11 @@ def _decode(line: bytes) -> Record | None:
     try:
         if int(line[:8], 16) != zlib.crc32(payload):
             return None
-        record = json.loads(payload)
-        wanted = {"time": int, **_FIELDS[record["op"]]}
-        return record if all(isinstance(record[k], kind) for k, kind in wanted.items()) else None
+        record, _ = _from_json(payload.decode())
+        for name, kind in _FIELDS[record["op"]].items():
+            if not isinstance(record[name], kind):
+                return None
+        return record if isinstance(record["time"], int) else None
     except (ValueError, KeyError, TypeError):
         return None
 

@@ -14,7 +14,10 @@ from .journal import FILES_FOLDER, Journal
 from .progress import Progress
 from .writer import JournalWriter
 
-INTERVAL = 1.0
+# Sending holds the GIL, and a request costs milliseconds however little it carries. So the
+# busier the sender is, the longer it lets points gather.
+SHARE_OF_TIME = 0.002
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 1.0, 5.0
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 5.0
 # A refusal can pass (a token is renewed, a run restored), but is not retried for ever.
@@ -64,7 +67,7 @@ class Sender:
         with self._reporter.guard("to MLflow"):
             while True:
                 closed = not self._journal.is_being_written()
-                headway = self._headway
+                headway, began = self._headway, time.thread_time()
                 self.outcome = outcome = self._deliver(closed)
                 if outcome is Outcome.DELIVERED:
                     return
@@ -78,7 +81,8 @@ class Sender:
                 if outcome is Outcome.BLOCKED:
                     self._sleep(next(refusal_pauses, None))
                 elif outcome in (Outcome.CAUGHT_UP, Outcome.REFUSED):
-                    self._sleep(INTERVAL)
+                    interval = (time.thread_time() - began) / SHARE_OF_TIME
+                    self._sleep(min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL))
                 else:
                     self._sleep(min(pause, 0.5) if self._hurried else pause)
                     pause = min(pause * 2, LONGEST_PAUSE)

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from time import time
+from time import sleep, time
 
 # Short enough that a killed process loses less than a second of points.
 SECONDS_HELD = 0.5
@@ -21,22 +21,30 @@ class Deferred:
         self._together = together
         self._held: deque[tuple[Callable[..., None], tuple[object, ...], float]] = deque()
         self._lock = threading.RLock()
-        self._timer: threading.Timer | None = None
+        self._has_timer = False
 
     def add(self, log: Callable[..., None], *arguments: object) -> None:
         """Soon, on some thread, call `log(*arguments, time_in_ms)`. It must not raise."""
         self._held.append((log, arguments, time()))
         if len(self._held) >= MOST_HELD:
             self.flush()
-        elif self._timer is None:
-            timer = self._timer = threading.Timer(SECONDS_HELD, self._on_time)
-            timer.daemon = True
-            timer.start()
+        elif not self._has_timer:
+            self._has_timer = True
+            threading.Thread(
+                target=self._keep_time, name="mlflow-paddle-steps", daemon=True
+            ).start()
 
-    def _on_time(self) -> None:
-        self._timer = None
-        with self._lock, self._together():
-            self._log_held()
+    def _keep_time(self) -> None:
+        """Lasts while points keep coming: starting a thread makes the training one wait."""
+        while True:
+            sleep(SECONDS_HELD)
+            if not self._held:
+                self._has_timer = False
+                if not self._held:  # or an `add` has counted on us meanwhile
+                    return
+                self._has_timer = True
+            with self._lock, self._together():
+                self._log_held()
 
     def flush(self) -> None:
         # A signal handler may have interrupted the very write that the timer's thread waits for.
