@@ -76,7 +76,15 @@ def report():
     measure(save, "stock", True, stock=True)
     measure(save, "ours", False)
     for name in ROWS:
-        stock, ours = measure(predict, "stock", name, stock=True), measure(predict, "ours", name)
+        # In turns, and the best of each, because a shared machine's speed drifts.
+        rounds = [
+            (measure(predict, "stock", name, stock=True), measure(predict, "ours", name))
+            for _ in range(1 if name == "ResNet-18" else 4)
+        ]
+        stock, ours = (
+            {key: min(each[key] for each in side) for key in side[0]}
+            for side in zip(*rounds, strict=True)
+        )
         speeds = (
             f"batch {n}: {stock[n] / ours[n]:.1f}x ({ours[n] * 1000:.2f} ms)" for n in ("2", "32")
         )

@@ -178,6 +178,24 @@ def test_eight_threads_on_each_engine(engine):
     assert served._model_impl.engine == ("onednn" if engine == "auto" else engine)
 
 
+@pytest.mark.parametrize(
+    ("make", "shape", "engine"),
+    [
+        (mlp, (2, 4), "inference"),
+        (lambda: nn.TransformerEncoderLayer(8, 2, 16), (2, 5, 8), "onednn"),
+        (
+            lambda: nn.Linear(512, 512),
+            (2, 512),
+            "inference" if paddle.__version__ < "3" else "onednn",
+        ),
+    ],
+)
+def test_the_engine_suits_the_network(make, shape, engine):
+    served = saved(network := make(), floats(*shape))
+    assert_close(served.predict(floats(*shape)), live(network, floats(*shape)))
+    assert served._model_impl.engine == engine
+
+
 @pytest.mark.parametrize("fault", [lambda outputs: [outputs[0] + 1], lambda outputs: 1 / 0])
 def test_an_engine_that_disagrees_or_fails_is_dropped(fault, said):
     network, images = cnn(), floats(2, 1, 8, 8)

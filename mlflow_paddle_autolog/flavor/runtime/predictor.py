@@ -12,13 +12,14 @@ from mlflow.exceptions import MlflowException
 
 from . import inputs
 from .engines import Arrays, CheckedEngine, InferenceEngine, PlainEngine
-from .graphs import dynamic_mode, graph_inputs, open_graph, short_reason
+from .graphs import dynamic_mode, graph_file, graph_inputs, open_graph, short_reason
 from .manifest import Manifest, require_trust
 from .pickles import open_pickle
 from .preprocessing import Preprocessor, preprocessor_for
 
 DEFAULT_CONFIG = {"device": "auto", "threads": 1, "engine": "auto"}
 ENGINES = ("auto", "onednn", "inference", "plain")
+_WIDE_LAYER = 512
 
 
 def present(outputs: Arrays, names: list[str]) -> Any:
@@ -94,14 +95,25 @@ def _gpu_index(device: str) -> int | None:
     return index if count else None
 
 
-def _engine_names(choice: str, layer: Any, gpu: int | None) -> list[str]:
+def _onednn_helps(layer: Any, prefix: Path) -> bool:
+    """It pays for its overhead on convolutions, on attention and, in Paddle 3, on wide layers."""
+    import paddle
+
+    with dynamic_mode():
+        shapes = [weight.shape for weight in layer.parameters()]
+    graph = path.read_bytes() if (path := graph_file(prefix)) else b""
+    if any(len(shape) >= 4 for shape in shapes) or (b"softmax" in graph and b"layer_norm" in graph):
+        return True
+    is_wide = any(len(shape) == 2 and min(shape) >= _WIDE_LAYER for shape in shapes)
+    return is_wide and not paddle.__version__.startswith("2.")
+
+
+def _engine_names(choice: str, layer: Any, prefix: Path, gpu: int | None) -> list[str]:
     if choice == "plain":
         return []
-    # oneDNN pays for its overhead only on convolutions, whose kernels have four axes or five.
-    with dynamic_mode():
-        if choice == "auto" and any(len(weight.shape) >= 4 for weight in layer.parameters()):
-            choice = "onednn"
-    return ["onednn", "inference"] if choice == "onednn" and gpu is None else ["inference"]
+    if gpu is None and (choice == "onednn" or (choice == "auto" and _onednn_helps(layer, prefix))):
+        return ["onednn", "inference"]
+    return ["inference"]
 
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Predictor:
@@ -132,7 +144,7 @@ def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Pr
             names = [spec["name"] for spec in specs]
             candidates = [
                 partial(InferenceEngine, engine, prefix, names, gpu, config["threads"])
-                for engine in _engine_names(config["engine"], plain.layer, gpu)
+                for engine in _engine_names(config["engine"], plain.layer, prefix, gpu)
             ]
     engine = CheckedEngine(open_plain, candidates, plain)
     return Predictor(manifest, engine, preprocessor_for(folder, manifest))
