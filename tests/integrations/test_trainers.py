@@ -63,7 +63,7 @@ def test_params_metrics_and_the_model_with_its_tokenizer(trainers, store):
 
 
 def test_early_stopping_and_the_best_checkpoint(trainers, store):
-    mlflow.paddle.autolog(checkpoint=True, log_models=False)
+    mlflow.paddle.autolog(checkpoint=True)
     scores = iter([0.1, 0.9, 0.5, 0.4])
     trainer = trainers.make_trainer(
         [trainers.api.EarlyStoppingCallback(2)],
@@ -73,6 +73,10 @@ def test_early_stopping_and_the_best_checkpoint(trainers, store):
     trainer.train()
     expected = {"early_stopped": 1, "stopped_step": 8, "best_step": 4, "best_value": 0.9}
     assert store.run.data.metrics.items() >= expected.items()
+    assert sorted((m.step, m.value) for m in store.model.metrics if m.key == "eval_score") == [
+        (2, 0.1),
+        (4, 0.9),
+    ]
     assert store.run.data.params["early_stopping_patience"] == "2"
     [state] = store.file("checkpoints/best").glob("trainer_state.*")
     assert state.read_bytes() == Path("output/checkpoint-4", state.name).read_bytes()
