@@ -5,13 +5,16 @@ crash the process. The random streams, which an export rewinds, are process-wide
 """
 
 import os
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# A training that has shown no step for this long may be waiting for us, so we do not wait for it.
+# A training that shows no step for this long, or stays outside Paddle, may be waiting for us.
 SECONDS_FOR_A_STEP = 10.0
+_SECONDS_OUTSIDE_PADDLE = 0.3
 
 _lock = threading.RLock()
 _is_wanted = False
@@ -23,7 +26,7 @@ def give_way() -> None:
     thread = threading.get_ident()
     _last_steps[thread] = time.monotonic()
     if _is_wanted:
-        del _last_steps[thread]
+        leave()
         with _lock:
             _last_steps[thread] = time.monotonic()
 
@@ -33,9 +36,23 @@ def leave() -> None:
     _last_steps.pop(threading.get_ident(), None)
 
 
-def _is_anyone_in_a_step() -> bool:
-    oldest = time.monotonic() - SECONDS_FOR_A_STEP
-    return any(began > oldest for began in _last_steps.copy().values())
+def _is_inside_paddle(thread: int) -> bool:
+    frame = sys._current_frames().get(thread)
+    stack = traceback.walk_stack(frame) if frame else ()
+    return any(str(each.f_globals.get("__name__")).startswith("paddle") for each, _ in stack)
+
+
+def _wait_for_others() -> None:
+    seen_inside: dict[int, float] = {}
+    while steps := _last_steps.copy():
+        now = time.monotonic()
+        for thread, began in steps.items():
+            if _is_inside_paddle(thread) or thread not in seen_inside:
+                seen_inside[thread] = now
+            is_idle = now - seen_inside[thread] > _SECONDS_OUTSIDE_PADDLE
+            if is_idle or now - began > SECONDS_FOR_A_STEP:
+                _last_steps.pop(thread, None)
+        time.sleep(0.001)
 
 
 @contextmanager
@@ -46,8 +63,7 @@ def others_paused() -> Iterator[None]:
     with _lock:
         was_wanted, _is_wanted = _is_wanted, True
         try:
-            while _is_anyone_in_a_step():
-                time.sleep(0.001)
+            _wait_for_others()
             yield
         finally:
             _is_wanted = was_wanted

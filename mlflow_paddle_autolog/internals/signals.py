@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import platform
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +33,26 @@ def replace_handler(number: int, handler: Callable[..., None]) -> Callable[[], N
         _sigaction(number, previous_in_c)
 
     return restore
+
+
+def _mask_of(action: Any) -> Any:
+    return ctypes.byref(action, ctypes.sizeof(ctypes.c_void_p))
+
+
+def seal(number: int) -> bool:
+    """Mark the handler in a way that any later `signal.signal` undoes. Returns whether it could.
+
+    The mark is the signal's own bit in the handler's mask, which changes nothing.
+    """
+    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
+        return False  # where `struct sigaction` may have another layout
+    action = _sigaction(number, None)
+    ctypes.CDLL(None).sigaddset(_mask_of(action), number)
+    return _sigaction(number, action) is not None
+
+
+def is_sealed(number: int) -> bool:
+    return ctypes.CDLL(None).sigismember(_mask_of(_sigaction(number, None)), number) == 1
 
 
 def python_handlers() -> dict[int, Callable[..., Any]]:

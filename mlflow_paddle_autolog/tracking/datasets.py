@@ -21,8 +21,9 @@ def _behind_loader(data: Any) -> Any:
 
 def _chosen_rows(data: Any) -> Sequence[int] | None:
     """What a loader's sampler restricts it to, as for one fold of a cross-validation."""
-    sampler = getattr(data, "batch_sampler", None) if _behind_loader(data) is not data else None
-    return getattr(getattr(sampler, "sampler", None), "indices", None)
+    batches = data.batch_sampler if isinstance(data, paddle.io.DataLoader) else None
+    sampler: Any = getattr(batches, "sampler", None)
+    return sampler.indices if type(sampler).__name__ == "SubsetRandomSampler" else None
 
 
 def _schema(arrays: Sequence[np.ndarray]) -> str | None:

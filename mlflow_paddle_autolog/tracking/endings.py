@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from ..internals import signals
 from ..interruptions import call_handler, is_interruption
-from .watchdog import Watchdog
+from . import watchdog
 
 # Schedulers follow SIGTERM with SIGKILL soon after; what is left waits safely in the spool.
 SECONDS_AFTER_SIGNAL = 10.0
@@ -65,27 +65,17 @@ class _Handler:
 
     def __init__(self, number: int) -> None:
         self._previous = signal.getsignal(number)
-        self._restore = signals.replace_handler(number, self)
-        is_fatal = number == signal.SIGTERM and not callable(self._previous) and os.name == "posix"
-        self._watchdog = Watchdog(self._end_stuck_process) if is_fatal else None
-
-    def uninstall(self) -> None:
-        self._restore()
-        if self._watchdog:
-            self._watchdog.stop()
+        self.uninstall = signals.replace_handler(number, self)
+        if number == signal.SIGTERM and not callable(self._previous):
+            watchdog.start(lambda: self._end_process(number))
 
     def _end_process(self, number: int) -> None:
+        self.uninstall()
         try:
             for recording in _open[::-1]:
                 recording.finish("KILLED", SECONDS_AFTER_SIGNAL)
         finally:
             os.kill(os.getpid(), number)
-
-    def _end_stuck_process(self) -> None:
-        # Unless the user has set a handler since, whose business the signal then is.
-        if isinstance(signal.getsignal(signal.SIGTERM), _Handler):
-            self._restore()
-            self._end_process(signal.SIGTERM)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         global _signalled
@@ -93,7 +83,7 @@ class _Handler:
         recordings = _open[::-1]
         with _children_ignored():
             if not callable(self._previous):
-                self.uninstall()
+                watchdog.stop()
                 self._end_process(number)
                 return
             # Said first, because the user's handler may end the process without unwinding it.
@@ -105,6 +95,7 @@ class _Handler:
 
 
 def _uninstall_handlers() -> None:
+    watchdog.stop()
     for number in _SIGNALS:
         if isinstance(handler := signal.getsignal(number), _Handler):
             handler.uninstall()
@@ -143,8 +134,15 @@ def _at_exit() -> None:
 
 def _after_fork() -> None:
     _open.clear()
-    _uninstall_handlers()
+    try:
+        _uninstall_handlers()
+    finally:
+        watchdog.release_signal_after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(
+        before=watchdog.hold_signal_for_fork,
+        after_in_parent=watchdog.release_signal_after_fork,
+        after_in_child=_after_fork,
+    )

@@ -27,6 +27,7 @@ import pandas as pd
 MOST_BYTES = 64 * 2**20
 MOST_OBJECTS = 200_000
 MOST_FILES = 256
+MOST_ARROW_ROWS = 10_000
 _BYTES_PER_FILE = 2**16
 _DEEPEST = 8
 _READERS = ("__getitem__", "__iter__", "__len__")
@@ -62,6 +63,7 @@ class Fingerprint:
         self._hash = hashlib.sha256()
         self._seen: dict[int, Any] = {}
         self._bytes, self._objects, self._files = MOST_BYTES, MOST_OBJECTS, MOST_FILES
+        self._arrow_rows = MOST_ARROW_ROWS
         self.met_a_stream = False  # whose content is unknown
 
     def digest(self) -> str:
@@ -172,17 +174,21 @@ class Fingerprint:
 
     def _add_arrow(self, table: Any) -> None:
         self._note(len(table))
-        most = min(len(table) * (self._bytes // 2) // max(table.nbytes, 1), 10_000)
+        # Half of what is left: a data set may hold its rows in thousands of batches.
+        row_size = table.nbytes // max(len(table), 1) + 1 if self._arrow_rows > 1 else 1
+        most = min(self._bytes // row_size, self._arrow_rows) // 2
         # By slices: `take` would first join the chunks of a table that may be mapped from disk.
-        for row in _spread(len(table), most):
+        for row in _spread(len(table), most) if most > 0 else ():
             self._note(table.slice(row, 1).to_pylist())
-        self._bytes -= min(table.nbytes, self._bytes // 2)
+        self._arrow_rows -= min(len(table), most)
+        self._bytes -= min(len(table), most) * row_size
 
     def _add_image(self, image: Any, depth: int) -> None:
-        # One that was opened from a file may not have been read yet, and is left so.
+        self._note(image.size)
+        # One that was opened may not have been read yet, and is left so.
         if getattr(image, "filename", None):
             self.add(image.filename, depth)
-        elif self._bytes > 2**20 and not getattr(image, "tile", None):
+        elif self._bytes > 2**20 and image.format is None:
             self.add(image.tobytes(), depth)
 
     def _add_attributes(self, attributes: Mapping[str, Any], depth: int) -> None:

@@ -226,9 +226,7 @@ class Recorder:
     def expect_model(self) -> None:
         """Make the logged model now, after the params, so that metrics can be linked to it."""
         if self.options.log_models:
-            self.model_key = self._last_model_key = self.client.create_model(
-                "model", self._training
-            )
+            self.model_key = self.client.create_model("model", self._training)
 
     def log_model(
         self,

@@ -11,37 +11,66 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..internals import signals
+
 SECONDS_FOR_MAIN_THREAD = 3.0
+
+_watching: "Watchdog | None" = None
+_forking = threading.local()
 
 
 class Watchdog:
-    """Make and stop it on the main thread."""
-
-    def __init__(self, on_sigterm_unhandled: Callable[[], None]) -> None:
-        self._act = on_sigterm_unhandled
+    def __init__(self, act: Callable[[], None]) -> None:
+        self._act = act
         self._pid = os.getpid()
         self._stopped = threading.Event()
         self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(True)  # whatever `socket.setdefaulttimeout` says
         self._writer.setblocking(False)
-        self._descriptor = self._writer.fileno()
         # A process has one such descriptor, and an event loop that holds it keeps it.
-        if (taken := signal.set_wakeup_fd(self._descriptor, warn_on_full_buffer=False)) != -1:
+        if (taken := signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)) != -1:
             signal.set_wakeup_fd(taken)
         threading.Thread(target=self._watch, name="mlflow-paddle-watchdog", daemon=True).start()
 
     def _watch(self) -> None:
-        with self._reader, suppress(OSError):
+        with self._reader:
             while numbers := self._reader.recv(64):
-                if signal.SIGTERM in numbers and not self._stopped.wait(SECONDS_FOR_MAIN_THREAD):
+                is_late = signal.SIGTERM in numbers and not self._stopped.wait(
+                    SECONDS_FOR_MAIN_THREAD
+                )
+                # If the user has set a handler since, even for a while, it may have been theirs.
+                if is_late and signals.is_sealed(signal.SIGTERM):
                     self._act()
 
     def stop(self) -> None:
-        if self._writer.fileno() == -1:
-            return
-        if (taken := signal.set_wakeup_fd(-1)) != self._descriptor:
+        if (taken := signal.set_wakeup_fd(-1)) != self._writer.fileno():
             signal.set_wakeup_fd(taken)
         if os.getpid() == self._pid:
             self._stopped.set()
             with suppress(OSError):
                 self._writer.shutdown(socket.SHUT_WR)  # forked workers may hold it open
         self._writer.close()
+
+
+def start(act: Callable[[], None]) -> None:
+    """Call `act` if the handler in force should have run and has not. For the main thread."""
+    global _watching
+    stop()
+    _watching = Watchdog(act) if signals.seal(signal.SIGTERM) else None
+
+
+def stop() -> None:
+    global _watching
+    watchdog, _watching = _watching, None
+    if watchdog:
+        watchdog.stop()
+
+
+def hold_signal_for_fork() -> None:
+    """Until it has called `stop`, a child would report its own SIGTERM as its parent's."""
+    _forking.mask = _watching and signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def release_signal_after_fork() -> None:
+    if (mask := vars(_forking).pop("mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -427,6 +427,7 @@ def test_each_fits_model_has_its_own_params_and_a_failed_fit_hides_none(store):
         with pytest.raises(OSError):
             fit(callbacks=raising_at(0, OSError()))
     assert [model.params["learning_rate"] for model in store.models()] == ["0.01", "0.5"]
+    assert mlflow.last_logged_model().params["learning_rate"] == "0.5"
     served = mlflow.pyfunc.load_model(f"runs:/{run.info.run_id}/model")
     assert_close(served.predict(floats(2, 4)), live(second, floats(2, 4)))
 

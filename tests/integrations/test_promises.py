@@ -4,6 +4,8 @@ import random
 import re
 import signal
 import threading
+from functools import partial
+from pathlib import Path
 
 import jobs
 import mlflow
@@ -11,7 +13,9 @@ import numpy as np
 import paddle
 import pytest
 from servers import wait_for
-from training import Arrays, fit, mlp, on, prepared, raising_at, table, weights
+from training import Arrays, fit, floats, mlp, on, prepared, raising_at, table, weights
+
+from mlflow_paddle_autolog.flavor import pauses
 
 NOISE = np.random.default_rng(0)
 
@@ -235,3 +239,30 @@ def test_what_a_signal_raises_in_our_work_comes_through(
     finally:
         signal.signal(number, previous)
     assert (store.run.info.status, store.model.status, said) == (status, "FAILED", [])
+
+
+def test_a_signal_that_is_someone_elses_does_not_end_the_process(store):
+    jobs.run("""
+        import multiprocessing, signal, time, mlflow
+        from mlflow_paddle_autolog.tracking import watchdog
+        watchdog.SECONDS_FOR_MAIN_THREAD = 0.2
+        with mlflow.paddle.Tracker():
+            for _ in range(20):
+                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+                child.start(), child.terminate(), child.join()
+                assert child.exitcode == -signal.SIGTERM
+            ours = signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, ours))
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(1)
+    """)
+    assert store.run.info.status == "FINISHED"
+
+
+def test_an_export_does_not_wait_for_a_loop_that_waits_for_it(store, monkeypatch):
+    monkeypatch.setattr(pauses, "SECONDS_FOR_A_STEP", 3600)
+    with mlflow.paddle.Tracker() as tracker:
+        tracker.log({"loss": 1})
+        saving = partial(mlflow.paddle.save_model, mlp(), "model", input_example=floats(2, 4))
+        (thread := threading.Thread(target=saving, daemon=True)).start()
+        thread.join(60)
+        assert not thread.is_alive() and Path("model/MLmodel").exists()

@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from ...flavor.pauses import give_way
+from ...flavor.pauses import give_way, leave
 from ...flavor.samples import BatchWatcher
 from ...flavor.state import Trainee
 from ...internals import paddle_core, paddle_hapi
@@ -139,6 +139,7 @@ class FitSession:
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         seconds, train = perf_counter() - self._epoch_began, self._train
+        leave()  # the user's callbacks may now wait for an export on another thread
         self._state.epochs = self._epoch + 1
         self.recorder.save_position()
         if train.steps:
@@ -188,6 +189,7 @@ class FitSession:
             self._batches.see(self._inputs, batch[: len(self._inputs)])
 
     def on_eval_end(self, logs: Logs) -> None:
+        leave()
         if self._eval.steps:
             self._log_for_epoch(self._eval.results_and_counters(), "eval_")
 
