@@ -21,13 +21,17 @@ def _checked(path: str) -> str:
     return path
 
 
+def _stamp_tag(record: Record) -> str:
+    """Says when the files that the store holds at this path were written."""
+    return f"mlflow.paddle.written.{record['path']}"
+
+
 def stamp_of(record: Record) -> dict[str, str]:
-    """The tag that says when the files that the store holds at this path were written."""
-    return {f"mlflow.paddle.written.{record['path']}": str(record["time"])}
+    return {_stamp_tag(record): str(record["time"])}
 
 
 def is_outdated(record: Record, run_tags: Mapping[str, str]) -> bool:
-    [stamped] = (run_tags.get(tag, "") for tag in stamp_of(record))
+    stamped = run_tags.get(_stamp_tag(record), "")
     return stamped.isdigit() and int(stamped) > record["time"]
 
 

@@ -73,22 +73,19 @@ class Checkpointer:
         is_better = score < best if self._options.checkpoint_mode == "min" else score > best
         return math.isfinite(score) and (is_better or math.isnan(best))
 
-    def _by_key(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(
-            zip(self._recorder.state.metric_keys.of(metrics), metrics.values(), strict=True)
-        )
-
     def describes_model(self, metrics: Mapping[str, Any]) -> bool:
         """Ask before these are judged. The best weights must not be found by a later score."""
         if not self._keeps_best:
             return True
-        score = values.to_number(self._by_key(metrics).get(self.monitor))
+        score = values.to_number(
+            self._recorder.state.metric_keys.applied_to(metrics).get(self.monitor)
+        )
         return score is not None and self._beats(score, self._best_score)
 
     def _judge(self, metrics: Mapping[str, Any], steps_done: int, epoch: int | None) -> bool:
         if not self.wants_scores:
             return False
-        by_key = self._by_key(metrics)
+        by_key = self._recorder.state.metric_keys.applied_to(metrics)
         self._keys_seen.update(by_key)
         if (score := values.to_number(by_key.get(self.monitor))) is None:
             return False

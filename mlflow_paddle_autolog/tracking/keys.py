@@ -3,8 +3,11 @@
 import hashlib
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import count
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 MAX_LENGTH = 250
 _REFUSED = re.compile(r"[^/\w.\- ]" if sys.platform == "win32" else r"[^/\w.\- :]")
@@ -39,6 +42,9 @@ class Keys:
                 if name not in self._keys:
                     self._assign(name)
             return [self._keys[name] for name in names]
+
+    def applied_to(self, named: Mapping[Any, T]) -> dict[str, T]:
+        return dict(zip(self.of(named), named.values(), strict=True))
 
     def _assign(self, name: object) -> None:
         base = clean(name)

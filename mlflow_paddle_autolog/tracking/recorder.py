@@ -206,8 +206,7 @@ class Recorder:
                 name += "_2"
             texts[name] = values.to_text(value)
         if texts:
-            keyed = zip(self.state.param_keys.of(texts), texts.values(), strict=True)
-            self.client.log_params(dict(keyed), self._training, apart)
+            self.client.log_params(self.state.param_keys.applied_to(texts), self._training, apart)
 
     def set_tags(self, given: Mapping[str, Any]) -> None:
         self.client.set_tags(runs.text_tags(given))

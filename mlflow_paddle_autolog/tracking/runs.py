@@ -89,8 +89,8 @@ _by_run_id: dict[str, RunState] = {}
 
 
 def text_tags(tags: Mapping[str, Any]) -> dict[str, str]:
-    texts = (values.to_text(value, values.MAX_TAG_LENGTH) for value in tags.values())
-    return dict(zip(Keys().of(tags), texts, strict=True))
+    keyed = Keys().applied_to(tags)
+    return {key: values.to_text(value, values.MAX_TAG_LENGTH) for key, value in keyed.items()}
 
 
 def autologging_tags(extra_tags: Mapping[str, Any] | None) -> dict[str, Any]:

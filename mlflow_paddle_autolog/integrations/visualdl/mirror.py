@@ -45,15 +45,19 @@ class Trail:
 class Mirror:
     """Has a method for each of the writer's that is mirrored, with the same arguments."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, trail: Trail | None = None) -> None:
         self._recorder = weakref.proxy(recorder)
         self.writers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._is_guest = recorder.front_end != "visualdl"
         self._own: set[str] = set()
         self.logdir = ""  # of the writer that is writing
-        self.trail = Trail(recorder.state)
+        self.trail = trail or Trail(recorder.state)
         self._held: dict[str, tuple[Any, int, int]] = {}
         recorder.on_finish.append(lambda status: self._release_held())
+
+    def _log(self, metrics: Mapping[str, Any], step: int, walltime: int | None) -> None:
+        time = walltime and int(walltime)
+        self._recorder.log_metrics(metrics, step, time=time, of_model=False, by_step=True)
 
     def _is_logged_by_host(self, tag: str) -> bool:
         hosts = {key.lower() for key in self._recorder.logged_keys - self._own}
@@ -69,7 +73,7 @@ class Mirror:
         self._recorder.deferred.flush()
         if not self._is_logged_by_host(tag):
             self._own.update(self._recorder.state.metric_keys.of([tag]))
-            self._recorder.log_metrics({tag: value}, step, time=time, of_model=False, by_step=True)
+            self._log({tag: value}, step, time)
 
     def add_scalar(self, tag: str, value: Any, step: int, walltime: int | None = None) -> None:
         recorder, tag = self._recorder, self.trail.name_for(self.logdir, tag, step)
@@ -83,9 +87,7 @@ class Mirror:
                 return
         else:
             recorder.progress = max(recorder.progress[0], step), None
-        recorder.log_metrics(
-            {tag: value}, step, time=walltime and int(walltime), of_model=False, by_step=True
-        )
+        self._log({tag: value}, step, walltime)
 
     def add_scalars(
         self,
@@ -104,9 +106,7 @@ class Mirror:
         if (array := np.asarray(values, "float64")).size:
             summary = {f"{tag}/{f.__name__}": f(array) for f in (np.mean, np.std, np.median)}
             summary |= {f"{tag}/min": array.min(), f"{tag}/max": array.max()}
-            self._recorder.log_metrics(
-                summary, step, time=walltime and int(walltime), of_model=False, by_step=True
-            )
+            self._log(summary, step, walltime)
 
     def add_hparams(
         self, hparams_dict: Mapping[str, Any], metrics_list: Any, walltime: Any = None

@@ -57,8 +57,7 @@ def _recorder_for(options: Options, find_trail: Callable[[], Trail | None]) -> R
             resumes=trail and trail.state,
         )
         if trail:
-            _mirrors[recorder] = Mirror(recorder)
-            _mirrors[recorder].trail = trail
+            _mirrors[recorder] = Mirror(recorder, trail)
     return recorder
 
 
