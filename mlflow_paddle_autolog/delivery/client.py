@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -27,15 +28,19 @@ class QueueingClient:
         tracking_uri: str,
         registry_uri: str | None,
         reporter: Reporter,
+        user: object,
         left_behind: Sequence[Journal] = (),
     ) -> None:
         """The URIs may carry credentials, which stay in memory; the header's carry none.
 
+        The journal stays open until `user`, and whoever joins, has left.
         `left_behind` are earlier journals of the run that no process is sending any more.
         """
         self._reporter = reporter
         self._uri = tracking_uri
         self._replaceable: dict[str, str] = {}
+        self._users = {id(user)}
+        self._users_lock = threading.RLock()  # a signal handler may leave, too
         self.journal = JournalWriter(spool.default_folder(), header, reporter)
         self._sender = (
             None
@@ -116,13 +121,30 @@ class QueueingClient:
         if self._sender:
             self._sender.wait_until_sent(patience, limit)
 
-    def close(self, patience: float) -> bool:
-        """Wait for delivery while it makes progress. Returns whether all of it arrived."""
-        self.journal.close()
+    def join(self, user: object) -> bool:
+        """False if the journal has been closed."""
+        with self._users_lock:
+            if self._users:
+                self._users.add(id(user))
+            return bool(self._users)
+
+    def leave(self, user: object, patience: float, models: Sequence[str] = ()) -> bool:
+        """Wait for delivery while it makes progress. Returns whether all of it arrived.
+
+        `models` are the keys of those that `user` made.
+        """
+        with self._users_lock:
+            self._users.discard(id(user))
+            if self._users:
+                self._append("leave", models=list(models))
+                end = self.journal.length()
+            else:
+                self.journal.close()
+                end = None
         try:
             self.flush(patience)
         finally:
-            delivered = self._sender is not None and self._sender.outcome is Outcome.DELIVERED
+            delivered = self._sender is not None and self._sender.has_delivered(end)
             if not delivered:
                 self._report_leftovers()
         if self.journal.dropped:

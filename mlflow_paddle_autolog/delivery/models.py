@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -106,9 +106,9 @@ def _unless_refused() -> Iterator[None]:
             raise
 
 
-def fail_unfinished(to: Destination) -> None:
+def fail_unfinished(to: Destination, keys: Collection[str]) -> None:
     for key, model_id in to.progress.models.items():
-        if key not in to.progress.settled_models:
+        if key in keys and key not in to.progress.settled_models:
             with _unless_refused():
                 if _fetch(to, key).status == LoggedModelStatus.PENDING:
                     to.store.finalize_logged_model(model_id, LoggedModelStatus.FAILED)
@@ -116,14 +116,15 @@ def fail_unfinished(to: Destination) -> None:
             to.progress.failed_models.append(key)
 
 
-def uncover_earlier(to: Destination) -> None:
+def _uncover_earlier(to: Destination, keys: Collection[str]) -> None:
     """`runs:/<id>/model` means the newest, so an empty model would hide an earlier training's."""
+    failed = [key for key in to.progress.failed_models if key in keys]
     # What was refused may be the model's files, which can still come.
-    if to.progress.refused or not to.progress.failed_models:
+    if to.progress.refused or not failed:
         return
     outputs = to.once("run", to.fetch_run).outputs
     for output in outputs.model_outputs if outputs else ():
-        for key in to.progress.failed_models:
+        for key in failed:
             with _unless_refused():
                 earlier = to.store.get_logged_model(output.model_id)
                 ours = to.store.get_logged_model(to.progress.models[key])
@@ -134,6 +135,12 @@ def uncover_earlier(to: Destination) -> None:
                     and is_newer
                 ):
                     to.store.delete_logged_model(ours.model_id)
+
+
+def settle(to: Destination, keys: Collection[str]) -> None:
+    """For models whose training is over, so that no files are still to come."""
+    fail_unfinished(to, keys)
+    _uncover_earlier(to, keys)
 
 
 def register(to: Destination, key: str, name: str) -> None:

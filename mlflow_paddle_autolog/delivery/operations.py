@@ -137,24 +137,26 @@ class Operations:
         models.register(self._to, record["model"], record["name"])
 
     def _send_status(self, record: Record) -> None:
-        if record["status"] != "RUNNING":
-            models.fail_unfinished(self._to)
+        # A process that is being killed may get no further than this record.
+        if record["status"] == "KILLED":
+            models.fail_unfinished(self._to, self._to.progress.models)
         self._to.set_status(record["status"], record["time"])
         self._to.progress.status = record["status"]
 
     def _send_open(self, record: Record) -> None:
         self._to.learn_experiment_name()
 
+    def _send_leave(self, record: Record) -> None:
+        models.settle(self._to, record["models"])
+
     def _send_close(self, record: Record) -> None:
-        models.fail_unfinished(self._to)
-        models.uncover_earlier(self._to)
+        models.settle(self._to, self._to.progress.models)
         self._to.progress.closed = True
 
     def end_abandoned(self) -> None:
         """Close for a process that died without saying how its training ended."""
         progress = self._to.progress
-        models.fail_unfinished(self._to)
-        models.uncover_earlier(self._to)
+        models.settle(self._to, progress.models)
         if progress.status == "RUNNING" and self._to.fetch_run().info.status == "RUNNING":
             self._to.set_status("KILLED", progress.last_time)
         progress.closed = True

@@ -29,6 +29,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "model_files": {"model": str, "source": str, "step": int},
     "register": {"model": str, "name": str},
     "status": {"status": str},
+    "leave": {"models": list},
     "close": {},
 }
 _RECORD_START = re.compile(rb'(?=[0-9a-f]{8} \{"op":)')

@@ -100,6 +100,13 @@ class Sender:
                 topic="refusal",
             )
 
+    def has_delivered(self, end: int | None) -> bool:
+        """Whether the store has the whole journal or, with `end`, all that comes before that."""
+        if self.outcome is Outcome.DELIVERED:
+            return True
+        progress = self.courier.progress
+        return end is not None and progress.offset >= end and not progress.problem
+
     def wait_for_run(self, seconds: float) -> None:
         self._wait(lambda: self.courier.run is not None, patience=seconds, limit=seconds)
 

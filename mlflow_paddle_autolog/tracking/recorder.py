@@ -49,7 +49,7 @@ class Recorder:
     to without ending it; otherwise the active run is joined, or else the run that it `resumes` is
     opened again, or a new one is made. A recording that `stands_by` was started by no training:
     its run is not made active, and the next training ends it or, if it has no metrics yet, takes
-    its run over.
+    its run over. Recordings of one run that are open together write one journal.
     """
 
     state: RunState
@@ -96,8 +96,12 @@ class Recorder:
             state = runs.users_run(active)
         state = state or inherited or runs.new_run(options.extra_tags, run_name, start_time)
         self.state = _latest = state
-        is_made_active = self.owns_run and not stands_by
-        self._activation = Activation(state, self.reporter) if is_made_active else None
+        self._activation: Activation | None = None
+        if self.owns_run and not stands_by:
+            self._activation = Activation(state, self.reporter)
+        elif outer and outer.state is state:
+            self._activation = outer._activation
+        self._models_made: list[str] = []
         self._last_model_key: str | None = None
         self._open(axis, is_training)
         if inherited and run_name:
@@ -109,19 +113,32 @@ class Recorder:
         self.finish("FINISHED", patience=0 if self.client.run is None else None)
         return self.state if hands_over else None
 
-    def _open(self, axis: str | None, is_training: bool) -> None:
+    def _join_journal(self) -> QueueingClient | None:
+        """Two journals would race to the store, where the last tag and the first param stand."""
+        for other in () if self.owns_run else endings.open_recordings():
+            if other.state is self.state and other.client.join(self):
+                self._is_sequel = True
+                return other.client
+        return None
+
+    def _start_journal(self) -> QueueingClient:
         state = self.state
         header = replace(state.header, ends_run=self.owns_run)
         left_behind, state.left_behind = state.left_behind, []
-        self.client = QueueingClient(
-            header, state.tracking_uri, state.registry_uri, self.reporter, left_behind
+        client = QueueingClient(
+            header, state.tracking_uri, state.registry_uri, self.reporter, self, left_behind
         )
-        state.header.after = self.client.journal.name
+        state.header.after = client.journal.name
+        return client
+
+    def _open(self, axis: str | None, is_training: bool) -> None:
+        state = self.state
+        self.client = self._join_journal() or self._start_journal()
         endings.watch(self)
         try:
             with self.guard("the run"):
                 if self.owns_run:
-                    if header.run_id:
+                    if state.header.run_id:
                         self.client.set_status("RUNNING")
                         self.set_tags(runs.autologging_tags(self.options.extra_tags))
                     self.client.wait_for_run()
@@ -225,7 +242,12 @@ class Recorder:
     def expect_model(self) -> None:
         """Make the logged model now, after the params, so that metrics can be linked to it."""
         if self.options.log_models:
-            self.model_key = self.client.create_model("model", self._training)
+            self.model_key = self._create_model("model")
+
+    def _create_model(self, name: str) -> str:
+        key = self.client.create_model(name, self._training)
+        self._models_made.append(key)
+        return key
 
     def log_model(
         self,
@@ -235,9 +257,7 @@ class Recorder:
         name: str = "model",
         registered_name: str | None = None,
     ) -> None:
-        key = self._last_model_key = self.model_key or self.client.create_model(
-            name, self._training
-        )
+        key = self._last_model_key = self.model_key or self._create_model(name)
         self.client.log_model_files(key, write, max(step, 0))
         if registered_name := registered_name or self.options.registered_model_name:
             self.client.register_model(key, registered_name)
@@ -262,11 +282,13 @@ class Recorder:
         try:
             if not self.is_finished:
                 self._write_ending(status, end_time)
+        finally:
+            self._leave(timeout if patience is None else min(timeout, patience))
+
+    def _leave(self, timeout: float) -> None:
+        try:
             with self.guard("the end of the run"):
-                delivered = self.client.close(
-                    timeout if patience is None else min(timeout, patience)
-                )
-                self.state.is_backed_up = not delivered
+                self.state.is_backed_up = not self.client.leave(self, timeout, self._models_made)
         finally:
             endings.unwatch(self)
             with self.guard("the end of the run"):
