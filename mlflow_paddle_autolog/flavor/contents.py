@@ -13,7 +13,7 @@ import paddle
 from mlflow.exceptions import MlflowException
 
 from ..faults import describe
-from ..internals import paddle_core, paddle_hapi
+from ..internals import paddle_core, paddle_hapi, paddle_tracing
 from . import export, samples
 from .isolation import undisturbed
 from .pickling import write_pickle
@@ -96,7 +96,8 @@ class NetworkWriter:
         if paddle_core.is_loaded_graph(source) and "input_spec" not in self.options:
             export.write_graph(source, graph_inputs(source), prefix, self.options)
         else:
-            paddle.jit.save(source, str(prefix), **self.options)
+            with paddle_tracing.empty_tables():
+                paddle.jit.save(source, str(prefix), **self.options)
         return _described_by_graph(prefix)
 
     def _specs(self, trainee: Trainee) -> list[Spec] | None:

@@ -11,6 +11,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from ..internals.paddle2_export import weights_streamed
+from ..internals.paddle_tracing import empty_tables
 from ..interruptions import is_interruption, never_swallowed
 from .runtime.engines import Arrays, PlainEngine, agree
 from .runtime.graphs import open_graph, short_reason
@@ -95,7 +96,7 @@ def write_graph(
         parameters = inspect.signature(network.forward).parameters
         taken = list(parameters)[: max(map(list(parameters).index, named)) + 1]
         declared = [named.get(name, parameters[name].default) for name in taken]
-    with weights_streamed():
+    with weights_streamed(), empty_tables():
         paddle.jit.save(network, str(prefix), input_spec=declared, **options)
 
 

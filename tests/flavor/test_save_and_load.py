@@ -145,6 +145,31 @@ def test_what_cannot_be_exported_is_pickled(network, said):
     assert_predicts(network)
 
 
+def test_an_export_that_failed_harms_no_later_one():
+    jobs.run("""
+        import contextlib, gc, sys, mlflow
+        from training import CallsNumpy, floats, mlp, paddle
+        spec = [paddle.static.InputSpec([None, 4])]
+        paddle.jit.save(mlp(), "clean/model", spec)
+        # As if each graph were given the address of the last, by which Paddle knows it.
+        for module in list(sys.modules.values()):
+            if "_program_hash" in getattr(module, "__dict__", ()):
+                module._program_hash = lambda program: 1
+        def weights_in(folder):
+            return len(open(f"{folder}/model.pdiparams", "rb").read())
+
+        mlflow.paddle.save_model(CallsNumpy(), "a", input_example=floats(2, 4), pip_requirements=[])
+        gc.collect()
+        paddle.jit.save(mlp(), "users/model", spec)
+
+        with contextlib.suppress(Exception):
+            paddle.jit.save(CallsNumpy(), "b/model", spec)
+        gc.collect()
+        mlflow.paddle.save_model(mlp(), "ours", input_example=floats(2, 4))
+        assert weights_in("users") == weights_in("ours") == weights_in("clean")
+    """)
+
+
 def test_weights_survive_when_nothing_else_can(said):
     network = CallsNumpy()
     network.lock = threading.Lock()
