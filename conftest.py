@@ -20,6 +20,7 @@ from servers import FaultyProxy, MlflowServer, own_database
 from stores import Store
 
 from mlflow_paddle_autolog import faults
+from mlflow_paddle_autolog.delivery import client
 
 
 def pytest_addoption(parser):
@@ -110,6 +111,12 @@ def proxy(server, remote):
     with FaultyProxy(server.port) as between:
         mlflow.set_tracking_uri(between.uri)
         yield between
+
+
+@pytest.fixture
+def run_opens_first(monkeypatch):
+    """Training waits for its run, however busy the machine is."""
+    monkeypatch.setattr(client, "SECONDS_TO_OPEN", 60)
 
 
 @pytest.fixture

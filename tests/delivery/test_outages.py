@@ -123,7 +123,8 @@ def test_every_call_fails_at_first(remote, proxy, spool, fault):
         assert seen["POST", f"/api/2.0/mlflow/{create}"] == (1 if fault == "lose reply" else 2)
 
 
-HANDLER = "signal.signal(signal.SIGTERM, lambda *_: (print('handled', flush=True), {}))"
+# Not `print`, which the signal may have interrupted.
+HANDLER = r"signal.signal(signal.SIGTERM, lambda *_: (os.write(1, b'handled\n'), {}))"
 
 
 @pytest.mark.parametrize(
@@ -176,6 +177,7 @@ def test_sigkill(remote, proxy, spool):
     proxy.fault = lambda method, path, body: 503 if b"loss_step" in body else None
     job = start()
     jobs.read_until(job, "paused")
+    wait_for(remote.runs)
     job.kill()
     jobs.finish(job, -signal.SIGKILL)
     killed = time.time()

@@ -125,7 +125,7 @@ def test_our_own_fault_is_one_warning_and_costs_one_thing(
     swallowed.clear()
 
 
-def test_the_run_is_active_for_the_users_callbacks(remote):
+def test_the_run_is_active_for_the_users_callbacks(remote, run_opens_first):
     mlflow.paddle.autolog(log_models=False)
     fit(callbacks=on(epoch_end=lambda epoch, logs: mlflow.log_metric("mine", 1, step=epoch)))
     assert remote.steps("mine") == remote.steps("loss") == [0, 1]

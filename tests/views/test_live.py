@@ -23,10 +23,24 @@ def execute(notebook):
     return updates
 
 
+# The first epochs each wait for a new figure, however slowly the machine draws.
+PACING = """
+import mlflow, paddle, time
+from mlflow_paddle_autolog.views import live
+figures = {""}
+def wait_for_figure(callback, epoch, logs):
+    while epoch < 4 and len(figures) <= epoch:
+        figures.update(view._image for view in live._shown.values())
+        time.sleep(0.05)
+paddle.callbacks.EarlyStopping.on_epoch_begin = wait_for_figure
+"""
+
+
 @pytest.mark.slow
 def test_the_example_notebook_updates_one_display_while_it_trains(remote):
     nbformat = pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / "examples/live_curves.ipynb", 4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(PACING))
     updates = execute(notebook)
 
     assert len({display for display, _ in updates}) == 1
