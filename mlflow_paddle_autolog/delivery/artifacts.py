@@ -3,7 +3,6 @@
 import os
 import posixpath
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,27 +11,12 @@ from typing import Any
 from ..internals import mlflow_store
 from .destination import Destination
 from .journal import JournalError
-from .records import Record
 
 
 def _checked(path: str) -> str:
     if path and (path.startswith("/") or "\\" in path or {"", ".", ".."} & set(path.split("/"))):
         raise JournalError(f"{path!r} is not a plain relative path")
     return path
-
-
-def _stamp_tag(record: Record) -> str:
-    """Says when the files that the store holds at this path were written."""
-    return f"mlflow.paddle.written.{record['path']}"
-
-
-def stamp_of(record: Record) -> dict[str, str]:
-    return {_stamp_tag(record): str(record["time"])}
-
-
-def is_outdated(record: Record, run_tags: Mapping[str, str]) -> bool:
-    stamped = run_tags.get(_stamp_tag(record), "")
-    return stamped.isdigit() and int(stamped) > record["time"]
 
 
 def _upload_file(repository: Any, file: Path, parent: str) -> None:

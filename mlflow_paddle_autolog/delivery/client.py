@@ -12,6 +12,7 @@ from ..faults import Reporter
 from . import spool, targets
 from .courier import Outcome
 from .journal import Journal
+from .progress import Progress
 from .records import Header, now
 from .sender import Sender
 from .writer import JournalWriter
@@ -28,18 +29,17 @@ class QueueingClient:
         tracking_uri: str,
         registry_uri: str | None,
         reporter: Reporter,
-        user: object,
         left_behind: Sequence[Journal] = (),
     ) -> None:
         """The URIs may carry credentials, which stay in memory; the header's carry none.
 
-        The journal stays open until `user`, and whoever joins, has left.
+        The journal stays open until each recording, known by its reporter, has left.
         `left_behind` are earlier journals of the run that no process is sending any more.
         """
-        self._reporter = reporter
         self._uri = tracking_uri
         self._replaceable: dict[str, str] = {}
-        self._users = {id(user)}
+        self._model_sources: dict[str, str] = {}
+        self._users = {reporter}
         self._users_lock = threading.RLock()  # a signal handler may leave, too
         self.journal = JournalWriter(spool.default_folder(), header, reporter)
         self._sender = (
@@ -70,8 +70,8 @@ class QueueingClient:
             record["model"] = model
         self.journal.append(record)
 
-    def log_params(self, values: dict[str, str], fit: int, apart: bool) -> None:
-        self._append("params", values=values, fit=fit, apart=apart)
+    def log_params(self, values: dict[str, str], fit: int, apart: bool, overtaken: bool) -> None:
+        self._append("params", values=values, fit=fit, apart=apart, overtaken=overtaken)
 
     def set_tags(self, values: dict[str, str]) -> None:
         self._append("tags", values=values)
@@ -109,7 +109,8 @@ class QueueingClient:
         return key
 
     def log_model_files(self, model: str, write: Callable[[Path], None], step: int) -> None:
-        self._append("model_files", model=model, source=self.journal.stage(write), step=step)
+        source = self._model_sources[model] = self.journal.stage(write)
+        self._append("model_files", model=model, source=source, step=step)
 
     def register_model(self, model: str, name: str) -> None:
         self._append("register", model=model, name=name)
@@ -121,40 +122,49 @@ class QueueingClient:
         if self._sender:
             self._sender.wait_until_sent(patience, limit)
 
-    def join(self, user: object) -> bool:
+    def join(self, reporter: Reporter) -> bool:
         """False if the journal has been closed."""
         with self._users_lock:
             if self._users:
-                self._users.add(id(user))
+                self._users.add(reporter)
             return bool(self._users)
 
-    def leave(self, user: object, patience: float, models: Sequence[str] = ()) -> bool:
-        """Wait for delivery while it makes progress. Returns whether all of it arrived.
+    def leave(self, reporter: Reporter, patience: float, models: Sequence[str] = ()) -> bool:
+        """Wait for delivery while it makes progress. Returns whether it is done.
 
-        `models` are the keys of those that `user` made.
+        `models` are the keys of those that the recording made.
         """
         with self._users_lock:
-            self._users.discard(id(user))
+            self._users.discard(reporter)
             if self._users:
                 self._append("leave", models=list(models))
                 end = self.journal.length()
             else:
                 self.journal.close()
                 end = None
+        sender = self._sender
         try:
             self.flush(patience)
         finally:
-            delivered = self._sender is not None and self._sender.has_delivered(end)
-            if not delivered:
-                self._report_leftovers()
+            if not (is_done := sender is not None and sender.has_sent(end)):
+                self._report_leftovers(reporter)
+        if sender and is_done and end is not None:
+            sender.report_refusal()
+            self._clear_away(models, sender.courier.progress)
         if self.journal.dropped:
-            self._reporter.warn(
+            reporter.warn(
                 f"{self.journal.dropped} sets of points were lost: the disk was full, the store "
                 "was away and the buffer in memory ran over."
             )
-        return delivered
+        return is_done
 
-    def _report_leftovers(self) -> None:
+    def _clear_away(self, models: Sequence[str], progress: Progress) -> None:
+        """A journal that stays open over a sweep of fits must not keep a copy of each model."""
+        for key in models:
+            if key in progress.settled_models and key not in progress.failed_models:
+                shutil.rmtree(self.journal.staged(self._model_sources[key]), ignore_errors=True)
+
+    def _report_leftovers(self, reporter: Reporter) -> None:
         journal, sender = self.journal, self._sender
         if sender and sender.outcome in (Outcome.REFUSED, Outcome.BLOCKED):
             sender.report_refusal()
@@ -163,7 +173,7 @@ class QueueingClient:
             (sender.courier.last_error or "no answer") if sender else "MLFLOW_PADDLE_OFFLINE is set"
         )
         held = "" if journal.is_durable else " Part of it lasts only while this process does."
-        self._reporter.warn(
+        reporter.warn(
             f"Run {journal.header.run_name!r} is not yet delivered to "
             f"{journal.header.tracking_uri} ({why}). {journal.disk_usage():,} bytes wait in "
             f"{journal.folder}.{held} Send them with: {journal.sync_command()}"

@@ -173,6 +173,7 @@ class Courier:
         self.last_failure = classify(error)
         if self.last_failure is not Failure.REFUSED:
             return Outcome.AWAY
+        self._to.forget_steps()  # later journals no longer wait, and will change the run
         self.progress.blocked = self.last_error
         self.progress.save(self.journal)
         return Outcome.BLOCKED
@@ -217,6 +218,8 @@ class Courier:
             ]
             self._resent.update(start for start, _, _ in again)
             index = self.progress.refused.index(span)
+            if self.progress.closed:
+                self._operations.settle_models()  # one may have been made only now
             self.progress.refused[index : index + 1] = again
             self._keep_receipt()
 

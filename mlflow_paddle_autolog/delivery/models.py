@@ -72,6 +72,8 @@ def upload(to: Destination, key: str, folder: Path, step: int) -> None:
     model = _fetch(to, key)
     manifest = folder / "MLmodel"
     if not manifest.is_file():
+        if model.status == LoggedModelStatus.READY:
+            return  # delivered and cleared away, but the receipt was lost
         raise JournalError("the model's files are missing from the journal")
     # The ids did not exist when the model was saved.
     described = yaml.safe_load(manifest.read_text(encoding="utf-8"))
@@ -118,9 +120,11 @@ def fail_unfinished(to: Destination, keys: Collection[str]) -> None:
 
 def _uncover_earlier(to: Destination, keys: Collection[str]) -> None:
     """`runs:/<id>/model` means the newest, so an empty model would hide an earlier training's."""
-    failed = [key for key in to.progress.failed_models if key in keys]
-    # What was refused may be the model's files, which can still come.
-    if to.progress.refused or not failed:
+    # Files that were refused can still come.
+    failed = [
+        k for k in to.progress.failed_models if k in keys and k not in to.progress.saved_models
+    ]
+    if not failed:
         return
     outputs = to.once("run", to.fetch_run).outputs
     for output in outputs.model_outputs if outputs else ():

@@ -9,7 +9,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Param
 from ..faults import describe
 from ..internals import mlflow_store
 from ..internals.mlflow_store import Point
-from . import artifacts, models
+from . import artifacts, models, stamps
 from .destination import Destination
 from .failures import Failure, classify, is_rate_limit
 from .journal import Journal, JournalError
@@ -49,7 +49,7 @@ class Operations:
         tags: dict[str, str] = {}
         for record in records:
             if record["op"] == "tags":
-                tags.update(record["values"])
+                tags |= self._tags_to_set(record["values"])
                 continue
             key = record.get("model")
             if key and key not in self._to.progress.models and key not in self._models_sought:
@@ -63,6 +63,12 @@ class Operations:
         size = MAX_ENTITIES if len(tags) <= MAX_TAGS else MAX_TAGS
         for start in range(0, len(items), size):
             self._send_what_is_accepted(items[start : start + size])
+
+    def _tags_to_set(self, tags: dict[str, str]) -> dict[str, str]:
+        to = self._to
+        if to.in_doubt and stamps.WRITTEN in tags:
+            return stamps.tags_to_set(tags, to.once("run", to.fetch_run).data.tags)
+        return tags
 
     def _send_what_is_accepted(self, items: Sequence[Any]) -> None:
         """Send params, or points and tags. One bad item costs a batch, so halve to find it."""
@@ -91,7 +97,7 @@ class Operations:
     def _send_params(self, record: Record) -> None:
         existing = self._to.fetch_run().data.params
         wanted = dict(record["values"])
-        if record["fit"] > 1:
+        if record["fit"] > 1 or record.get("overtaken"):
             for key, value in record["values"].items():
                 if existing.get(key, None if record.get("apart") else value) != value:
                     wanted[f"fit_{record['fit']}.{key}"[:_MAX_KEY_LENGTH]] = wanted.pop(key)
@@ -118,11 +124,11 @@ class Operations:
             raise JournalError(f"the files for {record['path']!r} are missing from the journal")
         to, is_stamped = self._to, record.get("newest_wins")
         if folder.is_dir() and not (
-            is_stamped and artifacts.is_outdated(record, to.once("run", to.fetch_run).data.tags)
+            is_stamped and stamps.files_are_outdated(record, to.once("run", to.fetch_run).data.tags)
         ):
             artifacts.upload_folder(to, self._artifact_uri, folder, record["path"])
             if is_stamped:
-                mlflow_store.log_batch(to.store, to.run_id, [], artifacts.stamp_of(record))
+                mlflow_store.log_batch(to.store, to.run_id, [], stamps.of_files(record))
         if record.get("transient"):
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -130,6 +136,8 @@ class Operations:
         models.create(self._to, record["model"], record["name"], record.get("fit", 1))
 
     def _send_model_files(self, record: Record) -> None:
+        if record["model"] not in self._to.progress.saved_models:
+            self._to.progress.saved_models.append(record["model"])
         folder = self._journal.staged(record["source"])
         models.upload(self._to, record["model"], folder, record["step"])
 
@@ -150,13 +158,16 @@ class Operations:
         models.settle(self._to, record["models"])
 
     def _send_close(self, record: Record) -> None:
-        models.settle(self._to, self._to.progress.models)
+        self.settle_models()
         self._to.progress.closed = True
+
+    def settle_models(self) -> None:
+        models.settle(self._to, self._to.progress.models)
 
     def end_abandoned(self) -> None:
         """Close for a process that died without saying how its training ended."""
         progress = self._to.progress
-        models.settle(self._to, progress.models)
+        self.settle_models()
         if progress.status == "RUNNING" and self._to.fetch_run().info.status == "RUNNING":
             self._to.set_status("KILLED", progress.last_time)
         progress.closed = True

@@ -23,6 +23,7 @@ class Progress:
     experiment_name: str | None = None
     made_run: bool = False
     models: dict[str, str] = field(default_factory=dict)  # key in the journal: id in the store
+    saved_models: list[str] = field(default_factory=list)  # the journal has files for these
     settled_models: list[str] = field(default_factory=list)
     failed_models: list[str] = field(default_factory=list)
     last_time: int = 0

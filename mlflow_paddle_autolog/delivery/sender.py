@@ -41,6 +41,7 @@ class Sender:
         self._earlier = [Courier(j, uri, registry_uri, sets_status=False) for j in left_behind]
         self.outcome: Outcome | None = None
         self._hurried = False
+        self._blocked_at = -math.inf  # when the last attempt that the store refused began
         # The one way to wake a thread that is safe inside a signal handler.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="mlflow-paddle-sender", daemon=True)
@@ -63,11 +64,11 @@ class Sender:
 
     def _work(self) -> None:
         pause = FIRST_PAUSE
-        refusal_pauses = iter(PAUSES_AFTER_REFUSAL)
+        refusal_pauses = list(PAUSES_AFTER_REFUSAL)
         with self._reporter.guard("to MLflow"):
             while True:
                 closed = not self._journal.is_being_written()
-                headway, began = self._headway, time.thread_time()
+                headway, began, tried_at = self._headway, time.thread_time(), time.monotonic()
                 self.outcome = outcome = self._deliver(closed)
                 if outcome is Outcome.DELIVERED:
                     return
@@ -77,9 +78,11 @@ class Sender:
                 if self._journal.is_being_written():
                     self.report_refusal()
                 if self._headway > headway:
-                    pause, refusal_pauses = FIRST_PAUSE, iter(PAUSES_AFTER_REFUSAL)
+                    pause, refusal_pauses = FIRST_PAUSE, list(PAUSES_AFTER_REFUSAL)
                 if outcome is Outcome.BLOCKED:
-                    self._sleep(next(refusal_pauses, None))
+                    self._blocked_at = tried_at
+                    if self._sleep(refusal_pauses[0] if refusal_pauses else None):
+                        del refusal_pauses[0]
                 elif outcome in (Outcome.CAUGHT_UP, Outcome.REFUSED):
                     interval = (time.thread_time() - began) / SHARE_OF_TIME
                     self._sleep(min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL))
@@ -87,9 +90,12 @@ class Sender:
                     self._sleep(min(pause, 0.5) if self._hurried else pause)
                     pause = min(pause * 2, LONGEST_PAUSE)
 
-    def _sleep(self, seconds: float | None) -> None:
+    def _sleep(self, seconds: float | None) -> bool:
+        """Returns whether the time ran out before someone waited for us."""
         with suppress(queue.Empty):
             self._wake.get(timeout=seconds)
+            return False
+        return True
 
     def report_refusal(self) -> None:
         if problem := self.courier.progress.problem:
@@ -100,12 +106,10 @@ class Sender:
                 topic="refusal",
             )
 
-    def has_delivered(self, end: int | None) -> bool:
-        """Whether the store has the whole journal or, with `end`, all that comes before that."""
-        if self.outcome is Outcome.DELIVERED:
-            return True
-        progress = self.courier.progress
-        return end is not None and progress.offset >= end and not progress.problem
+    def has_sent(self, end: int | None) -> bool:
+        """Whether the store has the whole journal, or has been offered all up to `end`."""
+        has_reached_end = end is not None and self.courier.progress.offset >= end
+        return has_reached_end or self.outcome is Outcome.DELIVERED
 
     def wait_for_run(self, seconds: float) -> None:
         self._wait(lambda: self.courier.run is not None, patience=seconds, limit=seconds)
@@ -126,7 +130,7 @@ class Sender:
         self._wake.put(None)
         try:
             while self._thread.is_alive() and not done():
-                if self.outcome is Outcome.BLOCKED and self._journal.is_being_written():
+                if self._blocked_at >= began and self._journal.is_being_written():
                     return
                 time.sleep(0.005)
                 now = time.monotonic()

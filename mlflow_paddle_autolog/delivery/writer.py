@@ -21,10 +21,20 @@ from .records import FORMAT_VERSION, Header, Record
 
 MAX_BYTES_IN_MEMORY = 32 * 2**20
 
+_spare_spools: dict[str, Path] = {}
+
 
 def _create(path: Path) -> int:
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
     return os.open(path, flags, 0o600)
+
+
+def _spare_spool() -> Path:
+    """One for the process, since a journal finds the one before it by looking beside itself."""
+    parent = tempfile.gettempdir()
+    if parent not in _spare_spools or not _spare_spools[parent].is_dir():
+        _spare_spools[parent] = Path(tempfile.mkdtemp(prefix="mlflow-paddle-"))
+    return _spare_spools[parent]
 
 
 class JournalWriter(Journal):
@@ -58,7 +68,7 @@ class JournalWriter(Journal):
         except OSError as error:
             spool = self.folder.parent
             try:
-                self.folder = Path(tempfile.mkdtemp(prefix="mlflow-paddle-")) / self.name
+                self.folder = _spare_spool() / self.name
                 self._start_files()
                 self._warn_disk(spool, error, f"waits in {self.folder.parent}")
             except OSError:

@@ -47,7 +47,7 @@ class Activation:
         mlflow_fluent.pop_active_run(self._stack, run.info.run_id)
         state = runs.users_run(run)
         client = QueueingClient(
-            state.header, state.tracking_uri, state.registry_uri, self._reporter, self
+            state.header, state.tracking_uri, state.registry_uri, self._reporter
         )
         client.set_status("FINISHED")
-        client.leave(self, min(patience, 2))
+        client.leave(self._reporter, min(patience, 2))

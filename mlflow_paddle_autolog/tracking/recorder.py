@@ -1,6 +1,5 @@
 """The recorder: what every front end calls. No call but opening and finishing ever waits."""
 
-import json
 import os
 import sys
 import threading
@@ -116,7 +115,7 @@ class Recorder:
     def _join_journal(self) -> QueueingClient | None:
         """Two journals would race to the store, where the last tag and the first param stand."""
         for other in () if self.owns_run else endings.open_recordings():
-            if other.state is self.state and other.client.join(self):
+            if other.state is self.state and other.client.join(self.reporter):
                 self._is_sequel = True
                 return other.client
         return None
@@ -126,15 +125,16 @@ class Recorder:
         header = replace(state.header, ends_run=self.owns_run)
         left_behind, state.left_behind = state.left_behind, []
         client = QueueingClient(
-            header, state.tracking_uri, state.registry_uri, self.reporter, self, left_behind
+            header, state.tracking_uri, state.registry_uri, self.reporter, left_behind
         )
         state.header.after = client.journal.name
         return client
 
     def _open(self, axis: str | None, is_training: bool) -> None:
         state = self.state
-        self.client = self._join_journal() or self._start_journal()
-        endings.watch(self)
+        with state.lock:
+            self.client = self._join_journal() or self._start_journal()
+            endings.watch(self)
         try:
             with self.guard("the run"):
                 if self.owns_run:
@@ -145,17 +145,15 @@ class Recorder:
                     self.activate_run()
                 if axis:
                     state.axis = "epoch" if state.axis == "epoch" else axis
-                    self.set_tags({tags.AXIS: state.axis, **self._environment_tags()})
-                    self._tag_step_keys()
+                    self.set_tags(self._environment_tags())
+                    self.client.set_tags({**state.position_tags(), tags.AXIS: state.axis})
         except BaseException as error:
             self.finish(endings.status_after(error), patience=0)
             raise
-        state.trainings += is_training
-        self._training = state.trainings if is_training else 1
-
-    def _tag_step_keys(self) -> None:
-        if self.state.axis == "epoch" and self.state.step_keys:
-            self.set_tags({tags.BY_STEP: json.dumps(sorted(self.state.step_keys))})
+        with state.lock:
+            state.trainings += is_training
+            self._training = state.trainings if is_training else 1
+        self._is_training = is_training
 
     def _environment_tags(self) -> dict[str, str]:
         found = {tags.FRONT_END: self.front_end, "paddle.autolog_version": __version__}
@@ -207,7 +205,8 @@ class Recorder:
             self.logged_keys.update(points)
             if (by_step or self._counts_steps) and not self.state.step_keys.issuperset(points):
                 self.state.step_keys.update(points)
-                self._tag_step_keys()
+                if self.state.axis == "epoch":
+                    self.client.set_tags(self.state.position_tags())
             model = self.model_key if of_model else None
             self.client.log_points(points, int(step), time or now(), model)
 
@@ -223,7 +222,10 @@ class Recorder:
                 name += "_2"
             texts[name] = values.to_text(value)
         if texts:
-            self.client.log_params(self.state.param_keys.applied_to(texts), self._training, apart)
+            with self.state.lock:
+                overtaken = self._is_training and self.state.trainings > self._training
+                keyed = self.state.param_keys.applied_to(texts)
+                self.client.log_params(keyed, self._training, apart, overtaken)
 
     def set_tags(self, given: Mapping[str, Any]) -> None:
         self.client.set_tags(runs.text_tags(given))
@@ -231,7 +233,7 @@ class Recorder:
     def save_position(self) -> None:
         """Note where the axes stand, for whoever logs to this run next."""
         self.deferred.flush()
-        self.client.set_tags({tags.POSITION: self.state.position()})
+        self.client.set_tags(self.state.position_tags())
 
     def log_text(self, path: str, text: str) -> None:
         self.client.log_text(path, text)
@@ -288,7 +290,8 @@ class Recorder:
     def _leave(self, timeout: float) -> None:
         try:
             with self.guard("the end of the run"):
-                self.state.is_backed_up = not self.client.leave(self, timeout, self._models_made)
+                is_done = self.client.leave(self.reporter, timeout, self._models_made)
+                self.state.is_backed_up = not is_done
         finally:
             endings.unwatch(self)
             with self.guard("the end of the run"):

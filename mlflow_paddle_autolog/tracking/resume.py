@@ -11,7 +11,7 @@ from typing import Any
 import mlflow
 from mlflow.exceptions import MlflowException
 
-from ..delivery import artifacts, spool, waiting
+from ..delivery import spool, stamps, waiting
 from ..faults import describe, logger
 from ..flavor import checkpoint_file
 from ..flavor.checkpoint_file import FILE_NAME
@@ -67,7 +67,9 @@ def _find(run: str) -> Readers:
         logger.warning("Only checkpoints in the spool are considered: %s", describe(error))
         return spooled
     names = [posixpath.basename(item.path) for item in listed if item.is_dir]
-    newer = {n: read for n, read in spooled.items() if not artifacts.is_outdated(records[n], tags)}
+    newer = {
+        n: read for n, read in spooled.items() if not stamps.files_are_outdated(records[n], tags)
+    }
     return {name: partial(_download, run_id, name) for name in names} | newer
 
 

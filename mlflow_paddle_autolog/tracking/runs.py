@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import threading
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,13 +14,13 @@ import mlflow
 from mlflow.tracking.context.registry import resolve_tags
 
 from .. import FLAVOR_NAME
-from ..delivery import targets, waiting
+from ..delivery import stamps, targets, waiting
 from ..delivery.journal import Journal
 from ..delivery.records import Header, now
 from ..internals import experiment_names, mlflow_fluent, mlflow_store
 from . import values
 from .keys import Keys
-from .tags import AXIS, POSITION, keys_by_step
+from .tags import AXIS, BY_STEP, POSITION, keys_by_step
 
 
 @dataclass
@@ -38,12 +39,27 @@ class RunState:
     param_keys: Keys = field(default_factory=Keys)
     left_behind: list[Journal] = field(default_factory=list)  # by processes that have ended
     is_backed_up: bool = False  # an earlier journal of the run is still waiting
+    stamp: int = 0  # of the newest position; it rises even if this node's clock is behind
+    # Threads that begin together must agree on one journal, and on which of them came first.
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
-    def position(self) -> str:
+    def position_tags(self) -> dict[str, str]:
+        """Stamped together, so that the newest set is whole."""
+        self.stamp = max(self.stamp + 1, now())
         counters = {name: getattr(self, name) for name in _COUNTERS}
-        return json.dumps({**counters, "best_scores": self.best_scores})
+        found = {
+            stamps.WRITTEN: str(self.stamp),
+            POSITION: json.dumps({**counters, "best_scores": self.best_scores}),
+        }
+        # Not "step", which another process's fit may have changed since this one began.
+        if self.axis == "epoch":
+            found[AXIS] = self.axis
+            if self.step_keys:
+                found[BY_STEP] = json.dumps(sorted(self.step_keys))[: values.MAX_TAG_LENGTH]
+        return found
 
     def _advance_to(self, tags: Mapping[str, str]) -> None:
+        self.stamp = max(self.stamp, stamps.read(tags))
         with suppress(KeyError, ValueError, TypeError):
             saved = json.loads(tags[POSITION])
             for name in _COUNTERS:
@@ -88,6 +104,15 @@ _COUNTERS = ("trainings", "epochs", "steps", "evaluations")
 _by_run_id: dict[str, RunState] = {}
 
 
+def _renew_locks() -> None:
+    for state in _by_run_id.values():
+        state.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
 def text_tags(tags: Mapping[str, Any]) -> dict[str, str]:
     keyed = Keys().applied_to(tags)
     return {key: values.to_text(value, values.MAX_TAG_LENGTH) for key, value in keyed.items()}
@@ -127,6 +152,7 @@ def users_run(run: Any) -> RunState:
     )
     if info.run_id not in _by_run_id:
         state.adopt_journals_of(info.run_id)
+    state = _by_run_id.setdefault(info.run_id, state)  # another thread may have come first
     state.catch_up_with(run)
     return state
 

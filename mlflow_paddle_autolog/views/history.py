@@ -12,7 +12,7 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 
-from ..delivery import failures, spool, targets, waiting
+from ..delivery import failures, spool, stamps, targets, waiting
 from ..delivery.destination import KEY_TAG, find_in_any_experiment
 from ..delivery.points import read_history
 from ..faults import describe, logger
@@ -145,7 +145,8 @@ def history(run_id: str | None = None) -> History:
             logger.warning("Showing only what the spool holds of this run: %s", describe(error))
     if run is not None:
         name = run.info.run_name or run.info.run_id
-        series = RunSeries(name, run.info.start_time, run.data.tags | tags)
+        stored = run.data.tags
+        series = RunSeries(name, run.info.start_time, stored | stamps.tags_to_set(tags, stored))
     else:
         assert header is not None
         series = RunSeries(header.run_name, header.start_time, tags)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..delivery import stamps
 from ..delivery.records import Record
 from ..tracking.tags import AXIS, BEST, FRONT_END, keys_by_step
 
@@ -59,7 +60,7 @@ def collect(record: Record, points: Points, tags: dict[str, str]) -> None:
         for key, value in record["values"].items():
             points[key].append((record["step"], value, record["time"]))
     elif record["op"] == "tags":
-        tags |= record["values"]
+        tags |= stamps.tags_to_set(record["values"], tags)
 
 
 def make_series(points: list[tuple[int, float, int]]) -> Series:

@@ -5,7 +5,7 @@ import os
 import mlflow
 import pytest
 from servers import wait_for
-from training import fit, mlp, on, prepared, scripted_loss, table, weights
+from training import fit, mlp, on, prepared, raising_at, scripted_loss, table, weights
 
 from mlflow_paddle_autolog import cli
 
@@ -41,7 +41,7 @@ def test_a_broken_artifact_store_costs_only_the_files_and_only_until_sync(remote
     mlflow.paddle.load_model(remote.model_uri)
 
 
-def test_a_deleted_run(remote, proxy, said):
+def test_a_deleted_run(remote, proxy, run_opens_first, said):
     with mlflow.paddle.Tracker() as tracker:
         remote.client.delete_run(tracker.run_id)
         for step in range(500):
@@ -72,7 +72,9 @@ def test_credentials_reach_the_server_and_neither_the_disk_nor_the_log(remote, p
     assert sent == {f"Basic {base64.b64encode(b'me:hunter2').decode()}"}
 
 
-def test_the_users_http_settings_and_plugins_stay_in_force(remote, proxy, monkeypatch):
+def test_the_users_http_settings_and_plugins_stay_in_force(
+    remote, proxy, run_opens_first, monkeypatch
+):
     from mlflow.tracking.request_header import registry
 
     class Team:
@@ -164,6 +166,34 @@ def test_a_model_that_is_deleted_during_training_holds_up_nothing(remote, said):
     fit(epochs=3, callbacks=on(epoch_begin=delete))
     assert (remote.run.info.status, remote.steps("loss")) == ("FINISHED", [0, 1, 2])
     assert len(said) == 1 and "part of this run" in said[0]
+
+
+@pytest.mark.parametrize("refused", [b'"bad"', b"run_id"], ids=["one item", "the run"])
+def test_what_was_refused_never_sets_the_runs_axes_back(remote, proxy, refused):
+    def fault(method, path, body):
+        return 403 if "log-batch" in path and refused in body else None
+
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.start_run():
+        proxy.fault = fault
+        with mlflow.paddle.Tracker() as tracker:
+            tracker.log({"bad": 1})
+        proxy.always(None)
+        fit(epochs=3)
+    position = remote.run.data.tags["mlflow.paddle.position"]
+    assert len(mlflow.paddle.history().epoch) == 3
+    assert cli.main(["sync"]) == 0
+    assert (len(mlflow.paddle.history().epoch), remote.values("bad")) == (3, [1])
+    assert remote.run.data.tags["mlflow.paddle.position"] == position
+
+
+def test_a_model_that_is_made_only_by_sync_does_not_stay_pending(remote, proxy):
+    proxy.fault = lambda method, path, body: 403 if path.endswith("logged-models") else None
+    mlflow.paddle.autolog()
+    with pytest.raises(KeyError):
+        fit(callbacks=raising_at(0, KeyError()))
+    proxy.always(None)
+    assert (cli.main(["sync"]), remote.model.status) == (0, "FAILED")
 
 
 def test_a_refused_checkpoint_never_replaces_a_better_one(remote, proxy):

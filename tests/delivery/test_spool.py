@@ -155,6 +155,19 @@ def test_a_spool_that_cannot_be_made(store, spool, said, tmp_path, monkeypatch):
     assert (store.steps("loss"), store.model.status) == ([0, 1], "READY")
 
 
+def test_journals_keep_their_order_in_the_temporary_folder(
+    store, spool, offline, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    spool.write_text("a file is in the way")
+    with mlflow.start_run():
+        for rate in (1, 2):
+            mlflow.paddle.Tracker(params={"rate": rate}).finish()
+    [spare] = tmp_path.glob("mlflow-paddle-*")
+    assert cli.main(["sync", "--spool-dir", str(spare)]) == 0
+    assert store.run.data.params.items() >= {"rate": "1", "fit_2.rate": "2"}.items()
+
+
 @pytest.mark.delivery
 def test_a_disk_that_fills_during_training(remote, spool):
     job = jobs.script("""
@@ -177,7 +190,9 @@ def test_a_disk_that_fills_during_training(remote, spool):
     assert remote.steps("loss_step") == list(range(120))
 
 
-def test_what_overflowed_into_memory_reaches_the_disk_if_room_returns(store, offline, monkeypatch):
+def test_what_overflowed_into_memory_reaches_the_disk_if_room_returns(
+    store, offline, said, monkeypatch
+):
     write = os.write
 
     def half_then_full(descriptor, data):
@@ -189,14 +204,19 @@ def test_what_overflowed_into_memory_reaches_the_disk_if_room_returns(store, off
         for step in range(10):
             if step == 5:
                 patched.setattr(writer.os, "write", half_then_full)
-            tracker.log({"loss": step})
+            tracker.log_eval({"loss": step}, step)  # written at once, unlike `log`
+    assert "waits in memory" in said[0]
     assert cli.main(["sync"]) == 0
-    assert (store.run.info.status, store.steps("loss")) == ("FINISHED", list(range(10)))
+    assert (store.run.info.status, store.steps("eval_loss")) == ("FINISHED", list(range(10)))
 
 
 def test_a_spool_that_is_deleted_during_training(store, spool, said):
+    def delete(epoch, logs):
+        if epoch == 1:  # moved first, or the sender could write into it meanwhile
+            shutil.rmtree(spool.rename("doomed"), ignore_errors=True)
+
     mlflow.paddle.autolog()
-    fit(epochs=4, callbacks=on(epoch_end=lambda epoch, logs: epoch == 1 and shutil.rmtree(spool)))
+    fit(epochs=4, callbacks=on(epoch_end=delete))
     assert (store.run.info.status, store.steps("loss")) == ("FINISHED", [0, 1, 2, 3])
     assert (store.model.status, len(said)) == ("READY", 1)
 

@@ -3,7 +3,9 @@
 import threading
 import time
 
+import jobs
 import mlflow
+import paddle
 import pytest
 from servers import wait_for
 from training import fit, floats, on, raising_at
@@ -56,7 +58,7 @@ def test_the_store_gets_everything_in_the_order_in_which_it_was_logged(
     assert (store.run.info.status, list(spool.iterdir())) == ("FINISHED", [])
 
 
-def test_an_inner_fit_is_settled_when_it_returns(store, resting_senders, said):
+def test_an_inner_fit_is_settled_when_it_returns(store, spool, resting_senders, said):
     mlflow.paddle.autolog()
     with mlflow.paddle.Tracker() as tracker:
         with pytest.raises(KeyError):
@@ -68,6 +70,7 @@ def test_an_inner_fit_is_settled_when_it_returns(store, resting_senders, said):
         served = mlflow.pyfunc.load_model(f"runs:/{tracker.run_id}/model")
         assert served.predict(floats(2, 4)).shape == (2, 3)
         assert (store.run.info.status, store.steps("loss")) == ("RUNNING", [0, 1, 2, 3])
+        assert list(spool.rglob("MLmodel")) == []
     assert (store.run.info.status, said) == ("FINISHED", [])
 
 
@@ -118,3 +121,95 @@ def test_a_run_that_opens_late_becomes_active_in_an_inner_fit(remote, proxy):
     with mlflow.paddle.Tracker() as tracker:
         fit(callbacks=on(epoch_end=epoch_end))
     assert (active, mlflow.active_run()) == ([remote.run.info.run_id], None)
+
+
+def test_one_refused_item_is_named_once_and_costs_inner_fits_nothing(remote, proxy, said):
+    proxy.fault = lambda method, path, body: 400 if b"eval_bad" in body else None
+    mlflow.paddle.autolog()
+    with mlflow.paddle.Tracker() as tracker:
+        tracker.log_eval({"bad": 1})
+        fit()
+        with pytest.raises(KeyError):
+            fit(callbacks=raising_at(0, KeyError()))
+        assert remote.model.status == "READY"
+    assert len(said) == 1 and "refused part of this run" in said[0]
+
+
+def test_an_inner_fit_tries_a_run_again_that_was_refused(remote, proxy, run_opens_first, said):
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.paddle.Tracker() as tracker:
+        proxy.always(401)
+        tracker.log_eval({"f1": 1})
+        wait_for(lambda: said)
+        proxy.always(None)
+        fit()
+        assert (remote.steps("loss"), remote.values("eval_f1")) == ([0, 1], [1])
+
+
+def test_each_recording_is_silent_for_itself(store, said, monkeypatch):
+    monkeypatch.setenv("MLFLOW_PADDLE_OFFLINE", "1")
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.paddle.Tracker(silent=True):
+        fit()
+    assert len(said) == 1 and "not yet delivered" in said[0]
+
+
+def test_a_param_that_a_later_training_took_first_is_kept(store):
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.paddle.Tracker() as tracker:
+        fit(epochs=3)
+        tracker.log_params({"epochs": 100})
+    assert store.run.data.params.items() >= {"epochs": "3", "fit_1.epochs": "100"}.items()
+
+
+def test_threads_that_begin_together_lose_no_param(store):
+    together = threading.Barrier(4)
+
+    def work(run_id, rate):
+        with mlflow.start_run(run_id):
+            together.wait(60)
+            with mlflow.paddle.Tracker(params={"rate": rate}):
+                together.wait(60)
+
+    with mlflow.start_run() as run:
+        threads = [threading.Thread(target=work, args=(run.info.run_id, n)) for n in range(4)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    rates = [value for key, value in store.run.data.params.items() if key.endswith("rate")]
+    assert sorted(rates) == ["0", "1", "2", "3"]
+
+
+def test_an_evaluation_beside_a_slow_tensor_keeps_its_step(store, monkeypatch):
+    read, reads, is_reading = paddle.Tensor.__array__, [], threading.Event()
+
+    def second_read_is_slow(*args, **kwargs):
+        reads.append(args)
+        if len(reads) == 2:
+            is_reading.set()
+            time.sleep(0.2)
+        return read(*args, **kwargs)
+
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.paddle.Tracker() as tracker:
+        fit(epochs=3)
+        monkeypatch.setattr(paddle.Tensor, "__array__", second_read_is_slow)
+        for step in (6, 7):
+            tracker.log({"grad_norm": paddle.to_tensor(1.0)}, step)
+        assert is_reading.wait(60)
+        tracker.log_eval({"f1": 0.5})
+    assert mlflow.paddle.history().eval[["step", "epoch"]].values.tolist() == [[17, 2]]
+
+
+def test_a_tracker_leaves_the_epochs_alone_that_another_process_logs(store):
+    with mlflow.paddle.Tracker() as tracker:
+        wait_for(lambda: "world_size" in store.run.data.params)
+        code = """
+            import sys, mlflow, training
+            mlflow.paddle.autolog(log_models=False)
+            with mlflow.start_run(sys.argv[1]):
+                training.fit()
+        """
+        jobs.run(code, tracker.run_id, MLFLOW_TRACKING_URI=store.uri)
+    assert mlflow.paddle.history().epoch["step"].tolist() == [5, 11]
