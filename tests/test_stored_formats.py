@@ -96,3 +96,13 @@ def test_a_journal(store, spool):
     assert (store.run.data.params["epochs"], len(store.run.inputs.dataset_inputs)) == ("2", 2)
     assert store.artifacts() == ["checkpoints", "model_summary.txt"]
     assert_close(mlflow.pyfunc.load_model("models:/journal-v1/1").predict(X), EXPECTED)
+
+
+def test_a_journal_that_a_tracker_shared_with_a_fit_that_failed(store, spool):
+    shutil.copytree(FIXTURES / "spool_v1_shared", spool)
+    assert cli.main(["sync", "--tracking-uri", store.uri]) == 0
+    store.experiment = "shared journal v1"
+    assert (store.run.info.status, store.model.status) == ("FINISHED", "FAILED")
+    assert store.run.data.params.items() >= {"epochs": "2", "fit_1.epochs": "100"}.items()
+    run = mlflow.paddle.history(store.run.info.run_id)
+    assert (run.epoch["step"].tolist(), run.train["step"].tolist()) == ([5, 11], [7])
