@@ -73,8 +73,8 @@ class QueueingClient:
     def log_params(self, values: dict[str, str], fit: int, apart: bool, overtaken: bool) -> None:
         self._append("params", values=values, fit=fit, apart=apart, overtaken=overtaken)
 
-    def set_tags(self, values: dict[str, str]) -> None:
-        self._append("tags", values=values)
+    def set_tags(self, values: dict[str, str], *, if_absent: bool = False) -> None:
+        self._append("tags", values=values, if_absent=if_absent)
 
     def log_dataset(self, dataset: dict[str, Any], context: str) -> None:
         self._append("dataset", dataset=dataset, context=context)
@@ -136,20 +136,21 @@ class QueueingClient:
         """
         with self._users_lock:
             self._users.discard(reporter)
-            if self._users:
-                self._append("leave", models=list(models))
-                end = self.journal.length()
-            else:
-                self.journal.close()
-                end = None
+            is_last = not self._users
+        # Outside the lock: a signal handler that leaves may have interrupted a write.
+        if is_last:
+            self.journal.close()
+        else:
+            self._append("leave", models=list(models))
+        end = None if is_last else self.journal.length()
         sender = self._sender
         try:
             self.flush(patience)
         finally:
             if not (is_done := sender is not None and sender.has_sent(end)):
                 self._report_leftovers(reporter)
-        if sender and is_done and end is not None:
-            sender.report_refusal()
+        if sender and is_done and not is_last:
+            sender.report_refusal(reporter)
             self._clear_away(models, sender.courier.progress)
         if self.journal.dropped:
             reporter.warn(
@@ -160,14 +161,14 @@ class QueueingClient:
 
     def _clear_away(self, models: Sequence[str], progress: Progress) -> None:
         """A journal that stays open over a sweep of fits must not keep a copy of each model."""
-        for key in models:
+        for key in self._model_sources.keys() & models:
             if key in progress.settled_models and key not in progress.failed_models:
                 shutil.rmtree(self.journal.staged(self._model_sources[key]), ignore_errors=True)
 
     def _report_leftovers(self, reporter: Reporter) -> None:
         journal, sender = self.journal, self._sender
         if sender and sender.outcome in (Outcome.REFUSED, Outcome.BLOCKED):
-            sender.report_refusal()
+            sender.report_refusal(reporter)
             return
         why = (
             (sender.courier.last_error or "no answer") if sender else "MLFLOW_PADDLE_OFFLINE is set"

@@ -75,7 +75,7 @@ class Courier:
         self._on_step = on_step
         self._timeout = FIRST_TIMEOUT
         self._failures: Counter[tuple[int, int, bool]] = Counter()
-        self._resent: set[int] = set()
+        self._resent: set[tuple[int, bool]] = set()
         self._receipts = 0
         self._visited = False
 
@@ -146,12 +146,14 @@ class Courier:
         try:
             self._open_run()
             for batch in self._batches_between(self.progress.offset, self.journal.length()):
+                if (batch[0].record or {}).get("op") == "leave":
+                    self._resend_refused(holds_others_up=True)
                 if why := self._send(batch):
                     self.progress.set_aside(batch[0].start, batch[-1].end, why)
                 self.progress.offset = batch[-1].end
                 self._keep_receipt()
             if retry_refused:
-                self._resend_refused()
+                self._resend_refused(holds_others_up=False)
             if abandoned and not self.progress.closed:
                 self._operations.end_abandoned()
                 self._keep_receipt()
@@ -208,15 +210,18 @@ class Courier:
                 self._to.progress = other
                 return
 
-    def _resend_refused(self) -> None:
-        for span in [span for span in self.progress.refused if span[0] not in self._resent]:
+    def _resend_refused(self, *, holds_others_up: bool) -> None:
+        """Each item gets one more try when a training leaves the journal, and one at its end."""
+        for span in list(self.progress.refused):
+            if (span[0], holds_others_up) in self._resent:
+                continue
             self._operations.doubt()
             again = [
                 (batch[0].start, batch[-1].end, why)
                 for batch in self._batches_between(*span[:2])
-                if (why := self._send(batch, holds_others_up=False))
+                if (why := self._send(batch, holds_others_up=holds_others_up))
             ]
-            self._resent.update(start for start, _, _ in again)
+            self._resent.update((start, holds_others_up) for start, _, _ in again)
             index = self.progress.refused.index(span)
             if self.progress.closed:
                 self._operations.settle_models()  # one may have been made only now

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -118,33 +119,29 @@ def fail_unfinished(to: Destination, keys: Collection[str]) -> None:
             to.progress.failed_models.append(key)
 
 
-def _uncover_earlier(to: Destination, keys: Collection[str]) -> None:
+def _uncover_earlier(to: Destination, key: str) -> None:
     """`runs:/<id>/model` means the newest, so an empty model would hide an earlier training's."""
-    # Files that were refused can still come.
-    failed = [
-        k for k in to.progress.failed_models if k in keys and k not in to.progress.saved_models
-    ]
-    if not failed:
-        return
     outputs = to.once("run", to.fetch_run).outputs
     for output in outputs.model_outputs if outputs else ():
-        for key in failed:
-            with _unless_refused():
-                earlier = to.store.get_logged_model(output.model_id)
-                ours = to.store.get_logged_model(to.progress.models[key])
-                is_newer = ours.creation_timestamp > earlier.creation_timestamp
-                if (
-                    ours.status == LoggedModelStatus.FAILED
-                    and ours.name == earlier.name
-                    and is_newer
-                ):
-                    to.store.delete_logged_model(ours.model_id)
+        with _unless_refused():
+            ours = to.once(
+                (key, "failed"), lambda: to.store.get_logged_model(to.progress.models[key])
+            )
+            if ours.status != LoggedModelStatus.FAILED:
+                return
+            other = to.once(output.model_id, partial(to.store.get_logged_model, output.model_id))
+            if ours.name == other.name and ours.creation_timestamp > other.creation_timestamp:
+                to.store.delete_logged_model(ours.model_id)
+                return
 
 
 def settle(to: Destination, keys: Collection[str]) -> None:
-    """For models whose training is over, so that no files are still to come."""
+    """For models whose training is over."""
     fail_unfinished(to, keys)
-    _uncover_earlier(to, keys)
+    for key in list(to.progress.failed_models):
+        if key in keys and key not in to.progress.saved_models:  # refused files can still come
+            _uncover_earlier(to, key)
+            to.progress.failed_models.remove(key)
 
 
 def register(to: Destination, key: str, name: str) -> None:

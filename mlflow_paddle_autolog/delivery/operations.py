@@ -49,7 +49,7 @@ class Operations:
         tags: dict[str, str] = {}
         for record in records:
             if record["op"] == "tags":
-                tags |= self._tags_to_set(record["values"])
+                tags |= self._tags_to_set(record)
                 continue
             key = record.get("model")
             if key and key not in self._to.progress.models and key not in self._models_sought:
@@ -64,11 +64,11 @@ class Operations:
         for start in range(0, len(items), size):
             self._send_what_is_accepted(items[start : start + size])
 
-    def _tags_to_set(self, tags: dict[str, str]) -> dict[str, str]:
+    def _tags_to_set(self, record: Record) -> dict[str, str]:
         to = self._to
-        if to.in_doubt and stamps.WRITTEN in tags:
-            return stamps.tags_to_set(tags, to.once("run", to.fetch_run).data.tags)
-        return tags
+        must_ask = to.in_doubt and stamps.may_give_way(record)
+        run = to.once("run", to.fetch_run) if must_ask else to.opened_run
+        return stamps.tags_to_set(record, run.data.tags)
 
     def _send_what_is_accepted(self, items: Sequence[Any]) -> None:
         """Send params, or points and tags. One bad item costs a batch, so halve to find it."""

@@ -41,6 +41,7 @@ class Sender:
         self._earlier = [Courier(j, uri, registry_uri, sets_status=False) for j in left_behind]
         self.outcome: Outcome | None = None
         self._hurried = False
+        self._refusals_told: set[str] = set()
         self._blocked_at = -math.inf  # when the last attempt that the store refused began
         # The one way to wake a thread that is safe inside a signal handler.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -76,7 +77,7 @@ class Sender:
                     return
                 self._journal.sync_to_disk()
                 if self._journal.is_being_written():
-                    self.report_refusal()
+                    self.report_refusal(self._reporter)
                 if self._headway > headway:
                     pause, refusal_pauses = FIRST_PAUSE, list(PAUSES_AFTER_REFUSAL)
                 if outcome is Outcome.BLOCKED:
@@ -97,13 +98,15 @@ class Sender:
             return False
         return True
 
-    def report_refusal(self) -> None:
-        if problem := self.courier.progress.problem:
-            what = "this run" if self.courier.progress.blocked else "part of this run"
-            self._reporter.warn(
+    def report_refusal(self, reporter: Reporter) -> None:
+        """Once for the journal, by the first of its recordings that is not silent."""
+        progress = self.courier.progress
+        what = "this run" if progress.blocked else "part of this run"
+        if (problem := progress.problem) and not (reporter.silent or what in self._refusals_told):
+            self._refusals_told.add(what)
+            reporter.warn(
                 f"MLflow refused {what} ({problem}). The data is kept; once the cause is "
-                f"mended, send it with: {self._journal.sync_command()}",
-                topic="refusal",
+                f"mended, send it with: {self._journal.sync_command()}"
             )
 
     def has_sent(self, end: int | None) -> bool:

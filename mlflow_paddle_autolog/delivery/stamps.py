@@ -12,9 +12,14 @@ def read(tags: Mapping[str, str], name: str = WRITTEN) -> int:
     return int(stamp) if stamp.isdecimal() else 0
 
 
-def tags_to_set(tags: Mapping[str, str], run_tags: Mapping[str, str]) -> dict[str, str]:
-    is_late = WRITTEN in tags and read(run_tags) > read(tags)
-    return {key: value for key, value in tags.items() if not (is_late and key in run_tags)}
+def may_give_way(record: Record) -> bool:
+    return bool(record.get("if_absent")) or WRITTEN in record["values"]
+
+
+def tags_to_set(record: Record, run_tags: Mapping[str, str]) -> dict[str, str]:
+    tags = record["values"]
+    gives_way = record.get("if_absent") or (WRITTEN in tags and read(run_tags) > read(tags))
+    return {key: value for key, value in tags.items() if not (gives_way and key in run_tags)}
 
 
 def _tag_for_files(record: Record) -> str:

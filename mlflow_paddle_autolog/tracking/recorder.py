@@ -146,7 +146,9 @@ class Recorder:
                 if axis:
                     state.axis = "epoch" if state.axis == "epoch" else axis
                     self.set_tags(self._environment_tags())
-                    self.client.set_tags({**state.position_tags(), tags.AXIS: state.axis})
+                    # Epochs outrank steps, whichever process's word reaches the store first.
+                    self.client.set_tags({tags.AXIS: state.axis}, if_absent=state.axis == "step")
+                    self._tag_step_keys()
         except BaseException as error:
             self.finish(endings.status_after(error), patience=0)
             raise
@@ -154,6 +156,10 @@ class Recorder:
             state.trainings += is_training
             self._training = state.trainings if is_training else 1
         self._is_training = is_training
+
+    def _tag_step_keys(self) -> None:
+        if self.state.mixes_axes:
+            self.client.set_tags(self.state.position_tags())
 
     def _environment_tags(self) -> dict[str, str]:
         found = {tags.FRONT_END: self.front_end, "paddle.autolog_version": __version__}
@@ -205,8 +211,7 @@ class Recorder:
             self.logged_keys.update(points)
             if (by_step or self._counts_steps) and not self.state.step_keys.issuperset(points):
                 self.state.step_keys.update(points)
-                if self.state.axis == "epoch":
-                    self.client.set_tags(self.state.position_tags())
+                self._tag_step_keys()
             model = self.model_key if of_model else None
             self.client.log_points(points, int(step), time or now(), model)
 

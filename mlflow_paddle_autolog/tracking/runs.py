@@ -43,6 +43,10 @@ class RunState:
     # Threads that begin together must agree on one journal, and on which of them came first.
     lock: threading.RLock = field(default_factory=threading.RLock)
 
+    @property
+    def mixes_axes(self) -> bool:
+        return self.axis == "epoch" and bool(self.step_keys)
+
     def position_tags(self) -> dict[str, str]:
         """Stamped together, so that the newest set is whole."""
         self.stamp = max(self.stamp + 1, now())
@@ -51,11 +55,8 @@ class RunState:
             stamps.WRITTEN: str(self.stamp),
             POSITION: json.dumps({**counters, "best_scores": self.best_scores}),
         }
-        # Not "step", which another process's fit may have changed since this one began.
-        if self.axis == "epoch":
-            found[AXIS] = self.axis
-            if self.step_keys:
-                found[BY_STEP] = json.dumps(sorted(self.step_keys))[: values.MAX_TAG_LENGTH]
+        if self.mixes_axes:
+            found[BY_STEP] = json.dumps(sorted(self.step_keys))[: values.MAX_TAG_LENGTH]
         return found
 
     def _advance_to(self, tags: Mapping[str, str]) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 
-from ..delivery import failures, spool, stamps, targets, waiting
+from ..delivery import failures, spool, targets, waiting
 from ..delivery.destination import KEY_TAG, find_in_any_experiment
 from ..delivery.points import read_history
 from ..faults import describe, logger
@@ -127,9 +127,12 @@ def history(run_id: str | None = None) -> History:
     # The spool first: what leaves it meanwhile is then found in the store.
     journals, run_id = waiting.locate(wanted)
     header = journals[0].header if journals else None
-    tags: dict[str, str] = {}
+    tag_records = []
     for record in chain.from_iterable(journal.records() for journal in journals):
-        collect(record, points, tags)
+        if record["op"] == "tags":
+            tag_records.append(record)
+        else:
+            collect(record, points, {})
     uri, run = mlflow.get_tracking_uri(), None
     if run_id is not None and not (header and spool.is_offline()):
         try:
@@ -145,10 +148,11 @@ def history(run_id: str | None = None) -> History:
             logger.warning("Showing only what the spool holds of this run: %s", describe(error))
     if run is not None:
         name = run.info.run_name or run.info.run_id
-        stored = run.data.tags
-        series = RunSeries(name, run.info.start_time, stored | stamps.tags_to_set(tags, stored))
+        series = RunSeries(name, run.info.start_time, dict(run.data.tags))
     else:
         assert header is not None
-        series = RunSeries(header.run_name, header.start_time, tags)
+        series = RunSeries(header.run_name, header.start_time)
+    for record in tag_records:  # over the store's, as they will be when they arrive
+        collect(record, points, series.tags)
     series.metrics = {key: make_series(found).in_order() for key, found in points.items() if found}
     return History(run.info.run_id if run else run_id, series)

@@ -60,7 +60,7 @@ def collect(record: Record, points: Points, tags: dict[str, str]) -> None:
         for key, value in record["values"].items():
             points[key].append((record["step"], value, record["time"]))
     elif record["op"] == "tags":
-        tags |= stamps.tags_to_set(record["values"], tags)
+        tags |= stamps.tags_to_set(record, tags)
 
 
 def make_series(points: list[tuple[int, float, int]]) -> Series:

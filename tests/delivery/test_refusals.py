@@ -113,6 +113,19 @@ def test_a_run_that_opens_late_becomes_active_then(remote, proxy):
     assert (remote.run.data.metrics, mlflow.active_run()) == ({"loss": 1, "mine": 2}, None)
 
 
+def test_a_resumed_run_that_opens_late_keeps_its_position(remote, proxy, monkeypatch):
+    with mlflow.paddle.Tracker() as first:
+        first.log({"loss": 1}, step=49)
+    position = remote.run.data.tags["mlflow.paddle.position"]
+    monkeypatch.setenv("MLFLOW_RUN_ID", first.run_id)
+    proxy.down()
+    with mlflow.paddle.Tracker(params={"resumed": True}) as tracker:
+        proxy.up()
+        wait_for(lambda: "resumed" in remote.run.data.params)
+        assert remote.run.data.tags["mlflow.paddle.position"] == position
+        tracker.log({"loss": 2}, step=50)
+
+
 def test_uploads_that_time_out_hold_up_no_metrics(remote, proxy):
     proxy.fault = lambda method, path, body: 504 if method == "PUT" else None
     mlflow.paddle.autolog(

@@ -1,5 +1,6 @@
 """Recordings of one run that are open at the same time."""
 
+import signal
 import threading
 import time
 
@@ -53,7 +54,7 @@ def test_the_store_gets_everything_in_the_order_in_which_it_was_logged(
 
     params, tags = store.run.data.params, store.run.data.tags
     assert (params["epochs"], params.get("fit_2.epochs")) == ("100", "3")
-    assert (tags["paddle.device"], tags["paddle.version"]) == ("cpu", "after")
+    assert (tags["paddle.device"], tags["paddle.version"]) == (paddle.get_device(), "after")
     assert mlflow.paddle.history().epoch["step"].tolist() == [5, 11, 17]
     assert (store.run.info.status, list(spool.iterdir())) == ("FINISHED", [])
 
@@ -213,3 +214,73 @@ def test_a_tracker_leaves_the_epochs_alone_that_another_process_logs(store):
         """
         jobs.run(code, tracker.run_id, MLFLOW_TRACKING_URI=store.uri)
     assert mlflow.paddle.history().epoch["step"].tolist() == [5, 11]
+
+
+@pytest.mark.parametrize("late", ["fit", "tracker"])
+def test_epochs_outrank_steps_whichever_arrives_last(store, late):
+    work = {"fit": "training.fit()", "tracker": "mlflow.paddle.Tracker().log_eval({'f1': 1})"}
+    code = "import mlflow, training; mlflow.paddle.autolog(log_models=False); {}"
+    with mlflow.start_run() as run:
+        pass
+    node = {"MLFLOW_TRACKING_URI": store.uri, "MLFLOW_RUN_ID": run.info.run_id}
+    jobs.run(code.format(work.pop(late)), MLFLOW_PADDLE_OFFLINE="1", **node)
+    jobs.run(code.format(*work.values()), MLFLOW_PADDLE_SPOOL_DIR="elsewhere", **node)
+    assert mlflow.paddle.history().epoch["step"].tolist() == [5, 11]
+    assert cli.main(["sync"]) == 0
+    assert mlflow.paddle.history().epoch["step"].tolist() == [5, 11]
+
+
+@pytest.mark.parametrize("silent", [False, True])
+def test_a_refusal_of_the_whole_run_is_named_whatever_came_before(
+    remote, proxy, run_opens_first, said, silent
+):
+    proxy.fault = lambda method, path, body: 400 if b"eval_bad" in body else None
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.paddle.Tracker(silent=silent) as tracker:
+        tracker.log_eval({"bad": 1})
+        fit()
+        proxy.always(401)
+        fit()
+        assert [line.partition(" (")[0] for line in said] == [
+            "MLflow refused part of this run",
+            "MLflow refused this run",
+        ]
+
+
+def test_an_inner_fit_tries_its_upload_again_when_it_ends(remote, proxy):
+    refusals = [403]
+    proxy.fault = lambda method, path, body: (
+        refusals.pop() if method == "PUT" and "/models/" in path and refusals else None
+    )
+    mlflow.paddle.autolog()
+    with mlflow.paddle.Tracker():
+        fit()
+        assert (refusals, remote.model.status) == ([], "READY")
+
+
+def test_the_end_of_a_sweep_asks_nothing_more_about_its_models(remote, proxy):
+    mlflow.paddle.autolog()
+    with mlflow.paddle.Tracker():
+        fit()
+        with pytest.raises(KeyError):
+            fit(callbacks=raising_at(0, KeyError()))
+        proxy.requests.clear()
+    assert [path for _, path, _ in proxy.requests if "logged-models" in path] == []
+
+
+def test_sigterm_in_a_write_that_another_recording_waits_for(store):
+    code = """
+        import mlflow, signal, threading, time
+        from mlflow_paddle_autolog.tracking import endings, recorder
+        from mlflow_paddle_autolog.options import Options
+        endings.SECONDS_AFTER_SIGNAL = 0.5
+        outer = recorder.Recorder("outer", Options())
+        inner = recorder.Recorder("inner", Options(), state=outer.state)
+        inner.is_finished = True  # its next write is its last
+        with outer.client.journal._lock:
+            threading.Thread(target=inner.finish, args=("FINISHED",)).start()
+            time.sleep(0.5)
+            signal.raise_signal(signal.SIGTERM)
+    """
+    jobs.finish(jobs.start(jobs.script(code), MLFLOW_TRACKING_URI=store.uri), -signal.SIGTERM, 60)
+    assert (cli.main(["sync"]), store.run.info.status) == (0, "KILLED")
