@@ -119,3 +119,17 @@ def test_from_paddle_describes_a_data_set(store):
     [used] = store.run.inputs.dataset_inputs
     assert used.dataset.name == "flowers"
     assert '"num_rows": 22' in used.dataset.profile
+
+
+def test_a_scripts_run_has_mlflows_own_tags_and_imports_no_notebook(store):
+    code = """
+        import sys, mlflow, training
+        mlflow.paddle.autolog(log_models=False)
+        training.fit()
+        assert "IPython" not in sys.modules
+        mlflow.start_run()
+    """
+    jobs.run(code, MLFLOW_TRACKING_URI=store.uri)
+    ours, mlflows = (run.data.tags for run in store.runs())
+    del mlflows["mlflow.runName"]
+    assert "mlflow.source.name" in mlflows and ours.items() >= mlflows.items()

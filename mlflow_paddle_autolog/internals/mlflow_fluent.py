@@ -1,12 +1,28 @@
 """MLflow's per-process state: the active run and experiment, and autologging sessions."""
 
+import re
+import sys
 import threading
 from typing import Any
 
 from mlflow.environment_variables import MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING
 from mlflow.ml_package_versions import FLAVOR_TO_MODULE_NAME
 from mlflow.tracking import fluent
+from mlflow.tracking.context import registry
 from mlflow.utils.autologging_utils.safety import _AutologgingSessionManager
+from mlflow.utils.databricks_utils import is_in_databricks_runtime
+
+_ASKS_IPYTHON = re.compile(
+    r"mlflow\.tracking\.context\.(jupyter_notebook|databricks_(notebook|job|command|repo))_context"
+)
+
+
+def context_tags() -> dict[str, str]:
+    """The tags of a new run. In a plain script, without importing IPython to find no notebook."""
+    if "IPython" in sys.modules or is_in_databricks_runtime():
+        return registry.resolve_tags()
+    kinds = map(type, registry._run_context_provider_registry)
+    return registry.resolve_tags(ignore=[k for k in kinds if _ASKS_IPYTHON.fullmatch(k.__module__)])
 
 
 def chosen_experiment_id() -> str | None:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import mlflow
-from mlflow.tracking.context.registry import resolve_tags
 
 from .. import FLAVOR_NAME
 from ..delivery import stamps, targets, waiting
@@ -166,7 +165,9 @@ def new_run(
     if experiment_id is None:
         experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
         experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID") or None
-    tags = text_tags(values.without_secrets(resolve_tags()) | autologging_tags(extra_tags))
+    tags = text_tags(
+        values.without_secrets(mlflow_fluent.context_tags()) | autologging_tags(extra_tags)
+    )
     state = _state(
         run_key=uuid.uuid4().hex,
         run_name=name
