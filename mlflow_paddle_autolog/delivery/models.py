@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +68,10 @@ def _fetch(to: Destination, key: str) -> Any:
     return to.once(key, lambda: to.store.get_logged_model(to.progress.models[key]))
 
 
+def _output_ids(run: Any) -> list[str]:
+    return [output.model_id for output in run.outputs.model_outputs] if run.outputs else []
+
+
 def upload(to: Destination, key: str, folder: Path, step: int) -> None:
     model = _fetch(to, key)
     manifest = folder / "MLmodel"
@@ -89,9 +92,7 @@ def upload(to: Destination, key: str, folder: Path, step: int) -> None:
     to.once(manifest, lambda: artifacts.upload_text(to, location, manifest.name, text))
 
     def find_output() -> bool | None:
-        outputs = to.fetch_run().outputs
-        known = [output.model_id for output in outputs.model_outputs] if outputs else []
-        return model.model_id in known or None
+        return model.model_id in _output_ids(to.fetch_run()) or None
 
     output = LoggedModelOutput(model.model_id, step)
     to.find_or_create(find_output, lambda: to.store.log_outputs(to.run_id, [output]))
@@ -121,15 +122,16 @@ def fail_unfinished(to: Destination, keys: Collection[str]) -> None:
 
 def _uncover_earlier(to: Destination, key: str) -> None:
     """`runs:/<id>/model` means the newest, so an empty model would hide an earlier training's."""
-    outputs = to.once("run", to.fetch_run).outputs
-    for output in outputs.model_outputs if outputs else ():
+
+    def look_up(model_id: str) -> Any:  # `_fetch` remembers ours from before it was failed
+        return to.once(model_id, lambda: to.store.get_logged_model(model_id))
+
+    for output_id in _output_ids(to.once("run", to.fetch_run)):
         with _unless_refused():
-            ours = to.once(
-                (key, "failed"), lambda: to.store.get_logged_model(to.progress.models[key])
-            )
+            ours = look_up(to.progress.models[key])
             if ours.status != LoggedModelStatus.FAILED:
                 return
-            other = to.once(output.model_id, partial(to.store.get_logged_model, output.model_id))
+            other = look_up(output_id)
             if ours.name == other.name and ours.creation_timestamp > other.creation_timestamp:
                 to.store.delete_logged_model(ours.model_id)
                 return

@@ -82,6 +82,7 @@ class Recorder:
 
         self._pid = os.getpid()
         self._is_sequel = state is not None
+        self._is_training = is_training
         self._stands_by = stands_by
         self._counts_steps = axis == "step"
         active, outer = mlflow.active_run(), current()
@@ -102,7 +103,7 @@ class Recorder:
             self._activation = outer._activation
         self._models_made: list[str] = []
         self._last_model_key: str | None = None
-        self._open(axis, is_training)
+        self._open(axis)
         if inherited and run_name:
             self.set_tags({"mlflow.runName": run_name})
 
@@ -130,7 +131,7 @@ class Recorder:
         state.header.after = client.journal.name
         return client
 
-    def _open(self, axis: str | None, is_training: bool) -> None:
+    def _open(self, axis: str | None) -> None:
         state = self.state
         with state.lock:
             self.client = self._join_journal() or self._start_journal()
@@ -153,9 +154,8 @@ class Recorder:
             self.finish(endings.status_after(error), patience=0)
             raise
         with state.lock:
-            state.trainings += is_training
-            self._training = state.trainings if is_training else 1
-        self._is_training = is_training
+            state.trainings += self._is_training
+            self._training = state.trainings if self._is_training else 1
 
     def _tag_step_keys(self) -> None:
         if self.state.mixes_axes:
@@ -200,7 +200,7 @@ class Recorder:
         """
         self.activate_run()
         points = {}
-        for key, value in zip(self.state.metric_keys.of(metrics), metrics.values(), strict=True):
+        for key, value in self.state.metric_keys.applied_to(metrics).items():
             if (number := values.to_number(value)) is not None:
                 points[key] = number
             else:

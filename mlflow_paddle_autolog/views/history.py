@@ -15,6 +15,7 @@ from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from ..delivery import failures, spool, targets, waiting
 from ..delivery.destination import KEY_TAG, find_in_any_experiment
 from ..delivery.points import read_history
+from ..delivery.records import Record
 from ..faults import describe, logger
 from ..internals import mlflow_store
 from ..tracking import endings
@@ -127,12 +128,9 @@ def history(run_id: str | None = None) -> History:
     # The spool first: what leaves it meanwhile is then found in the store.
     journals, run_id = waiting.locate(wanted)
     header = journals[0].header if journals else None
-    tag_records = []
+    tag_records: list[Record] = []
     for record in chain.from_iterable(journal.records() for journal in journals):
-        if record["op"] == "tags":
-            tag_records.append(record)
-        else:
-            collect(record, points, {})
+        collect(record, points, tag_records)
     uri, run = mlflow.get_tracking_uri(), None
     if run_id is not None and not (header and spool.is_offline()):
         try:
@@ -152,7 +150,6 @@ def history(run_id: str | None = None) -> History:
     else:
         assert header is not None
         series = RunSeries(header.run_name, header.start_time)
-    for record in tag_records:  # over the store's, as they will be when they arrive
-        collect(record, points, series.tags)
+    series.apply_tags(tag_records)
     series.metrics = {key: make_series(found).in_order() for key, found in points.items() if found}
     return History(run.info.run_id if run else run_id, series)

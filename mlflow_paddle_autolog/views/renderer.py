@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from ..delivery.journal import Journal
+from ..delivery.records import Record
 from .figure import draw
 from .series import Points, RunSeries, Series, collect, make_series
 
@@ -23,10 +24,12 @@ _BUCKETS_KEPT = 4000
 
 def read_new_points(journal: Journal, offset: int, run: RunSeries) -> int:
     fresh: Points = defaultdict(list)
+    tag_records: list[Record] = []
     for record, _, end in journal.entries(offset):
         offset = end
         if record:
-            collect(record, fresh, run.tags)
+            collect(record, fresh, tag_records)
+    run.apply_tags(tag_records)
     for key, points in fresh.items():
         parts = [*filter(None, [run.metrics.get(key)]), make_series(points)]
         joined = Series(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))

@@ -54,13 +54,13 @@ class Series(NamedTuple):
         return self.take(np.unique(kept))
 
 
-def collect(record: Record, points: Points, tags: dict[str, str]) -> None:
+def collect(record: Record, points: Points, tag_records: list[Record]) -> None:
     """Take from a journal's record what the views use."""
     if record["op"] == "points":
         for key, value in record["values"].items():
             points[key].append((record["step"], value, record["time"]))
     elif record["op"] == "tags":
-        tags |= stamps.tags_to_set(record, tags)
+        tag_records.append(record)
 
 
 def make_series(points: list[tuple[int, float, int]]) -> Series:
@@ -84,6 +84,11 @@ class RunSeries:
     start_time: int
     tags: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, Series] = field(default_factory=dict)
+
+    def apply_tags(self, records: list[Record]) -> None:
+        """Over those that we have, as they will be when they reach the store."""
+        for record in records:
+            self.tags |= stamps.tags_to_set(record, self.tags)
 
     @property
     def axis(self) -> str:
