@@ -15,6 +15,37 @@ def test_every_public_name_is_the_same_object():
         assert name in dir(mlflow.paddle)
 
 
+def test_the_names_and_defaults_that_scripts_rely_on():
+    flavor = mlflow.paddle
+    assert set(mlflow_paddle_autolog.__all__) >= {
+        *("autolog", "MlflowCallback", "Tracker", "history", "LiveCurves"),
+        *("save_model", "log_model", "load_model", "load_checkpoint"),
+        *("FLAVOR_NAME", "get_default_pip_requirements", "get_default_conda_env"),
+    }
+    assert flavor.FLAVOR_NAME == "paddle"
+    assert any(line.startswith("paddlepaddle") for line in flavor.get_default_pip_requirements())
+    promised = {
+        "log_every_n_step": None,
+        "log_datasets": True,
+        "log_model_signatures": True,
+        "log_input_examples": False,
+        "log_post_training_metrics": True,
+        "checkpoint": False,
+        "checkpoint_monitor": "eval_loss_mean",
+        "checkpoint_mode": "min",
+        "checkpoint_save_best_only": True,
+        "checkpoint_save_weights_only": False,
+        "checkpoint_save_freq": "epoch",
+        "model_weights": "last",
+        "flush_timeout": 30,
+        "log_visualdl": False,
+        "live_curves": False,
+        "disable_for_unsupported_versions": False,
+    }
+    options = inspect.signature(flavor.autolog).parameters.values()
+    assert {p.name: p.default for p in options if p.kind is p.KEYWORD_ONLY} == promised
+
+
 @pytest.mark.parametrize(
     "spelling",
     [
