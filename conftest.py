@@ -36,12 +36,12 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(autouse=True)
-def swallowed():
+def swallowed(monkeypatch):
     """Our own faults never stop training, so here they fail the test, unless it takes them."""
     errors = []
-    faults.observers.append(errors.append)
+    monkeypatch.setattr(faults.Reporter, "on_fault", errors.append)
+    monkeypatch.setattr(faults.once_per_process, "_said", set())
     yield errors
-    faults.observers.clear()
     if errors:
         raise errors[0]
 

@@ -11,7 +11,7 @@ from harness import main
 
 CELL = """
 import json, time, mlflow, paddle
-from mlflow_paddle_autolog.views.live import LiveView
+from mlflow_paddle_autolog.training.live_curves import LiveCurvesView as LiveView
 
 spent = []
 def counted(method, clock):

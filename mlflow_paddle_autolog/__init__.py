@@ -22,11 +22,11 @@ _HOMES = {
     "_load_pyfunc": "flavor.loading",
     "get_default_pip_requirements": "flavor.requirements",
     "get_default_conda_env": "flavor.requirements",
-    "load_checkpoint": "tracking.resume",
+    "load_checkpoint": "training.resume",
     "MlflowCallback": "integrations.hapi.callbacks",
     "LiveCurves": "integrations.hapi.callbacks",
     "PaddleSegCallback": "integrations.paddleseg.callback",
-    "Tracker": "integrations.tracker",
+    "Tracker": "training.tracker",
     "history": "views.history",
 }
 
@@ -53,8 +53,8 @@ if TYPE_CHECKING:
     from .flavor.saving import log_model, save_model
     from .integrations.hapi.callbacks import LiveCurves, MlflowCallback
     from .integrations.paddleseg.callback import PaddleSegCallback
-    from .integrations.tracker import Tracker
-    from .tracking.resume import load_checkpoint
+    from .training.resume import load_checkpoint
+    from .training.tracker import Tracker
     from .views.history import history
 
 

@@ -20,8 +20,11 @@ from mlflow.utils.autologging_utils import (
 from . import FLAVOR_NAME, integrations
 from .faults import Reporter
 from .flavor.requirements import INSTALL_HINT
-from .internals import mlflow_fluent
-from .options import FLAGS_VARIABLE, Options
+from .internals import mlflow_fluent, mlflow_store
+from .options import DEFAULT_MODE, DEFAULT_MONITOR, FLAGS_VARIABLE, Options
+
+# Nothing could be delivered without it, so this import fails and leaves the work to stock.
+mlflow_store.store_opener()
 
 
 class PaddleMissingError(MlflowException, ImportError):
@@ -43,8 +46,8 @@ def autolog(
     log_input_examples: bool = False,
     log_post_training_metrics: bool = True,
     checkpoint: bool = False,
-    checkpoint_monitor: str = "eval_loss_mean",
-    checkpoint_mode: str = "min",
+    checkpoint_monitor: str = DEFAULT_MONITOR,
+    checkpoint_mode: str = DEFAULT_MODE,
     checkpoint_save_best_only: bool = True,
     checkpoint_save_weights_only: bool = False,
     checkpoint_save_freq: str | int = "epoch",
@@ -91,6 +94,7 @@ def autolog(
         raise PaddleMissingError(INSTALL_HINT)
     if "mlflow.autologging" in (extra_tags or {}):
         Reporter(silent).warn("The tag `mlflow.autologging` is MLflow's own, and is ignored.")
+    integrations.disable()
     _configure(**{**vars(options), "extra_tags": extra_tags and dict(extra_tags)})
 
 

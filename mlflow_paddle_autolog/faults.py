@@ -1,27 +1,14 @@
 """Turns our own faults into single warnings, so that they never stop training."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from .interruptions import is_interruption
+from .credentials import mask_credentials
+from .signals.interruptions import is_interruption
 
 # A child of MLflow's logger, so it shares MLflow's handler and level.
 logger = logging.getLogger("mlflow.paddle")
-
-# Called with every exception that `guard` swallows. The tests fail on them.
-observers: list[Callable[[Exception], None]] = []
-
-_URL_USER = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY_SECRET = re.compile(
-    r"([?&;][\w.-]*(?:password|passwd|pwd|token|secret|key|sig|signature|credential)=)[^&;\s]*",
-    re.IGNORECASE,
-)
-
-
-def mask_credentials(text: str) -> str:
-    return _QUERY_SECRET.sub(r"\1***", _URL_USER.sub("", text))
 
 
 def describe(error: BaseException) -> str:
@@ -35,6 +22,9 @@ def describe(error: BaseException) -> str:
 class Reporter:
     """Says each thing once for one training."""
 
+    # Called with every exception that `guard` swallows. The tests fail on them.
+    on_fault: Callable[[Exception], None] | None = None
+
     def __init__(self, silent: bool = False) -> None:
         self.silent = silent
         self._said: set[str] = set()
@@ -45,15 +35,23 @@ class Reporter:
             self._said.add(topic)
             logger.warning("%s", message)
 
+    def report(self, what: str, error: Exception) -> None:
+        """Say that `what` was not logged. An error that is the user's is raised again."""
+        if is_interruption(error):
+            raise error
+        if Reporter.on_fault:
+            Reporter.on_fault(error)
+        self.warn(f"Could not log {what}: {describe(error)}", topic=what)
+        logger.debug("Traceback for %s", what, exc_info=error)
+
     @contextmanager
     def guard(self, what: str) -> Iterator[None]:
         """Let one piece of logging fail alone."""
         try:
             yield
         except Exception as error:
-            if is_interruption(error):
-                raise
-            for observer in observers:
-                observer(error)
-            self.warn(f"Could not log {what}: {describe(error)}", topic=what)
-            logger.debug("Traceback for %s", what, exc_info=True)
+            self.report(what, error)
+
+
+# For what holds for every training of the process, such as a version that we do not know.
+once_per_process = Reporter()

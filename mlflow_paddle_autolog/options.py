@@ -7,6 +7,9 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
+from mlflow.utils.autologging_utils import AUTOLOGGING_INTEGRATIONS
+
+from . import FLAVOR_NAME
 
 # `mlflow-paddle run` leaves its flags here, as JSON, so that they outlast the script's own call.
 FLAGS_VARIABLE = "_MLFLOW_PADDLE_RUN_FLAGS"
@@ -17,6 +20,13 @@ class OptionError(MlflowException, ValueError):
 
     def __init__(self, message: str) -> None:
         MlflowException.__init__(self, message, error_code=INVALID_PARAMETER_VALUE)
+
+
+class _NotGiven(str):
+    """A default that equals its text, but can be told from the same text given by the user."""
+
+
+DEFAULT_MONITOR, DEFAULT_MODE = _NotGiven("eval_loss_mean"), _NotGiven("min")
 
 
 def _is_count(value: Any) -> bool:
@@ -64,8 +74,8 @@ class Options:
     log_input_examples: bool = False
     log_post_training_metrics: bool = True
     checkpoint: bool = False
-    checkpoint_monitor: str = "eval_loss_mean"
-    checkpoint_mode: str = "min"
+    checkpoint_monitor: str = DEFAULT_MONITOR
+    checkpoint_mode: str = DEFAULT_MODE
     checkpoint_save_best_only: bool = True
     checkpoint_save_weights_only: bool = False
     checkpoint_save_freq: str | int = "epoch"
@@ -85,14 +95,29 @@ class Options:
     def names(cls) -> list[str]:
         return [field.name for field in fields(cls)]
 
+    def given(self) -> dict[str, Any]:
+        """The arguments that make these options again."""
+        return {k: v for k, v in vars(self).items() if not isinstance(v, _NotGiven)}
+
     def with_default_monitor(self, monitor: str, mode: str) -> "Options":
-        """For a front end that has no `eval_loss_mean`. A monitor that the user chose stays."""
-        if self.checkpoint_monitor != Options.checkpoint_monitor:
+        """For a front end that has no `eval_loss_mean`. What the user chose stays."""
+        given = self.given()
+        if "checkpoint_monitor" in given:
             return self
-        return replace(self, checkpoint_monitor=monitor, checkpoint_mode=mode)
+        return replace(
+            self, checkpoint_monitor=monitor, checkpoint_mode=given.get("checkpoint_mode", mode)
+        )
 
     def updated(self, changes: Mapping[str, Any]) -> "Options":
         for name in changes:
             if name not in self.names():
                 raise OptionError(f"`{name}` is not an option. There are: {', '.join(vars(self))}.")
         return replace(self, **changes)
+
+
+def options_in_force() -> Options | None:
+    """Those of the last `autolog` call. None while autologging is off."""
+    config = AUTOLOGGING_INTEGRATIONS.get(FLAVOR_NAME)
+    if not config or config["disable"]:
+        return None
+    return Options(**{name: config[name] for name in Options.names() if name in config})

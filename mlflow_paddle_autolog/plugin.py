@@ -3,11 +3,11 @@
 This runs in the middle of every `import mlflow`, so it only registers hooks.
 """
 
-import functools
 import importlib.util
 import inspect
 import os
 import sys
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -16,25 +16,57 @@ from mlflow.utils.import_hooks import register_post_import_hook
 
 import mlflow_paddle_autolog as package
 from mlflow_paddle_autolog.internals import experiment_names
+from mlflow_paddle_autolog.patching import Patch
 
 
 def from_paddle(dataset: Any, name: str | None = None, digest: str | None = None) -> Dataset:
     """Describe a `paddle.io.Dataset` or `DataLoader` for `mlflow.log_input`."""
-    from mlflow_paddle_autolog.tracking.datasets import PaddleDataset
+    from mlflow_paddle_autolog.training.datasets import PaddleDataset
 
     return PaddleDataset(dataset, name=name, digest=digest)
 
 
+def _is_upstream_change(error: ImportError) -> bool:
+    return (error.name or "").partition(".")[0] == "mlflow"
+
+
+def _warn_of_change(error: ImportError) -> None:
+    from mlflow_paddle_autolog.faults import once_per_process
+
+    once_per_process.warn(
+        "mlflow-paddle-autolog does not work with this version of MLflow, so MLflow's own "
+        f"mlflow.paddle is used. Upgrade the plugin. The cause: {error}",
+        topic="stock",
+    )
+
+
+def _with_stocks_options(autolog: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    known = inspect.signature(autolog).parameters
+    autolog(*args, **{name: value for name, value in kwargs.items() if name in known})
+
+
+def _hand_back(stock: ModuleType, functions: Mapping[str, Any]) -> None:
+    """All of them, since stock's functions call each other."""
+    vars(stock).update(functions)
+    Patch(stock, "autolog", _with_stocks_options)
+
+
 def _take_over(stock: ModuleType) -> None:
     ours = {*package.__all__, "_load_pyfunc"}
+    stocks = {name: vars(stock).pop(name) for name in ours & vars(stock).keys()}
 
     def lookup(name: str) -> Any:
         if name not in ours:
             raise AttributeError(f"module {stock.__name__!r} has no attribute {name!r}")
-        return getattr(package, name)
+        try:
+            return getattr(package, name)
+        except ImportError as error:
+            if name not in stocks or not _is_upstream_change(error):
+                raise
+            _warn_of_change(error)
+            _hand_back(stock, stocks)
+            return vars(stock)[name]
 
-    for name in ours - {"FLAVOR_NAME"}:
-        vars(stock).pop(name, None)
     vars(stock).update(
         __getattr__=lookup,
         __dir__=lambda: sorted({*vars(stock), *ours}),
@@ -43,24 +75,29 @@ def _take_over(stock: ModuleType) -> None:
     )
 
 
-def _join_fluent_api(fluent: Any) -> None:
-    autolog_all, set_experiment = fluent.autolog, fluent.set_experiment
+def _autolog_all(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    original(*args, **kwargs)
+    if "paddle" not in sys.modules and not importlib.util.find_spec("paddle"):
+        return
+    try:
+        from mlflow_paddle_autolog.autologging import follow_global_autolog
+    except ImportError as error:
+        if not _is_upstream_change(error):
+            raise
+        _warn_of_change(error)
+    else:
+        follow_global_autolog(inspect.signature(original).bind(*args, **kwargs).arguments)
 
-    @functools.wraps(autolog_all)
-    def autolog(*args: Any, **kwargs: Any) -> None:
-        autolog_all(*args, **kwargs)
-        if "paddle" in sys.modules or importlib.util.find_spec("paddle"):
-            from mlflow_paddle_autolog.autologging import follow_global_autolog
 
-            follow_global_autolog(inspect.signature(autolog_all).bind(*args, **kwargs).arguments)
+def _set_experiment(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    experiment = original(*args, **kwargs)
+    experiment_names.remember(experiment)
+    return experiment
 
-    @functools.wraps(set_experiment)
-    def set_and_remember_experiment(*args: Any, **kwargs: Any) -> Any:
-        experiment = set_experiment(*args, **kwargs)
-        experiment_names.remember(experiment)
-        return experiment
 
-    fluent.autolog, fluent.set_experiment = autolog, set_and_remember_experiment
+def _join_fluent_api(fluent: ModuleType) -> None:
+    Patch(fluent, "autolog", _autolog_all)
+    Patch(fluent, "set_experiment", _set_experiment)
 
 
 if os.environ.get("MLFLOW_PADDLE_PLUGIN", "").strip().lower() not in ("0", "false", "no", "off"):

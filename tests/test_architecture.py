@@ -1,37 +1,68 @@
 import ast
+import configparser
+import re
+import sys
+from importlib import metadata
 
 import pytest
 from jobs import ROOT
+from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "mlflow_paddle_autolog"
-BASE = {"faults", "interruptions", "options", "internals", ""}
+BASE = {"", "credentials", "faults", "internals", "options", "patching", "signals"}
 MAY_IMPORT = {
-    "internals": set(),
-    "interruptions": {"internals"},
-    "faults": {"interruptions"},
-    "options": set(),
-    "plugin": {"", "internals", "autologging", "tracking"},
-    "delivery": BASE,
+    "credentials": set(),
+    "patching": set(),
+    "signals": set(),
+    "options": {""},
+    "faults": {"credentials", "signals"},
+    "internals": {"", "faults", "patching"},
+    "plugin": BASE | {"autologging", "training"},
+    "journal": BASE,
+    "delivery": BASE | {"journal"},
+    "runs": BASE | {"journal", "delivery"},
     "flavor": BASE,
-    "tracking": BASE | {"delivery", "flavor"},
-    "views": BASE | {"delivery", "tracking"},
-    "integrations": BASE | {"delivery", "flavor", "tracking", "views", "spawned"},
+    "training": BASE | {"journal", "delivery", "runs", "flavor"},
+    "views": BASE | {"journal", "delivery", "runs", "training"},
+    "integrations": BASE | {"flavor", "training", "views", "spawned"},
     "spawned": {""},
     "autologging": BASE | {"flavor", "integrations"},
-    "cli": BASE | {"delivery", "tracking", "integrations", "autologging"},
+    "cli": BASE | {"journal", "delivery", "training", "integrations", "autologging"},
     "__main__": {"cli"},
 }
 MODULES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]
+ADAPTERS = sorted((PACKAGE / "integrations").rglob("*.py"))
+
+# Where the private names of MLflow, Paddle and the suites may be used.
+MAY_USE_PRIVATE_NAMES = (
+    "internals/",
+    "flavor/runtime/",  # it ships inside each model, where `internals` is not
+    "flavor/twin.py",  # it copies a layer's own attributes
+)
+# The standard library's documented names that only look private, and the one that MLflow asks for.
+NOT_PRIVATE = {"_asdict", "_replace", "_getframe", "_current_frames", "_repr_png_", "_load_pyfunc"}
+
+
+def nodes_of(path):
+    return ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+
+
+def name_of(path):
+    return path.relative_to(PACKAGE).as_posix()
 
 
 def imports_of(path):
     here = path.relative_to(ROOT).parts
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in nodes_of(path):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = [*here[: -node.level or 0], *filter(None, (node.module or "").split("."))]
             yield from ([*base, alias.name] for alias in node.names)
+
+
+def calls_in(path):
+    return [node for node in nodes_of(path) if isinstance(node, ast.Call)]
 
 
 def layer_of(parts):
@@ -43,11 +74,12 @@ def test_imports_point_one_way():
     for path in MODULES:
         layer = layer_of(path.relative_to(ROOT).parts)
         used = {layer_of(name) for name in imports_of(path) if name[0] == PACKAGE.name}
-        assert used <= MAY_IMPORT[layer] | {layer}, path
+        assert layer and used <= MAY_IMPORT[layer] | {layer}, path
 
 
-def test_delivery_knows_nothing_of_paddle():
-    for path in (PACKAGE / "delivery").glob("*.py"):
+@pytest.mark.parametrize("layer", ["journal", "delivery", "runs"])
+def test_the_lower_layers_know_nothing_of_paddle(layer):
+    for path in (PACKAGE / layer).glob("*.py"):
         assert not [n for n in imports_of(path) if n[0] == "paddle" or "paddle_" in n[-1]], path
 
 
@@ -58,3 +90,68 @@ def test_the_shipped_loader_stands_alone(path):
     ours = [name for name in imports_of(path) if name[0] == PACKAGE.name]
     assert all(name[1:3] == ["flavor", "runtime"] for name in ours)
     assert f"from {PACKAGE.name}" not in path.read_text(encoding="utf-8")
+
+
+def test_no_adapter_touches_a_counter_a_tag_or_the_journal():
+    """They cannot import `runs`, `journal` or `delivery`, nor reach them through a `Training`."""
+    ways_in = {"recording", "journal", "client", "set_tags", "save_position"}
+    for path in ADAPTERS:
+        for node in (node for node in nodes_of(path) if isinstance(node, ast.Attribute)):
+            assert node.attr not in ways_in, (path, node.lineno)
+            if ast.unparse(node.value).endswith("training"):
+                is_part = node.attr in ("metrics", "models") or node.attr.startswith("_")
+                assert not is_part and isinstance(node.ctx, ast.Load), (path, node.lineno)
+
+
+def private_names_in(path):
+    ours = {"self", "cls"} | {n.name for n in nodes_of(path) if isinstance(n, ast.ClassDef)}
+    defined = {
+        node.name if isinstance(node, ast.FunctionDef) else node.attr
+        for node in nodes_of(path)
+        if isinstance(node, ast.FunctionDef)
+        or (isinstance(node, ast.Attribute) and ast.unparse(node.value) in ours)
+    }
+    names = [part for name in imports_of(path) if name[0] != PACKAGE.name for part in name]
+    names += [node.attr for node in nodes_of(path) if isinstance(node, ast.Attribute)]
+    for call in calls_in(path):
+        if ast.unparse(call.func) in ("getattr", "hasattr", "Patch"):
+            names += [a.value for a in call.args[1:2] if isinstance(a, ast.Constant)]
+    return {name for name in names if re.match("_[^_]", name)} - defined - NOT_PRIVATE
+
+
+def test_private_names_are_used_only_where_listed():
+    for path in MODULES:
+        if not name_of(path).startswith(MAY_USE_PRIVATE_NAMES):
+            assert not private_names_in(path), path
+
+
+def test_mlflows_private_names_are_looked_up_only_when_needed():
+    for path in MODULES:
+        imported = [name for name in imports_of(path) if name[0] == "mlflow"]
+        assert not [name for name in imported if any(part[0] == "_" for part in name)], path
+
+
+@pytest.mark.parametrize(
+    ("calls", "homes"),
+    [
+        ({"setattr", "delattr"}, ("patching.py", "flavor/", "runs/position.py")),
+        ({"safe_patch"}, ("integrations/front_end.py",)),
+        # The renderer is a process of its own.
+        ({"signal.signal", "atexit.register"}, ("signals/", "views/renderer.py")),
+    ],
+)
+def test_patches_and_signals_each_have_one_home(calls, homes):
+    users = [p for p in MODULES if calls & {ast.unparse(call.func) for call in calls_in(p)}]
+    assert users and all(name_of(path).startswith(homes) for path in users), users
+
+
+def test_every_package_that_we_import_is_declared():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    lines = [setup["options"]["install_requires"], *setup["options.extras_require"].values()]
+    declared = {canonicalize_name(name) for name in re.findall(r"(?m)^[\w-]+", "\n".join(lines))}
+    providers = metadata.packages_distributions()
+    imported = {name[0] for path in MODULES for name in imports_of(path)}
+    for package in imported - sys.stdlib_module_names - {PACKAGE.name}:
+        names = {canonicalize_name(name) for name in [package, *providers.get(package, [])]}
+        assert names & declared, package

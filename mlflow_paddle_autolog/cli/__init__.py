@@ -10,7 +10,7 @@ from .. import __version__
 def main(arguments: Sequence[str] | None = None) -> int:
     from mlflow.exceptions import MlflowException
 
-    from ..faults import mask_credentials
+    from ..credentials import mask_credentials
     from . import import_command, run_command, spool_commands
 
     parser = argparse.ArgumentParser(prog="mlflow-paddle", description="MLflow for PaddlePaddle.")

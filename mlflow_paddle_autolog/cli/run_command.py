@@ -24,8 +24,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..autologging import autolog
-    from ..tracking import endings
+    from ..training.current import shutdown
 
     command = given.command[1:] if given.command[:1] == ["--"] else given.command
     if not command:
@@ -33,6 +32,8 @@ def run(given: argparse.Namespace) -> int:
     if not os.path.exists(script := command[0]):
         given.parser.error(f"there is no script {script!r}")
     try:
+        from ..autologging import autolog
+
         autolog(**vars(apply_flags(given)))
     except MlflowException as error:
         given.parser.error(error.message)
@@ -43,6 +44,6 @@ def run(given: argparse.Namespace) -> int:
         runpy.run_path(script, run_name="__main__")
     except BaseException as error:
         # Here the exit status is known, which it is not when the interpreter shuts down.
-        endings.finish_all(error)
+        shutdown.finish_all(error)
         raise
     return 0

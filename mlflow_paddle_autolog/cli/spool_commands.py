@@ -9,11 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..delivery import progress, spool, targets, waiting
+from ..delivery import progress, targets, waiting
 from ..delivery.courier import Outcome
-from ..delivery.journal import Journal, JournalError
 from ..delivery.progress import Progress
 from ..delivery.sync import Result, sync_journal
+from ..journal import spool
+from ..journal.reader import Journal, JournalError
 
 EXIT_REFUSED = 1
 EXIT_TRY_AGAIN = 3  # 2 is argparse's

@@ -1,1 +1,1 @@
-"""The queueing client: a journal on disk and what sends it. Knows nothing of Paddle."""
+"""Takes a journal's operations to a store, exactly once. Knows nothing of Paddle."""

@@ -6,11 +6,12 @@ import tempfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from ..internals import mlflow_store
+from ..journal.reader import JournalError
 from .destination import Destination
-from .journal import JournalError
 
 
 def _checked(path: str) -> str:
@@ -19,7 +20,7 @@ def _checked(path: str) -> str:
     return path
 
 
-def _upload_file(repository: Any, file: Path, parent: str) -> None:
+def _upload_file(repository: ArtifactRepository, file: Path, parent: str) -> None:
     # The user's full timeout: a server answers only when it has passed a big file on.
     with mlflow_store.single_attempts():
         repository.log_artifact(str(file), parent or None)
@@ -28,20 +29,22 @@ def _upload_file(repository: Any, file: Path, parent: str) -> None:
 def upload_folder(
     to: Destination, location: str, folder: Path, path: str, leave_out: Path | None = None
 ) -> None:
-    repository = mlflow_store.artifact_repository(location, to.uri)
+    repository = mlflow_store.artifact_repository(location, to.target.tracking_uri)
     for file in sorted(folder.rglob("*")):
         if file.is_file() and file != leave_out:
             parent = "/".join(
                 filter(None, [_checked(path), *file.parent.relative_to(folder).parts])
             )
-            to.once(file, partial(_upload_file, repository, file, parent))
+            to.retries.once(file, partial(_upload_file, repository, file, parent))
 
 
 def upload_text(to: Destination, location: str, path: str, text: str) -> None:
     parent, name = posixpath.split(_checked(path))
     with tempfile.TemporaryDirectory() as scratch:
         (file := Path(scratch, name)).write_text(text, encoding="utf-8", errors="replace")
-        _upload_file(mlflow_store.artifact_repository(location, to.uri), file, parent)
+        _upload_file(
+            mlflow_store.artifact_repository(location, to.target.tracking_uri), file, parent
+        )
 
 
 def read_positions(folder: Path) -> dict[str, int]:

@@ -2,27 +2,24 @@
 
 import enum
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
-from typing import Any
 
+from mlflow.entities import Run as StoredRun
 from mlflow.exceptions import MlflowException
 
 from ..faults import describe
 from ..internals import mlflow_store
+from ..journal.reader import Entry, Journal
 from . import failures, progress
 from .destination import Destination
+from .dispatch import Dispatcher
 from .failures import Failure, classify
-from .journal import Entry, Journal
-from .operations import Operations
 from .points import MAX_ENTITIES
 from .progress import Progress
+from .retries import Retries
+from .targets import Target
 
-FIRST_TIMEOUT = 10.0
-# After this many failures in one spot, from a store that takes other data, the item is set aside.
-TRIES = {Failure.REFUSED: 1, Failure.UNCLEAR: 4, Failure.AWAY: 8}
-_SERVED_ELSEWHERE = ("text", "files", "model_files", "register")
 DAMAGED = "damaged bytes in the journal"
 
 
@@ -37,12 +34,11 @@ class Outcome(enum.Enum):
 
 
 def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """Neighbouring points and tags travel together; every other record travels alone."""
+    """Group the neighbours that can share a request."""
     batch: list[Entry] = []
     size = 0
     for entry in entries:
-        record = entry.record
-        count = len(record["values"]) if record and record["op"] in ("points", "tags") else None
+        count = entry.operation.batch_size() if entry.operation else None
         if batch and (count is None or size + count > MAX_ENTITIES):
             yield batch
             batch, size = [], 0
@@ -59,24 +55,17 @@ class Courier:
     def __init__(
         self,
         journal: Journal,
-        uri: str,
-        registry_uri: str | None,
+        target: Target,
         *,
-        fresh: bool = False,
+        is_fresh: bool = False,
         sets_status: bool = True,
         on_step: Callable[[Progress], None] = lambda progress: None,
     ) -> None:
         self.journal = journal
-        self.last_failure: Failure | None = None
-        self.last_error: str | None = None
-        self._to = Destination(uri, registry_uri, journal.header, fresh=fresh)
-        self._to.sets_status = sets_status
-        self._operations = Operations(journal, self._to)
+        self.retries = Retries(is_fresh=is_fresh)
+        self._to = Destination(target, journal.header, self.retries, sets_status=sets_status)
+        self._dispatcher = Dispatcher(journal, self._to)
         self._on_step = on_step
-        self._timeout = FIRST_TIMEOUT
-        self._failures: Counter[tuple[int, int, bool]] = Counter()
-        self._resent: set[tuple[int, bool]] = set()
-        self._receipts = 0
         self._visited = False
 
     @property
@@ -84,14 +73,9 @@ class Courier:
         return self._to.progress
 
     @property
-    def run(self) -> Any:
+    def run(self) -> StoredRun | None:
         """The run as it was when opened; None until then."""
         return self._to.opened_run
-
-    @property
-    def headway(self) -> tuple[int, int]:
-        """Grows whenever something has arrived."""
-        return self._receipts, self._to.steps_done
 
     def deliver(self, *, retry_refused: bool = False) -> Outcome:
         """Send all that can be sent now. A journal that is wholly delivered is removed."""
@@ -105,7 +89,7 @@ class Courier:
                 return Outcome.WAITING
             self._take_over_receipts()
             with (
-                mlflow_store.single_attempts(self._timeout),
+                mlflow_store.single_attempts(self.retries.timeout),
                 mlflow_store.in_workspace(self.journal.header.workspace),
             ):
                 outcome = self._attempt(retry_refused)
@@ -131,9 +115,7 @@ class Courier:
         saved = progress.load(self.journal, self.progress.target)
         if saved.visits > self.progress.visits:
             self._to.progress = saved
-            self._to.forget_steps()
-            self._to.may_be_in_flight = time.time() - saved.saved_at < FIRST_TIMEOUT
-            self._operations.doubt(about_others=True)
+            self.retries.note_other_sender(time.time() - saved.saved_at)
             self._visited = False
         if not self._visited:
             self._visited = True
@@ -146,7 +128,7 @@ class Courier:
         try:
             self._open_run()
             for batch in self._batches_between(self.progress.offset, self.journal.length()):
-                if (batch[0].record or {}).get("op") == "leave":
+                if batch[0].operation and batch[0].operation.retries_refused:
                     self._resend_refused(holds_others_up=True)
                 if why := self._send(batch):
                     self.progress.set_aside(batch[0].start, batch[-1].end, why)
@@ -155,7 +137,7 @@ class Courier:
             if retry_refused:
                 self._resend_refused(holds_others_up=False)
             if abandoned and not self.progress.closed:
-                self._operations.end_abandoned()
+                self._dispatcher.end_abandoned()
                 self._keep_receipt()
         except Exception as error:
             return self._note_failure(error)
@@ -167,23 +149,17 @@ class Courier:
         return _batches(takewhile(lambda entry: entry.start < end, self.journal.entries(start)))
 
     def _note_failure(self, error: Exception) -> Outcome:
-        self._operations.doubt()
-        self.last_error = describe(error)
-        if failures.is_timeout(error):
-            self._to.may_be_in_flight = True
-            self._timeout *= 2
-        self.last_failure = classify(error)
-        if self.last_failure is not Failure.REFUSED:
+        self.retries.note_failure(error)
+        if self.retries.last_failure is not Failure.REFUSED:
             return Outcome.AWAY
-        self._to.forget_steps()  # later journals no longer wait, and will change the run
-        self.progress.blocked = self.last_error
+        self.retries.forget_requests()  # later journals no longer wait, and will change the run
+        self.progress.blocked = self.retries.last_error
         self.progress.save(self.journal)
         return Outcome.BLOCKED
 
     def _keep_receipt(self) -> None:
-        self._receipts += 1
-        self._to.forget_steps()
-        self.progress.blocked = self.last_error = None
+        self.retries.note_receipt()
+        self.progress.blocked = None
         self.progress.save(self.journal)
         self._on_step(self.progress)
 
@@ -213,40 +189,39 @@ class Courier:
     def _resend_refused(self, *, holds_others_up: bool) -> None:
         """Each item gets one more try when a training leaves the journal, and one at its end."""
         for span in list(self.progress.refused):
-            if (span[0], holds_others_up) in self._resent:
+            if self.retries.was_resent((span[0], holds_others_up)):
                 continue
-            self._operations.doubt()
+            self.retries.mark_unconfirmed()
             again = [
                 (batch[0].start, batch[-1].end, why)
                 for batch in self._batches_between(*span[:2])
                 if (why := self._send(batch, holds_others_up=holds_others_up))
             ]
-            self._resent.update((start, holds_others_up) for start, _, _ in again)
+            for start, _, _ in again:
+                self.retries.mark_resent((start, holds_others_up))
             index = self.progress.refused.index(span)
             if self.progress.closed:
-                self._operations.settle_models()  # one may have been made only now
+                self._dispatcher.settle_models()  # one may have been made only now
             self.progress.refused[index : index + 1] = again
             self._keep_receipt()
 
     def _send(self, batch: list[Entry], *, holds_others_up: bool = True) -> str | None:
         """Returns why some of it must be set aside. Raises if the trouble is not this batch's."""
-        records = [entry.record for entry in batch if entry.record]
-        if not records:
+        operations = [entry.operation for entry in batch if entry.operation]
+        if not operations:
             return DAMAGED
-        self.progress.last_time = max(self.progress.last_time, records[-1]["time"])
+        first = operations[0]
+        self.progress.last_time = max(self.progress.last_time, operations[-1].time)
         try:
-            why = self._operations.send(records)
+            why = self._dispatcher.send(operations)
         except Exception as error:
-            failure, op = classify(error), records[0]["op"]
-            # Files and the registry can be away while the tracking store is there.
-            if failure is Failure.AWAY and not (holds_others_up and op in _SERVED_ELSEWHERE):
+            failure = classify(error)
+            if failure is Failure.AWAY and not (holds_others_up and first.uses_other_service):
                 raise
-            self._operations.doubt()
+            self.retries.mark_unconfirmed()
             self._to.check_accepts_data()
-            spot = batch[0].start, self._to.steps_done, holds_others_up
-            self._failures[spot] += 1
-            if self._failures[spot] < TRIES[failure]:
+            if not self.retries.gives_up_on((batch[0].start, holds_others_up), failure):
                 raise
-            why = f"{op.replace('_', ' ')}: {describe(error)}"
-        self._to.forget_steps()
+            why = f"{first.op.replace('_', ' ')}: {describe(error)}"
+        self.retries.forget_requests()
         return why

@@ -1,18 +1,21 @@
 """One run in one store: finds or makes it, exactly once."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from mlflow.entities import Run as StoredRun
 from mlflow.entities import RunStatus, RunTag, ViewType
 from mlflow.exceptions import MlflowException
+from mlflow.store.tracking.abstract_store import AbstractStore
 
 from ..internals import mlflow_store
+from ..journal.operations import Header
+from ..journal.reader import JournalError
 from . import failures, targets
-from .journal import JournalError
 from .progress import Progress
-from .records import Header
+from .retries import Retries
 
 # The client cannot choose ids, so what it makes carries a key by which it is found again.
 KEY_TAG = "mlflow.paddle.key"
@@ -26,7 +29,7 @@ def key_filter(key: str, tag: str = KEY_TAG) -> str:
     return f"tags.`{tag}` = '{key}'"
 
 
-def find_in_any_experiment(store: Any, tag: str, key: str) -> Any:
+def find_in_any_experiment(store: AbstractStore, tag: str, key: str) -> StoredRun | None:
     token = None
     while True:
         page = store.search_experiments(max_results=100, page_token=token)
@@ -38,53 +41,46 @@ def find_in_any_experiment(store: Any, tag: str, key: str) -> Any:
 
 
 class Destination:
-    def __init__(self, uri: str, registry_uri: str | None, header: Header, *, fresh: bool) -> None:
-        self.uri = uri
-        self.registry_uri = registry_uri
+    def __init__(
+        self, target: targets.Target, header: Header, retries: Retries, *, sets_status: bool
+    ) -> None:
+        self.target = target
         self.header = header
-        self.progress = Progress(targets.storable(uri))
-        # Whether something that we have no receipt for may have arrived all the same.
-        self.in_doubt = not fresh
-        self.may_be_in_flight = False  # a request that was given up on, or a dead sender's
-        self.sets_status = True
-        self.opened_run: Any = None
-        self._done: dict[Hashable, Any] = {}
+        self.retries = retries
+        self.progress = Progress(targets.storable(target.tracking_uri))
+        self.opened_run: StoredRun = None  # until `open_run`
+        self._sets_status = sets_status
 
     @cached_property
-    def store(self) -> Any:
-        return mlflow_store.open_store(self.uri)
+    def store(self) -> AbstractStore:
+        return mlflow_store.open_store(self.target.tracking_uri)
+
+    @property
+    def artifact_uri(self) -> str:
+        return self.opened_run.info.artifact_uri
 
     @property
     def run_id(self) -> str:
         assert self.progress.run_id is not None
         return self.progress.run_id
 
-    def fetch_run(self) -> Any:
+    def fetch_run(self) -> StoredRun:
         return self.store.get_run(self.run_id)
+
+    def fetch_run_once(self) -> StoredRun:
+        """The run as it was at the first attempt at the operation in hand."""
+        return self.retries.once("run", self.fetch_run)
 
     def check_accepts_data(self) -> None:
         mlflow_store.log_batch(self.store, self.run_id, [], {})
 
-    def once(self, step: Hashable, do: Callable[[], T]) -> T:
-        """Some records take many requests, which a flaky store never lets through in a row."""
-        if step not in self._done:
-            self._done[step] = do()
-        return self._done[step]
-
-    def forget_steps(self) -> None:
-        self._done.clear()
-
-    @property
-    def steps_done(self) -> int:
-        return len(self._done)
-
     def find_or_create(self, find: Callable[[], T | None], create: Callable[[], T]) -> T:
-        return self.once("create", lambda: self._find_or_create(find, create))
+        return self.retries.once("create", lambda: self._find_or_create(find, create))
 
     def _find_or_create(self, find: Callable[[], T | None], create: Callable[[], T]) -> T:
-        if self.in_doubt:
+        if self.retries.is_unconfirmed:
             found = find()
-            if found is None and self.may_be_in_flight:
+            if found is None and self.retries.may_be_in_flight:
                 time.sleep(1)  # the server may still be working on it
                 found = find()
             if found is not None:
@@ -98,7 +94,7 @@ class Destination:
             return
         run = self._existing_run()
         if run is None:
-            experiment_id = self.once("experiment", self._experiment_id)
+            experiment_id = self.retries.once("experiment", self._experiment_id)
             run = self.find_or_create(
                 lambda: self._find_run(experiment_id), lambda: self._create_run(experiment_id)
             )
@@ -111,7 +107,7 @@ class Destination:
     def _is_original_store(self) -> bool:
         return self.progress.target == self.header.tracking_uri
 
-    def _existing_run(self) -> Any:
+    def _existing_run(self) -> StoredRun | None:
         if self.header.run_id is None:
             return None
         try:
@@ -147,13 +143,13 @@ class Destination:
                 if failures.classify(error) is not failures.Failure.REFUSED:
                     raise
 
-    def _find_run(self, experiment_id: str) -> Any:
+    def _find_run(self, experiment_id: str) -> StoredRun | None:
         runs = self.store.search_runs(
             [experiment_id], key_filter(self.header.run_key), ViewType.ALL, 1
         )
         return runs[0] if runs else None
 
-    def _create_run(self, experiment_id: str) -> Any:
+    def _create_run(self, experiment_id: str) -> StoredRun:
         header = self.header
         tags = {**header.tags, "mlflow.runName": header.run_name, KEY_TAG: header.run_key}
         return self.store.create_run(
@@ -165,9 +161,10 @@ class Destination:
         )
 
     def set_status(self, status: str, at: int) -> None:
-        if not (self.sets_status and (self.header.ends_run or self.progress.made_run)):
+        if not (self._sets_status and (self.header.ends_run or self.progress.made_run)):
             return
-        if self.in_doubt and (self.fetch_run().info.end_time or 0) > at:
+        at = max(at, self.opened_run.info.start_time or 0)  # two clocks may have given them
+        if self.retries.is_unconfirmed and (self.fetch_run().info.end_time or 0) > at:
             return  # the run was resumed and ended since
         end_time = None if status == "RUNNING" else at
         self.store.update_run_info(self.run_id, RunStatus.from_string(status), end_time, None)

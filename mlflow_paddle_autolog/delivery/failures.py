@@ -6,7 +6,8 @@ import re
 import requests
 from mlflow.exceptions import MlflowException
 
-from .journal import JournalError
+from ..internals.private_names import MissingName
+from ..journal.reader import JournalError
 
 
 class Failure(enum.Enum):
@@ -42,7 +43,7 @@ def _http_status(error: BaseException) -> int | None:
 
 
 def classify(error: BaseException) -> Failure:
-    if isinstance(error, JournalError):
+    if isinstance(error, (JournalError, MissingName)):
         return Failure.REFUSED
     causes = _causes(error)
     statuses = [status for cause in causes if (status := _http_status(cause))]

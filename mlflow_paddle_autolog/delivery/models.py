@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from mlflow import MlflowClient
 from mlflow.entities import (
+    LoggedModel,
     LoggedModelOutput,
     LoggedModelParameter,
     LoggedModelStatus,
@@ -17,15 +18,15 @@ from mlflow.entities import (
 )
 from mlflow.exceptions import MlflowException
 
+from ..journal.reader import JournalError
 from . import artifacts, failures
 from .destination import KEY_TAG, Destination, key_filter
-from .journal import JournalError
 
 _VERSIONS_TAG = "mlflow.modelVersions"
 _CONTEXT_TAGS = ("mlflow.user", "mlflow.source.")
 
 
-def _find(to: Destination, key: str) -> Any:
+def _find(to: Destination, key: str) -> LoggedModel | None:
     found = to.store.search_logged_models([to.progress.experiment_id], key_filter(key))
     return next((model for model in found if model.source_run_id == to.run_id), None)
 
@@ -46,7 +47,7 @@ def _params_of_fit(params: dict[str, str], fit: int) -> dict[str, str]:
 
 def create(to: Destination, key: str, name: str, fit: int) -> None:
     def create_model() -> Any:
-        run = to.once("run", to.fetch_run)
+        run = to.fetch_run_once()
         tags = {k: v for k, v in run.data.tags.items() if k.startswith(_CONTEXT_TAGS)}
         return to.store.create_logged_model(
             experiment_id=run.info.experiment_id,
@@ -62,10 +63,10 @@ def create(to: Destination, key: str, name: str, fit: int) -> None:
     to.progress.models[key] = to.find_or_create(lambda: _find(to, key), create_model).model_id
 
 
-def _fetch(to: Destination, key: str) -> Any:
+def _fetch(to: Destination, key: str) -> LoggedModel:
     if key not in to.progress.models:
         raise JournalError("the logged model could not be made")
-    return to.once(key, lambda: to.store.get_logged_model(to.progress.models[key]))
+    return to.retries.once(key, lambda: to.store.get_logged_model(to.progress.models[key]))
 
 
 def _output_ids(run: Any) -> list[str]:
@@ -89,7 +90,7 @@ def upload(to: Destination, key: str, folder: Path, step: int) -> None:
     )
     location, text = model.artifact_location, yaml.safe_dump(described)
     artifacts.upload_folder(to, location, folder, "", leave_out=manifest)
-    to.once(manifest, lambda: artifacts.upload_text(to, location, manifest.name, text))
+    to.retries.once(manifest, lambda: artifacts.upload_text(to, location, manifest.name, text))
 
     def find_output() -> bool | None:
         return model.model_id in _output_ids(to.fetch_run()) or None
@@ -124,9 +125,9 @@ def _uncover_earlier(to: Destination, key: str) -> None:
     """`runs:/<id>/model` means the newest, so an empty model would hide an earlier training's."""
 
     def look_up(model_id: str) -> Any:  # `_fetch` remembers ours from before it was failed
-        return to.once(model_id, lambda: to.store.get_logged_model(model_id))
+        return to.retries.once(model_id, lambda: to.store.get_logged_model(model_id))
 
-    for output_id in _output_ids(to.once("run", to.fetch_run)):
+    for output_id in _output_ids(to.fetch_run_once()):
         with _unless_refused():
             ours = look_up(to.progress.models[key])
             if ours.status != LoggedModelStatus.FAILED:
@@ -150,7 +151,8 @@ def register(to: Destination, key: str, name: str) -> None:
     model = _fetch(to, key)
     if model.status != LoggedModelStatus.READY:
         raise JournalError(f"the model was not uploaded, so it is not registered as {name!r}")
-    client = MlflowClient(to.uri, to.registry_uri or to.uri)
+    uri = to.target.tracking_uri
+    client = MlflowClient(uri, to.target.registry_uri or uri)
 
     def ensure_name() -> None:
         try:
@@ -159,7 +161,7 @@ def register(to: Destination, key: str, name: str) -> None:
             if not failures.already_exists(error):
                 raise
 
-    to.once("registered model", ensure_name)
+    to.retries.once("registered model", ensure_name)
 
     def find_version() -> Any:
         # Some registries search by name alone, but not every name can be quoted.

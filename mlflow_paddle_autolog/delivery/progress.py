@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .journal import Journal, open_regular
-from .locks import NO_FOLLOW
+from ..journal.locks import NO_FOLLOW
+from ..journal.reader import Journal, open_regular
 
 
 @dataclass

@@ -8,39 +8,36 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..faults import Reporter
+from ..journal.reader import FILES_FOLDER, Journal
+from ..journal.writer import JournalWriter
 from . import artifacts
 from .courier import Courier, Outcome
-from .journal import FILES_FOLDER, Journal
 from .progress import Progress
-from .writer import JournalWriter
+from .targets import Target
 
 # Sending holds the GIL, and a request costs milliseconds however little it carries. So the
 # busier the sender is, the longer it lets points gather.
 SHARE_OF_TIME = 0.002
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 1.0, 5.0
-FIRST_PAUSE = 0.1
-LONGEST_PAUSE = 5.0
-# A refusal can pass (a token is renewed, a run restored), but is not retried for ever.
-PAUSES_AFTER_REFUSAL = (30.0, 120.0, 600.0, 3600.0)
+LONGEST_PAUSE, LONGEST_PAUSE_WHILE_AWAITED = 5.0, 0.5
 
 
 class Sender:
     def __init__(
         self,
         journal: JournalWriter,
-        uri: str,
-        registry_uri: str | None,
+        target: Target,
         reporter: Reporter,
         left_behind: Sequence[Journal],
     ) -> None:
         self._journal = journal
         self._reporter = reporter
-        fresh = journal.header.after is None
-        self.courier = Courier(journal, uri, registry_uri, fresh=fresh, on_step=self._on_step)
+        is_fresh = journal.header.after is None
+        self.courier = Courier(journal, target, is_fresh=is_fresh, on_step=self._on_step)
         # Their run has been resumed, so how they ended is no longer its status.
-        self._earlier = [Courier(j, uri, registry_uri, sets_status=False) for j in left_behind]
+        self._earlier = [Courier(j, target, sets_status=False) for j in left_behind]
         self.outcome: Outcome | None = None
-        self._hurried = False
+        self._is_awaited = False
         self._refusals_told: set[str] = set()
         self._blocked_at = -math.inf  # when the last attempt that the store refused began
         # The one way to wake a thread that is safe inside a signal handler.
@@ -49,8 +46,8 @@ class Sender:
         self._thread.start()
 
     @property
-    def _headway(self) -> list[tuple[int, int]]:
-        return [courier.headway for courier in (*self._earlier, self.courier)]
+    def _progress(self) -> list[tuple[int, int]]:
+        return [courier.retries.progress for courier in (*self._earlier, self.courier)]
 
     def _deliver(self, closed: bool) -> Outcome:
         self._journal.restore_if_deleted()
@@ -64,12 +61,11 @@ class Sender:
             self._journal.forget_before(progress.offset)
 
     def _work(self) -> None:
-        pause = FIRST_PAUSE
-        refusal_pauses = list(PAUSES_AFTER_REFUSAL)
+        retries = self.courier.retries
         with self._reporter.guard("to MLflow"):
             while True:
                 closed = not self._journal.is_being_written()
-                headway, began, tried_at = self._headway, time.thread_time(), time.monotonic()
+                before, began, tried_at = self._progress, time.thread_time(), time.monotonic()
                 self.outcome = outcome = self._deliver(closed)
                 if outcome is Outcome.DELIVERED:
                     return
@@ -78,18 +74,18 @@ class Sender:
                 self._journal.sync_to_disk()
                 if self._journal.is_being_written():
                     self.report_refusal(self._reporter)
-                if self._headway > headway:
-                    pause, refusal_pauses = FIRST_PAUSE, list(PAUSES_AFTER_REFUSAL)
+                if self._progress > before:
+                    retries.reset_pauses()
                 if outcome is Outcome.BLOCKED:
                     self._blocked_at = tried_at
-                    if self._sleep(refusal_pauses[0] if refusal_pauses else None):
-                        del refusal_pauses[0]
+                    if self._sleep(retries.pause_after_refusal()):
+                        retries.count_pause_after_refusal()
                 elif outcome in (Outcome.CAUGHT_UP, Outcome.REFUSED):
                     interval = (time.thread_time() - began) / SHARE_OF_TIME
                     self._sleep(min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL))
                 else:
-                    self._sleep(min(pause, 0.5) if self._hurried else pause)
-                    pause = min(pause * 2, LONGEST_PAUSE)
+                    longest = LONGEST_PAUSE_WHILE_AWAITED if self._is_awaited else LONGEST_PAUSE
+                    self._sleep(retries.next_pause(longest))
 
     def _sleep(self, seconds: float | None) -> bool:
         """Returns whether the time ran out before someone waited for us."""
@@ -99,7 +95,7 @@ class Sender:
         return True
 
     def report_refusal(self, reporter: Reporter) -> None:
-        """Once for the journal, by the first of its recordings that is not silent."""
+        """Once for the journal, by the first of its writers that is not silent."""
         progress = self.courier.progress
         what = "this run" if progress.blocked else "part of this run"
         if (problem := progress.problem) and not (reporter.silent or what in self._refusals_told):
@@ -127,9 +123,9 @@ class Sender:
 
     def _wait(self, done: Callable[[], bool], patience: float, limit: float) -> None:
         began = moved = polled = time.monotonic()
-        headway = self._headway
+        before = self._progress
         furthest: dict[str, int] = {}
-        self._hurried = True
+        self._is_awaited = True
         self._wake.put(None)
         try:
             while self._thread.is_alive() and not done():
@@ -137,8 +133,8 @@ class Sender:
                     return
                 time.sleep(0.005)
                 now = time.monotonic()
-                if self._headway > headway:
-                    headway, moved = self._headway, now
+                if self._progress > before:
+                    before, moved = self._progress, now
                 if now - polled > 0.25:
                     polled = now
                     positions = artifacts.read_positions(self._journal.folder / FILES_FOLDER)
@@ -148,4 +144,4 @@ class Sender:
                 if now - moved >= patience or now - began >= limit:
                     return
         finally:
-            self._hurried = False
+            self._is_awaited = False

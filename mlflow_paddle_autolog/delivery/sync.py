@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import mlflow
 from mlflow.environment_variables import MLFLOW_REGISTRY_URI
 
+from ..journal.reader import Journal, JournalError
 from . import targets
 from .courier import Courier, Outcome
 from .failures import Failure
-from .journal import Journal, JournalError
 from .progress import Progress
-from .sender import FIRST_PAUSE
 
 
 @dataclass
@@ -24,13 +23,13 @@ class Result:
     store_is_away: bool = False  # as opposed to failing on this journal alone
 
 
-def _uris(journal: Journal, chosen: str | None) -> tuple[str, str | None]:
+def _target(journal: Journal, chosen: str | None) -> targets.Target:
     header = journal.header
     uri = chosen or targets.with_credentials(header.tracking_uri, mlflow.get_tracking_uri())
     registry = MLFLOW_REGISTRY_URI.get()
     if header.registry_uri and targets.storable(uri) == header.tracking_uri:
         registry = targets.with_credentials(header.registry_uri, registry)
-    return uri, registry
+    return targets.Target(uri, registry)
 
 
 @contextmanager
@@ -52,22 +51,22 @@ def sync_journal(
 ) -> Result:
     """Deliver a journal, giving up after `patience` seconds with no progress."""
     try:
-        uri, registry_uri = _uris(journal, tracking_uri)
-        courier = Courier(journal, uri, registry_uri, on_step=on_step)
+        target = _target(journal, tracking_uri)
+        courier = Courier(journal, target, on_step=on_step)
     except JournalError as error:
         if journal.was_removed():
             return Result(Outcome.DELIVERED)
         return Result(Outcome.BLOCKED, detail=f"cannot be read: {error}")
-    moved, pause = time.monotonic(), FIRST_PAUSE
+    retries, moved = courier.retries, time.monotonic()
     while True:
-        headway = courier.headway
-        with _tracking_to(uri):
+        before = retries.progress
+        with _tracking_to(target.tracking_uri):
             outcome = courier.deliver(retry_refused=True)
-        if courier.headway > headway:
-            moved, pause = time.monotonic(), FIRST_PAUSE
+        if retries.progress > before:
+            moved = time.monotonic()
+            retries.reset_pauses()
         if outcome not in (Outcome.AWAY, Outcome.BUSY) or time.monotonic() - moved >= patience:
-            detail = courier.last_error or courier.progress.problem
-            is_away = courier.last_failure is Failure.AWAY and courier.run is None
+            detail = retries.last_error or courier.progress.problem
+            is_away = retries.last_failure is Failure.AWAY and courier.run is None
             return Result(outcome, courier.progress.run_id, detail, is_away)
-        time.sleep(pause)
-        pause = min(pause * 2, 1.0)
+        time.sleep(retries.next_pause(longest=1.0))

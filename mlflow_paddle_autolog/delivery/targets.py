@@ -1,27 +1,27 @@
 """Tracking URIs as a journal may hold them: without credentials, and valid from any folder."""
 
 import os
-import re
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-# Up to the `@`. A password, unlike a port, may hold an unescaped `/` or `?`.
-_USER = re.compile(r"^(?:[^/?]*@|[^/?:\[]*:(?!\d+(?:[/?]|$))[^@]*@)")
-_SECRET_PARAMETER = re.compile(
-    r"user|uid|pass|pwd|token|secret|key|sig|credential|auth|odbc_connect", re.IGNORECASE
-)
+from ..credentials import url_without_credentials
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    """Where a run goes. These URIs may carry credentials, so they stay in memory."""
+
+    tracking_uri: str
+    registry_uri: str | None = None
 
 
 def storable(uri: str) -> str:
     if uri.startswith("sqlite:///") and ":memory:" not in uri and "///file:" not in uri:
         return "sqlite:///" + os.path.abspath(uri.removeprefix("sqlite:///"))
-    scheme, separator, rest = uri.partition("://")
+    scheme, separator, _ = uri.partition("://")
     if not separator:
         return uri if urlsplit(uri).scheme or uri.startswith("databricks") else os.path.abspath(uri)
-    if scheme in ("file", "sqlite"):
-        return uri
-    address, _, query = _USER.sub("", rest).partition("?")
-    kept = [p for p in query.split("&") if p and not _SECRET_PARAMETER.search(p.split("=")[0])]
-    return f"{scheme}://{address.rstrip('/')}" + (f"?{'&'.join(kept)}" if kept else "")
+    return uri if scheme in ("file", "sqlite") else url_without_credentials(uri)
 
 
 def with_credentials(stored: str, current: str | None) -> str:

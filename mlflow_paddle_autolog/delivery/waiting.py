@@ -1,7 +1,8 @@
 """Finds what the spool still holds of a run."""
 
-from . import progress, spool
-from .journal import Journal
+from ..journal import spool
+from ..journal.reader import Journal
+from . import progress
 
 
 def journals_of(run: str) -> list[Journal]:

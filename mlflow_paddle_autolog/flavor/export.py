@@ -12,7 +12,7 @@ from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from ..internals.paddle2_export import weights_streamed
 from ..internals.paddle_tracing import empty_tables
-from ..interruptions import is_interruption, never_swallowed
+from ..signals.interruptions import is_interruption, never_swallowed
 from .runtime.engines import Arrays, PlainEngine, agree
 from .runtime.graphs import open_graph, short_reason
 from .samples import ROWS, Sample, Spec

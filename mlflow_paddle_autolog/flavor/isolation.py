@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..internals import paddle_core
-from ..interruptions import never_swallowed
+from ..signals.interruptions import never_swallowed
 from .pauses import others_paused
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import paddle
+from mlflow.models import Model
 
 from .. import FLAVOR_NAME
 from ..internals import mlflow_models
@@ -33,8 +34,7 @@ def load_model(
     require_trust()
     folder = Path(mlflow_models.download(str(model_uri), dst_path))
     manifest = Manifest.read(folder)
-    section = mlflow_models.flavor_configuration(str(folder), FLAVOR_NAME)
-    mlflow_models.add_code_to_path(str(folder), section)
+    mlflow_models.add_code_to_path(folder, Model.load(str(folder)).flavors[FLAVOR_NAME])
     prefix = folder / manifest.pickled_model
     if model is not None:
         return _load_into(model, prefix, **kwargs)

@@ -86,7 +86,7 @@ def write_package(
     code_paths = environment.code_paths
     if isinstance(code_paths, list):
         code_paths = [str(path) for path in code_paths]
-    users_code = mlflow_models.copy_code_paths(code_paths, str(folder), _CODE)
+    users_code = mlflow_models.copy_code_paths(code_paths, folder, _CODE)
     if manifest.kind != "weights":
         config = environment.model_config
         if isinstance(config, (str, os.PathLike)):

@@ -21,18 +21,18 @@ _is_wanted = False
 _last_steps: dict[int, float] = {}  # by thread
 
 
-def give_way() -> None:
-    """Call between the steps of a training."""
+def wait_for_exports() -> None:
+    """Wait here while another thread exports. Call it between the steps of a training."""
     thread = threading.get_ident()
     _last_steps[thread] = time.monotonic()
     if _is_wanted:
-        leave()
+        stop_training()
         with _lock:
             _last_steps[thread] = time.monotonic()
 
 
-def leave() -> None:
-    """This thread has stopped training."""
+def stop_training() -> None:
+    """Tell exports that they need not wait for this thread."""
     _last_steps.pop(threading.get_ident(), None)
 
 

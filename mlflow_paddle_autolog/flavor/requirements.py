@@ -118,4 +118,4 @@ def write_environment(
     (folder / "requirements.txt").write_text("\n".join(requirements), encoding="utf-8")
     if constraints:
         (folder / "constraints.txt").write_text("\n".join(constraints), encoding="utf-8")
-    mlflow_models.PythonEnv.current().to_yaml(str(folder / "python_env.yaml"))
+    mlflow_models.write_python_env(folder / "python_env.yaml")

@@ -33,8 +33,8 @@ class Sample:
     names: list[str]
     arrays: list[np.ndarray]
     free: set[Axis] = field(default_factory=set)  # besides the batch, which always is
-    preferably_free: set[Axis] = field(default_factory=set)
-    by_keyword: bool = False
+    preferably_free: set[Axis] = field(default_factory=set)  # if the network allows it
+    by_keyword: bool = False  # how `forward` takes them
 
     @property
     def keywords(self) -> list[str] | None:
@@ -96,14 +96,23 @@ class BatchWatcher:
         self.sample: Sample | None = None
         self._shapes: list[Any] = []
 
-    def see(self, names: Sequence[str], tensors: Sequence[Any], **details: Any) -> None:
+    def see(
+        self,
+        tensors: Sequence[Any],
+        names: Sequence[str] | None,
+        by_keyword: bool,
+        preferably_free: set[Axis] | None,
+    ) -> None:
         shapes = paddle_core.shapes_of(tensors)
         if shapes == self._shapes:
             return
         self._shapes = shapes
         if self.sample is None:
             arrays = [paddle_core.to_numpy(tensor) for tensor in tensors]
-            self.sample = _trained_on[self._network] = Sample(list(names), arrays, **details)
+            names = default_names(self._network, len(arrays)) if names is None else names
+            self.sample = _trained_on[self._network] = Sample(
+                list(names), arrays, set(), preferably_free or set(), by_keyword
+            )
         for index, (first, shape) in enumerate(zip(self.sample.arrays, shapes, strict=False)):
             sizes = enumerate(zip(first.shape, shape, strict=False))
             self.sample.free.update((index, axis) for axis, (a, b) in sizes if axis and a != b)

@@ -92,8 +92,8 @@ def write_explicit(
     """Write a model that the user asked for, described by what they passed."""
     model = model or Model()
     example = _without_tensors(input_example, writer.source)
-    saved_example = mlflow_models.save_example(model, example, str(folder))
-    writer.example = saved_example.inference_data if saved_example else None
+    saved_example = mlflow_models.save_example(model, example, folder)
+    writer.example = saved_example.inference_data if saved_example else example
     given = signature or model.signature
     writer.input_schema = given.inputs if given else None
     contents = writer(folder)
@@ -123,7 +123,7 @@ def write_autologged(
     contents = write_contents(folder)
     model = Model()
     if with_example and contents.sample:
-        mlflow_models.save_example(model, contents.sample.as_model_input(), str(folder))
+        mlflow_models.save_example(model, contents.sample.as_model_input(), folder)
     if with_signature:
         with undisturbed(None):
             model.signature = signature_of(contents)

@@ -1,5 +1,6 @@
 """Reads and restores what training needs to go on: weights, optimizer and loss scaler."""
 
+import math
 import pickle
 import re
 from collections.abc import Mapping
@@ -53,6 +54,12 @@ class Trainee:
 
     def copy_weights(self) -> dict[str, np.ndarray]:
         return {key: paddle_core.to_numpy(tensor) for key, tensor in self.weights().items()}
+
+    def weights_sample(self) -> bytes:
+        """Enough of the weights to tell that they have changed."""
+        trained = [p for p in self.network.parameters() if not p.stop_gradient]
+        smallest = min(trained, key=lambda parameter: math.prod(parameter.shape), default=None)
+        return b"" if smallest is None else paddle_core.to_numpy(smallest).tobytes()
 
     def parameter_names(self) -> dict[str, str]:
         return {key: tensor.name for key, tensor in self.weights().items()}

@@ -7,7 +7,8 @@ from types import ModuleType
 from mlflow.utils.import_hooks import register_post_import_hook
 
 from ..faults import Reporter
-from .patching import FrontEnd, options_in_force
+from ..options import options_in_force
+from .front_end import FrontEnd
 
 _PADDLE = FrontEnd("paddle", "2.6", "4")
 _PADDLEX = FrontEnd("paddlex", "3.0", "3.8")
@@ -42,3 +43,8 @@ def enable() -> None:
     """Patch each front end now if it has been imported, and else when it is."""
     for module, (adapter, front_end) in ADAPTERS.items():
         register_post_import_hook(_installer(adapter, front_end), module, overwrite=True)
+
+
+def disable() -> None:
+    for _, front_end in ADAPTERS.values():
+        front_end.undo_patches()

@@ -1,91 +1,113 @@
 """MLflow's per-process state: the active run and experiment, and autologging sessions."""
 
+import random
 import re
 import sys
 import threading
-from typing import Any
+import uuid
 
+from mlflow import ActiveRun
+from mlflow.entities import Run
 from mlflow.environment_variables import MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING
-from mlflow.ml_package_versions import FLAVOR_TO_MODULE_NAME
-from mlflow.tracking import fluent
 from mlflow.tracking.context import registry
-from mlflow.utils.autologging_utils.safety import _AutologgingSessionManager
 from mlflow.utils.databricks_utils import is_in_databricks_runtime
+
+from .private_names import attribute, find, if_missing
 
 _ASKS_IPYTHON = re.compile(
     r"mlflow\.tracking\.context\.(jupyter_notebook|databricks_(notebook|job|command|repo))_context"
 )
+_NO_LAST_RUN = "mlflow.last_active_run() does not return the runs that autologging makes."
 
 
+@if_missing("Starting a run takes longer.", registry.resolve_tags)
 def context_tags() -> dict[str, str]:
     """The tags of a new run. In a plain script, without importing IPython to find no notebook."""
     if "IPython" in sys.modules or is_in_databricks_runtime():
         return registry.resolve_tags()
-    kinds = map(type, registry._run_context_provider_registry)
+    kinds = map(type, find("mlflow.tracking.context.registry._run_context_provider_registry"))
     return registry.resolve_tags(ignore=[k for k in kinds if _ASKS_IPYTHON.fullmatch(k.__module__)])
 
 
+@if_missing("MLFLOW_EXPERIMENT_NAME or MLFLOW_EXPERIMENT_ID chooses the experiment of new runs.")
 def chosen_experiment_id() -> str | None:
     """What `mlflow.set_experiment` chose, without asking the store."""
-    return fluent._active_experiment_id
+    return find("mlflow.tracking.fluent._active_experiment_id")
 
 
-def push_active_run(run: Any) -> None:
+@if_missing("A run that autologging makes is not the active run for your own calls.", list)
+def active_run_stack() -> list[Run]:
+    """This thread's active runs."""
+    return find("mlflow.tracking.fluent._active_run_stack").get()
+
+
+def push_active_run(stack: list[Run], run: Run) -> None:
     """Make a run active as `mlflow.start_run` does, without its calls to the store."""
-    fluent._active_run_stack.get().append(fluent.ActiveRun(run))
+    stack.append(ActiveRun(run))
     if MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING.get():
-        from mlflow.system_metrics.system_metrics_monitor import SystemMetricsMonitor
-
-        monitor = SystemMetricsMonitor(run.info.run_id)
-        fluent.run_id_to_system_metrics_monitor[run.info.run_id] = monitor
-        monitor.start()
+        _start_system_metrics(run.info.run_id)
 
 
-def active_run_stack() -> list[Any]:
-    return fluent._active_run_stack.get()
-
-
-def pop_active_run(stack: list[Any], run_id: str) -> None:
+def pop_active_run(stack: list[Run], run_id: str) -> None:
     stack[:] = [run for run in stack if run.info.run_id != run_id]
-    if monitor := fluent.run_id_to_system_metrics_monitor.pop(run_id, None):
+    _stop_system_metrics(run_id)
+
+
+@if_missing("The runs that autologging makes get no system metrics.")
+def _start_system_metrics(run_id: str) -> None:
+    monitors = find("mlflow.tracking.fluent.run_id_to_system_metrics_monitor")
+    monitor = find("mlflow.system_metrics.system_metrics_monitor.SystemMetricsMonitor")
+    monitors[run_id] = monitor(run_id)
+    monitors[run_id].start()
+
+
+@if_missing("The runs that autologging makes get no system metrics.")
+def _stop_system_metrics(run_id: str) -> None:
+    if monitor := find("mlflow.tracking.fluent.run_id_to_system_metrics_monitor").pop(run_id, None):
         # It waits for its own thread, which may be in MLflow's minutes of retries.
         stopping = threading.Thread(target=monitor.finish, daemon=True)
         stopping.start()
         stopping.join(2)
 
 
+@if_missing(_NO_LAST_RUN)
 def last_run_id() -> str | None:
-    return fluent._last_active_run_id.get()
+    return find("mlflow.tracking.fluent._last_active_run_id").get()
 
 
+@if_missing(_NO_LAST_RUN)
 def set_last_run_id(run_id: str | None) -> None:
-    fluent._last_active_run_id.set(run_id)
+    find("mlflow.tracking.fluent._last_active_run_id").set(run_id)
 
 
+@if_missing("mlflow.last_logged_model() does not return autologged models.")
 def set_last_model_id(model_id: str | None) -> None:
-    fluent._last_logged_model_id.set(model_id)
+    find("mlflow.tracking.fluent._last_logged_model_id").set(model_id)
 
 
+@if_missing("MLflow may call a version of Paddle unsupported that works.")
 def drop_version_range(flavor: str) -> None:
     """MLflow would judge Paddle by the versions that stock supports, and import it to do so."""
-    FLAVOR_TO_MODULE_NAME.pop(flavor, None)
+    find("mlflow.ml_package_versions.FLAVOR_TO_MODULE_NAME").pop(flavor, None)
 
 
+@if_missing("A training that fails may switch logging off for those in other threads.")
 def leave_autologging_session(flavor: str) -> None:
     """Stop sharing the session that `safe_patch` just opened for us.
 
     MLflow keeps one session for the process. Shared, one thread's failed `fit` would switch
     logging off for the others, and `exclusive` would be ignored while any of them trains.
     """
-    session = _AutologgingSessionManager.active_session()
+    manager = find("mlflow.utils.autologging_utils.safety._AutologgingSessionManager")
+    session = attribute(manager, "active_session")()
     if session is not None and session.integration == flavor:
-        _AutologgingSessionManager._end_session()
+        attribute(manager, "_end_session")()
 
 
-def random_run_name(generator: Any) -> str:
+@if_missing("New runs get plain names.", lambda: f"run-{uuid.uuid4().hex[:8]}")
+def random_run_name() -> str:
     """A name in MLflow's style. Left to name the run, a local store draws from `random`."""
-    from mlflow.utils import name_utils
-
-    adjective = generator.choice(name_utils._GENERATOR_PREDICATES)
-    noun = generator.choice(name_utils._GENERATOR_NOUNS)
+    generator = random.Random()
+    adjective = generator.choice(find("mlflow.utils.name_utils._GENERATOR_PREDICATES"))
+    noun = generator.choice(find("mlflow.utils.name_utils._GENERATOR_NOUNS"))
     return f"{adjective}-{noun}-{generator.randrange(1000)}".lower()

@@ -1,57 +1,92 @@
-"""The helpers that MLflow's own flavors use to write and read a model's folder."""
+"""The helpers that MLflow's own flavors use to write and read a model's folder.
+
+Where leaving one out would give a model that lacks what the caller asked for, a missing one raises.
+"""
 
 import os
 import platform
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from mlflow.models.signature import _infer_signature_from_input_example as infer_from_example
-from mlflow.models.utils import _save_example as save_example
-from mlflow.tracking.artifact_utils import _download_artifact_from_uri as download
-from mlflow.utils import environment, model_utils
-from mlflow.utils.environment import _process_conda_env as process_conda_env
-from mlflow.utils.environment import _PythonEnv as PythonEnv
-from mlflow.utils.environment import _validate_env_arguments as validate_env_arguments
-from mlflow.utils.model_utils import _add_code_from_conf_to_system_path as add_code_to_path
-from mlflow.utils.model_utils import _get_flavor_configuration as flavor_configuration
-from mlflow.utils.model_utils import _validate_and_copy_code_paths as copy_code_paths
-from mlflow.utils.model_utils import _validate_and_get_model_config_from_file as read_model_config
+import mlflow
+from mlflow.artifacts import download_artifacts
+from mlflow.models import Model, ModelSignature
+from mlflow.utils import model_utils
 
-__all__ = [
-    "PythonEnv",
-    "add_code_to_path",
-    "conda_env_with",
-    "copy_code_paths",
-    "copy_extra_files",
-    "download",
-    "flavor_configuration",
-    "infer_from_example",
-    "process_conda_env",
-    "process_pip_requirements",
-    "read_model_config",
-    "save_example",
-    "validate_env_arguments",
-]
+from .private_names import find, if_missing
+
+# The conda environment, the requirements and the constraints.
+Requirements = tuple[dict[str, Any], list[str], list[str]]
+
+
+def download(uri: str, folder: str | None) -> str:
+    return download_artifacts(artifact_uri=uri, dst_path=folder)
+
+
+@if_missing("Input examples are not saved with models.")
+def save_example(model: Model, example: Any, folder: Path) -> Any:
+    """Return MLflow's description of the saved example, or None."""
+    if example is None:
+        return None
+    return find("mlflow.models.utils._save_example")(model, example, str(folder))
+
+
+@if_missing("No signature is inferred from an input example.")
+def infer_from_example(saved_example: Any, predictor: object) -> ModelSignature | None:
+    infer = find("mlflow.models.signature._infer_signature_from_input_example")
+    return infer(saved_example, predictor)
+
+
+@if_missing("Arguments for a model's environment that exclude each other are not refused.")
+def validate_env_arguments(conda_env: Any, pip_requirements: Any, extra: Any) -> None:
+    find("mlflow.utils.environment._validate_env_arguments")(conda_env, pip_requirements, extra)
+
+
+@if_missing("Models get no python_env.yaml, and MLflow reads their conda.yaml in its place.")
+def write_python_env(path: Path) -> None:
+    find("mlflow.utils.environment._PythonEnv").current().to_yaml(str(path))
+
+
+@if_missing("Models require exactly this version of it.", lambda: f"mlflow=={mlflow.__version__}")
+def _mlflow_requirement() -> str:
+    return find("mlflow.utils.environment._generate_mlflow_version_pinning")()
 
 
 def conda_env_with(requirements: list[str]) -> dict[str, Any]:
-    lines = [environment._generate_mlflow_version_pinning(), *requirements]
+    lines = [_mlflow_requirement(), *requirements]
     # MLflow's helper would warn at every training where there is no pip, as under uv.
     pip = next((f"pip<={found.version}" for found in metadata.distributions(name="pip")), "pip")
     dependencies = [f"python={platform.python_version()}", pip, {"pip": lines}]
     return {"name": "mlflow-env", "channels": ["conda-forge"], "dependencies": dependencies}
 
 
-def process_pip_requirements(
-    defaults: list[str] | None, given: Any, extra: Any
-) -> tuple[dict[str, Any], list[str], list[str]]:
-    """The conda environment, the requirements and the constraints."""
+def process_conda_env(conda_env: Any) -> Requirements:
+    return find("mlflow.utils.environment._process_conda_env")(conda_env)
+
+
+def process_pip_requirements(defaults: list[str] | None, given: Any, extra: Any) -> Requirements:
     if defaults is None or extra is not None or "MLFLOW_LOCK_MODEL_DEPENDENCIES" in os.environ:
-        return environment._process_pip_requirements(defaults, given, extra)
+        return find("mlflow.utils.environment._process_pip_requirements")(defaults, given, extra)
     # MLflow would spend half a second confirming that the installed versions are installed.
     conda_env = conda_env_with(defaults)
     return conda_env, conda_env["dependencies"][-1]["pip"], []
+
+
+def copy_code_paths(paths: Any, folder: Path, name: str) -> str | None:
+    if paths is None:
+        return None
+    return find("mlflow.utils.model_utils._validate_and_copy_code_paths")(paths, str(folder), name)
+
+
+def add_code_to_path(folder: Path, flavor: Mapping[str, Any]) -> None:
+    if flavor.get("code"):
+        find("mlflow.utils.model_utils._add_code_from_conf_to_system_path")(str(folder), flavor)
+
+
+def read_model_config(path: str) -> dict[str, Any]:
+    return find("mlflow.utils.model_utils._validate_and_get_model_config_from_file")(path)
 
 
 def copy_extra_files(uris: list[Any] | None, folder: Path) -> dict[str, Any]:

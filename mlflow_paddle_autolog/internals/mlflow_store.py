@@ -3,22 +3,25 @@
 import inspect
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from mlflow.entities import Metric, RunTag
+from mlflow.entities import Metric, Run, RunTag
 from mlflow.environment_variables import (
     MLFLOW_HTTP_REQUEST_MAX_RETRIES,
     MLFLOW_HTTP_REQUEST_TIMEOUT,
 )
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
+from mlflow.store.tracking.abstract_store import AbstractStore
 from mlflow.store.tracking.rest_store import RestStore
-from mlflow.tracking._tracking_service.utils import _get_store
 from mlflow.tracking.default_experiment import registry as default_experiment
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
+
+from ..patching import Patch
+from .private_names import attribute, find, if_missing
 
 try:
     from mlflow.utils import workspace_context
@@ -32,15 +35,16 @@ _LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"
 _thread = threading.local()
 
 
-def _override_per_thread(variable: Any) -> Any:
-    users_value = variable.get
-    variable.get = lambda: getattr(_thread, "limits", {}).get(variable.name, users_value())
-    return users_value
+def _limit_per_thread(variable: Any) -> None:
+    def get(users_value: Callable[[], float]) -> float:
+        return min(users_value(), getattr(_thread, "limits", {}).get(variable.name, math.inf))
+
+    Patch(variable, "get", get)
 
 
 # MLflow takes these from the environment, which is the user's and is shared by all threads.
-_override_per_thread(MLFLOW_HTTP_REQUEST_MAX_RETRIES)
-_users_timeout = _override_per_thread(MLFLOW_HTTP_REQUEST_TIMEOUT)
+_limit_per_thread(MLFLOW_HTTP_REQUEST_MAX_RETRIES)
+_limit_per_thread(MLFLOW_HTTP_REQUEST_TIMEOUT)
 
 
 @contextmanager
@@ -49,7 +53,7 @@ def single_attempts(timeout: float = math.inf) -> Iterator[None]:
     outer = getattr(_thread, "limits", {})
     _thread.limits = {
         MLFLOW_HTTP_REQUEST_MAX_RETRIES.name: 0,
-        MLFLOW_HTTP_REQUEST_TIMEOUT.name: min(timeout, _users_timeout()),
+        MLFLOW_HTTP_REQUEST_TIMEOUT.name: timeout,
     }
     try:
         yield
@@ -67,9 +71,13 @@ def in_workspace(name: str | None) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
-def open_store(uri: str) -> Any:
+def store_opener() -> Callable[[str], AbstractStore]:
+    return find("mlflow.tracking._tracking_service.utils._get_store")
+
+
+def open_store(uri: str) -> AbstractStore:
     """The store itself. `MlflowClient` prints to standard output and links the active model."""
-    return _get_store(uri)
+    return store_opener()(uri)
 
 
 def default_experiment_id() -> str:
@@ -85,9 +93,10 @@ def artifact_repository(location: str, tracking_uri: str) -> Any:
     return get_artifact_repository(location)
 
 
-def latest_points(run: Any) -> list[Any]:
-    """Each metric's last `Metric`; the public `run.data.metrics` drops the steps."""
-    return list(run.data._metric_objs)
+@if_missing("A run that stock or a killed process left is continued from an earlier step.")
+def last_steps(run: Run) -> dict[str, int] | None:
+    """The last step of each metric, which the public `run.data.metrics` drops."""
+    return {point.key: point.step for point in attribute(run.data, "_metric_objs")}
 
 
 def _json_number(value: float) -> float | str:
@@ -96,7 +105,9 @@ def _json_number(value: float) -> float | str:
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
-def log_batch(store: Any, run_id: str, points: Sequence[Point], tags: dict[str, str]) -> None:
+def log_batch(
+    store: AbstractStore, run_id: str, points: Sequence[Point], tags: dict[str, str]
+) -> None:
     if getattr(type(store), "log_batch", None) is not RestStore.log_batch:
         metrics = [Metric(*point[:4], model_id=point[4], run_id=run_id) for point in points]
         store.log_batch(run_id, metrics, [], [RunTag(*tag) for tag in tags.items()])

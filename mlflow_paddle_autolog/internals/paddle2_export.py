@@ -3,12 +3,14 @@
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import paddle
+
+from ..patching import Patch
 
 _AS_THE_EXPORTER_CALLS = {"dirname", "main_program", "predicate", "filename"}
 
@@ -19,9 +21,9 @@ def weights_streamed() -> Iterator[None]:
     if not paddle.__version__.startswith("2.6."):
         yield
         return
-    save_vars, thread = paddle.static.io.save_vars, threading.get_ident()
+    thread = threading.get_ident()
 
-    def save_one_by_one(*args: Any, **given: Any) -> Any:
+    def save_one_by_one(save_vars: Callable[..., Any], *args: Any, **given: Any) -> Any:
         if threading.get_ident() != thread or given.keys() != _AS_THE_EXPORTER_CALLS:
             return save_vars(*args, **given)
         variables = list(filter(given["predicate"], given["main_program"].list_vars()))
@@ -36,8 +38,5 @@ def weights_streamed() -> Iterator[None]:
                 part.unlink()
         return None
 
-    paddle.static.io.save_vars = save_one_by_one
-    try:
+    with Patch(paddle.static.io, "save_vars", save_one_by_one):
         yield
-    finally:
-        paddle.static.io.save_vars = save_vars

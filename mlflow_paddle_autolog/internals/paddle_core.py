@@ -162,8 +162,37 @@ def weight_decay(optimizer: Any) -> Any:
     """Each optimizer keeps it in another place, as a number or as a regularizer."""
     for name in ("_weight_decay", "_regularization_coeff", "regularization"):
         if decay := getattr(optimizer, name, None):
-            return decay._coeff if type(decay).__name__ == "L2Decay" else decay
+            return _plain_decay(decay)
     return None
+
+
+def _plain_decay(decay: Any) -> Any:
+    return decay._coeff if type(decay).__name__ == "L2Decay" else decay
+
+
+def parameter_groups(optimizer: Any) -> list[dict[str, Any]]:
+    """The settings of each group, without its parameters. Empty for a plain list of them."""
+    groups = [g for g in getattr(optimizer, "_param_groups", None) or () if isinstance(g, dict)]
+    return [_group_settings(group) for group in groups]
+
+
+def _group_settings(group: dict[str, Any]) -> dict[str, Any]:
+    settings = {name: _plain_decay(value) for name, value in group.items() if name != "params"}
+    if "regularization_coeff" in settings:  # Momentum's form of `weight_decay`
+        decay = settings.pop("regularization_coeff")
+        settings["weight_decay"] = settings.get("weight_decay") or decay
+        settings.pop("regularization_method", None)
+    return settings
+
+
+def as_constructed(optimizer: Any) -> Any:
+    """A stand-in with the optimizer's own settings. Each step leaves its last group's in it."""
+    if not parameter_groups(optimizer):
+        return optimizer
+    stand_in = object.__new__(type(optimizer))
+    vars(stand_in).update(vars(optimizer))
+    stand_in._update_param_group({})  # a group that overrides nothing
+    return stand_in
 
 
 def accumulators(optimizer: Any) -> dict[str, Any]:

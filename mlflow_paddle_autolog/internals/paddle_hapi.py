@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import FrameType, MethodType, SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import paddle
+
+from ..patching import Patch
 
 
 def optimizer_of(model: Any) -> Any:
@@ -85,23 +87,20 @@ def global_batch_size(model: Any, mode: str, size: int, world_size: int) -> int:
 
 def on_error_in_fit(
     model: Any, callback_list: Any, handle: Callable[[BaseException], None]
-) -> Callable[[], None]:
-    """Learn that an unpatched `fit` raised, which no callback is told. Returns the undoing."""
+) -> Patch:
+    """Learn that an unpatched `fit` raised, which no callback is told."""
 
-    def watched(function: Any) -> Callable[..., Any]:
-        def call(owner: Any, *args: Any, **kwargs: Any) -> Any:
-            try:
-                return function(owner, *args, **kwargs)
-            except BaseException as error:
-                handle(error)
-                raise
-
-        return call
+    def watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            handle(error)
+            raise
 
     # The call that brought us here is still walking the old list, and is not watched.
     walking, callback_list.callbacks = callback_list.callbacks, list(callback_list.callbacks)
-    begin = watched(lambda callback, logs: callback.on_train_begin(logs))
-    walking[:] = [SimpleNamespace(on_train_begin=partial(begin, each)) for each in walking]
-    callback_list._call = MethodType(watched(type(callback_list)._call), callback_list)
-    model._run_one_epoch = MethodType(watched(type(model)._run_one_epoch), model)
-    return lambda: vars(model).pop("_run_one_epoch", None)
+    walking[:] = [
+        SimpleNamespace(on_train_begin=partial(watched, each.on_train_begin)) for each in walking
+    ]
+    Patch(callback_list, "_call", watched)  # the list lasts no longer than this `fit`
+    return Patch(model, "_run_one_epoch", watched)

@@ -15,7 +15,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .series import AXES, RunSeries, Series, eval_name
+from ..runs.meanings import eval_name
+from .series import AXES, RunSeries, Series
 
 _BUCKETS = 600
 _MOST_PANELS = 12
@@ -88,7 +89,8 @@ def _panels(runs: Sequence[RunSeries], chosen: Sequence[str] | None) -> dict[str
             if run.kind(key) == "summary" or _SUPERSEDED.get(key) in run.metrics:
                 continue
             name, label = trained.get(key, ""), "train"
-            if (tail := eval_name(key)) is not None:
+            if run.kind(key) == "eval":
+                tail = eval_name(key) or key
                 # `eval_dev_f1` joins `f1` if training logs one.
                 matches = [n for n in trained.values() if tail.endswith(f"_{n}")]
                 name = tail if tail in trained.values() else max(matches, key=len, default=tail)
@@ -133,7 +135,7 @@ def _landmarks(run: RunSeries, x: str) -> list[tuple[str, float]]:
         marks.append(
             (f"best {run.axis} {int(best)}", float(np.interp(best, series.steps, positions)))
         )
-    if run.last("early_stopped"):
+    if run.summary.get("early_stopped"):
         marks.append(("early stop", float(positions[-1])))
     return marks
 

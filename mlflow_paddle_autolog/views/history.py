@@ -12,14 +12,14 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 
-from ..delivery import failures, spool, targets, waiting
+from ..delivery import failures, targets, waiting
 from ..delivery.destination import KEY_TAG, find_in_any_experiment
 from ..delivery.points import read_history
-from ..delivery.records import Record
 from ..faults import describe, logger
 from ..internals import mlflow_store
-from ..tracking import endings
-from ..tracking.recorder import default_run
+from ..journal import spool
+from ..journal.operations import Tags
+from ..training.current import default_run, open_trainings
 from . import tables
 from .series import Points, RunSeries, collect, make_series
 
@@ -53,10 +53,9 @@ class History:
         return tables.epoch_table(self._series)
 
     @property
-    def summary(self) -> dict[str, float | None]:
+    def summary(self) -> dict[str, float]:
         """What has no place on an axis: early stopping, and later `evaluate` calls."""
-        run = self._series
-        return {key: run.last(key) for key in run.metrics if run.kind(key) == "summary"}
+        return self._series.summary
 
     def plot(
         self,
@@ -122,15 +121,15 @@ def history(run_id: str | None = None) -> History:
     """
     if (wanted := default_run() if run_id is None else run_id) is None:
         raise MlflowException.invalid_parameter_value("There is no run yet. Pass `run_id`.")
-    for recorder in endings.open_recordings():
-        recorder.deferred.flush()
+    for training in open_trainings():
+        training.metrics.flush()
     points: Points = defaultdict(list)
     # The spool first: what leaves it meanwhile is then found in the store.
     journals, run_id = waiting.locate(wanted)
     header = journals[0].header if journals else None
-    tag_records: list[Record] = []
-    for record in chain.from_iterable(journal.records() for journal in journals):
-        collect(record, points, tag_records)
+    tags: list[Tags] = []
+    for operation in chain.from_iterable(journal.operations() for journal in journals):
+        collect(operation, points, tags)
     uri, run = mlflow.get_tracking_uri(), None
     if run_id is not None and not (header and spool.is_offline()):
         try:
@@ -150,6 +149,5 @@ def history(run_id: str | None = None) -> History:
     else:
         assert header is not None
         series = RunSeries(header.run_name, header.start_time)
-    series.apply_tags(tag_records)
-    series.metrics = {key: make_series(found).in_order() for key, found in points.items() if found}
+    series.update({k: make_series(found).in_order() for k, found in points.items() if found}, tags)
     return History(run.info.run_id if run else run_id, series)

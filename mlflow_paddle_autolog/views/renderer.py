@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..delivery.journal import Journal
-from ..delivery.records import Record
+from ..journal.operations import Tags
+from ..journal.reader import Journal
 from .figure import draw
 from .series import Points, RunSeries, Series, collect, make_series
 
@@ -24,16 +24,17 @@ _BUCKETS_KEPT = 4000
 
 def read_new_points(journal: Journal, offset: int, run: RunSeries) -> int:
     fresh: Points = defaultdict(list)
-    tag_records: list[Record] = []
-    for record, _, end in journal.entries(offset):
+    tags: list[Tags] = []
+    for operation, _, end in journal.entries(offset):
         offset = end
-        if record:
-            collect(record, fresh, tag_records)
-    run.apply_tags(tag_records)
+        if operation:
+            collect(operation, fresh, tags)
+    grown = {}
     for key, points in fresh.items():
         parts = [*filter(None, [run.metrics.get(key)]), make_series(points)]
         joined = Series(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-        run.metrics[key] = joined.in_order().thinned(_BUCKETS_KEPT)
+        grown[key] = joined.in_order().thinned(_BUCKETS_KEPT)
+    run.update(grown, tags)
     return offset
 
 

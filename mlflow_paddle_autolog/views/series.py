@@ -1,6 +1,5 @@
 """A run's metrics as arrays, and what each key means."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -8,21 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..delivery import stamps
-from ..delivery.records import Record
-from ..tracking.tags import AXIS, BEST, FRONT_END, keys_by_step
+from ..journal import operations, stamps
+from ..runs import guesses
+from ..runs.meanings import Axis, Meaning
+from ..runs.tags import BEST, FRONT_END
 
 Points = defaultdict[str, list[tuple[int, float, int]]]  # by key: step, value, time
 
 AXES = ("step", "epoch", "elapsed")
 
-_SUMMARY = re.compile(
-    r"stopped_epoch|stopped_step|best_value|best_epoch|best_step|early_stopped|best_score|evaluate_.*"
-)
 _LOG_PROGRESS = ("paddlenlp", "paddleformers", "paddleseg")
-_EVAL = re.compile(
-    r"(eval|val|validation)_|(eval|evaluate|val|valid|validation|dev|test)/", re.IGNORECASE
-)
 
 
 class Series(NamedTuple):
@@ -54,13 +48,13 @@ class Series(NamedTuple):
         return self.take(np.unique(kept))
 
 
-def collect(record: Record, points: Points, tag_records: list[Record]) -> None:
-    """Take from a journal's record what the views use."""
-    if record["op"] == "points":
-        for key, value in record["values"].items():
-            points[key].append((record["step"], value, record["time"]))
-    elif record["op"] == "tags":
-        tag_records.append(record)
+def collect(operation: operations.Operation, points: Points, tags: list[operations.Tags]) -> None:
+    """Take from a journal's operation what the views use."""
+    if isinstance(operation, operations.Points):
+        for key, value in operation.values.items():
+            points[key].append((operation.step, value, operation.time))
+    elif isinstance(operation, operations.Tags):
+        tags.append(operation)
 
 
 def make_series(points: list[tuple[int, float, int]]) -> Series:
@@ -72,45 +66,41 @@ def whole(positions: np.ndarray) -> np.ndarray:
     return np.ceil(positions.round(6)).astype("int64")
 
 
-def eval_name(key: str) -> str | None:
-    """The key without its evaluation prefix, if it has one."""
-    match = _EVAL.match(key)
-    return key[match.end() :] if match else None
-
-
 @dataclass
 class RunSeries:
     name: str
     start_time: int
     tags: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, Series] = field(default_factory=dict)
+    meanings: dict[str, Meaning] = field(default_factory=dict)
 
-    def apply_tags(self, records: list[Record]) -> None:
-        """Over those that we have, as they will be when they reach the store."""
-        for record in records:
-            self.tags |= stamps.tags_to_set(record, self.tags)
+    def update(self, metrics: dict[str, Series], tags: list[operations.Tags]) -> None:
+        """Replace these metrics, and set the tags as they will be when they reach the store."""
+        self.metrics |= metrics
+        for operation in tags:
+            self.tags |= stamps.tags_to_set(operation, self.tags)
+        self.meanings = guesses.meanings_of(self.metrics, self.tags)
 
     @property
-    def axis(self) -> str:
-        """What the steps of plain keys count: "epoch" or "step". Stock leaves no tag."""
-        return self.tags.get(AXIS) or ("epoch" if "step" in self.metrics else "step")
+    def axis(self) -> Axis:
+        """What the run's evaluations are counted in."""
+        return guesses.axis_of(self.tags, self.metrics)
+
+    @property
+    def summary(self) -> dict[str, float]:
+        keys = (key for key in self.metrics if self.kind(key) == "summary")
+        return {key: float(self.metrics[key].values[-1]) for key in keys}
 
     @property
     def best_at(self) -> float | None:
         """By early stopping, or else by the checkpoint monitor."""
-        judged, tag = self.last(f"best_{self.axis}"), self.tags.get(BEST, "")
+        judged, tag = self.summary.get(f"best_{self.axis}"), self.tags.get(BEST, "")
         return float(tag) if judged is None and tag.isdigit() else judged
 
     def kind(self, key: str) -> str:
         """One of "train" (by step), "epoch", "eval" and "summary"."""
-        if _SUMMARY.fullmatch(key) or key.startswith("system/"):
-            return "summary"
-        if eval_name(key) is not None:
-            return "eval"
-        return "train" if key.endswith("_step") or self._counts_steps(key) else "epoch"
-
-    def _counts_steps(self, key: str) -> bool:
-        return self.axis == "step" or key in keys_by_step(self.tags)
+        axis, role = self.meanings[key]
+        return "epoch" if (axis, role) == ("epoch", "train") else role
 
     def column(self, key: str) -> str:
         return (
@@ -118,10 +108,7 @@ class RunSeries:
         )
 
     def unit(self, key: str) -> str:
-        return "step" if self.kind(key) == "train" or self._counts_steps(key) else "epoch"
-
-    def last(self, key: str) -> float | None:
-        return float(self.metrics[key].values[-1]) if key in self.metrics else None
+        return "epoch" if self.meanings[key].axis == "epoch" else "step"
 
     def epoch_ends(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Epochs, and the step at which each ended, where the run tells."""
@@ -166,4 +153,4 @@ class RunSeries:
         return None if positions is None else series._replace(steps=whole(positions)).in_order()
 
     def elapsed(self, times: np.ndarray) -> np.ndarray:
-        return (times - self.start_time) / 1000
+        return np.maximum(times - self.start_time, 0) / 1000  # two clocks may have given them

@@ -70,7 +70,7 @@ def epoch_table(run: RunSeries) -> pd.DataFrame:
     )
     if len(table) and "epoch_time" not in table:
         seconds = np.diff(table["elapsed"], prepend=0) / _epochs_between_rows(table)
-        table["epoch_time"] = seconds
+        table["epoch_time"] = np.where(seconds >= 0, seconds, np.nan)  # a clock was set back
     if len(table) and "steps_per_sec" not in table:
         steps = np.diff(table["step"], prepend=-1) / _epochs_between_rows(table)
         table["steps_per_sec"] = steps / table["epoch_time"].where(table["epoch_time"] > 0)

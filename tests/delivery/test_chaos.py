@@ -15,15 +15,15 @@ DRIVER = """
     import mlflow
     from mlflow_paddle_autolog import cli
     from mlflow_paddle_autolog.options import Options
-    from mlflow_paddle_autolog.tracking.recorder import Recorder
+    from mlflow_paddle_autolog.training import Training
 
     def die():
         os.kill(os.getpid(), signal.SIGKILL)
 
     def record(name, chance):
         options = Options(extra_tags={"name": name}, registered_model_name=name, flush_timeout=60)
-        recorder = Recorder("chaos", options, axis="step")
-        recorder.expect_model()
+        training = Training("chaos", options)
+        training.begin()
         truth = {"points": [], "params": {}, "model": False, "status": "KILLED"}
         def note():
             with open(f"{name}.json", "w") as file:
@@ -33,16 +33,16 @@ DRIVER = """
             if step == crash_at:
                 note(), die()
             values = {key: chance.random() for key in chance.sample("abc", chance.randint(1, 3))}
-            recorder.log_metrics(values, step, of_model=step % 2 == 0)
+            training.evaluation(values, step, is_saved=step % 2 == 0)
             truth["points"] += [[key, step, value] for key, value in values.items()]
             if chance.random() < 0.1:
                 truth["params"][f"p{step}"] = str(step)
-                recorder.log_params({f"p{step}": step})
+                training.log_params({f"p{step}": step})
             time.sleep(chance.choice([0, 0, 0.08]))
-        recorder.log_model(lambda folder: (folder / "MLmodel").write_text("flavors: {}"), 59)
+        training.models.log(lambda folder: (folder / "MLmodel").write_text("flavors: {}"), 59)
         truth.update(model=True, status=chance.choice(["FINISHED", "FAILED"]))
         note()
-        recorder.finish(truth["status"], patience=chance.choice([0, 0.2, 60]))
+        training.finish(truth["status"], patience=chance.choice([0, 0.2, 60]))
         die()
 
     def sync_and_crash(chance):

@@ -10,7 +10,7 @@ from stores import Store
 from training import assert_close, fit, floats, live, on, table
 
 from mlflow_paddle_autolog import cli
-from mlflow_paddle_autolog.delivery import records, writer
+from mlflow_paddle_autolog.journal import lines, writer
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_damage_costs_only_what_it_touches(store, offline, spool, capsys):
     (flipped / "records").write_bytes(data.replace(b'"loss":6.0}}\n', b'"loss":6.0}}\0'))
     for name in ("header", "records"):
         (lost / name).write_bytes(os.urandom(300))
-    (future / "header").write_bytes(records.encode({"op": "open", "time": 0, "format": 2}))
+    (future / "header").write_bytes(lines.encode({"op": "open", "time": 0, "format": 2}))
     (headless / "header").unlink()
 
     assert cli.main(["sync"]) == 1
@@ -140,7 +140,7 @@ def test_a_journal_reaches_nothing_outside_its_folder(store, offline, spool, tmp
     ]
     added.append({"op": "text", "time": 1, "path": "../../escaped.txt", "text": "x"})
     with open(journal / "records", "ab") as file:
-        file.writelines(map(records.encode, added))
+        file.writelines(map(lines.encode, added))
     assert cli.main(["sync"]) == 1
     assert (store.artifacts(), len(store.steps("loss"))) == ([], 10)
     assert os.listdir(outside) == ["private.txt"] and not list(tmp_path.rglob("escaped.txt"))

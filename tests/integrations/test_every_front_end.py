@@ -6,7 +6,8 @@ import mlflow
 import pytest
 
 from mlflow_paddle_autolog import integrations
-from mlflow_paddle_autolog.integrations import patching
+from mlflow_paddle_autolog.integrations import FrontEnd
+from mlflow_paddle_autolog.runs import meanings
 
 # The test id, and the package that it needs: the module in `front_ends`.
 FRONT_ENDS = {
@@ -42,7 +43,10 @@ def test_success_logs_each_point_once(front_end, store, spool, said):
     assert store.steps(front_end.LOSS) == front_end.STEPS
     for key in run.data.metrics:
         assert len(steps := store.steps(key)) == len(set(steps)), key
-    assert {model.status for model in store.models()} <= {"READY"}
+    assert [model.status for model in store.models()] == ["READY"] * front_end.MODELS
+    for model in store.models():
+        assert model.metrics and {m.key for m in model.metrics} <= run.data.metrics.keys()
+    assert meanings.read(run.data.tags).keys() == run.data.metrics.keys()
     assert (mlflow.active_run(), list(spool.iterdir())) == (None, [])
     assert [message.partition(" (")[0] for message in said] == getattr(front_end, "WARNINGS", [])
     read_back = mlflow.paddle.history()
@@ -55,7 +59,8 @@ def test_failure_is_raised_and_recorded(front_end, store):
     with pytest.raises(Exception, match=r"boom|tools/train\.py"):
         front_end.train(fail=True)
     assert (store.run.info.status, store.steps(front_end.LOSS)[0]) == ("FAILED", front_end.STEPS[0])
-    assert {model.status for model in store.models()} <= {"FAILED"}
+    expected = 0 if getattr(front_end, "LOGS_MODEL_ON_REQUEST", False) else front_end.MODELS
+    assert [model.status for model in store.models()] == ["FAILED"] * expected
 
 
 def test_results_are_the_same_when_disabled_and_then_nothing_is_logged(front_end, store):
@@ -75,9 +80,8 @@ def test_the_users_run_is_joined_and_left_open(front_end, store):
 def test_an_unknown_version_warns_once(store, said, monkeypatch, stays_off):
     from front_ends import model_fit
 
-    monkeypatch.setattr(patching, "_about_versions", patching.Reporter())
     monkeypatch.setitem(
-        integrations.ADAPTERS, "paddle", ("hapi.patches", patching.FrontEnd("paddle", "0.1", "0.2"))
+        integrations.ADAPTERS, "paddle", ("hapi.patches", FrontEnd("paddle", "0.1", "0.2"))
     )
     mlflow.paddle.autolog(log_models=False, disable_for_unsupported_versions=stays_off)
     assert model_fit.train() == model_fit.train()

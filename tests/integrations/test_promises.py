@@ -106,10 +106,10 @@ def test_the_users_exception_comes_through_and_costs_no_epoch(store, error, stat
 @pytest.mark.parametrize(
     ("broken", "what", "model_status"),
     [
-        ("tracking.models.layer_table", "the layer table", "READY"),
-        ("tracking.datasets.Fingerprint", "the train data set", "READY"),
-        ("integrations.hapi.session.optimizer_params", "the optimizer's settings", "READY"),
-        ("tracking.models.NetworkWriter", "the model", "FAILED"),
+        ("training.model_files.layer_table", "the layer table", "READY"),
+        ("training.datasets.Fingerprint", "the train data set", "READY"),
+        ("training.optimizers.optimizer_params", "the optimizer's settings", "READY"),
+        ("training.model_files.NetworkWriter", "the model", "FAILED"),
     ],
 )
 def test_our_own_fault_is_one_warning_and_costs_one_thing(
@@ -244,7 +244,7 @@ def test_what_a_signal_raises_in_our_work_comes_through(
 def test_a_signal_that_is_someone_elses_does_not_end_the_process(store):
     jobs.run("""
         import multiprocessing, signal, time, mlflow
-        from mlflow_paddle_autolog.tracking import watchdog
+        from mlflow_paddle_autolog.signals import watchdog
         watchdog.SECONDS_FOR_MAIN_THREAD = 0.2
         with mlflow.paddle.Tracker():
             for _ in range(20):

@@ -3,9 +3,6 @@ import pytest
 from jobs import ROOT, SUPPORT
 from training import fit
 
-from mlflow_paddle_autolog.faults import Reporter
-from mlflow_paddle_autolog.views import live
-
 
 def execute(notebook):
     """Run on a real kernel. Returns each update that a display got."""
@@ -26,11 +23,11 @@ def execute(notebook):
 # The first epochs each wait for a new figure, however slowly the machine draws.
 PACING = """
 import mlflow, paddle, time
-from mlflow_paddle_autolog.views import live
+from mlflow_paddle_autolog.training import current_training
 figures = {""}
 def wait_for_figure(callback, epoch, logs):
     while epoch < 4 and len(figures) <= epoch:
-        figures.update(view._image for view in live._shown.values())
+        figures.add(current_training().live_curves._image)
         time.sleep(0.05)
 paddle.callbacks.EarlyStopping.on_epoch_begin = wait_for_figure
 """
@@ -73,8 +70,7 @@ with contextlib.suppress(OSError), mlflow.paddle.Tracker(run_name="<script>") as
     assert "&lt;script&gt;" in last and "failed" in last and "base64,iVBOR" in last
 
 
-def test_outside_a_notebook_it_says_so_once_and_does_nothing(store, said, monkeypatch, capsys):
-    monkeypatch.setattr(live, "_about_notebooks", Reporter())
+def test_outside_a_notebook_it_says_so_once_and_does_nothing(store, said, capsys):
     fit(callbacks=mlflow.paddle.LiveCurves())
     assert store.runs() == []
     mlflow.paddle.autolog(live_curves=True, log_models=False)

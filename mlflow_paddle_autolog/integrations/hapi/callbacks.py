@@ -8,10 +8,15 @@ import paddle
 
 from ...faults import Reporter
 from ...internals import paddle_hapi
-from ...options import OptionError, Options
-from ...tracking import endings, ranks
-from ...tracking.recorder import current
-from ..patching import options_for_one_training, options_in_force, start_recording
+from ...options import OptionError, Options, options_in_force
+from ...training import (
+    Training,
+    current_training,
+    live_curves,
+    options_for_one_training,
+    ranks,
+    status_after,
+)
 from .session import FitSession
 
 # The fits that are being recorded, by model.
@@ -19,14 +24,12 @@ sessions: "weakref.WeakKeyDictionary[Any, FitSession]" = weakref.WeakKeyDictiona
 
 
 def _call(session: FitSession | None, method: str, *args: Any) -> None:
-    if session is None or session.recorder.is_finished:
+    if session is None or session.training.is_finished:
         return
     try:
         getattr(session, method)(*args)
-    except Exception:
-        # Entered only now, because this runs several times in every training step.
-        with session.recorder.guard("the training metrics"):
-            raise
+    except Exception as error:  # not `guard`: this runs several times in every training step
+        session.training.report_fault("the training metrics", error)
 
 
 class _Last(paddle.callbacks.Callback):
@@ -94,13 +97,12 @@ class MlflowCallback(paddle.callbacks.Callback):
             session.begin(fit, self.params)
 
     def _start_alone(self, options: Options, fit: dict[str, Any]) -> FitSession:
-        recorder = start_recording("paddle.Model", options, axis="epoch")
-        session = sessions[self.model] = FitSession(self.model, recorder)
+        training = Training("paddle.Model", options, axis="epoch")
+        session = sessions[self.model] = FitSession(self.model, training)
         self._stop_watching = lambda: None
         if "cbks" in fit:
-            self._stop_watching = paddle_hapi.on_error_in_fit(
-                self.model, fit["cbks"], self._end_alone
-            )
+            watching = paddle_hapi.on_error_in_fit(self.model, fit["cbks"], self._end_alone)
+            self._stop_watching = watching.undo
         return session
 
     def _complete(self) -> None:
@@ -113,7 +115,7 @@ class MlflowCallback(paddle.callbacks.Callback):
         stop_watching, self._stop_watching = self._stop_watching, None
         if stop_watching:
             stop_watching()
-            sessions.pop(self.model).recorder.finish(endings.status_after(error))
+            sessions.pop(self.model).training.finish(status_after(error))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         _call(self._session, "on_epoch_begin", epoch, logs)
@@ -175,10 +177,7 @@ class LiveCurves(MlflowCallback):
         self._interval, self._x = interval, x
 
     def on_train_begin(self, logs: Any = None) -> None:
-        from ...views import live
-
-        if self.model in sessions or live.can_show(self.options_over(Options()).silent):
+        if self.model in sessions or live_curves.can_show(self.options_over(Options()).silent):
             super().on_train_begin(logs)
-        if recorder := current():
-            with recorder.guard("the live curves"):
-                live.show_live(recorder, self._interval, self._x)
+        if training := current_training():
+            live_curves.show_live(training, self._interval, self._x)

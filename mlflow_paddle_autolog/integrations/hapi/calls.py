@@ -10,8 +10,7 @@ from mlflow.utils.autologging_utils import ExceptionSafeClass
 from ...faults import Reporter
 from ...internals import paddle_hapi
 from ...options import Options
-from .. import later_evaluations
-from ..patching import start_recording
+from ...training import Training, later_evaluations
 from .callbacks import MlflowCallback, sessions
 from .passes import Pass
 from .session import FitSession
@@ -71,10 +70,10 @@ def fit(options: Options, original: Callable[..., Any], *args: Any, **kwargs: An
         options = callback.options_over(options)
     if options.disable:
         return original(*args, **kwargs)
-    with start_recording("paddle.Model", options, axis="epoch") as recorder:
+    with Training("paddle.Model", options, axis="epoch") as training:
         session = None
-        with recorder.guard("this training"):
-            session = sessions[model] = FitSession(model, recorder, call.arguments.get("epochs"))
+        with training.guard("this training"):
+            session = sessions[model] = FitSession(model, training, call.arguments.get("epochs"))
         if session is None:
             return original(*args, **kwargs)
         try:
@@ -95,6 +94,7 @@ def evaluate(options: Options, original: Callable[..., Any], *args: Any, **kwarg
     result = _call_with([*_callbacks_in(call), evaluation], original, args, kwargs)
     if evaluation.run.steps:
         later_evaluations.log(
+            model,
             model,
             options,
             evaluation.run.results(),

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...flavor.summary import parameter_counts
-from ...internals import paddle_core, paddle_hapi
-from ...tracking import ranks
+from ...internals import paddle_hapi
 
 
 def name_of(loss: Any) -> str:
@@ -32,7 +30,5 @@ def fit_params(model: Any, fit: Mapping[str, Any]) -> dict[str, Any]:
         "num_workers": getattr(loader, "num_workers", None),
         "loss_name": None if loss is None else name_of(loss),
         "amp_level": paddle_hapi.amp_level_of(model),
-        "world_size": ranks.world_size(),
-        **parameter_counts(paddle_core.unwrap(model.network)),
     }
     return {name: value for name, value in params.items() if value is not None}

@@ -3,24 +3,24 @@
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any
+from functools import cache
+from types import CodeType
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ...internals import paddle_hapi
-from ...tracking import ranks
+from ...training import ranks
 
-_passes: "weakref.WeakSet[Pass]" = weakref.WeakSet()
-_passes_lock = threading.Lock()
-_added_keys: dict[frozenset[Any], dict[str, set[str]]] = {}
 _HOOKS_WITH_LOGS = ("on_train_batch_end", "on_epoch_end", "on_eval_batch_end", "on_eval_end")
 
 
-def add(metrics: dict[str, Any], name: str, value: Any) -> None:
-    """A name that is taken stays with its first owner."""
+def add(metrics: dict[str, Any], name: str, value: Any) -> str:
+    """Returns the key, which is not `name` if that was taken."""
     while name in metrics:
         name += "_2"
     metrics[name] = value
+    return name
 
 
 def keys_added_by(callbacks: Iterable[Any]) -> dict[str, set[str]]:
@@ -29,8 +29,12 @@ def keys_added_by(callbacks: Iterable[Any]) -> dict[str, set[str]]:
     Kept between fits: writing the integer that is still there from the last one cannot be seen.
     """
     hooks = (getattr(c, name, None) for c in callbacks for name in _HOOKS_WITH_LOGS)
-    code = frozenset(getattr(hook, "__code__", None) for hook in hooks)
-    return _added_keys.setdefault(code, {"": set(), "eval_": set()})
+    return _keys_added_by_code(frozenset(getattr(hook, "__code__", None) for hook in hooks))
+
+
+@cache
+def _keys_added_by_code(code: frozenset[CodeType | None]) -> dict[str, set[str]]:
+    return {"": set(), "eval_": set()}
 
 
 def _is_float(value: Any) -> bool:
@@ -42,6 +46,9 @@ def _first(value: Any) -> Any:
 
 
 class Pass:
+    _alive: ClassVar["weakref.WeakSet[Pass]"] = weakref.WeakSet()
+    _alive_lock = threading.Lock()
+
     def __init__(self, model: Any, mode: str) -> None:
         self._model = model
         self._mode = mode
@@ -50,11 +57,11 @@ class Pass:
         self._thread = threading.current_thread()
         self._paddles_keys = {"loss", "step", "batch_size", *self._names}
         # Trainings in other threads write their metrics into the same `logs`.
-        with _passes_lock:
-            for other in (other for other in _passes if other._thread is not self._thread):
+        with Pass._alive_lock:
+            for other in (other for other in Pass._alive if other._thread is not self._thread):
                 other._paddles_keys.update(self._names)
                 self._paddles_keys.update(other._names)
-            _passes.add(self)
+            Pass._alive.add(self)
         self.values: list[Any] = []
         self._loss_sums: list[float] = []
         self._logs_before: dict[str, Any] = {}
@@ -103,6 +110,8 @@ class Pass:
         return metrics
 
     def results_and_counters(self) -> dict[str, Any]:
+        if not self.steps:
+            return {}
         metrics = self.results()
         size = paddle_hapi.global_batch_size(
             self._model, self._mode, self._last_size, ranks.world_size()

@@ -2,9 +2,10 @@
 
 import importlib
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from ..patching import FrontEnd, patch
+from ..front_end import FrontEnd
 
 
 def _imported_on_call(name: str) -> Callable[..., Any]:
@@ -14,6 +15,6 @@ def _imported_on_call(name: str) -> Callable[..., Any]:
     )
 
 
-def install(module: Any, front_end: FrontEnd) -> None:
+def install(module: ModuleType, front_end: FrontEnd) -> None:
     for name in ("fit", "evaluate"):
-        patch(module.Model, name, front_end, _imported_on_call(name))
+        front_end.patch(module.Model, name, _imported_on_call(name))

@@ -1,25 +1,17 @@
-"""Translates one `Model.fit` for the recorder.
+"""Translates one `Model.fit` for its `Training`.
 
 Each event comes twice: before the user's callbacks, which may raise and must not cost a finished
 epoch, and as `after_*` once they and the scheduler have had their turn.
 """
 
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import paddle
 
-from ...flavor.pauses import give_way, leave
-from ...flavor.samples import BatchWatcher
-from ...flavor.state import Trainee
 from ...internals import paddle_core, paddle_hapi
-from ...tracking import ranks
-from ...tracking.checkpoints import Checkpointer
-from ...tracking.datasets import log_dataset
-from ...tracking.models import log_trained
-from ...tracking.optimizers import optimizer_params
-from ...tracking.recorder import Recorder
-from .. import later_evaluations
+from ...training import Ending, Training, later_evaluations, ranks
 from .early_stopping import EarlyStoppingWatch
 from .fit_params import batch_size_of, fit_params
 from .passes import Pass, add, keys_added_by
@@ -27,61 +19,48 @@ from .passes import Pass, add, keys_added_by
 Logs = dict[str, Any]
 
 
-def _step_metrics(train: Pass, values: list[Any], rate: float) -> dict[str, Any]:
+def _step_metrics(train: Pass, values: list[Any], rate: float) -> Logs:
     metrics = train.named(values)
     add(metrics, "lr", rate)
     return {f"{name}_step": value for name, value in metrics.items()}
 
 
 class FitSession:
-    def __init__(self, model: Any, recorder: Recorder, epochs: int | None = None) -> None:
-        self._requested_epochs = epochs  # with `num_iters`, `fit` overwrites its own argument
-        self.model = model
-        self.recorder = recorder
+    def __init__(self, model: paddle.Model, training: Training, epochs: int | None = None) -> None:
+        self.training = training
         self.has_begun = False
-        self._options = recorder.options
-        self._state = recorder.state
+        self._model = model
+        self._requested_epochs = epochs  # with `num_iters`, `fit` overwrites its own argument
         self._optimizer = paddle_hapi.optimizer_of(model)
         self._inputs = paddle_hapi.input_names(model)
-        self._first_epoch, self._first_step = self._state.epochs, self._state.steps
-        self._batches = BatchWatcher(model.network)
-        self._checkpoints = Checkpointer(recorder, Trainee.of(model))
         self._early_stopping: EarlyStoppingWatch | None = None
-        self._fit: Logs = {}
         self._timings: dict[str, float] = {}
-        self._has_eval_data = False
-        self._planned_steps: int | None = None
-        later_evaluations.forget(model)
-        recorder.on_finish.append(lambda status: self._log_timings())
+        self._data_logged: set[str] = set()
+        later_evaluations.follow(training, model, model)
+        training.subscribe(Ending, lambda _: self._log_timings(), "the last points")
 
     def begin(self, fit: Logs, callback_params: Logs) -> None:
-        self.has_begun = True
+        self.has_begun, training = True, self.training
         self._fit = fit = {"epochs": callback_params.get("epochs"), **fit}
-        if callback_params.get("steps") and fit["epochs"]:
-            self._planned_steps = fit.get("num_iters") or callback_params["steps"] * fit["epochs"]
+        if (steps := callback_params.get("steps")) and fit["epochs"]:
+            training.number_steps(total=fit.get("num_iters") or steps * fit["epochs"])
         fit["epochs"] = self._requested_epochs or fit["epochs"]
-        self._added_ever = keys_added_by(fit.get("cbks", ()))
+        callbacks = fit.get("cbks", ())
+        self._added_ever = keys_added_by(callbacks)
         self._added_now: dict[str, set[str]] = {prefix: set() for prefix in self._added_ever}
-        recorder = self.recorder
-        with recorder.guard("the training settings"):
-            recorder.log_params(fit_params(self.model, fit), apart=self._first_epoch > 0)
-        with recorder.guard("the optimizer's settings"):
-            if self._optimizer is not None:
-                recorder.log_params(optimizer_params(self._optimizer), apart=self._first_epoch > 0)
-        with recorder.guard("early stopping"):
-            stoppers = [
-                c for c in fit.get("cbks", ()) if isinstance(c, paddle.callbacks.EarlyStopping)
-            ]
-            if stoppers:
+        with training.guard("early stopping"):
+            if stoppers := [c for c in callbacks if isinstance(c, paddle.callbacks.EarlyStopping)]:
                 self._early_stopping = EarlyStoppingWatch(stoppers[0])
-                recorder.log_params(self._early_stopping.params())
-        recorder.save_position()
-        recorder.expect_model()
+                training.log_params(self._early_stopping.params())
+        settings = None
+        with training.guard("the training settings"):
+            settings = fit_params(self._model, fit)
+        training.begin(settings, self._model)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self._own_epoch, self._epoch = epoch, self._first_epoch + epoch
-        self._train = Pass(self.model, "train")
-        self._epoch_metrics: dict[str, Any] = {}
+        self.training.begin_epoch(epoch)
+        self._epoch, self._train = epoch, Pass(self._model, "train")
+        self._epoch_metrics: Logs = {}
         self._reading_time = self._batch_time = 0.0
 
     def after_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -89,61 +68,49 @@ class FitSession:
 
     def on_train_batch_begin(self, step: int, logs: Logs) -> None:
         self._reading_time += perf_counter() - self._batch_began
-        give_way()
+        self.training.between_batches()
         if step == 0:
             self._train.start(logs)
 
     def on_train_batch_end(self, step: int, logs: Logs) -> None:
         self._batch_time += perf_counter() - self._batch_began
-        train, state = self._train, self._state
-        global_step = state.steps
-        state.steps += 1
+        train = self._train
         train.after_batch(step, logs)
         self._rate = paddle_core.learning_rate(self._optimizer)
-        self.recorder.progress = state.steps - self._first_step, self._planned_steps
-        self.recorder.activate_run()
-        every = self._options.log_every_n_step
-        if every and global_step % every == 0:
-            self.recorder.deferred.add(self._log_step, train, train.values, self._rate, global_step)
-        if global_step == self._first_step:
-            self._log_first_batch()
-        if train.batch is not None:
-            self._batches.see(self._inputs, train.batch[: len(self._inputs)])
+        self.training.step_in_epoch(partial(_step_metrics, train, train.values, self._rate))
+        self._see_batch(train, "train")
 
-    def _log_step(self, train: Pass, values: list[Any], rate: float, step: int, time: int) -> None:
-        with self.recorder.guard("the training metrics"):
-            metrics = _step_metrics(train, values, rate)
-            self.recorder.log_metrics(metrics, step, time=time, of_model=False)
-
-    def _log_first_batch(self) -> None:
-        loader = self._fit.get("train_loader")
-        if batch_size_of(loader) is None:
-            self.recorder.log_params({"batch_size": self._train.samples})
-        log_dataset(self.recorder, loader, "train", self._train.batch or (), len(self._inputs))
+    def _see_batch(self, current: Pass, context: str) -> None:
+        batch, inputs = current.batch or (), len(self._inputs)
+        if context not in self._data_logged:
+            self._data_logged.add(context)
+            loader = self._fit.get(f"{context}_loader")
+            if context == "train" and batch_size_of(loader) is None:
+                self.training.log_params({"batch_size": current.samples})
+            self.training.log_dataset(loader, context, batch, inputs)
+        if batch:
+            self.training.see_batch(batch[:inputs], self._inputs)
 
     def after_train_batch_end(self, step: int, logs: Logs) -> None:
-        if self._checkpoints.is_due(self._state.steps):
-            metrics = _step_metrics(self._train, self._train.values, self._rate)
-            metrics |= {name.removesuffix("_step"): value for name, value in metrics.items()}
-            self._checkpoints.after_step(metrics, self._state.steps, self._epoch)
+        self.training.checkpoint_in_epoch(self._monitorable_metrics)
         self._batch_began = perf_counter()
 
-    def _log_for_epoch(self, metrics: Logs, prefix: str = "") -> None:
-        fresh: dict[str, Any] = {}
-        for name, value in metrics.items():
-            add(self._epoch_metrics, prefix + name, value)
-            fresh[next(reversed(self._epoch_metrics))] = value
-        if self._own_epoch % self._options.log_every_n_epoch == 0:
-            of_model = self._checkpoints.describes_model(self._epoch_metrics)
-            self.recorder.log_metrics(fresh, self._epoch, of_model=of_model)
+    def _monitorable_metrics(self) -> Logs:
+        metrics = _step_metrics(self._train, self._train.values, self._rate)
+        return metrics | {name.removesuffix("_step"): value for name, value in metrics.items()}
+
+    def _named_for_epoch(self, metrics: Logs, prefix: str = "") -> Logs:
+        return {add(self._epoch_metrics, prefix + k, value): value for k, value in metrics.items()}
+
+    def _added(self, finished: Pass, logs: Logs, prefix: str = "") -> Logs:
+        known = self._added_now[prefix], self._added_ever[prefix]
+        added = finished.added_by_callbacks(logs, *known) if finished.steps else {}
+        return self._named_for_epoch(added, prefix)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         seconds, train = perf_counter() - self._epoch_began, self._train
-        leave()  # the user's callbacks may now wait for an export on another thread
-        self._state.epochs = self._epoch + 1
-        self.recorder.save_position()
+        self.training.epoch(self._named_for_epoch(train.results_and_counters()))
         if train.steps:
-            self._log_for_epoch(train.results_and_counters())
             self._timings = {
                 "lr": self._rate,
                 "epoch_time": seconds,
@@ -156,65 +123,38 @@ class FitSession:
         """After the user's callbacks, so that an `lr` of theirs keeps its key, as in stock."""
         timings, self._timings = self._timings, {}
         if timings:
-            self._log_for_epoch(timings)
-
-    def _log_added(self, finished: Pass, logs: Logs, prefix: str) -> None:
-        if finished.steps:
-            known = self._added_now[prefix], self._added_ever[prefix]
-            self._log_for_epoch(finished.added_by_callbacks(logs, *known), prefix)
+            self.training.epoch(self._named_for_epoch(timings))
 
     def after_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self._log_added(self._train, logs, "")
+        self.training.epoch(self._added(self._train, logs))
         self._log_timings()
         if self._fit.get("eval_loader") is None or epoch % self._fit["eval_freq"]:
-            self._close_epoch()
+            self.training.end_epoch()
 
     def on_eval_begin(self, logs: Logs | None = None) -> None:
-        self._eval = Pass(self.model, "eval")
+        self._eval = Pass(self._model, "eval")
 
     def on_eval_batch_begin(self, step: int, logs: Logs) -> None:
-        give_way()
+        self.training.between_batches()
         if step == 0:
             self._eval.start(logs)
 
     def on_eval_batch_end(self, step: int, logs: Logs) -> None:
         self._eval.after_batch(step, logs)
-        batch = self._eval.batch or ()
-        if not self._has_eval_data:
-            self._has_eval_data = True
-            log_dataset(
-                self.recorder, self._fit.get("eval_loader"), "eval", batch, len(self._inputs)
-            )
-        if batch:
-            self._batches.see(self._inputs, batch[: len(self._inputs)])
+        self._see_batch(self._eval, "eval")
 
     def on_eval_end(self, logs: Logs) -> None:
-        leave()
-        if self._eval.steps:
-            self._log_for_epoch(self._eval.results_and_counters(), "eval_")
+        self.training.evaluation(self._named_for_epoch(self._eval.results_and_counters(), "eval_"))
 
     def after_eval_end(self, logs: Logs) -> None:
-        self._log_added(self._eval, logs, "eval_")
+        self.training.evaluation(self._added(self._eval, logs, "eval_"))
         if self._early_stopping:
-            self._early_stopping.after_evaluation(self._epoch)
-        self._close_epoch()
-        self.recorder.evaluated()
-
-    def _close_epoch(self) -> None:
-        self._checkpoints.after_epoch(self._epoch_metrics, self._state.steps, self._epoch)
-        if not self._checkpoints.monitor.endswith("_step"):
-            self._checkpoints.warn_if_monitor_is_missing()
+            self._early_stopping.after_evaluation(self.training.on_run_axis(self._epoch))
+        self.training.end_epoch()
 
     def complete(self) -> None:
         """Training returned."""
-        recorder, checkpoints = self.recorder, self._checkpoints
-        with recorder.guard("early stopping"):
+        with self.training.guard("early stopping"):
             if self._early_stopping:
-                recorder.log_metrics(self._early_stopping.metrics(), self._first_epoch)
-        with recorder.guard("the model"):
-            checkpoints.conclude()
-            epoch = self._state.epochs - 1 if checkpoints.best_at is None else checkpoints.best_at
-            log_trained(
-                recorder, self.model, self._batches.sample, epoch, weights=checkpoints.best_weights
-            )
-        later_evaluations.remember(self.model, recorder)
+                self.training.summary(self._early_stopping.metrics())
+        self.training.complete()

@@ -5,8 +5,8 @@ from typing import Any
 
 from ...faults import Reporter
 from ...options import Options
-from ...tracking import endings, values
-from ..tracker import Tracker
+from ...training import public_params, status_after
+from ...training.tracker import Tracker
 
 
 class PaddleSegCallback:
@@ -43,7 +43,7 @@ class PaddleSegCallback:
     def on_train_begin(self, logs: Any = None) -> None:
         self._end("FAILED")
         options = {"log_every_n_step": self.params.get("log_iters"), **self._options}
-        params = values.without_secrets(self.params)
+        params = public_params(self.params, Reporter(self._options.get("silent", False)).warn)
         total = self.params.get("total_iters") or self.params.get("iters")
         self._tracker = Tracker(
             self.model, self.optimizer, params, total_steps=total, **options
@@ -80,4 +80,4 @@ class PaddleSegCallback:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self._end(endings.status_after(error))
+        self._end(status_after(error))

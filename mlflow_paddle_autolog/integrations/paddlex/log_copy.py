@@ -6,19 +6,17 @@ PaddleClas and PaddleOCR append to the same file, so that the two overwrite each
 
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import IO, Any
 
-_copies: dict[Path, Path] = {}  # by the log that each is a copy of
-_lock = threading.Lock()
+from ...patching import Patch
 
 
 class _Copying:
-    def __init__(self, log: Any, copy: Path) -> None:
+    def __init__(self, log: IO[str], copy: Path) -> None:
         self._log, self._copy = log, copy
 
     def write(self, text: str) -> int:
@@ -30,27 +28,22 @@ class _Copying:
         return getattr(self._log, name)
 
 
-def _open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-    if mode != "w" or (copy := _copies.get(Path(file).resolve())) is None:
-        return open(file, mode, *args, **kwargs)
-    # Before the log exists, so that the follower never starts on the one and moves to the other.
-    with suppress(OSError):
-        copy.touch()
-    return _Copying(open(file, mode, *args, **kwargs), copy)
-
-
 @contextmanager
 def copying(log: Path) -> Iterator[Path]:
     """Yields the copy's path. It is made when PaddleX opens the log."""
-    runner = vars(sys.modules.get("paddlex.repo_apis.base.runner", SimpleNamespace()))
+
+    def open_and_copy(
+        original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any
+    ) -> Any:
+        if mode != "w" or Path(file).resolve() != log:
+            return original(file, mode, *args, **kwargs)
+        # Before the log exists, so that the follower never has to move from one to the other.
+        with suppress(OSError):
+            copy.touch()
+        return _Copying(original(file, mode, *args, **kwargs), copy)
+
+    runner = sys.modules.get("paddlex.repo_apis.base.runner", SimpleNamespace())
     with tempfile.TemporaryDirectory(prefix="mlflow-paddle-") as scratch:
-        with _lock:
-            _copies[log] = copy = Path(scratch, log.name)
-            runner["open"] = _open
-        try:
+        copy = Path(scratch, log.name)
+        with Patch(runner, "open", open_and_copy, default=open):
             yield copy
-        finally:
-            with _lock:
-                _copies.pop(log, None)
-                if not _copies:
-                    runner.pop("open", None)

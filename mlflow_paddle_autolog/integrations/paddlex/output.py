@@ -1,61 +1,15 @@
 """Reads a PaddleX output folder, which may be half written, stale or someone else's."""
 
-import codecs
 import hashlib
-import json
 import os
 from pathlib import Path
 from typing import Any
 
-import yaml
+from .settings_file import read_settings
+from .text import decode
 
 RESULT_NAMES = ("train_results.json", "train_result.json")
 LOG_NAME = "train.log"
-
-
-def encoding_of(start: bytes) -> str | None:
-    """By byte order mark; Windows shells redirect output as UTF-16."""
-    for mark, name in (
-        (codecs.BOM_UTF32_LE, "utf-32"),
-        (codecs.BOM_UTF32_BE, "utf-32"),
-        (codecs.BOM_UTF16_LE, "utf-16"),
-        (codecs.BOM_UTF16_BE, "utf-16"),
-    ):
-        if start.startswith(mark):
-            return name
-    if b"\0" in start[:4]:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return None
-
-
-def decode(data: bytes) -> str:
-    if wide := encoding_of(data):
-        return data.decode(wide, errors="replace")
-    for encoding in ("utf-8-sig", "gb18030"):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return data.decode("cp1252", errors="replace")
-
-
-class _DataOnlyLoader(yaml.SafeLoader):
-    """Some suites' configs have tags of their own, which are read as the plain data under them."""
-
-
-def _untagged(loader: Any, tag: str, node: Any) -> Any:
-    if isinstance(node, yaml.MappingNode):
-        return loader.construct_mapping(node, deep=True)
-    if isinstance(node, yaml.SequenceNode):
-        return loader.construct_sequence(node, deep=True)
-    return loader.construct_scalar(node)
-
-
-_DataOnlyLoader.add_multi_constructor("", _untagged)
-
-
-class UnreadableFile(ValueError):
-    pass
 
 
 def _version(path: Path) -> tuple[int, int, int]:
@@ -86,16 +40,7 @@ class OutputFolder:
         return None
 
     def mapping(self, name: Any) -> dict[str, Any] | None:
-        if (path := self.file(name)) is None:
-            return None
-        text = decode(path.read_bytes())
-        try:
-            data = json.loads(text) if path.suffix == ".json" else yaml.load(text, _DataOnlyLoader)
-        except (ValueError, yaml.YAMLError) as error:
-            raise UnreadableFile(f"{name} is half written or damaged: {error}") from None
-        if not isinstance(data, dict):
-            raise UnreadableFile(f"{name} is empty, or holds no settings.")
-        return data
+        return read_settings(path) if (path := self.file(name)) else None
 
     def identity(self) -> str:
         """The same for one training wherever its folder is copied: the log has its times."""

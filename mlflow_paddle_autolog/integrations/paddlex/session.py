@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ...faults import describe
-from ...tracking import values
-from ...tracking.recorder import Recorder
-from .output import LOG_NAME, OutputFolder, UnreadableFile
+from ...training import Training
+from .output import LOG_NAME, OutputFolder
+from .settings_file import UnreadableFile
 from .train_log import TrainLog
 
-ERROR_TAG = "paddlex.error"
-FOLDER_TAG = "mlflow.paddle.folder"
 CONFIG_NAME = "config.yaml"
 ARCHIVE_NAME = "best_accuracy.pdparams.tar"
 
@@ -50,10 +48,9 @@ def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> dict[str, 
 
 class FolderSession:
     def __init__(
-        self, folder: OutputFolder, recorder: Recorder, log_copy: Path | None = None
+        self, folder: OutputFolder, training: Training, log_copy: Path | None = None
     ) -> None:
-        self._folder, self._recorder, self._log_copy = folder, recorder, log_copy
-        self._first_epoch, self._first_step = recorder.state.epochs, recorder.state.steps
+        self._folder, self._training, self._log_copy = folder, training, log_copy
         self._has_begun = False
         self.log = TrainLog()
 
@@ -61,41 +58,34 @@ class FolderSession:
         try:
             return self._folder.mapping(name) or {}
         except UnreadableFile as error:
-            self._recorder.reporter.warn(
-                f"Skipped a file in {self._folder.path}: {describe(error)}"
-            )
+            self._training.warn(f"Skipped a file in {self._folder.path}: {describe(error)}")
             return {}
 
     def _begin(self) -> None:
         """Called once the log exists, by which time the config has been written in full."""
         if not self._has_begun:
             self._has_begun = True
-            with self._recorder.guard("the config"):
-                self._recorder.log_params(values.without_secrets(self._mapping(CONFIG_NAME)))
-            self._recorder.expect_model()
+            self._training.begin(self._mapping(CONFIG_NAME))
 
     def read_log(self, *, to_the_end: bool = False) -> None:
-        recorder, state = self._recorder, self._recorder.state
+        training = self._training
         if (path := self._folder.file(LOG_NAME)) is None:
             return
         if self._log_copy and self._log_copy.exists():
             path = self._log_copy
         self._begin()
         for reading in self.log.read(path, to_the_end=to_the_end):
-            position = reading.position + (
-                self._first_step if reading.is_step else self._first_epoch
-            )
-            # The model is the best epoch's, and only the result file says how that scored.
-            recorder.log_metrics(reading.metrics, position, time=reading.time, of_model=False)
-            state.steps = self._first_step + self.log.steps
-            state.epochs = self._first_epoch + self.log.epoch + 1
-            recorder.progress = self.log.steps, None
-            if not reading.is_step:
-                recorder.evaluated()
+            training.begin_epoch(self.log.epoch)
+            if reading.kind == "step":
+                training.report(reading.metrics, reading.position, reading.time)
+            elif reading.kind == "epoch":
+                training.epoch(reading.metrics, reading.time)
+            else:
+                training.evaluation(reading.metrics, time=reading.time)
 
     def complete(self, error: str | None = None) -> bool:
         """Log what the ended training left. Returns whether it succeeded."""
-        recorder, folder = self._recorder, self._folder
+        training, folder = self._training, self._folder
         result_name = folder.result_file()
         result = self._mapping(result_name)
         if error is None and result.get("err_msg") is not None:
@@ -103,35 +93,32 @@ class FolderSession:
         if error is None and result.get("done_flag") is False:
             error = "The training did not finish."
         self._begin()
-        with recorder.guard("the metrics"):
+        with training.guard("the metrics"):
             self.read_log(to_the_end=error is None)
         best = _section(result, "models", "best")
-        with recorder.guard("the score"):
+        with training.guard("the score"):
             score = _score(best.get("score"))
             if score is None and error is None:
                 score = _score(self._mapping("score.json").get("metric"))
             if score is not None:
-                recorder.log_metrics(
-                    {"best_score": score}, self._first_epoch, time=self.log.last_time
-                )
+                training.summary({"best_score": score}, self.log.last_time)
         labels = folder.file(result.get("label_dict")) or folder.file("label_dict.txt")
         # Only the time-series trainers make an archive.
         weights = folder.file(ARCHIVE_NAME) or folder.file(best.get("pdparams"))
         reports = map(folder.file, [result_name, LOG_NAME, "score.json"])
         for path in filter(None, [*reports, labels, weights]):
-            with recorder.guard(path.name):
-                recorder.log_files("", partial(shutil.copy, path))
-        recorder.set_tags({FOLDER_TAG: folder.identity()})
+            with training.guard(path.name):
+                training.log_files("", partial(shutil.copy, path))
+        training.log_folder_digest(folder.identity())
         if error is not None:
-            recorder.set_tags({ERROR_TAG: error})
-        elif recorder.options.log_models:
-            with recorder.guard("the model"):
+            training.log_error(error)
+        elif training.options.log_models:
+            with training.guard("the model"):
                 self._log_model(best, labels)
         return error is None
 
     def _log_model(self, best: Mapping[str, Any], labels: Path | None) -> None:
         from ...flavor.contents import Contents, from_graph_files
-        from ...tracking.models import log_contents
 
         folder = self._folder
         weights = folder.file(best.get("pdiparams") or "inference/inference.pdiparams")
@@ -141,9 +128,7 @@ class FolderSession:
         )
         graph = next(filter(None, (folder.file(str(path)) for path in graphs)), None)
         if weights is None or graph is None:
-            self._recorder.reporter.warn(
-                f"No model is logged: {folder.path} holds no inference model."
-            )
+            self._training.warn(f"No model is logged: {folder.path} holds no inference model.")
             return
         config = folder.file(best.get("inference_config")) or folder.file(
             str(weights.with_suffix(".yml"))
@@ -163,9 +148,4 @@ class FolderSession:
             contents.manifest.preprocessor = _series_reader(settings, scaler is not None)
             return contents
 
-        log_contents(
-            self._recorder,
-            write,
-            self._recorder.state.epochs - 1,
-            ["scikit-learn"] if scaler else None,
-        )
+        self._training.complete_with_graph(write, requirements=["scikit-learn"] if scaler else None)

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from ...faults import mask_credentials
+from ...credentials import mask_credentials
 from ...options import Options
-from ...tracking import values
-from ...tracking.recorder import current
-from ..patching import FrontEnd, patch, start_recording
+from ...training import Ending, Training, current_training
+from ..front_end import FrontEnd
 from .log_copy import copying
 from .output import LOG_NAME, OutputFolder
 from .session import FolderSession
@@ -28,49 +28,50 @@ def _message(error: BaseException) -> str:
 def _train(
     options: Options, original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if (outer := current()) and outer.front_end == "paddlex":  # an override that calls its base
+    if (outer := current_training()) and outer.front_end == "paddlex":
+        # An override is calling its base class's method.
         return original(trainer, *args, **kwargs)
     folder = OutputFolder(trainer.global_config.output, ignore_present=True)
     with (
         copying(folder.path / LOG_NAME) as log_copy,
-        start_recording("paddlex", options, axis="epoch") as recorder,
+        Training("paddlex", options.updated({"log_every_n_epoch": 1}), axis="epoch") as training,
     ):
-        session = FolderSession(folder, recorder, log_copy)
-        with recorder.guard("the settings"):
+        session = FolderSession(folder, training, log_copy)
+        with training.guard("the settings"):
             settings = {"Global": trainer.global_config, "Train": trainer.train_config}
-            recorder.log_params(values.without_secrets(settings))
+            training.log_params(settings)
         has_ended = threading.Event()
 
         def follow() -> None:
             while not has_ended.wait(POLL_SECONDS):
-                with recorder.guard("the metrics"):
+                with training.guard("the metrics"):
                     session.read_log()
 
         follower = threading.Thread(target=follow, name="mlflow-paddle-paddlex", daemon=True)
         follower.start()
 
-        def stop_following(status: str | None = None) -> None:
+        def stop_following() -> None:
             has_ended.set()
             follower.join()
             session.read_log()
 
-        recorder.on_finish.insert(0, stop_following)
+        training.subscribe(Ending, lambda _: stop_following(), "the last points")
         try:
             result = original(trainer, *args, **kwargs)
         except BaseException as error:
-            with recorder.guard("the failure"):
+            with training.guard("the failure"):
                 stop_following()
                 session.complete(_message(error))
             raise
-        with recorder.guard("the results"):
+        with training.guard("the results"):
             stop_following()
             if not session.complete():
-                recorder.finish("FAILED")
+                training.finish("FAILED")
         return result
 
 
-def install(module: Any, front_end: FrontEnd) -> None:
+def install(module: ModuleType, front_end: FrontEnd) -> None:
     # The time-series trainers override `train` and never call the base class's.
     for kind in list(vars(module).values()):
         if isinstance(kind, type) and kind.__module__ == module.__name__ and "train" in vars(kind):
-            patch(kind, "train", front_end, _train)
+            front_end.patch(kind, "train", _train)

@@ -4,14 +4,13 @@ The suites behind PaddleX all write `name: number` pairs, after a position in tr
 spells in its own way.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from .output import decode, encoding_of
+from .text import decode
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
 _PAIR = re.compile(
@@ -54,7 +53,7 @@ _RENAMED = {
 class Reading:
     metrics: dict[str, float]
     position: int  # a step or an epoch
-    is_step: bool
+    kind: str  # "step", "epoch" or "eval"
     time: int | None
 
 
@@ -73,10 +72,8 @@ class TrainLog:
         self.first_time: int | None = None
         self.last_time: int | None = None
         self.epoch = 0
-        self.steps = 0
         self._offset = 0
-        self._wide: codecs.IncrementalDecoder | None = None
-        self._unfinished = b""
+        self._unfinished = ""
         self._epoch_start = 0
         self._batch_epoch: int | None = None
         self._last_batch, self._stride = 0, 1
@@ -85,13 +82,10 @@ class TrainLog:
     def read(self, path: Path, *, to_the_end: bool = False) -> Iterator[Reading]:
         with open(path, "rb") as file:
             file.seek(self._offset)
-            while data := file.read(2**20):
-                if not self._offset and (encoding := encoding_of(data)):
-                    self._wide = codecs.getincrementaldecoder(encoding)(errors="replace")
-                self._offset += len(data)
-                data = self._wide.decode(data).encode() if self._wide else data
-                *lines, self._unfinished = re.split(rb"[\r\n]", self._unfinished + data)
-                yield from filter(None, map(self._parse, lines))
+            data = file.read()
+        self._offset += len(data)
+        *lines, self._unfinished = re.split(r"[\r\n]", self._unfinished + decode(data))
+        yield from filter(None, map(self._parse, lines))
         # A line without its end may stop in the middle of a number.
         if to_the_end and (reading := self._parse(self._unfinished)):
             yield reading
@@ -110,13 +104,14 @@ class TrainLog:
         self._batch_epoch, self._last_batch = epoch, batch
         return self._epoch_start + batch
 
-    def _parse(self, raw: bytes) -> Reading | None:
-        line = _COLOR.sub("", decode(raw.replace(b"\0", b""))).replace("\xa0", " ")
+    def _parse(self, raw: str) -> Reading | None:
+        line = _COLOR.sub("", raw.replace("\0", "")).replace("\xa0", " ")
         if time := time_of(line):
+            time = max(time, self.last_time or 0)  # the trainer's clock may have been set back
             self.first_time, self.last_time = self.first_time or time, time
         if score := _DETECTION_SCORE.search(line):
             value = float(score[1]) if score[1] else float(score[2]) / 100
-            return Reading({"eval_map": value}, self.epoch, False, time)
+            return Reading({"eval_map": value}, self.epoch, "eval", time)
         matches = ((kind, first, match) for kind, first, p in _LINES if (match := p.search(line)))
         if (recognised := next(matches, None)) is None:
             return None
@@ -134,7 +129,5 @@ class TrainLog:
             key = {"step": f"{name}_step", "eval": f"eval_{name}"}.get(kind, name)
             metrics.setdefault(key, float(number))  # of several optimizers' rates, the first
         if kind != "step":
-            return Reading(metrics, self.epoch, False, time)
-        step = self._step_of(self.epoch, found)
-        self.steps = max(self.steps, step + 1)
-        return Reading(metrics, step, True, time)
+            return Reading(metrics, self.epoch, kind, time)
+        return Reading(metrics, self._step_of(self.epoch, found), kind, time)

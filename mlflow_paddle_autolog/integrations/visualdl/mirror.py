@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...delivery.records import now
-from ...tracking import keys, values
-from ...tracking.recorder import Recorder
-from ...tracking.runs import RunState
+from ...training import Ending, Purpose, Training, clean_key, to_number
 
 
 def _as_picture(array: np.ndarray, layout: str) -> Any:
@@ -31,9 +28,13 @@ def _as_picture(array: np.ndarray, layout: str) -> Any:
 class Trail:
     """What has been written to a run, which outlasts its writers."""
 
-    state: RunState
     logdirs: dict[str, str] = field(default_factory=dict)  # by tag: who wrote it first
     steps: dict[tuple[str, str], int] = field(default_factory=dict)  # by logdir and tag: the last
+
+    def goes_on(self, logdir: str, tag: str | None, step: int | None) -> bool:
+        """A writer that is opened anew in each epoch goes on; a new training starts again."""
+        last = self.steps.get((logdir, tag or ""), max(self.steps.values()) - 1)
+        return step is not None and step > last
 
     def name_for(self, logdir: str, tag: str, step: int) -> str:
         """VisualDL keeps apart what two writers call by one tag, such as train's and dev's loss."""
@@ -45,23 +46,21 @@ class Trail:
 class Mirror:
     """Has a method for each of the writer's that is mirrored, with the same arguments."""
 
-    def __init__(self, recorder: Recorder, trail: Trail | None = None) -> None:
-        self._recorder = weakref.proxy(recorder)
+    def __init__(self, training: Training, trail: Trail) -> None:
+        self.training = training
+        self.trail = trail
         self.writers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._is_guest = recorder.front_end != "visualdl"
-        self._own: set[str] = set()
         self.logdir = ""  # of the writer that is writing
-        self.trail = trail or Trail(recorder.state)
-        self._held: dict[str, tuple[Any, int, int]] = {}
-        recorder.on_finish.append(lambda status: self._release_held())
+        self._own: set[str] = set()  # of the keys, those that the host does not log itself
+        self._held: dict[str, tuple[float | None, int, int]] = {}
+        training.subscribe(Ending, lambda _: self._release_held(), "the last points")
 
     def _log(self, metrics: Mapping[str, Any], step: int, walltime: int | None) -> None:
-        time = walltime and int(walltime)
-        self._recorder.log_metrics(metrics, step, time=time, of_model=False, by_step=True)
+        self.training.log_scalars(metrics, step, walltime and int(walltime))
 
     def _is_logged_by_host(self, tag: str) -> bool:
-        hosts = {key.lower() for key in self._recorder.logged_keys - self._own}
-        key = keys.clean(tag).lower()
+        hosts = {key.lower() for key in self.training.logged_keys() - self._own}
+        key = clean_key(tag).lower()
         return bool({key, key.replace("/", "_"), key.removeprefix("train/")} & hosts)
 
     def _release_held(self) -> None:
@@ -70,23 +69,21 @@ class Mirror:
 
     def _release(self, tag: str) -> None:
         value, step, time = self._held.pop(tag)
-        self._recorder.deferred.flush()
+        self.training.flush()
         if not self._is_logged_by_host(tag):
-            self._own.update(self._recorder.state.metric_keys.of([tag]))
+            self._own.add(self.training.key_of(tag))
             self._log({tag: value}, step, time)
 
     def add_scalar(self, tag: str, value: Any, step: int, walltime: int | None = None) -> None:
-        recorder, tag = self._recorder, self.trail.name_for(self.logdir, tag, step)
-        if self._is_guest:
+        tag = self.trail.name_for(self.logdir, tag, step)
+        if self.training.purpose is not Purpose.STANDBY:
             # The host may be about to log the same number, so a first point waits for the second.
             if tag in self._held:
                 self._release(tag)
-            if keys.clean(tag) not in self._own:
+            if clean_key(tag) not in self._own:
                 if not self._is_logged_by_host(tag):
-                    self._held[tag] = values.to_number(value), step, int(walltime or now())
+                    self._held[tag] = to_number(value), step, int(walltime or self.training.now())
                 return
-        else:
-            recorder.progress = max(recorder.progress[0], step), None
         self._log({tag: value}, step, walltime)
 
     def add_scalars(
@@ -111,23 +108,23 @@ class Mirror:
     def add_hparams(
         self, hparams_dict: Mapping[str, Any], metrics_list: Any, walltime: Any = None
     ) -> None:
-        self._recorder.log_params(values.without_secrets(hparams_dict))
+        self.training.log_params(hparams_dict)
 
     def _folder(self, kind: str, tag: str, step: int) -> str:
         tag = self.trail.name_for(self.logdir, tag, step)
-        return f"{kind}/{self._recorder.state.metric_keys.of([tag])[0]}"
+        return f"{kind}/{self.training.key_of(tag)}"
 
     def add_text(
         self, tag: str, text_string: str, step: int | None = None, walltime: Any = None
     ) -> None:
         step = int(step or 0)
-        self._recorder.log_text(
+        self.training.log_text(
             f"{self._folder('text', tag, step)}/{step:08d}.txt", str(text_string)
         )
 
     def _log_picture(self, tag: str, step: int, save: Callable[[Any], None]) -> None:
         name = f"{int(step):08d}.png"
-        self._recorder.log_files(
+        self.training.log_files(
             self._folder("images", tag, step), lambda folder: save(folder / name)
         )
 

@@ -1,122 +1,123 @@
-"""Patches `LogWriter`, and chooses the run that each record goes to."""
+"""Patches `LogWriter`, and chooses the training that each record goes to."""
 
-import functools
 import inspect
 import os
 import sys
 import threading
-import weakref
+import traceback
 from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import mlflow
 
 from ...faults import Reporter
-from ...options import Options
-from ...tracking import endings, ranks
-from ...tracking.recorder import Recorder, current
-from ..patching import FrontEnd, options_in_force, start_recording
+from ...options import Options, options_in_force
+from ...patching import Patch
+from ...training import Ended, Purpose, Training, current_training, open_trainings, status_after
+from ..front_end import FrontEnd
 from .mirror import Mirror, Trail
 
 # These write to VisualDL what their own adapters already log.
 _COVERED = ("paddle.hapi.", "paddlenlp.trainer.", "paddleformers.trainer.", "paddleseg.core.train")
-_lock = threading.RLock()
-_mirrors: "weakref.WeakKeyDictionary[Recorder, Mirror]" = weakref.WeakKeyDictionary()
-_trails: dict[str, Trail] = {}  # of our runs that have ended, by logdir
+_OWN = __name__.partition(".")[0]
 
 
-def _trail_to_resume(logdir: str, tag: Any, step: int | None) -> Trail | None:
-    """A writer that is opened anew in each epoch goes on; a new training starts its steps again."""
-    if step is None or (trail := _trails.get(logdir)) is None:
-        return None
-    last = trail.steps.get((logdir, tag), max(trail.steps.values()) - 1)
-    return trail if step > last else None
+def _caller() -> str:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return next((name for name in modules if not name.startswith(_OWN)), "")
 
 
-def _is_ours(recorder: Recorder) -> bool:
-    return recorder.front_end == "visualdl"
+class _Router:
+    """Outlasts the patches, which each call of `autolog` makes anew."""
 
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._mirrors: dict[Training, Mirror] = {}
+        self._ended: dict[str, Mirror] = {}  # of the runs that we made, by logdir
 
-def _recorder_for(options: Options, find_trail: Callable[[], Trail | None]) -> Recorder | None:
-    # Writers are often used from other threads than the one that trains.
-    recorder = current() or next(reversed(endings.open_recordings()), None)
-    active = mlflow.active_run()
-    if recorder and _is_ours(recorder) and recorder.thread is threading.current_thread():
-        has_moved = active.info.run_id != recorder.run_id if active else not recorder.owns_run
-        if has_moved:
-            recorder.finish("FINISHED")
-            recorder = None
-    if recorder is None and not (options.exclusive and active):
-        trail = None if active else find_trail()
-        recorder = start_recording(
-            "visualdl",
-            options,
-            axis="step",
-            is_training=False,
-            stands_by=True,
-            resumes=trail and trail.state,
-        )
-        if trail:
-            _mirrors[recorder] = Mirror(recorder, trail)
-    return recorder
-
-
-def _mirrored(name: str, original: Callable[..., Any], front_end: FrontEnd) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def write(writer: Any, *args: Any, **kwargs: Any) -> Any:
-        options = options_in_force()
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        if not (options and options.log_visualdl and ranks.is_logging_rank()) or caller.startswith(
-            _COVERED
-        ):
-            return original(writer, *args, **kwargs)
+    def write(
+        self,
+        front_end: FrontEnd,
+        name: str,
+        original: Callable[..., Any],
+        writer: Any,
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
         result = original(writer, *args, **kwargs)
-        with _lock, Reporter(options.silent).guard("VisualDL's data"):
+        options = options_in_force()
+        if not (options and options.log_visualdl) or _caller().startswith(_COVERED):
+            return result
+        with self._lock, Reporter(options.silent).guard("VisualDL's data"):
             logdir = os.path.abspath(writer.logdir)
 
-            def find_trail() -> Trail | None:
+            def find_earlier() -> Mirror | None:
                 given = inspect.signature(original).bind(writer, *args, **kwargs).arguments
-                return _trail_to_resume(logdir, given.get("tag"), given.get("step"))
+                ended = self._ended.get(logdir)
+                goes_on = ended and ended.trail.goes_on(logdir, given.get("tag"), given.get("step"))
+                return ended if goes_on else None
 
             if front_end.may_be_logged(options) and (
-                recorder := _recorder_for(options, find_trail)
+                mirror := self._mirror_for(options, type(writer), find_earlier)
             ):
-                if recorder not in _mirrors:
-                    _mirrors[recorder] = Mirror(recorder)
-                _mirrors[recorder].writers.add(writer)
-                _mirrors[recorder].logdir = logdir
-                with recorder.guard(f"VisualDL's {name}"):
-                    getattr(_mirrors[recorder], name)(*args, **kwargs)
+                mirror.writers.add(writer)
+                mirror.logdir = logdir
+                with mirror.training.guard(f"VisualDL's {name}"):
+                    getattr(mirror, name)(*args, **kwargs)
         return result
 
-    return write
+    def _mirror_for(
+        self, options: Options, writer_class: type, find_earlier: Callable[[], Mirror | None]
+    ) -> Mirror | None:
+        # Writers are often used from other threads than the one that trains.
+        training = current_training() or next(reversed(open_trainings()), None)
+        active = mlflow.active_run()
+        if training and training.purpose is Purpose.STANDBY and training is current_training():
+            has_moved = active.info.run_id != training.run_id if active else not training.owns_run
+            if has_moved:
+                training.finish("FINISHED")
+                training = None
+        if training:
+            return self._mirrors.get(training) or self._add_mirror(training, Trail())
+        if options.exclusive and active:
+            return None
+        earlier = None if active else find_earlier()
+        training = Training.standby("visualdl", options, earlier.training if earlier else None)
+        # For as long as the training lasts, even if autologging is switched off meanwhile.
+        base = next(kind for kind in reversed(writer_class.__mro__) if "add_scalar" in vars(kind))
+        closing = Patch(base, "close", partial(self._close, training))
+        training.subscribe(Ended, lambda _: closing.undo(), "VisualDL's data")
+        return self._add_mirror(training, earlier.trail if earlier else Trail())
 
+    def _add_mirror(self, training: Training, trail: Trail) -> Mirror:
+        mirror = Mirror(training, trail)
+        if not training.is_finished:
+            self._mirrors[training] = mirror
+            training.subscribe(Ended, lambda _: self._mirrors.pop(training), "VisualDL's data")
+        return mirror
 
-def _end_with_last_writer(writer: Any, error: BaseException | None) -> None:
-    with _lock:
-        for recorder, mirror in list(_mirrors.items()):
-            if writer in mirror.writers:
-                mirror.writers.discard(writer)
-                if _is_ours(recorder) and not mirror.writers:
-                    recorder.finish(endings.status_after(error))
-                    if recorder.owns_run and error is None:
-                        _trails.update({logdir: mirror.trail for logdir, _ in mirror.trail.steps})
-
-
-def install(module: Any, front_end: FrontEnd) -> None:
-    """Patched once and for good: `safe_patch` costs more than writing a scalar does."""
-    writer = module.LogWriter
-    if hasattr(writer.close, "__wrapped__"):
-        return
-    close = writer.close
-
-    @functools.wraps(close)
-    def close_and_end(self: Any) -> None:
-        close(self)
+    def _close(self, training: Training, original: Callable[..., Any], writer: Any) -> None:
+        """End a standby training with its last writer."""
+        original(writer)
         # Leaving a `with` block, or a `finally`, closes the writer while the error is in flight.
-        _end_with_last_writer(self, sys.exc_info()[1])
+        error = sys.exc_info()[1]
+        with self._lock:
+            if (mirror := self._mirrors.get(training)) and writer in mirror.writers:
+                mirror.writers.discard(writer)
+                if not mirror.writers:
+                    training.finish(status_after(error))
+                    if training.owns_run and error is None:
+                        self._ended.update({logdir: mirror for logdir, _ in mirror.trail.steps})
 
-    writer.close = close_and_end
+
+_router = _Router()
+
+
+def install(module: ModuleType, front_end: FrontEnd) -> None:
+    # Not through `safe_patch`, which costs more than writing a scalar does.
     for name in vars(Mirror):
-        if name.startswith("add_") and hasattr(writer, name):
-            setattr(writer, name, _mirrored(name, getattr(writer, name), front_end))
+        if name.startswith("add_") and hasattr(module.LogWriter, name):
+            front_end.wrap(module.LogWriter, name, partial(_router.write, front_end, name))

@@ -1,5 +1,6 @@
 """A tiny real training for each front end.
 
 Each module has `train(fail=False, ...)`, which is deterministic and returns what it learnt, and
-`LOSS` and `STEPS`: a key that it logs, and where.
+`LOSS` and `STEPS`: a key that it logs, and where. `MODELS` is how many models it logs. With
+`LOGS_MODEL_ON_REQUEST`, a training that fails leaves none.
 """

@@ -10,6 +10,7 @@ paddle.enable_static()
 fluid.cuda_places = lambda *args: fluid.cpu_places(1)  # it takes a CUDA build to mean a GPU
 
 LOSS, STEPS = "loss", [0, 2, 4, 6]
+MODELS = 0  # it has no exporter
 
 
 class Regression(propeller.train.Model):

@@ -3,9 +3,9 @@ from mlflow.utils.autologging_utils import autologging_is_disabled
 from paddleseg.cvlibs.callbacks import CallbackList
 from training import floats, weights
 
-from .own_loop import LOSS, STEPS, parts, steps
+from .own_loop import LOGS_MODEL_ON_REQUEST, LOSS, MODELS, STEPS, parts, steps
 
-__all__ = ["LOSS", "STEPS", "train"]
+__all__ = ["LOGS_MODEL_ON_REQUEST", "LOSS", "MODELS", "STEPS", "train"]
 
 
 def train(fail=False):

@@ -2,6 +2,7 @@ import paddle
 from training import fit, prepared, raising_at, weights
 
 LOSS, STEPS = "loss", [0, 1]
+MODELS = 1
 
 
 def train(fail=False):

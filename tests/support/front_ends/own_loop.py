@@ -4,6 +4,8 @@ from mlflow.utils.autologging_utils import autologging_is_disabled
 from training import floats, mlp, weights
 
 LOSS, STEPS = "loss", [0, 1, 2]
+MODELS = 1
+LOGS_MODEL_ON_REQUEST = True
 
 
 def steps(network, optimizer, fail):

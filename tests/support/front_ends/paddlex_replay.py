@@ -14,6 +14,7 @@ from paddlex.utils.config import get_config
 from paddlex_folders import finished_folder
 
 LOSS, STEPS = "loss", [0, 1]
+MODELS = 1
 
 
 def train(fail=False):

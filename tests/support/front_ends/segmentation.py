@@ -8,6 +8,7 @@ from paddleseg.utils import metrics
 from training import floats, weights
 
 LOSS, STEPS = "loss", [2, 4, 6]
+MODELS = 1
 
 
 def _calculate_area(predicted, label, classes, ignore_index=255):

@@ -3,8 +3,9 @@ from visualdl import LogWriter
 
 from .own_loop import STEPS, parts, steps
 
-__all__ = ["LOSS", "STEPS", "train"]
+__all__ = ["LOSS", "MODELS", "STEPS", "train"]
 LOSS = "train/loss"
+MODELS = 0
 
 
 def train(fail=False):

@@ -1,0 +1,162 @@
+"""What each kind of operation does to the store."""
+
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Param
+
+from ..faults import describe
+from ..internals import mlflow_store
+from ..internals.mlflow_store import Point
+from ..journal import operations as ops
+from ..journal import stamps
+from ..journal.reader import Journal, JournalError
+from . import artifacts, models
+from .destination import Destination
+from .failures import Failure, classify, is_rate_limit
+from .points import MAX_ENTITIES, MAX_TAGS, has_arrived, points_of
+
+_MAX_PARAMS = 100
+_MAX_KEY_LENGTH = 250
+
+
+class Dispatcher:
+    def __init__(self, journal: Journal, destination: Destination) -> None:
+        self._journal = journal
+        self._to = destination
+        self._retries = destination.retries
+        self._models_sought: set[str] = set()
+        self._refusals: list[str] = []
+
+    def send(self, batch: Sequence[ops.Operation]) -> str | None:
+        """Send one operation, or a run of points and tags. Returns why a part was refused."""
+        self._refusals = []
+        to, operation = self._to, batch[0]
+        match operation:
+            case ops.Points() | ops.Tags():
+                self._send_points_and_tags(batch)
+            case ops.Open():
+                to.learn_experiment_name()
+            case ops.Params():
+                self._send_params(operation)
+            case ops.DatasetUse():
+                context = InputTag("mlflow.data.context", operation.context)
+                used = DatasetInput(Dataset(**operation.dataset), [context])
+                to.store.log_inputs(to.run_id, datasets=[used])
+            case ops.Text():
+                artifacts.upload_text(to, to.artifact_uri, operation.path, operation.text)
+            case ops.Files():
+                self._send_files(operation)
+            case ops.CreateModel():
+                models.create(to, operation.model, operation.name, operation.fit)
+            case ops.ModelFiles():
+                if operation.model not in to.progress.saved_models:
+                    to.progress.saved_models.append(operation.model)
+                folder = self._journal.staged(operation.source)
+                models.upload(to, operation.model, folder, operation.step)
+            case ops.Register():
+                models.register(to, operation.model, operation.name)
+            case ops.Status():
+                # A process that is being killed may get no further than this operation.
+                if operation.status == "KILLED":
+                    models.fail_unfinished(to, to.progress.models)
+                to.set_status(operation.status, operation.time)
+                to.progress.status = operation.status
+            case ops.Leave():
+                models.settle(to, operation.models)
+            case ops.Close():
+                self.settle_models()
+                to.progress.closed = True
+            case ops.Unknown():
+                return (
+                    f"the operation {operation.name!r} is from a newer release; upgrade "
+                    "mlflow-paddle-autolog to send it"
+                )
+        return self._refusals[0] if self._refusals else None
+
+    def _send_points_and_tags(self, batch: Sequence[ops.Operation]) -> None:
+        points: list[Point] = []
+        tags: dict[str, str] = {}
+        for operation in batch:
+            if isinstance(operation, ops.Tags):
+                tags |= self._tags_to_set(operation)
+            elif isinstance(operation, ops.Points):
+                key = operation.model
+                if key and key not in self._to.progress.models and key not in self._models_sought:
+                    models.link(self._to, key)
+                    self._models_sought.add(key)
+                points += points_of(operation, self._to.progress.models)
+        if self._retries.is_unconfirmed:
+            points = [point for point in points if not has_arrived(self._to, point)]
+        items = [*points, *tags.items()]
+        size = MAX_ENTITIES if len(tags) <= MAX_TAGS else MAX_TAGS
+        for start in range(0, len(items), size):
+            self._send_what_is_accepted(items[start : start + size])
+
+    def _tags_to_set(self, tags: ops.Tags) -> dict[str, str]:
+        to = self._to
+        must_ask = self._retries.is_unconfirmed and stamps.depends_on_run(tags)
+        run = to.fetch_run_once() if must_ask else to.opened_run
+        return stamps.tags_to_set(tags, run.data.tags)
+
+    def _send_what_is_accepted(self, items: Sequence[Any]) -> None:
+        """Send params, or points and tags. One bad item costs a batch, so halve to find it."""
+        retries, first = self._retries, items[0]
+        had_sent, retries.has_sent_since_asking = retries.has_sent_since_asking, True
+        try:
+            if isinstance(first, Param):
+                self._to.store.log_batch(self._to.run_id, [], list(items), [])
+            else:
+                points = [item for item in items if len(item) == 5]
+                tags = {item[0]: item[1] for item in items if len(item) == 2}
+                mlflow_store.log_batch(self._to.store, self._to.run_id, points, tags)
+        except Exception as error:
+            if is_rate_limit(error):
+                retries.has_sent_since_asking = had_sent
+            if classify(error) is not Failure.REFUSED:
+                raise
+            self._to.check_accepts_data()
+            if len(items) > 1:
+                self._send_what_is_accepted(items[: len(items) // 2])
+                self._send_what_is_accepted(items[len(items) // 2 :])
+            elif not isinstance(first, Param):
+                self._refusals.append(f"{first[0]!r}: {describe(error)}")
+            elif first.key not in self._to.fetch_run().data.params:
+                self._refusals.append(f"{first.key!r}: {describe(error)}")
+
+    def _send_params(self, params: ops.Params) -> None:
+        existing = self._to.fetch_run().data.params
+        wanted = dict(params.values)
+        if params.fit > 1 or params.overtaken:
+            for key, value in params.values.items():
+                if existing.get(key, None if params.apart else value) != value:
+                    wanted[f"fit_{params.fit}.{key}"[:_MAX_KEY_LENGTH]] = wanted.pop(key)
+        new = [Param(key, value) for key, value in wanted.items() if key not in existing]
+        for start in range(0, len(new), _MAX_PARAMS):
+            self._send_what_is_accepted(new[start : start + _MAX_PARAMS])
+
+    def _send_files(self, files: ops.Files) -> None:
+        to, folder = self._to, self._journal.staged(files.source)
+        # Transient files are deleted once delivered, or once newer ones replace them.
+        if not (folder.is_dir() or files.transient):
+            raise JournalError(f"the files for {files.path!r} are missing from the journal")
+        if folder.is_dir() and not (
+            files.newest_wins and stamps.files_are_outdated(files, to.fetch_run_once().data.tags)
+        ):
+            artifacts.upload_folder(to, to.artifact_uri, folder, files.path)
+            if files.newest_wins:
+                mlflow_store.log_batch(to.store, to.run_id, [], stamps.of_files(files))
+        if files.transient:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def settle_models(self) -> None:
+        models.settle(self._to, self._to.progress.models)
+
+    def end_abandoned(self) -> None:
+        """Close for a process that died without saying how its training ended."""
+        progress = self._to.progress
+        self.settle_models()
+        if progress.status == "RUNNING" and self._to.fetch_run().info.status == "RUNNING":
+            self._to.set_status("KILLED", progress.last_time)
+        progress.closed = True

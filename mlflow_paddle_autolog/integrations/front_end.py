@@ -1,0 +1,101 @@
+"""A way of training that autologging knows: its versions, and the patches that it has now."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+from mlflow.utils.autologging_utils import safe_patch
+from packaging.version import InvalidVersion, Version
+
+from .. import FLAVOR_NAME
+from ..faults import once_per_process
+from ..internals import mlflow_fluent
+from ..options import Options, options_in_force
+from ..patching import Patch, Redirect
+from ..signals.interruptions import is_interruption
+from ..training import ranks
+
+
+class _Interrupted(BaseException):
+    """Carries the user's exception past `safe_patch`, which would take it for a fault of ours."""
+
+
+def _raising_interruptions(safely: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return safely(*args, **kwargs)
+    except _Interrupted as carrier:
+        [error] = carrier.args
+    raise error
+
+
+@dataclass
+class FrontEnd:
+    """What an adapter patches through. All its patches are undone when autologging is."""
+
+    name: str
+    oldest: str
+    first_unknown: str
+    _patches: list[Patch | Redirect] = field(default_factory=list)
+
+    def version(self) -> str:
+        try:
+            return str(
+                getattr(sys.modules[self.name], "__version__", None) or metadata.version(self.name)
+            )
+        except metadata.PackageNotFoundError:
+            return "unknown"
+
+    def may_be_logged(self, options: Options) -> bool:
+        """True on rank 0, unless the options rule this version out."""
+        if not ranks.is_logging_rank():
+            return False
+        try:
+            release = Version(Version(self.version()).base_version)
+            if Version(self.oldest) <= release < Version(self.first_unknown):
+                return True
+        except InvalidVersion:
+            pass
+        stays_off = options.disable_for_unsupported_versions
+        if not options.silent:
+            once_per_process.warn(
+                f"{self.name} {self.version()} is not a version that autologging knows (from "
+                f"{self.oldest}, below {self.first_unknown}). Training is unaffected, but "
+                f"{'is not logged' if stays_off else 'its log may be incomplete'}.",
+                topic=self.name,
+            )
+        return not stays_off
+
+    def patch(self, owner: object, name: str, logged_call: Callable[..., Any]) -> None:
+        """Through `safe_patch`, replace a method with `logged_call(options, original, ...)`."""
+
+        def patched(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            mlflow_fluent.leave_autologging_session(FLAVOR_NAME)
+            options = options_in_force()
+            if options is None or not self.may_be_logged(options):
+                return original(*args, **kwargs)
+            try:
+                return logged_call(options, original, *args, **kwargs)
+            except Exception as error:
+                if is_interruption(error):
+                    raise _Interrupted(error) from None
+                raise
+
+        # `Training` manages the run: `manage_run` would wait for the store on the training thread.
+        safe_patch(FLAVOR_NAME, owner, name, patched, manage_run=False)
+        self.wrap(owner, name, _raising_interruptions)
+
+    def patch_function(self, function: Callable[..., Any], logged_call: Callable[..., Any]) -> None:
+        """As `patch`, for a function that scripts may have imported by name already."""
+        self._patches.append(redirect := Redirect(function))
+        self.patch(redirect, "call", logged_call)
+
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+        """Replace a function with `wrapper(original, ...)`, where `safe_patch` cannot serve."""
+        self._patches.append(Patch(owner, name, wrapper))
+
+    def undo_patches(self) -> None:
+        """MLflow undoes its own part of `patch` afterwards."""
+        while self._patches:
+            self._patches.pop().undo()

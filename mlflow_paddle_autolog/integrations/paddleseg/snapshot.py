@@ -1,0 +1,83 @@
+"""The variables of PaddleSeg's running loop. Nothing else reads its frame."""
+
+import numbers
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+import paddle
+
+
+class UnknownLoop(Exception):
+    """This version of PaddleSeg has other variables than those that we know."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """The means over one logging interval."""
+
+    loss: float
+    losses: list[float]
+    rate: float
+    batch_cost: float
+    reader_cost: float
+    samples_per_second: float
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    iteration: int  # from 1
+    resumed_at: int
+    last_iteration: int
+    iterations_per_epoch: int
+    images: paddle.Tensor
+    labels: paddle.Tensor
+    averaged_model: paddle.nn.Layer | None
+    report: Report | None
+
+
+def _checked(variables: Mapping[str, Any], name: str, kind: type) -> Any:
+    if not isinstance(value := variables.get(name), kind):
+        found = f"a {type(value).__name__}" if name in variables else "missing"
+        raise UnknownLoop(f"the variable `{name}` of paddleseg.core.train is {found}")
+    return value
+
+
+def _report(variables: Mapping[str, Any]) -> Report:
+    def number(name: str) -> float:
+        return float(_checked(variables, name, numbers.Real))
+
+    return Report(
+        loss=number("avg_loss"),
+        losses=_checked(variables, "avg_loss_list", list),
+        rate=number("lr"),
+        batch_cost=number("avg_train_batch_cost"),
+        reader_cost=number("avg_train_reader_cost"),
+        samples_per_second=variables["batch_cost_averager"].get_ips_average(),
+    )
+
+
+def take(loop: CodeType, *, with_report: bool) -> Snapshot | None:
+    """Read the loop that is calling us. None if the caller is some other code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not loop:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    variables = frame.f_locals
+    iteration, resumed_at, last_iteration, per_epoch = (
+        int(_checked(variables, name, numbers.Real))
+        for name in ("iter", "start_iter", "iters", "iters_per_epoch")
+    )
+    return Snapshot(
+        iteration=iteration,
+        resumed_at=resumed_at,
+        last_iteration=last_iteration,
+        iterations_per_epoch=per_epoch,
+        images=_checked(variables, "images", paddle.Tensor),
+        labels=_checked(variables, "labels", paddle.Tensor),
+        averaged_model=variables.get("ema_model"),
+        report=_report(variables) if with_report else None,
+    )

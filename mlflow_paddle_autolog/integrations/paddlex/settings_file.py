@@ -1,0 +1,103 @@
+"""Reads a JSON or YAML file of settings as plain data, within limits."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from .text import decode
+
+MOST_LEVELS = 100
+# In a YAML file, what an alias stands for counts each time that it is used.
+MOST_VALUES = 200_000
+MOST_BYTES = 4 * 2**20
+
+
+class UnreadableFile(ValueError):
+    pass
+
+
+class _OverLimit(Exception):
+    pass
+
+
+_TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep"
+_TOO_LONG = f"is larger than {MOST_BYTES // 2**20} MB"
+
+
+class _Size(NamedTuple):
+    values: int = 0
+    characters: int = 0
+    levels: int = 0
+
+
+class _DataOnlyLoader(yaml.SafeLoader):
+    """Reads a suite's own tags as the data under them, and measures each node as it is parsed."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._sizes: dict[yaml.Node, _Size] = {}
+        self._depth = self._values = self._characters = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias = self.check_event(yaml.AliasEvent)
+        values, characters = self._values, self._characters
+        self._depth += 1
+        self._check(levels=0)
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if is_alias:
+            size = self._sizes.get(node, _Size(1))  # unknown if it refers to itself
+            self._values, self._characters = values + size.values, characters + size.characters
+        else:
+            self._values += 1
+            self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+            levels = 1 + max((self._sizes.get(c, _Size()).levels for c in _inside(node)), default=0)
+            size = _Size(self._values - values, self._characters - characters, levels)
+            self._sizes[node] = size
+        self._check(size.levels)
+        return node
+
+    def _check(self, levels: int) -> None:
+        if self._depth + levels > MOST_LEVELS:
+            raise _OverLimit(_TOO_DEEP)
+        if self._values > MOST_VALUES:
+            raise _OverLimit(
+                f"holds more than {MOST_VALUES:,} values, with its aliases written out"
+            )
+        if self._characters > MOST_BYTES:
+            raise _OverLimit(f"{_TOO_LONG}, with its aliases written out")
+
+
+def _inside(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [part for pair in node.value for part in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def _untagged(loader: Any, tag: str, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return loader.construct_mapping(node, deep=True)
+    if isinstance(node, yaml.SequenceNode):
+        return loader.construct_sequence(node, deep=True)
+    return loader.construct_scalar(node)
+
+
+_DataOnlyLoader.add_multi_constructor("", _untagged)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise _OverLimit(_TOO_LONG)
+        text = decode(path.read_bytes())
+        data = json.loads(text) if path.suffix == ".json" else yaml.load(text, _DataOnlyLoader)
+    except (_OverLimit, RecursionError) as error:
+        limit = error if isinstance(error, _OverLimit) else _TOO_DEEP
+        raise UnreadableFile(f"{path.name} is not read, because it {limit}.") from None
+    except (ValueError, yaml.YAMLError) as error:
+        raise UnreadableFile(f"{path.name} is half written or damaged: {error}") from None
+    if not isinstance(data, dict):
+        raise UnreadableFile(f"{path.name} is empty, or holds no settings.")
+    return data

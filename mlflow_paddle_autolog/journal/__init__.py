@@ -1,0 +1,1 @@
+"""The journal on disk: its operations, its reader and writer, and the spool that holds it."""

@@ -1,0 +1,169 @@
+"""One training's part in a run: what it writes there, from opening the run to leaving it."""
+
+import enum
+import sys
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from mlflow.entities import Run as StoredRun
+
+from .. import __version__
+from ..delivery.client import WriteFiles
+from ..faults import Reporter
+from ..internals import mlflow_fluent
+from ..journal import operations as ops
+from . import meanings, tags
+from .activation import Activation
+from .meanings import Axis, Meaning
+from .params import as_params
+from .run import Run
+
+
+class Part(enum.Enum):
+    OWNER = "made the run or opened it again, and ends it"
+    GUEST = "writes to the user's run; its status counts only in a store that lacks that run"
+    ADDITION = "adds to what another recording writes or has written, and sets no status"
+
+
+class Recording:
+    """No call but `open`, `announce` and `leave` ever waits."""
+
+    def __init__(self, run: Run, part: Part, reporter: Reporter) -> None:
+        self.run = run
+        self.reporter = reporter
+        self.now = run.clock.now
+        self.client, is_first = run.join(reporter, ends_run=part is Part.OWNER)
+        self.part = part if is_first else Part.ADDITION
+        self.journal = self.client.journal
+        self._number: int | None = None  # among the run's trainings
+        self._activation: Activation | None = None
+        self._described: defaultdict[Meaning, set[str]] = defaultdict(set)
+        self._models: list[str] = []
+        self._last_model: str | None = None
+
+    @property
+    def run_id(self) -> str | None:
+        """None until the store has made the run."""
+        stored = self.client.stored_run
+        return stored.info.run_id if stored else self.run.header.run_id
+
+    def open(self, extra_tags: Mapping[str, object] | None, *, activates: bool) -> None:
+        """As the owner, wait a moment for the store to make or reopen the run."""
+        if self.part is not Part.OWNER:
+            return
+        if activates:
+            self._activation = self.run.activation = Activation()
+        if self.run.header.run_id:
+            self.set_status("RUNNING")
+            self.set_tags(tags.of_autologging(extra_tags))
+        self.client.wait_for_run()
+        self.activate_run()
+
+    def activate_run(self) -> None:
+        """Make a run of ours MLflow's active run, as soon as the store has made it."""
+        activation = self.run.activation
+        stored = self.client.stored_run if activation and activation.is_due else None
+        if activation and stored and activation.offer(stored):
+            self.run.catch_up_with(stored)
+
+    def describe_training(self, front_end: str, axis: Axis) -> None:
+        found = {tags.FRONT_END: front_end, "paddle.autolog_version": __version__}
+        if paddle := sys.modules.get("paddle"):
+            found |= {"paddle.version": paddle.__version__, "paddle.device": paddle.get_device()}
+        self.set_tags(found)
+        self.journal.append(self.run.axis_tags(axis))
+
+    def count_training(self) -> None:
+        with self.run.lock:
+            self._number = self.run.position.trainings = self.run.position.trainings + 1
+
+    def log_points(self, points: ops.Points, meaning: Meaning) -> None:
+        """Buffer the points; the next other write, or `journal.flush`, takes them to the disk."""
+        described = self._described[meaning]
+        if not described.issuperset(points.values):
+            new = points.values.keys() - described
+            marked = {k for k in new if meaning.role == "train" and meanings.eval_name(k)}
+            found = meanings.as_tags(meaning, new - marked)
+            found |= meanings.as_tags(meaning._replace(role="eval"), marked)
+            self.journal.append(ops.Tags(time=points.time, values=found))
+            described |= new
+        self.journal.buffer(points)
+
+    def log_params(
+        self, settings: object, *, hide_secrets: bool, prefix_new_keys: bool = False
+    ) -> None:
+        self.log_param_texts(
+            as_params(settings, self.reporter.warn, hide_secrets=hide_secrets), prefix_new_keys
+        )
+
+    def log_param_texts(self, texts: Mapping[str, str], prefix_new_keys: bool = False) -> None:
+        """In a later training, those that conflict with the run's get a prefix."""
+        if texts:
+            with self.run.lock:
+                params = ops.Params(
+                    time=self.now(),
+                    values=self.run.param_keys.applied_to(texts),
+                    fit=self._number or 1,
+                    apart=prefix_new_keys,
+                    overtaken=bool(self._number and self.run.position.trainings > self._number),
+                )
+                self.journal.append(params)
+
+    def set_tags(self, given: Mapping[str, object]) -> None:
+        self.journal.append(ops.Tags(time=self.now(), values=tags.as_text(given)))
+
+    def save_position(self) -> None:
+        """Note where the axes stand, for whoever logs to this run next."""
+        self.set_tags(self.run.position.to_tags(self.now()))
+
+    def log_dataset(self, dataset: dict[str, Any], context: str) -> None:
+        self.journal.append(ops.DatasetUse(time=self.now(), dataset=dataset, context=context))
+
+    def log_text(self, path: str, text: str) -> None:
+        self.journal.append(ops.Text(time=self.now(), path=path, text=text))
+
+    def create_model(self, name: str) -> str:
+        """Returns the key by which the journal knows the model."""
+        self._models.append(key := uuid.uuid4().hex)
+        fit = self._number or 1
+        self.journal.append(ops.CreateModel(time=self.now(), model=key, name=name, fit=fit))
+        return key
+
+    def log_model_files(self, model: str, write: WriteFiles, step: int) -> None:
+        self._last_model = model
+        self.client.log_model_files(model, write, max(step, 0))
+
+    def register_model(self, model: str, name: str) -> None:
+        self.journal.append(ops.Register(time=self.now(), model=model, name=name))
+
+    def set_status(self, status: str, time: int | None = None) -> None:
+        if self.part is not Part.ADDITION:
+            self.journal.append(ops.Status(time=time or self.now(), status=status))
+
+    def leave(self, patience: float) -> None:
+        """Wait for delivery until `patience` seconds pass without progress."""
+        # Were it to wait again, each `evaluate` in an outage would cost a whole timeout.
+        is_brief = self.part is Part.ADDITION and self.run.has_undelivered_data
+        self.run.leave(self.reporter, min(patience, 1) if is_brief else patience, self._models)
+
+    def release(self, patience: float) -> None:
+        """After `leave`: hand the run and the model over to MLflow's own functions."""
+        if self.part is Part.OWNER:
+            if stored := self.client.stored_run:
+                self.run.catch_up_with(stored)
+            if self._activation and (stray := self._activation.end(stored and self.run_id)):
+                self._end_stray_run(stray, min(patience, 2))
+            mlflow_fluent.set_last_run_id(self.run_id)
+        if self._last_model:
+            mlflow_fluent.set_last_model_id(self.client.model_id(self._last_model))
+
+    def _end_stray_run(self, stray: StoredRun, patience: float) -> None:
+        self.reporter.warn(
+            f"The store was away when training began, so what your own code logged went to a run "
+            f"of its own, {stray.info.run_id}."
+        )
+        recording = Recording(Run.started_by_user(stray), Part.OWNER, self.reporter)
+        recording.set_status("FINISHED")
+        recording.leave(patience)

@@ -1,0 +1,21 @@
+"""The tags by which a run tells later trainings and the views how to read it."""
+
+from collections.abc import Mapping
+
+from .. import FLAVOR_NAME
+from .keys import Keys
+from .params import MAX_TAG_LENGTH, to_text
+
+AXIS = "mlflow.paddle.axis"  # "epoch" if any training of the run had epochs, else "step"
+BEST = "mlflow.paddle.best"  # where on that axis the checkpoint monitor was best
+POSITION = "mlflow.paddle.position"  # where the axes stand, as JSON
+FOLDER = "mlflow.paddle.folder"  # the digest of the output folder that the run was made from
+FRONT_END = "paddle.front_end"
+
+
+def as_text(tags: Mapping[str, object]) -> dict[str, str]:
+    return {key: to_text(value, MAX_TAG_LENGTH) for key, value in Keys().applied_to(tags).items()}
+
+
+def of_autologging(extra_tags: Mapping[str, object] | None) -> dict[str, object]:
+    return {**(extra_tags or {}), "mlflow.autologging": FLAVOR_NAME}

@@ -1,0 +1,162 @@
+"""Ends open trainings when the process is told to stop, and changes nothing else about that."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import Generic, Protocol, TypeVar
+
+from . import handlers
+from .interruptions import call_handler, is_interruption
+from .watchdog import Watchdog
+
+# Schedulers follow SIGTERM with SIGKILL soon after; what is left waits safely in the spool.
+SECONDS_AFTER_SIGNAL = 10.0
+SECONDS_BEFORE_USERS_HANDLER = 3.0
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Finishable(Protocol):
+    def finish(self, status: str, patience: float | None = None) -> None: ...
+    def announce(self, status: str, seconds: float) -> None: ...
+
+
+T = TypeVar("T", bound=Finishable)
+
+
+@contextmanager
+def _children_ignored() -> Iterator[None]:
+    """A scheduler signals the DataLoader's workers too, and Paddle raises when they die."""
+    number = getattr(signal, "SIGCHLD", None)
+    if number is None or not callable(previous := signal.getsignal(number)):
+        yield
+        return
+    missed: list[int] = []
+    signal.signal(number, lambda *_: missed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+    if missed:
+        signal.raise_signal(number)
+
+
+class _Handler:
+    """Holds what it replaced, so that it still works at the end of a chain of the user's."""
+
+    def __init__(self, number: int, shutdown: "Shutdown") -> None:
+        self._number, self._shutdown = number, shutdown
+        self._previous = signal.getsignal(number)
+        self.uninstall = handlers.replace_handler(number, self)
+
+    def end_process(self) -> None:
+        self.uninstall()
+        try:
+            for training in self._shutdown.open[::-1]:
+                training.finish("KILLED", SECONDS_AFTER_SIGNAL)
+        finally:
+            os.kill(os.getpid(), self._number)
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self._shutdown.was_signalled = True
+        trainings = self._shutdown.open[::-1]
+        with _children_ignored():
+            if not callable(self._previous):
+                self._shutdown.stop_watchdog()
+                self.end_process()
+                return
+            # Said first, because the user's handler may end the process without unwinding it.
+            for training in trainings:
+                training.announce("KILLED", SECONDS_BEFORE_USERS_HANDLER)
+            call_handler(self._previous, number, frame)
+            for training in trainings:
+                training.announce("RUNNING", 0)
+
+
+class Shutdown(Generic[T]):
+    """Finishes what it watches on a signal and at exit. A process needs just one."""
+
+    def __init__(self) -> None:
+        self.open: list[T] = []  # oldest first
+        self.was_signalled = False
+        self._error_before: BaseException | None = None
+        self._watchdog: Watchdog | None = None
+        self._forking = threading.local()
+        atexit.register(self._at_exit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self._hold_sigterm,
+                after_in_parent=self._release_sigterm,
+                after_in_child=self._after_fork,
+            )
+
+    def watch(self, training: T) -> None:
+        if not self.open:
+            self.was_signalled, self._error_before = False, getattr(sys, "last_value", None)
+        self.open.append(training)
+        for number in _SIGNALS if handlers.on_main_thread() else ():
+            current = signal.getsignal(number)
+            # KeyboardInterrupt reaches the training by itself.
+            is_left_alone = current in (None, signal.SIG_IGN, signal.default_int_handler)
+            if not is_left_alone and not isinstance(current, _Handler):
+                handler = _Handler(number, self)
+                if number == signal.SIGTERM and not callable(current):
+                    self.stop_watchdog()
+                    self._watchdog = (
+                        Watchdog(handler.end_process) if handlers.seal(number) else None
+                    )
+
+    def unwatch(self, training: T) -> None:
+        with suppress(ValueError):
+            self.open.remove(training)
+        if not self.open and handlers.on_main_thread():
+            self._uninstall_handlers()
+
+    def status_after(self, error: BaseException | None) -> str:
+        """The status of a run whose training ended with this error, or with none."""
+        if error is None:
+            return "FINISHED"
+        if isinstance(error, KeyboardInterrupt) or (self.was_signalled and is_interruption(error)):
+            return "KILLED"
+        if isinstance(error, SystemExit):
+            return "KILLED" if self.was_signalled else "FAILED" if error.code else "FINISHED"
+        return "FAILED"
+
+    def finish_all(self, error: BaseException | None) -> None:
+        for training in self.open[::-1]:
+            training.finish(self.status_after(error))
+
+    def stop_watchdog(self) -> None:
+        watchdog, self._watchdog = self._watchdog, None
+        if watchdog:
+            watchdog.stop()
+
+    def _uninstall_handlers(self) -> None:
+        self.stop_watchdog()
+        for number in _SIGNALS:
+            if isinstance(handler := signal.getsignal(number), _Handler):
+                handler.uninstall()
+
+    def _at_exit(self) -> None:
+        error = getattr(sys, "last_value", None)
+        self.finish_all(None if error is self._error_before else error)
+
+    def _hold_sigterm(self) -> None:
+        """Until it has stopped the watchdog, a child would report its SIGTERM as its parent's."""
+        if self._watchdog:
+            self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def _release_sigterm(self) -> None:
+        if (mask := vars(self._forking).pop("mask", None)) is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _after_fork(self) -> None:
+        self.open.clear()
+        try:
+            self._uninstall_handlers()
+        finally:
+            self._release_sigterm()

@@ -1,1 +1,0 @@
-"""The recorder that every front end feeds: run life cycle, keys, params, axes, checkpoints."""

@@ -1,0 +1,143 @@
+"""Follows the monitored metric, for checkpoints and for the best weights."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..delivery.client import WriteFiles
+from ..flavor import checkpoint_file
+from ..flavor.state import Trainee
+from ..options import Options
+from ..runs import tags
+from ..runs.recording import Recording
+from .best import Best
+from .events import Metrics
+
+FOLDER = "checkpoints"
+BEST = "best"
+
+
+class Checkpointer:
+    """With `is_own=False` the front end writes the checkpoints, and `copy_saved` takes them."""
+
+    def __init__(
+        self, recording: Recording, trainee: Trainee, options: Options, *, is_own: bool
+    ) -> None:
+        self._recording = recording
+        self._trainee = trainee
+        self._options = options
+        self.best = Best(options.checkpoint_monitor, options.checkpoint_mode)
+        self.best_weights: dict[str, np.ndarray] | None = None
+        self.keeps_best = options.model_weights == "best"
+        saves, frequency = options.checkpoint and is_own, options.checkpoint_save_freq
+        self._saves_best = saves and options.checkpoint_save_best_only
+        self._saves_all = saves and not options.checkpoint_save_best_only
+        self._judges = self._saves_best or self.keeps_best
+        self._by_epoch = frequency == "epoch"
+        self._every = 0 if self._by_epoch or not (saves or self.keeps_best) else int(frequency)
+        self._keys_seen: set[str] = set()
+        self._has_judged_steps = False
+        self._copied_best: Path | None = None
+
+    def is_due(self, global_step: int) -> bool:
+        return self._every > 0 and global_step > 0 and global_step % self._every == 0
+
+    def judges_at_once(self, metrics: Metrics) -> bool:
+        """Where a loop has no epochs, the monitor's arrival marks the end of one."""
+        return self._judges and self._by_epoch and self.best.monitor in metrics
+
+    def after_step(self, metrics: Metrics, global_step: int, epoch: int | None) -> bool:
+        """Returns whether the weights are the best so far."""
+        is_best = self._judge(metrics, global_step, epoch)
+        self._has_judged_steps |= self.best.monitor in self._by_key(metrics)
+        if self._saves_all:
+            self._save(f"global_step_{global_step}", global_step, epoch)
+        return is_best
+
+    def after_epoch(self, metrics: Metrics, global_step: int, epoch: int | None) -> bool:
+        """As `after_step`. It is also for an evaluation, where training has no epochs."""
+        is_best = not self._has_judged_steps and self._judge(metrics, global_step, epoch)
+        if self._saves_all and self._by_epoch:
+            name = f"global_step_{global_step}" if epoch is None else f"epoch_{epoch}"
+            self._save(name, global_step, epoch)
+        return is_best
+
+    def would_be_best(self, metrics: Metrics) -> bool:
+        return self.best.is_beaten_by(self.best.score_in(self._by_key(metrics)))
+
+    def _by_key(self, metrics: Metrics) -> Metrics:
+        return self._recording.run.metric_keys.applied_to(metrics)
+
+    def _best_of_run(self) -> Best:
+        scores = self._recording.run.position.best_scores
+        return replace(self.best, score=scores.get(self.best.monitor, math.nan))
+
+    def _judge(self, metrics: Metrics, global_step: int, epoch: int | None) -> bool:
+        if not self._judges:
+            return False
+        self._keys_seen.update(by_key := self._by_key(metrics))
+        score = self.best.score_in(by_key)
+        if is_best := self.best.offer(score, global_step if epoch is None else epoch):
+            self._recording.set_tags({tags.BEST: self.best.at})
+            if self.keeps_best:
+                self.best_weights = None  # freed before its successor is copied
+                self.best_weights = self._trainee.copy_weights()
+        # The run's best, not this training's: a resumed run must not replace it with worse.
+        if self._saves_best and score is not None and self._best_of_run().is_beaten_by(score):
+            self._save(BEST, global_step, epoch, score)
+            self._recording.run.position.best_scores[self.best.monitor] = score
+            self._recording.save_position()
+        return is_best
+
+    def _save(
+        self, name: str, global_step: int, epoch: int | None, score: float | None = None
+    ) -> None:
+        position = {"epoch": epoch, "global_step": global_step, "score": score}
+        weights_only = self._options.checkpoint_save_weights_only
+        self._log(
+            name,
+            lambda folder: checkpoint_file.write(
+                folder / checkpoint_file.FILE_NAME, self._trainee, position, weights_only
+            ),
+        )
+
+    def copy_saved(
+        self, copy: Callable[[Path, Path], object], folder: Path, best: Path | None, step: int
+    ) -> None:
+        if not self._options.checkpoint:
+            return
+        if not self._options.checkpoint_save_best_only:
+            self._log(f"global_step_{step}", partial(copy, folder))
+        elif best is None:
+            self._log("latest", partial(copy, folder))
+        elif best != self._copied_best:
+            self._copied_best = best
+            self._log(BEST, partial(copy, best))
+
+    def _log(self, name: str, write: WriteFiles) -> None:
+        is_numbered = name[-1].isdigit()
+        self._recording.client.log_files(
+            f"{FOLDER}/{name}", write, transient=True, newest_wins=not is_numbered
+        )
+
+    def warn_if_earlier_was_better(self) -> None:
+        earlier = self._best_of_run().score
+        if self.keeps_best and self.best.is_beaten_by(earlier):
+            self._recording.reporter.warn(
+                f"The logged model has this training's best {self.best.monitor}, "
+                f"{self.best.score:g}. An earlier one in the run reached {earlier:g}: "
+                "load_checkpoint restores that."
+            )
+
+    def warn_if_monitor_is_missing(self, logged_keys: Collection[str]) -> None:
+        if self._judges and self.best.monitor not in self._keys_seen:
+            there_are = ", ".join(sorted(self._keys_seen.union(logged_keys))) or "none"
+            self._recording.reporter.warn(
+                f"checkpoint_monitor {self.best.monitor!r} is not among the metrics, so no weights "
+                f"are chosen as the best. The keys are: {there_are}.",
+                topic="monitor",
+            )

@@ -1,0 +1,54 @@
+"""Makes sure that an output folder becomes a run only once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import mlflow
+
+from ..delivery import targets, waiting
+from ..delivery.destination import find_in_any_experiment
+from ..internals import mlflow_store
+from ..journal import spool
+from ..journal.locks import FileLock
+from ..journal.reader import Journal
+from ..options import Options
+from ..runs.tags import FOLDER
+
+
+@dataclass
+class Imported:
+    run: str  # its id or, while it waits in the spool, its name
+    is_new: bool
+    is_delivered: bool = True
+
+
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    spool.default_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = FileLock(spool.default_folder() / "import.lock")
+    if not lock.acquire(patience=600):
+        raise TimeoutError("Another import is still running.")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def options_for(digest: str, options: Options) -> Options:
+    """Tag the run from its start, so that it is found even while it waits in the spool."""
+    return options.updated({"extra_tags": {**(options.extra_tags or {}), FOLDER: digest}})
+
+
+def find(digest: str) -> Imported | None:
+    """The run that was made from the folder with this digest, in the spool or in the store."""
+    uri = mlflow.get_tracking_uri()
+    for journal in filter(Journal.is_readable, spool.journals(spool.default_folder())):
+        header = journal.header
+        if header.tags.get(FOLDER) == digest and header.tracking_uri == targets.storable(uri):
+            return Imported(waiting.run_id_of(journal) or header.run_name, False, False)
+    if spool.is_offline():
+        return None
+    with mlflow_store.single_attempts(30):
+        run = find_in_any_experiment(mlflow_store.open_store(uri), FOLDER, digest)
+    return Imported(run.info.run_id, is_new=False) if run else None

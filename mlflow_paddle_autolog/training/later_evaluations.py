@@ -1,0 +1,62 @@
+"""Sends an evaluation that comes after training to the run that trained the model."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..flavor.state import Trainee
+from ..options import Options
+from ..runs.meanings import SUMMARY
+from ..runs.run import Run
+from .core import Training
+from .events import Completed, Metrics
+from .lifecycle import Purpose, RunRequest
+
+
+class _Trained(NamedTuple):
+    run: Run
+    front_end: str
+    model_key: str | None
+    weights: bytes
+
+
+# By the object whose `evaluate` may be called: a `paddle.Model` or a Trainer.
+_trained: "weakref.WeakKeyDictionary[object, _Trained]" = weakref.WeakKeyDictionary()
+
+
+def follow(training: Training, evaluator: object, model: Any) -> None:
+    """Once `training` has completed, `evaluator`'s evaluations of `model` go to its run."""
+    _trained.pop(evaluator, None)
+
+    def remember(_: Completed) -> None:
+        # With the best weights logged, the model that is evaluated is not the logged one.
+        key = training.models.expected if training.options.model_weights == "last" else None
+        weights = Trainee.of(model).weights_sample()
+        _trained[evaluator] = _Trained(training.recording.run, training.front_end, key, weights)
+
+    if training.options.log_post_training_metrics:
+        training.subscribe(Completed, remember, "later evaluations")
+
+
+def is_wanted(evaluator: object, options: Options) -> bool:
+    return options.log_post_training_metrics and evaluator in _trained
+
+
+def log(
+    evaluator: object,
+    model: Any,
+    options: Options,
+    metrics: Metrics,
+    data: object = None,
+    batch: Sequence[Any] = (),
+    inputs: int = 1,
+) -> None:
+    run, front_end, model_key, weights = _trained[evaluator]
+    request = RunRequest(Purpose.EVALUATION, earlier=run)
+    with Training(front_end, options, run=request) as later, later.guard("the evaluation"):
+        run.position.evaluations = count = run.position.evaluations + 1
+        prefix = "evaluate" if count == 1 else f"evaluate_{count}"
+        named = {f"{prefix}_{name}": value for name, value in metrics.items()}
+        is_same = Trainee.of(model).weights_sample() == weights
+        later.metrics.log(named, 0, SUMMARY, model=model_key if is_same else None)
+        later.log_dataset(data, prefix, batch, inputs)

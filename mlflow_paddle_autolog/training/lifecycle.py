@@ -1,0 +1,189 @@
+"""How a training gets its run, and how it leaves it."""
+
+import enum
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import TracebackType
+from typing import TypeVar
+
+import mlflow
+
+from ..faults import Reporter
+from ..flavor import pauses
+from ..options import Options
+from ..runs.choice import Outer, Source, choose_run
+from ..runs.meanings import Axis
+from ..runs.position import Position
+from ..runs.recording import Part, Recording
+from ..runs.run import Run
+from .counter import Counter
+from .current import current_training, shutdown, status_after
+from .events import E, Ended, Ending, Observers
+from .metrics import MetricLog
+
+Self = TypeVar("Self", bound="Lifecycle")
+
+
+class Purpose(enum.Enum):
+    TRAINING = "a training, which counts as one of its run's"
+    EVALUATION = "an evaluation after training, which adds to that run and does not end it"
+    STANDBY = "records that no training asked for; the next training ends it or takes its run"
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    purpose: Purpose = Purpose.TRAINING
+    name: str | None = None  # for a run that is made
+    start_time: int | None = None  # likewise
+    earlier: Run | None = None  # to go on with, instead of making one
+
+
+class Lifecycle:
+    """The part of `Training` that opens and ends it. A `with` block ends it with its status."""
+
+    def __init__(self, front_end: str, options: Options, axis: Axis, request: RunRequest) -> None:
+        self.front_end = front_end
+        self.options = options
+        self.axis = axis
+        self.purpose = request.purpose
+        self.thread = threading.current_thread()
+        self.is_finished = False
+        self._pid = os.getpid()
+        self._reporter = reporter = Reporter(options.silent)
+        self.guard, self.warn, self.report_fault = reporter.guard, reporter.warn, reporter.report
+        self._observers = Observers(reporter)
+
+        run, part, is_reopened = self._find_run(request)
+        self.recording = Recording(run, part, reporter)
+        self.metrics = MetricLog(self.recording)
+        self._counter = Counter(Position())
+        shutdown.watch(self)  # type: ignore[arg-type]
+        try:
+            self._open(request.name if is_reopened else None)
+        except BaseException as error:
+            self.finish(status_after(error), patience=0)
+            raise
+
+    def _find_run(self, request: RunRequest) -> tuple[Run, Part, bool]:
+        if request.purpose is Purpose.EVALUATION and request.earlier:
+            return request.earlier, Part.ADDITION, False
+        active, outer = mlflow.active_run(), current_training()
+        source = choose_run(
+            active.info.run_id if active else None,
+            outer._as_outer() if outer else None,
+            can_resume=request.earlier is not None,
+        )
+        if outer and outer.purpose is Purpose.STANDBY:
+            patience = None if outer.recording.client.stored_run else 0
+            outer._end("FINISHED", patience, None, sets_status=source is not Source.HANDED_OVER)
+        if source is Source.ACTIVE:
+            return Run.started_by_user(active), Part.GUEST, False
+        if outer and source is Source.OUTER:
+            return outer.recording.run, Part.ADDITION, False
+        if outer and source is Source.HANDED_OVER:
+            return outer.recording.run, Part.OWNER, True
+        if request.earlier and source is Source.EARLIER:
+            return request.earlier, Part.OWNER, True
+        return Run.new(self.options.extra_tags, request.name, request.start_time), Part.OWNER, False
+
+    def _as_outer(self) -> Outer:
+        is_standby = self.purpose is Purpose.STANDBY
+        return Outer(self.run_id, is_standby, self.owns_run, bool(self.metrics.latest))
+
+    def _open(self, new_name: str | None) -> None:
+        recording = self.recording
+        with self.guard("the run"):
+            recording.open(self.options.extra_tags, activates=self.purpose is Purpose.TRAINING)
+            if self.purpose is not Purpose.EVALUATION:
+                recording.describe_training(self.front_end, self.axis)
+            if new_name:
+                recording.set_tags({"mlflow.runName": new_name})
+        if self.purpose is Purpose.TRAINING:
+            recording.count_training()
+            # Only now, since opening a resumed run tells where it stands.
+            self._counter = Counter(recording.run.position)
+            if recording.run.is_position_known:
+                recording.save_position()
+
+    @property
+    def run_id(self) -> str | None:
+        """None until the store has made the run."""
+        return self.recording.run_id
+
+    @property
+    def run_name(self) -> str:
+        return self.recording.run.header.run_name
+
+    @property
+    def owns_run(self) -> bool:
+        return self.recording.part is Part.OWNER
+
+    @property
+    def is_delivered(self) -> bool:
+        """For a training that has finished: whether the store has all of it."""
+        return not self.recording.run.has_undelivered_data
+
+    def subscribe(self, event: type[E], observer: Callable[[E], object], what: str) -> None:
+        """Call `observer` at each such event. If it raises, the warning says `what` was lost."""
+        self._observers.add(event, observer, what)
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.finish(status_after(error))
+
+    def announce(self, status: str, seconds: float) -> None:
+        """Tell the store of a status that may yet change."""
+        self.metrics.flush()
+        if not self.is_finished:
+            self.recording.set_status(status)
+        self.recording.client.flush(seconds, limit=seconds)
+
+    def finish(
+        self, status: str, patience: float | None = None, end_time: int | None = None
+    ) -> None:
+        """End the training, and wait for delivery. `patience` shortens `flush_timeout`."""
+        self._end(status, patience, end_time, sets_status=True)
+
+    def _end(
+        self, status: str, patience: float | None, end_time: int | None, *, sets_status: bool
+    ) -> None:
+        if os.getpid() != self._pid or self not in shutdown.open:
+            return
+        pauses.stop_training()
+        try:
+            if not self.is_finished:
+                self._write_ending(status, end_time, sets_status)
+        finally:
+            timeout = self.options.flush_timeout
+            self._leave(timeout if patience is None else min(timeout, patience))
+
+    def _write_ending(self, status: str, end_time: int | None, sets_status: bool) -> None:
+        try:
+            self.metrics.flush()
+            self._observers.tell_once(Ending(status))
+            self.metrics.flush()
+            self._observers.tell_once(Ended(status))
+        finally:
+            self.is_finished = True
+            self._observers.by_event.clear()  # they may hold the network
+            with self.guard("the run's status"):
+                self.metrics.flush()
+                self._counter.end(status == "FINISHED")
+                self.recording.save_position()
+                if sets_status:
+                    self.recording.set_status(status, end_time)
+
+    def _leave(self, patience: float) -> None:
+        try:
+            with self.guard("the end of the run"):
+                self.recording.leave(patience)
+        finally:
+            shutdown.unwatch(self)  # type: ignore[arg-type]
+            with self.guard("the end of the run"):
+                self.recording.release(self.options.flush_timeout)

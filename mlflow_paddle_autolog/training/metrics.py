@@ -1,0 +1,111 @@
+"""Turns a training's raw values into points in the journal."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from ..journal.operations import Points
+from ..runs.meanings import Meaning
+from ..runs.params import flatten
+from ..runs.recording import Recording
+from ..runs.scalars import holds_one_number, to_number
+from .deferred import Deferred
+from .events import Metrics
+
+ReadMetrics = Callable[[], Metrics]
+
+BY_STEP = Meaning("step", "train")
+
+
+def flat_copy(metrics: Metrics) -> tuple[dict[str, Any], bool]:
+    """The metrics under dotted names, and whether all were plain numbers, which cannot change."""
+    for name, value in metrics.items():
+        if type(name) is not str or (type(value) is not float and type(value) is not int):
+            return dict(flatten(metrics)), False
+    return dict(metrics), True
+
+
+def snapshot(metrics: Metrics) -> dict[str, Any]:
+    """Copy the values, since a loop may change a running total in place. Tensors are not read."""
+    tensor = getattr(sys.modules.get("paddle"), "Tensor", None)
+    copies = {}
+    for name, value in metrics.items():
+        if isinstance(value, (list, tuple)) and len(value) == 1:
+            value = value[0]
+        if tensor and isinstance(value, tensor) and holds_one_number(value):
+            copies[name] = value.detach().clone()
+        else:
+            copies[name] = value if (number := to_number(value)) is None else number
+    return copies
+
+
+class MetricLog:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._keys = recording.run.metric_keys
+        self._steps = Deferred(self._log_held, recording.journal.flush)
+        self.flush = self._steps.flush
+        self.latest: dict[str, Points] = {}  # by key: the last points that it was in
+
+    def log(
+        self,
+        metrics: Metrics,
+        at: int,
+        meaning: Meaning,
+        *,
+        time: int | None = None,
+        model: str | None = None,
+    ) -> None:
+        """With `model`, they are that logged model's metrics too, which is slower to store."""
+        self._recording.activate_run()
+        self._buffer(metrics, at, meaning, time or self._recording.now(), model)
+        self._recording.journal.flush()
+
+    def log_step_soon(
+        self, metrics: dict[str, Any] | ReadMetrics, step: int, time: int | None = None
+    ) -> None:
+        """Another thread reads the metrics, so they must not change."""
+        self._steps.add((metrics, step, time or self._recording.now()))
+
+    def _log_held(self, held: tuple[dict[str, Any] | ReadMetrics, int, int]) -> None:
+        metrics, step, time = held
+        try:
+            self._buffer(metrics() if callable(metrics) else metrics, step, BY_STEP, time, None)
+        except Exception as error:
+            self._recording.reporter.report("the training metrics", error)
+
+    def _buffer(
+        self, metrics: Metrics, at: int, meaning: Meaning, time: int, model: str | None
+    ) -> None:
+        values = {}
+        for key, value in self._keys.applied_to(metrics).items():
+            if (number := value if type(value) is float else to_number(value)) is not None:
+                values[key] = number
+            else:
+                shape = f" of shape {list(value.shape)}" if hasattr(value, "shape") else ""
+                message = f"Metric {key!r} is not a scalar (a {type(value).__name__}{shape})"
+                self._recording.reporter.warn(
+                    f"{message}, so it is not logged.", topic=f"scalar {key}"
+                )
+        if values:
+            points = Points(time=time, step=int(at), values=values, model=model)
+            self._recording.log_points(points, meaning)
+            self.latest.update(dict.fromkeys(values, points))
+
+    def latest_points(self, at: int | None = None) -> list[Points]:
+        """The last point of each metric: all of them, or those that lie at one step."""
+        self.flush()
+        return [
+            replace(points, values={key: points.values[key]})
+            for key, points in self.latest.copy().items()
+            if at in (None, points.step)
+        ]
+
+    def link(self, logged: Iterable[Points], model: str) -> None:
+        """Give a model points that the run already has. MLflow does so by sending them again."""
+        for points in logged:
+            if all(map(math.isfinite, points.values.values())):
+                self._recording.journal.buffer(replace(points, model=model))
+        self._recording.journal.flush()

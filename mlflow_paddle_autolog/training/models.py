@@ -1,0 +1,40 @@
+"""A training's logged models, and the metrics that are linked to them."""
+
+from ..delivery.client import WriteFiles
+from ..journal.operations import Points
+from ..options import Options
+from ..runs.recording import Recording
+from .metrics import MetricLog
+
+
+class ModelLog:
+    """A model that is expected gets its metrics as they come, and any other when it is logged."""
+
+    def __init__(self, recording: Recording, options: Options, metrics: MetricLog) -> None:
+        self._recording = recording
+        self._options = options
+        self._metrics = metrics
+        self.expected: str | None = None  # a model's key
+
+    def expect(self) -> None:
+        """Make the logged model now. It takes the params that the run has by then."""
+        if self._options.log_models:
+            self.expected = self._recording.create_model("model")
+
+    def log(
+        self,
+        write: WriteFiles,
+        step: int,
+        points: list[Points] | None = None,
+        *,
+        name: str = "model",
+        registered_name: str | None = None,
+    ) -> str:
+        """Returns the model's key. `points` describe it; by default, each metric's last does."""
+        key = self.expected or self._recording.create_model(name)
+        self._recording.log_model_files(key, write, step)
+        if not self.expected:
+            self._metrics.link(self._metrics.latest_points() if points is None else points, key)
+        if registered_name := registered_name or self._options.registered_model_name:
+            self._recording.register_model(key, registered_name)
+        return key

@@ -1,0 +1,160 @@
+"""`Tracker`: logging from a training loop of your own."""
+
+import numbers
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any
+
+from ..flavor.state import Trainee
+from ..options import OptionError, Options, options_in_force
+from ..runs.params import flatten
+from . import ranks
+from .core import Training
+from .current import options_for_one_training, status_after
+from .lifecycle import RunRequest
+
+
+def _checked_step(step: Any) -> int | None:
+    if step is None or type(step) is int:
+        return step
+    if not isinstance(step, numbers.Integral):
+        raise TypeError(f"`step` takes an integer, not {step!r}.")
+    return int(step)
+
+
+def _checked_mapping(metrics: Any) -> Mapping[str, Any]:
+    if type(metrics) is not dict and not isinstance(metrics, Mapping):
+        raise TypeError(f"Expected a dictionary of names and values, not {type(metrics).__name__}.")
+    return metrics
+
+
+class Tracker:
+    """Logs a training loop of your own, into the active run or a new one.
+
+        with mlflow.paddle.Tracker(model=net, optimizer=opt, params={"seed": 0}) as tracker:
+            for step, (x, y) in enumerate(loader):
+                ...
+                tracker.log({"loss": loss}, step=step)
+            tracker.log_eval({"f1": f1}, dataset="dev")
+            tracker.log_model(input_example=x)
+
+    Args:
+        model: A `paddle.nn.Layer`, for checkpoints and `log_model`.
+        optimizer: Its settings become params, and its rate the metric `lr`.
+        params: May be nested.
+        run_name: For a run that the tracker makes.
+        total_steps: Lets live curves show the time remaining.
+        options: `autolog`'s. Those of an earlier `autolog` call are the defaults.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        optimizer: Any = None,
+        params: Any = None,
+        *,
+        run_name: str | None = None,
+        total_steps: int | None = None,
+        **options: Any,
+    ) -> None:
+        defaults = options_in_force() or Options()
+        defaults = defaults.with_default_monitor("eval_loss", defaults.checkpoint_mode)
+        self._options = options_for_one_training(defaults, options)
+        if model is None and (options.get("checkpoint") or options.get("model_weights") == "best"):
+            raise OptionError("Checkpoints and the best weights need `model`.")
+        if model is not None:
+            Trainee.of(model)  # raises for what is no network
+        self._model, self._optimizer = model, optimizer
+        self._params, self._run_name, self._total_steps = params, run_name, total_steps
+        self._started: Training | None = None
+        self._has_started = self._is_finished = False
+
+    def _training(self) -> Training | None:
+        """Started by the first call that needs it. None where this tracker does not log."""
+        if self._is_finished:
+            raise RuntimeError("This Tracker has finished. Make a new one to log more.")
+        if not self._has_started:
+            if ranks.is_logging_rank() and not self._options.disable:
+                self._start()
+            self._has_started = True
+        return self._started
+
+    def _start(self) -> None:
+        training = Training("Tracker", self._options, run=RunRequest(name=self._run_name))
+        self._started, self._has_started = training, True
+        # The user's step numbers are the run's own.
+        before, total = training.on_run_axis(0), self._total_steps
+        training.number_steps(resumed_at=before, total=total and before + total)
+        self.log_params(self._params or {})
+        training.begin(
+            {"world_size": ranks.world_size()}, self._model, self._optimizer, expects_model=False
+        )
+
+    @property
+    def run_id(self) -> str | None:
+        """None while the store has not made the run, and on ranks that do not log."""
+        training = self._started if self._has_started else self._training()
+        return training.run_id if training else None
+
+    def __enter__(self) -> "Tracker":
+        self._training()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.finish(status_after(error))
+
+    def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Log tensors, NumPy values or numbers. Without `step`, each call is the next step."""
+        metrics, step = _checked_mapping(metrics), _checked_step(step)
+        if training := self._training():
+            training.step(metrics, training.next_free_step() if step is None else step)
+
+    def log_eval(
+        self, metrics: Mapping[str, Any], step: int | None = None, dataset: str | None = None
+    ) -> None:
+        """Log as `eval_<name>` or `eval_<dataset>_<name>`, by default at the run's latest step."""
+        metrics, step = _checked_mapping(metrics), _checked_step(step)
+        if training := self._training():
+            with training.guard("evaluation metrics"):
+                prefix = "eval_" if dataset is None else f"eval_{dataset}_"
+                named = {prefix + name: value for name, value in flatten(metrics)}
+                training.evaluation(named, training.latest_run_step() if step is None else step)
+
+    def log_params(self, params: Any) -> None:
+        if training := self._training():
+            with training.guard("params"):
+                training.recording.log_params(params, hide_secrets=False)
+
+    def set_tags(self, tags: Mapping[str, Any]) -> None:
+        tags = _checked_mapping(tags)
+        if training := self._training():
+            with training.guard("tags"):
+                training.recording.set_tags(tags)
+
+    def log_model(
+        self,
+        input_example: Any = None,
+        *,
+        name: str = "model",
+        registered_model_name: str | None = None,
+        **settings: Any,
+    ) -> None:
+        """Log the model through the journal. `settings` are `save_model`'s."""
+        if self._model is None:
+            raise OptionError("There is no model to log: pass `model` to the Tracker.")
+        if training := self._training():
+            settings["input_example"] = input_example
+            training.log_model(name, registered_model_name, settings)
+
+    def finish(self, status: str = "FINISHED") -> None:
+        """End the recording and wait for delivery. Leaving the `with` block does this."""
+        if status not in ("FINISHED", "FAILED", "KILLED"):
+            raise OptionError(f"`status` takes FINISHED, FAILED or KILLED, not {status!r}.")
+        if not self._is_finished:
+            training, self._is_finished = self._training(), True
+            if training:
+                if status == "FINISHED":
+                    training.check_monitor()
+                training.finish(status)
