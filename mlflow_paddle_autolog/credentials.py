@@ -32,7 +32,10 @@ _URL_PARAMETER = re.compile(
     r"user|uid|pass|pwd|token|secret|key|sig|credential|auth|odbc_connect", re.IGNORECASE
 )
 _QUERY_IN_TEXT = re.compile(r"(?<=[?&;])([\w.-]+)=[^&;\s]*")
-_BEARER = re.compile(r"(?i)\b(bearer +|authorization['\"]?[:=] *['\"]?(?:basic|token) +)[^\s'\"]+")
+_BEARER = re.compile(
+    r"""\b(Bearer +|(?i:bearer +(?=\S{0,200}\d)"""
+    r"""|authorization['"]?[:=] *['"]?(?:basic|bearer|token) +))[^\s'"]+"""
+)
 # `--name value`, `name=value`, `"name": value` and `Header-Name: value`.
 _NAMED_VALUE = re.compile(
     r"""(?<![\w.-])(?: --(?P<flag>[\w.-]+)[ ]+(?!-) | (?P<name>[\w.-]+)(?:[ ]?=[ ]?|['"]:[ ]*)

@@ -1,12 +1,16 @@
 """Every Python snippet in the manual runs, and every link in it leads somewhere."""
 
 import re
+import sys
+from types import ModuleType
 
 import mlflow
 import paddle
 import pytest
 from jobs import ROOT
-from training import fit, floats, prepared, table
+from training import assert_close, fit, floats, live, prepared, table
+
+from mlflow_paddle_autolog import integrations
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 
@@ -29,6 +33,36 @@ def test_snippets(page, store):
 
 
 def test_links():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page, target)
+
+
+def test_the_example_of_a_front_end(store, monkeypatch, said):
+    *sources, entry = snippets(ROOT / "CONTRIBUTING.md")
+    assert len(sources[1].splitlines()) < 60
+    for name, source in zip(
+        ["minitrain", f"{integrations.__name__}.minitrain"], sources, strict=True
+    ):
+        monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+        module.__package__ = name.rpartition(".")[0]
+        exec(source, vars(module))
+    monkeypatch.setattr(integrations, "ADAPTERS", dict(integrations.ADAPTERS))
+    exec(entry, vars(integrations))
+
+    mlflow.paddle.autolog(log_every_n_step=2, checkpoint=True)
+    batch = paddle.to_tensor(floats(8, 4)), paddle.to_tensor(floats(8, 3))
+    config = {"rate": 0.1, "eval_every": 3, "api_key": "hunter2"}
+    engine = sys.modules["minitrain"].Engine(paddle.nn.Linear(4, 3), config)
+    with mlflow.start_run():
+        engine.train([batch] * 6, batch)
+        engine.train([batch] * 3, batch)
+    mlflow.paddle.autolog(disable=True)
+
+    params = store.run.data.params
+    assert (params["rate"], params["optimizer_name"], "api_key" in params) == ("0.1", "SGD", False)
+    assert (store.steps("loss"), store.steps("eval_mse")) == ([2, 4, 6, 8], [3, 6, 9])
+    assert (store.artifacts("checkpoints"), said) == (["checkpoints/best"], [])
+    assert [sorted(m.step for m in model.metrics) for model in store.models()] == [[3, 6], [9]]
+    served = mlflow.pyfunc.load_model(f"runs:/{store.run.info.run_id}/model")
+    assert_close(served.predict(floats(2, 4)), live(engine.network, floats(2, 4)))

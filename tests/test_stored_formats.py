@@ -14,6 +14,7 @@ from training import assert_close, live, prepared
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.flavor import checkpoint_file
 from mlflow_paddle_autolog.flavor.state import Trainee
+from mlflow_paddle_autolog.journal import lines, operations
 
 # Every fixture holds a Linear(4, 3) whose weights count from 0 to 11 and whose bias is 0.
 X = np.float32([[1, 0, 0, 0], [0, 1, 2, 3]])
@@ -106,3 +107,13 @@ def test_a_journal_that_a_tracker_shared_with_a_fit_that_failed(store, spool):
     assert store.run.data.params.items() >= {"epochs": "2", "fit_1.epochs": "100"}.items()
     run = mlflow.paddle.history(store.run.info.run_id)
     assert (run.epoch["step"].tolist(), run.train["step"].tolist()) == ([5, 11], [7])
+
+
+@pytest.mark.parametrize("name", ["spool_v1", "spool_v1_shared"])
+def test_operations_are_written_as_they_were_released(name):
+    [folder] = (FIXTURES / name).iterdir()
+    for line in (folder / "records").read_bytes().splitlines()[1:]:
+        [(stored, _)] = lines.decode(line)
+        written = operations.from_record(stored).to_record()
+        # The older fixture lacks some optional fields.
+        assert {k: v for k, v in written.items() if k in stored or v not in (False, 1)} == stored

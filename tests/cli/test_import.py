@@ -60,7 +60,7 @@ def test_a_finished_folder_becomes_one_run(folder, store, capsys):
     assert_close(served.predict({"features": SCALED, "pad_mask": np.ones((2, 16))}), EXPECTED)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gb18030"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "gb18030"])
 def test_files_saved_on_windows(folder, store, encoding):
     for path in [*folder.glob("*.*"), folder / "inference/inference.yml"]:
         text = path.read_text().replace("TSCLSDataset", "数据")
@@ -159,3 +159,56 @@ def test_what_is_not_finished_is_refused(folder, store, capsys, spoil, message):
 def test_the_other_suites_lines(tmp_path, line, position, metrics):
     (log := tmp_path / "train.log").write_text(line + "\n")
     assert [(r.position, r.metrics) for r in TrainLog().read(log)] == [(position, metrics)]
+
+
+def aliases(levels, first="1"):
+    lines = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, levels + 1)]
+    return "\n".join([f"a0: &a0 {first}", *lines])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("config.yaml", aliases(7), "more than 200,000 values"),
+        ("config.yaml", aliases(3, "x" * 10_000), "larger than 4 MB"),
+        ("config.yaml", "a: " + "[" * 2000 + "]" * 2000, "more than 100 levels"),
+        ("config.yaml", "".join(f"{' ' * n}a:\n" for n in range(2000)), "more than 100 levels"),
+        (
+            "config.yaml",
+            "a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000)),
+            "more than 100 levels",
+        ),
+        ("config.yaml", "#" * 5 * 2**20, "larger than 4 MB"),
+        ("train_results.json", "[" * 200_000, "more than 100 levels"),
+    ],
+    ids=["aliases", "long aliases", "flow", "block", "chained aliases", "size", "json"],
+)
+def test_a_file_past_the_limits_is_refused(folder, store, capsys, name, text, message):
+    (folder / name).write_text(text)
+    assert cli.main(["import", "output"]) == 1
+    printed = capsys.readouterr().err
+    assert message in printed and name in printed and store.runs() == []
+
+
+def test_a_config_with_aliases_a_cycle_and_secrets(folder, store, said):
+    with open(folder / "config.yaml", "a") as config:
+        config.write("base: &base {size: 3, sk: hunter2}\nbig: {<<: *base}\nloop: &loop [*loop]\n")
+    assert cli.main(["import", "output"]) == 0
+    params = store.run.data.params
+    assert (params["big.size"], params["seq_len"], "hunter2" in str(params)) == ("3", "16", False)
+    assert len(said) == 1 and "'loop' refers to itself" in said[0]
+
+
+def test_a_log_whose_clock_was_set_back(folder, store):
+    first, *rest = (folder / "train.log").read_text().splitlines(keepends=True)
+    (folder / "train.log").write_text(first + "".join(rest).replace(" 02:51:", " 01:51:"))
+    assert cli.main(["import", "output"]) == 0
+    assert store.run.info.end_time >= store.run.info.start_time
+    assert (mlflow.paddle.history().epoch[["elapsed", "epoch_time"]] >= 0).all(axis=None)
+
+
+def test_a_config_from_a_western_windows(folder, store):
+    with open(folder / "config.yaml", "a", encoding="cp1252") as config:
+        config.write("owner: José Müller\n")
+    assert cli.main(["import", "output"]) == 0
+    assert store.run.data.params["owner"] == "José Müller"

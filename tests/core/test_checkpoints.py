@@ -151,3 +151,31 @@ def test_warm_restarts_resume_in_the_middle_of_a_cycle(store):
     for _ in range(6):
         unbroken.step(), resumed.step()
         assert resumed() == unbroken()
+
+
+@pytest.mark.parametrize("frequencies", [(5, "epoch"), ("epoch", 4), ("epoch", "best")])
+def test_the_latest_is_found_whichever_way_each_fit_saved(store, frequencies):
+    with mlflow.start_run():
+        for frequency in frequencies:
+            mlflow.paddle.autolog(
+                log_models=False,
+                checkpoint=True,
+                checkpoint_monitor="step",
+                checkpoint_save_best_only=frequency == "best",
+                checkpoint_save_freq="epoch" if frequency == "best" else frequency,
+            )
+            last = fit(epochs=1 if frequency == "best" else 2)
+        assert weights(mlflow.paddle.load_checkpoint(prepared())) == weights(last)
+
+
+@pytest.mark.parametrize(
+    ("given", "best"),
+    [({"checkpoint_monitor": "eval_loss_mean"}, 2), ({"checkpoint_mode": "max"}, 0), ({}, 1)],
+)
+def test_a_monitor_that_was_given_stays_even_if_it_is_the_default(store, said, given, best):
+    mlflow.paddle.autolog(checkpoint=True, **given)
+    with mlflow.paddle.Tracker(mlp()) as tracker:
+        for step, (loss, mean) in enumerate([(3, 3), (1, 2), (2, 1)]):
+            tracker.log_eval({"loss": loss, "loss_mean": mean}, step)
+    with zipfile.ZipFile(store.file("checkpoints/best/checkpoint.zip")) as archive:
+        assert (json.loads(archive.read("index.json"))["global_step"], said) == (best, [])

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow
 import pytest
 from PIL import Image
-from training import Arrays, floats
+from training import Arrays, fit, floats, table
 
 
 class Files(paddle.io.Dataset):
@@ -109,3 +109,50 @@ def test_the_folds_of_one_data_set_differ():
 
     assert fold([0, 1, 2]).digest == fold([2, 1, 0]).digest != fold([3, 4, 5]).digest
     assert fold([0, 1, 2]).profile["num_rows"] == 3
+
+
+READS = 0
+
+
+class Counting(Arrays):
+    total = 0
+
+    def __init__(self, *arrays):
+        super().__init__(*arrays)
+        self.calls, self.last, self.seen, self.hits = 0, None, [], np.zeros(22)
+        self.stats = argparse.Namespace(data_reads=0)
+
+    def __getitem__(self, index):
+        global READS
+        READS += 1
+        self.calls += 1
+        self.stats.data_reads += 1
+        Counting.total += 1
+        self._note(index)
+        return super().__getitem__(index)
+
+    def _note(self, index):
+        self.last = index
+        self.seen.append(index)
+        self.hits[index] += 1
+
+
+def test_what_a_data_set_counts_while_it_is_read_is_not_data(store):
+    mlflow.paddle.autolog(log_models=False)
+    data = Counting(*table().arrays)
+    before = digest(data)
+    fit(data=data), fit(data=data)
+    assert [run.inputs.dataset_inputs[0].dataset.digest for run in store.runs()] == [before] * 2
+    assert digest(Counting(*table(seed=1).arrays)) != before
+
+
+def test_rows_that_a_data_set_assigns_anew_are_still_data():
+    class Shuffling(paddle.io.IterableDataset):
+        def __init__(self, rows):
+            self.rows, self.labels = rows, np.zeros(9)
+
+        def __iter__(self):
+            self.rows = self.rows[::-1]
+            yield from self.rows
+
+    assert digest(Shuffling(floats(9))) != digest(Shuffling(floats(9, seed=1)))

@@ -268,3 +268,16 @@ def test_one_run_that_cannot_be_made_blocks_no_other(remote, proxy, offline):
     proxy.fault = lambda method, path, body: 500 if b"cursed" in body else None
     assert cli.main(["sync", "--timeout", "1"]) == 3
     assert remote.run.info.run_name == "fine"
+
+
+def test_an_operation_from_a_newer_release_is_kept_and_named(store, offline, spool, capsys):
+    record()
+    [journal] = spool.iterdir()
+    *earlier, last = (journal / "records").read_bytes().splitlines(keepends=True)
+    newer = lines.encode({"op": "table", "time": 1, "rows": [1]})
+    (journal / "records").write_bytes(b"".join([*earlier[:-4], newer, *earlier[-4:], last]))
+    assert (cli.main(["sync"]), cli.main(["status"])) == (1, 0)
+    printed = capsys.readouterr().out
+    assert printed.count("'table' is from a newer release") == 2 and "damaged" not in printed
+    assert (store.run.info.status, store.steps("loss")) == ("FINISHED", list(range(10)))
+    assert newer in (journal / "records").read_bytes()

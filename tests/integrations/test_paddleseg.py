@@ -1,4 +1,5 @@
 import re
+import sys
 
 import mlflow
 import paddle
@@ -63,3 +64,30 @@ def test_a_training_too_short_to_report_has_a_model(store):
         8,
         8,
     )
+
+
+def test_a_loop_with_other_variables_is_one_warning_that_names_one(
+    store, said, swallowed, monkeypatch
+):
+    mlflow.paddle.autolog(disable=True)
+    code = segmentation.paddleseg_train.__code__
+    names = tuple(name.replace("avg_train_reader_cost", "reading") for name in code.co_varnames)
+    monkeypatch.setattr(segmentation.paddleseg_train, "__code__", code.replace(co_varnames=names))
+    mlflow.paddle.autolog()
+    segmentation.run(segmentation.Segmenter())
+    mlflow.paddle.autolog(disable=True)
+    assert (
+        len(said) == 1 and "`avg_train_reader_cost` of paddleseg.core.train is missing" in said[0]
+    )
+    assert (store.steps("eval_miou"), store.model.status) == ([3, 6], "READY")
+    swallowed.clear()
+
+
+def test_switching_off_leaves_paddleseg_as_it_was(store):
+    module = sys.modules["paddleseg.core.train"]
+    before = module.train.__code__, module.evaluate, module.calculate_eta
+    mlflow.paddle.autolog(log_models=False)
+    segmentation.run(segmentation.Segmenter(), iters=2)
+    mlflow.paddle.autolog(disable=True)
+    assert (module.train.__code__, module.evaluate, module.calculate_eta) == before
+    assert store.steps("loss") == [2]

@@ -6,7 +6,9 @@ import numpy as np
 import paddle
 import pytest
 from servers import wait_for
-from training import assert_close, fit, floats, live, mlp, weights
+from training import assert_close, fit, floats, live, mlp, on, weights
+
+from mlflow_paddle_autolog import cli
 
 
 def test_an_own_loop(store):
@@ -106,3 +108,110 @@ def test_thinning_spares_what_comes_only_now_and_then(store):
         for step in range(1, 51):
             tracker.log({"loss": 1, **({"acc": 1} if step in (24, 49) else {})}, step)
     assert (store.steps("loss"), store.steps("acc")) == ([10, 20, 30, 40, 50], [24, 49])
+
+
+@pytest.mark.parametrize("event", ["train_batch_begin", "train_batch_end"])
+@pytest.mark.parametrize("every", [1, 2])
+def test_logging_from_a_fits_callback_moves_none_of_its_steps(store, event, every):
+    mlflow.paddle.autolog(log_models=False, log_every_n_step=every)
+    with mlflow.paddle.Tracker(log_every_n_step=None) as tracker:
+        fit(callbacks=on(**{event: lambda step, logs: tracker.log({"mine": step})}))
+    assert store.steps("loss_step") == list(range(0, 12, every))
+    assert store.steps("mine") == list(range(12))
+
+
+def test_without_a_step_it_goes_on_after_a_fit_that_has_ended(store):
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.paddle.Tracker() as tracker:
+        for _ in range(2):
+            fit()
+            tracker.log({"score": 1})
+    assert store.steps("score") == [12, 25]
+
+
+@pytest.mark.parametrize("every", [None, 2])
+def test_steps_and_epochs_through_one_tracker(store, every):
+    network, schedule = mlp(), paddle.optimizer.lr.StepDecay(1.0, 1, 0.5)
+    optimizer = paddle.optimizer.SGD(schedule, parameters=network.parameters())
+    saving = {"checkpoint": True, "checkpoint_save_best_only": False, "checkpoint_save_freq": 2}
+    with mlflow.paddle.Tracker(network, optimizer, log_every_n_step=every, **saving) as tracker:
+        for epoch in range(4):
+            for step in range(3 * epoch, 3 * epoch + 3):
+                tracker.log({"loss": 1}, step=step)
+                schedule.step()
+            tracker.log({"epoch_loss": 1}, step=epoch)
+    steps = list(range(0, 12, every or 1))
+    assert (store.steps("lr"), store.values("lr")) == (steps, [0.5**step for step in steps])
+    assert store.steps("epoch_loss") == [0, 1, 2, 3]
+    mlflow.paddle.load_checkpoint(network, global_step=2, optimizer=optimizer)
+    assert schedule.last_epoch == 2
+
+
+def test_a_loop_that_goes_back_logs_its_rate_again(store):
+    optimizer = paddle.optimizer.SGD(0.5, parameters=mlp().parameters())
+    with mlflow.paddle.Tracker(optimizer=optimizer) as tracker:
+        for call, step in enumerate([0, 1, 2, 1, 2]):
+            optimizer.set_lr(1 / (call + 1))
+            tracker.log({"loss": call}, step)
+    assert store.steps("lr") == store.steps("loss") == [0, 1, 1, 2, 2]
+
+
+def linked(model):
+    return sorted((metric.key, metric.step, metric.value) for metric in model.metrics)
+
+
+def move(network):
+    for parameter in network.parameters():
+        parameter.set_value(parameter + 1)
+
+
+def test_each_model_gets_the_metrics_of_its_own_weights(store):
+    network = mlp()
+    with mlflow.paddle.Tracker(network) as tracker:
+        for step, name in enumerate(["first", "second"]):
+            move(network)
+            tracker.log({"loss": paddle.to_tensor(step + 0.5), "odd": float("nan")}, step)
+            tracker.log_eval({"f1": step / 4})
+            tracker.log_model(floats(2, 4), name=name)
+        tracker.log_eval({"f1": 0.75}, dataset="test")
+        move(network)
+        tracker.log_eval({"f1": 1}, dataset="later")
+    first, second = store.models()
+    assert linked(first) == [("eval_f1", 0, 0), ("loss", 0, 0.5)]
+    assert linked(second) == [("eval_f1", 1, 0.25), ("eval_test_f1", 1, 0.75), ("loss", 1, 1.5)]
+    assert store.steps("loss") == store.steps("eval_f1") == store.steps("odd") == [0, 1]
+
+
+@pytest.mark.parametrize("offline", ["0", "1"])
+def test_the_best_model_gets_the_metrics_of_the_best_step(remote, monkeypatch, offline):
+    monkeypatch.setenv("MLFLOW_PADDLE_OFFLINE", offline)
+    with mlflow.paddle.Tracker(mlp(), model_weights="best") as tracker:
+        for step, loss in enumerate([3, 1, 2]):
+            tracker.log({"loss": step}, step)
+            tracker.log_eval({"loss": loss})
+            tracker.log_eval({"f1": step}, dataset="test")
+        tracker.log_model(floats(2, 4))
+        tracker.log_eval({"f1": 9}, dataset="last")
+    assert cli.main(["sync"]) == 0
+    assert linked(remote.model) == [("eval_loss", 1, 1), ("eval_test_f1", 1, 1), ("loss", 1, 1)]
+    assert remote.steps("eval_loss") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("kind", "setting"), [("AdamW", "beta1"), ("Momentum", "momentum")])
+def test_parameter_groups_keep_their_settings_apart(store, kind, setting):
+    network = mlp()
+    own = {"learning_rate": 0.1, "weight_decay": 0.0, setting: 0.5}
+    groups = [{"params": network[0].parameters()}, {"params": network[3].parameters(), **own}]
+    optimizer = getattr(paddle.optimizer, kind)(0.2, parameters=groups, weight_decay=0.25)
+    for _ in range(2):
+        with mlflow.paddle.Tracker(network, optimizer):
+            network(paddle.to_tensor(floats(4, 4))).mean().backward()
+            optimizer.step()
+    fresh, stepped = (run.data.params for run in store.runs())
+    assert stepped == fresh and getattr(optimizer, f"_{setting}") == 0.5
+    assert (stepped[f"optimizer_{setting}"], stepped["optimizer_weight_decay"]) == ("0.9", "0.25")
+    assert {k.removeprefix("optimizer_group_"): v for k, v in stepped.items() if "group" in k} == {
+        "0_learning_rate": "0.2", "0_lr_scale": "1.0",
+        "1_learning_rate": "0.02", "1_lr_scale": "0.1",
+        "1_weight_decay": "0.0", f"1_{setting}": "0.5",
+    }  # fmt: skip

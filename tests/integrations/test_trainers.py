@@ -93,3 +93,14 @@ def test_resuming_continues_the_step_axis(trainers, store):
         with paddle.utils.unique_name.guard():
             trainers.make_trainer(max_steps=8).train(resume_from_checkpoint="output/checkpoint-4")
     assert store.steps("loss") == store.steps("eval_loss") == [2, 4, 6, 8]
+
+
+def test_the_best_model_gets_no_score_of_a_step_that_was_not_saved(trainers, store):
+    scores = iter([0.9, 0.5, 0.95, 0.7])
+    trainer = trainers.make_trainer(
+        max_steps=8, save_steps=4, load_best_model_at_end=True, metric_for_best_model="score"
+    )
+    trainer.compute_metrics = lambda predictions: {"score": next(scores)}
+    trainer.train()
+    linked = sorted((m.step, m.value) for m in store.model.metrics if m.key == "eval_score")
+    assert (linked, store.run.data.metrics["best_value"]) == ([(4, 0.5), (8, 0.7)], 0.7)

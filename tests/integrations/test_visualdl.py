@@ -112,3 +112,16 @@ def test_scalars_by_step_add_no_epochs_to_a_fit(store):
         fit(epochs=1, callbacks=on(train_batch_end=lambda n, logs: writer.add_scalar("norm", 1, n)))
     run = mlflow.paddle.history()
     assert (len(run.epoch), run.train["step"].tolist()) == (1, list(range(6)))
+
+
+def test_a_run_ends_with_its_writer_even_if_autologging_is_off_by_then(store):
+    before = dict(vars(LogWriter))
+    mlflow.paddle.autolog(log_visualdl=True)
+    with LogWriter("vdl") as writer:
+        writer.add_scalar("loss", 1, 0)
+        mlflow.paddle.autolog(log_visualdl=True)
+        writer.add_scalar("loss", 1, 1)
+        mlflow.paddle.autolog(disable=True)
+        writer.add_scalar("loss", 1, 2)
+    assert (store.run.info.status, store.steps("loss")) == ("FINISHED", [0, 1])
+    assert dict(vars(LogWriter)) == before

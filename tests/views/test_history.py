@@ -198,3 +198,37 @@ def test_val_keys_are_evaluations_and_histograms_take_no_panels(store):
         tracker.log({"loss": 1, "val_loss": 2, **summary})
     run = mlflow.paddle.history()
     assert (run.eval["val_loss"].tolist(), list(panels(run.plot()))) == ([2], ["loss"])
+
+
+def test_a_metric_is_what_it_was_logged_as_whatever_its_name(store):
+    names = ["best_score", "evaluate_reward", "best_step", "system/load"]
+    mlflow.paddle.autolog(log_models=False)
+    with mlflow.paddle.Tracker() as tracker:
+        for step in range(3):
+            tracker.log(dict.fromkeys(names, step))
+    run = mlflow.paddle.history()
+    assert (run.train[names].values.T.tolist(), run.summary) == ([[0, 1, 2]] * 4, {})
+
+    added = {"best_value": 0.5, "time_step": 0.25}
+    fit(callbacks=on(epoch_end=lambda epoch, logs: logs.update(added)))
+    run = mlflow.paddle.history()
+    assert (run.epoch[list(added)].values.tolist(), run.train.empty) == ([[0.5, 0.25]] * 2, True)
+
+
+def test_the_meanings_of_more_keys_than_one_tag_holds(store):
+    names = [f"evaluate_准确率_{index}" for index in range(400)]
+    with mlflow.paddle.Tracker() as tracker:
+        tracker.log(dict.fromkeys(names, 1))
+    assert set(names) < set(mlflow.paddle.history().train)
+
+
+def test_a_run_that_recorded_no_meanings_is_read_by_names_and_can_go_on(store):
+    with mlflow.start_run(tags={"mlflow.paddle.axis": "step"}) as active:
+        mlflow.log_metrics({"norm": 1, "eval_f1": 0.5, "best_step": 4}, step=4)
+    mlflow.paddle.autolog(log_models=False)
+    for _ in range(2):
+        run = mlflow.paddle.history(active.info.run_id)
+        assert run.train[["step", "norm"]].values.tolist() == [[4, 1]]
+        assert (run.eval["eval_f1"].tolist(), run.summary) == ([0.5], {"best_step": 4})
+        with mlflow.start_run(active.info.run_id):
+            fit(epochs=1)
