@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.autologging_utils import (
     AUTOLOGGING_CONF_KEY_IS_GLOBALLY_CONFIGURED,
     AUTOLOGGING_INTEGRATIONS,
+    ExceptionSafeClass,  # noqa: F401  (`fit` needs it; without it, stock must take over now)
     autologging_integration,
 )
 
@@ -21,7 +22,7 @@ from . import FLAVOR_NAME, integrations
 from .faults import Reporter
 from .flavor.requirements import INSTALL_HINT
 from .internals import mlflow_fluent, mlflow_store
-from .options import DEFAULT_MODE, DEFAULT_MONITOR, FLAGS_VARIABLE, Options
+from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
 
 # Nothing could be delivered without it, so this import fails and leaves the work to stock.
 mlflow_store.store_opener()
@@ -47,7 +48,7 @@ def autolog(
     log_post_training_metrics: bool = True,
     checkpoint: bool = False,
     checkpoint_monitor: str = DEFAULT_MONITOR,
-    checkpoint_mode: str = DEFAULT_MODE,
+    checkpoint_mode: str = "min",
     checkpoint_save_best_only: bool = True,
     checkpoint_save_weights_only: bool = False,
     checkpoint_save_freq: str | int = "epoch",

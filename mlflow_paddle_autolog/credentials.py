@@ -10,66 +10,76 @@ MASK = "***"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # These are matched against a name's words, in lower case and joined by `_`.
 _ALWAYS = re.compile(
-    r"secret|passw(or)?d|passphrase|credential|authorization|(^|_)pwd$"
-    r"|(api|access|private|auth)_?key(_id)?$"
+    r"secret|passw(or)?d|passphrase|credential|authorization|pwd$|(db|mysql|redis|smtp|user)_pass$"
+    r"|((api|access|private|auth)_?key|(access|api|auth|hf|hub|refresh)_token)s?"
+    r"($|_(?!name|env|file|path|header))"
+    r"|(wandb|comet|neptune|swanlab|openai|hf|hub|aws|bos|oss|cos|azure|ssh|db|app|client|account"
+    r"|service|license|encryption|signing)_key$"
 )
-_IF_TEXT = re.compile(r"token$|_key$|(^|_)(ak|sk|pass|auth|cookie)$")
+_IF_TEXT = re.compile(r"token$|(^|_)(ak|sk|pw|pass|auth|jwt|cookie)$")
 _HARMLESS = re.compile(
-    r"(^|_)((pad|mask|bos|eos|unk|sep|cls)_token"
-    # The name of a field in a batch or in a table of results.
-    r"|(label|image|img|im|text|data|input|output|out|feature|feat|target|source|src|tgt|prompt"
-    r"|response|answer|question|loss|metric|monitor|score|indicator|main|sort|group|primary|index"
-    r"|id|name|cache|weight|mask|model|student|teacher|head|dist|best|eval|split)s?_key"
-    r"|(forward|backward|single|multi|first|second|two|low|high)_pass)$"
+    r"(^|_)((pad|mask|bos|eos|unk|sep|cls)_token|(forward|backward|single|multi|low|high)_pass)$"
 )
-_RANDOM_TEXT = re.compile(r"(?=\D*\d)(?=[^a-zA-Z]*[a-zA-Z])[\w+/=-]{20,}")
+# Most other settings that end in `key` name a field, so these are judged by their value.
+_IF_RANDOM = re.compile(r"(^|_)key$")
+_LONG_WORD = re.compile(r"[A-Za-z0-9+=-]{16,}")
 
 # Up to the `@`. A password, unlike a port, may hold an unescaped `/` or `?`.
-_URL_USER = r"(?:[^/?{0}]*@|[^/?:\[{0}]*:(?!\d+(?:[/?{0}]|$))[^@{0}]{{0,2000}}@(?:[^/?{0}]*@)?)"
-_USER_OF_ADDRESS = re.compile("^" + _URL_USER.format(""))
-_USER_IN_TEXT = re.compile("(?<=://)" + _URL_USER.format(r"\s"))
+_URL_USER = r"[^/?{0}]*@|[^/?:\[{0}]*:(?!\d+(?:[/?{0}]|$))[^@{0}]{{0,2000}}@"
+# Where no `@` can be part of the path, a password may hold anything but `?`.
+_WHOLE_USER = r"[^/?:{0}]*:[^?{0}]{{0,2000}}@"
+_USER_OF_ADDRESS = re.compile(f"^(?:{_URL_USER.format('')})")
+_USER_OF_DATABASE = re.compile(f"^(?:{_WHOLE_USER.format('')}|{_URL_USER.format('')})")
+_USER_IN_TEXT = re.compile(
+    r"(?<=://)(?:(?!(?:(?<=http://)|(?<=https://))[\w.-]*:\d+/){}|{})".format(
+        _WHOLE_USER.format(r"\s'\""), _URL_USER.format(r"\s")
+    )
+)
+# Wider than `is_secret`, since a journal needs no parameter that might identify anyone.
 _URL_PARAMETER = re.compile(
     r"user|uid|pass|pwd|token|secret|key|sig|credential|auth|odbc_connect", re.IGNORECASE
 )
-_QUERY_IN_TEXT = re.compile(r"(?<=[?&;])([\w.-]+)=[^&;\s]*")
+_QUERY_IN_TEXT = re.compile(r"(?i)(?<=[?&;])([\w.-]*(?:key|sig|signature|token)=)[^&;\s]*")
 _BEARER = re.compile(
     r"""\b(Bearer +|(?i:bearer +(?=\S{0,200}\d)"""
     r"""|authorization['"]?[:=] *['"]?(?:basic|bearer|token) +))[^\s'"]+"""
 )
-# `--name value`, `name=value`, `"name": value` and `Header-Name: value`.
+# `--name value`, `name=value` and `name: value`.
 _NAMED_VALUE = re.compile(
-    r"""(?<![\w.-])(?: --(?P<flag>[\w.-]+)[ ]+(?!-) | (?P<name>[\w.-]+)(?:[ ]?=[ ]?|['"]:[ ]*)
-        | (?P<header>\w+-[\w-]+):[ ]+ )""",
-    re.VERBOSE,
+    r"""(?<![\w.-])(?:--(?P<flag>[\w.-]+)\s[\s\\]*(?![\s\\-])"""
+    r"""|(?P<name>[\w.-]+)(?<!Error)(?<!Exception)(?: ?= ?|['"] ?: *|: +))"""
 )
-_VALUE = re.compile(r"""'[^']*'|"[^"]*"|[^\s'"]+""")
+_VALUE = re.compile(r"""'[^']{0,4000}'|"[^"]{0,4000}"|[^\s'"]{0,4000}[^\s'",)}\]]""")
+_VALUE_IN_QUERY = re.compile(r"""[^\s'"&;]{1,4000}""")
+_NO_VALUE = ("true", "false", "none", "null", "basic", "bearer", "token")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 def is_secret(name: str, value: object) -> bool:
     """Whether a setting is a secret: `hub_token` is one; `tokenizer` and `max_token=5` are not."""
     words = "_".join(_WORD.findall(name)).lower()
-    if isinstance(value, bool):
+    if isinstance(value, bool) or _HARMLESS.search(words):
         return False
     if _ALWAYS.search(words):
         return True
-    if words == "key":  # the suites call the name of a network's output so
-        return isinstance(value, str) and bool(_RANDOM_TEXT.fullmatch(value))
-    is_text = not isinstance(value, (numbers.Number, Mapping))
-    return is_text and bool(_IF_TEXT.search(words)) and not _HARMLESS.search(words)
+    if _IF_RANDOM.search(words):
+        long_words = _LONG_WORD.findall(value[:200]) if isinstance(value, str) else ()
+        return any(re.search(r"\d", word) and not word.isdecimal() for word in long_words)
+    return not isinstance(value, (numbers.Number, Mapping)) and bool(_IF_TEXT.search(words))
 
 
 def _mask_named_values(text: str) -> str:
     parts, done = [], 0
     for named in _NAMED_VALUE.finditer(text):
-        name = named["flag"] or named["name"] or named["header"]
-        # A bare `key` is judged by its value, and any other name before its value is read.
-        if named.start() < done or not (name.lower() == "key" or is_secret(name, "")):
+        name, start, end = named["flag"] or named["name"], *named.span()
+        if start < done or not is_secret(name, text[end : end + 200]):
             continue
-        if value := _VALUE.match(text, named.end()):
+        is_query = text[start - 1 : start] in ("?", "&", ";")
+        if value := (_VALUE_IN_QUERY if is_query else _VALUE).match(text, end):
             plain = value[0].strip("'\"")
-            number = plain.rstrip(",)}]")
-            if is_secret(name, int(number) if number.isdecimal() and len(number) < 20 else plain):
-                parts += [text[done : value.start()], MASK]
+            typed = float(plain) if _NUMBER.fullmatch(plain) else plain
+            if plain.lower() not in _NO_VALUE and is_secret(name, typed):
+                parts += [text[done:end], MASK]
                 done = value.end()
     return "".join([*parts, text[done:]])
 
@@ -77,10 +87,7 @@ def _mask_named_values(text: str) -> str:
 def mask_credentials(text: str) -> str:
     """Take the secrets out of a message, a URL or a command line."""
     text = _BEARER.sub(rf"\1{MASK}", _USER_IN_TEXT.sub("", text))
-    pieces = _QUERY_IN_TEXT.sub(
-        lambda found: f"{found[1]}={MASK}" if _URL_PARAMETER.search(found[1]) else found[0], text
-    )
-    return _mask_named_values(pieces)
+    return _mask_named_values(_QUERY_IN_TEXT.sub(rf"\1{MASK}", text))
 
 
 def without_secrets(settings: Any) -> Any:
@@ -93,22 +100,27 @@ def without_secrets(settings: Any) -> Any:
             if not is_secret(str(key), value)
         }
     if type(settings) in (list, tuple):
+        is_pair = len(settings) == 2
         return type(settings)(
-            MASK if _is_secret_flag(before, item) else without_secrets(item)
+            MASK if _names_secret(before, item, is_pair) else without_secrets(item)
             for before, item in zip([None, *settings], settings, strict=False)
         )
     return mask_credentials(settings) if isinstance(settings, str) else settings
 
 
-def _is_secret_flag(flag: object, value: object) -> bool:
-    """For a command line that is held as a list, such as `["--password", "x"]`."""
-    is_flag = isinstance(flag, str) and re.fullmatch(r"--[\w.-]+", flag)
-    return bool(is_flag) and not str(value).startswith("--") and is_secret(str(flag), value)
+def _names_secret(before: object, item: object, is_pair: bool) -> bool:
+    """As in `["train.py", "--password", "x"]` and `("Authorization", "x")`."""
+    if not isinstance(before, str) or not re.fullmatch(r"[\w.-]+", before):
+        return False
+    if before.startswith("--"):
+        return not (isinstance(item, str) and item.startswith("--")) and is_secret(before, item)
+    return is_pair and is_secret(before, 0)  # only the names that leave no doubt
 
 
 def url_without_credentials(url: str) -> str:
     """Drop the user, the password and the secret parameters, and leave a URL that still works."""
     scheme, _, rest = url.partition("://")
-    address, _, query = _USER_OF_ADDRESS.sub("", rest).partition("?")
+    user = _USER_OF_ADDRESS if scheme in ("http", "https") else _USER_OF_DATABASE
+    address, _, query = user.sub("", rest).partition("?")
     kept = [p for p in query.split("&") if p and not _URL_PARAMETER.search(p.split("=")[0])]
     return f"{scheme}://{address.rstrip('/')}" + (f"?{'&'.join(kept)}" if kept else "")

@@ -26,7 +26,7 @@ class _NotGiven(str):
     """A default that equals its text, but can be told from the same text given by the user."""
 
 
-DEFAULT_MONITOR, DEFAULT_MODE = _NotGiven("eval_loss_mean"), _NotGiven("min")
+DEFAULT_MONITOR = _NotGiven("eval_loss_mean")
 
 
 def _is_count(value: Any) -> bool:
@@ -75,7 +75,7 @@ class Options:
     log_post_training_metrics: bool = True
     checkpoint: bool = False
     checkpoint_monitor: str = DEFAULT_MONITOR
-    checkpoint_mode: str = DEFAULT_MODE
+    checkpoint_mode: str = "min"
     checkpoint_save_best_only: bool = True
     checkpoint_save_weights_only: bool = False
     checkpoint_save_freq: str | int = "epoch"
@@ -100,13 +100,10 @@ class Options:
         return {k: v for k, v in vars(self).items() if not isinstance(v, _NotGiven)}
 
     def with_default_monitor(self, monitor: str, mode: str) -> "Options":
-        """For a front end that has no `eval_loss_mean`. What the user chose stays."""
-        given = self.given()
-        if "checkpoint_monitor" in given:
+        """For a front end that has no `eval_loss_mean`. A monitor that the user chose stays."""
+        if "checkpoint_monitor" in self.given():
             return self
-        return replace(
-            self, checkpoint_monitor=monitor, checkpoint_mode=given.get("checkpoint_mode", mode)
-        )
+        return replace(self, checkpoint_monitor=monitor, checkpoint_mode=mode)
 
     def updated(self, changes: Mapping[str, Any]) -> "Options":
         for name in changes:

@@ -47,7 +47,7 @@ def _with_stocks_options(autolog: Callable[..., None], /, *args: Any, **kwargs: 
 
 def _hand_back(stock: ModuleType, functions: Mapping[str, Any]) -> None:
     """All of them, since stock's functions call each other."""
-    vars(stock).update(functions)
+    vars(stock).update(functions, __all__=[name for name in functions if name[0] != "_"])
     Patch(stock, "autolog", _with_stocks_options)
 
 
@@ -61,8 +61,10 @@ def _take_over(stock: ModuleType) -> None:
         try:
             return getattr(package, name)
         except ImportError as error:
-            if name not in stocks or not _is_upstream_change(error):
+            if not _is_upstream_change(error):
                 raise
+            if name not in stocks:
+                raise AttributeError(f"{name} does not work with this MLflow: {error}") from error
             _warn_of_change(error)
             _hand_back(stock, stocks)
             return vars(stock)[name]

@@ -55,7 +55,7 @@ def test_each_missing_name_costs_one_warning_and_only_its_feature(store):
         assert_close(mlflow.pyfunc.load_model(uri).predict(floats(2, 4)), eval(result.stdout))
 
 
-@pytest.mark.parametrize("name", [ESSENTIAL, "AUTOLOGGING_CONF_KEY_IS_GLOBALLY_CONFIGURED"])
+@pytest.mark.parametrize("name", [ESSENTIAL, "resolve_tags"])
 def test_at_worst_stock_takes_over(store, name):
     code = """
     mlflow.autolog()

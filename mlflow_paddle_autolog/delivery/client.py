@@ -58,9 +58,11 @@ class QueueingClient:
             self._sender.wait_for_run(SECONDS_TO_OPEN_LOCALLY if local else SECONDS_TO_OPEN)
 
     def log_files(
-        self, path: str, write: WriteFiles, *, transient: bool = False, newest_wins: bool = False
+        self, path: str, write: WriteFiles, *, transient: bool = False, stamp: int | None = None
     ) -> None:
-        source, time = self.journal.stage(write), self._clock.now()
+        """With a `stamp`, they replace no files at `path` that have a later one."""
+        source, time = self.journal.stage(write), stamp or self._clock.now()
+        newest_wins = stamp is not None
         self.journal.append(
             Files(time=time, source=source, path=path, transient=transient, newest_wins=newest_wins)
         )

@@ -1,5 +1,6 @@
 """Reads and restores what training needs to go on: weights, optimizer and loss scaler."""
 
+import hashlib
 import math
 import pickle
 import re
@@ -58,8 +59,12 @@ class Trainee:
     def weights_sample(self) -> bytes:
         """Enough of the weights to tell that they have changed."""
         trained = [p for p in self.network.parameters() if not p.stop_gradient]
-        smallest = min(trained, key=lambda parameter: math.prod(parameter.shape), default=None)
-        return b"" if smallest is None else paddle_core.to_numpy(smallest).tobytes()
+        by_size = sorted(trained, key=lambda parameter: math.prod(parameter.shape))
+        # Several, because a head that is not in use never changes.
+        small = [p for p in by_size[1:16] if math.prod(p.shape) <= 100_000]
+        return hashlib.sha256(
+            b"".join(paddle_core.to_numpy(p).tobytes() for p in by_size[:1] + small)
+        ).digest()
 
     def parameter_names(self) -> dict[str, str]:
         return {key: tensor.name for key, tensor in self.weights().items()}

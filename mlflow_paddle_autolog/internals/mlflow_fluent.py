@@ -9,7 +9,7 @@ import uuid
 from mlflow import ActiveRun
 from mlflow.entities import Run
 from mlflow.environment_variables import MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING
-from mlflow.tracking.context import registry
+from mlflow.tracking.context.registry import resolve_tags
 from mlflow.utils.databricks_utils import is_in_databricks_runtime
 
 from .private_names import attribute, find, if_missing
@@ -20,13 +20,13 @@ _ASKS_IPYTHON = re.compile(
 _NO_LAST_RUN = "mlflow.last_active_run() does not return the runs that autologging makes."
 
 
-@if_missing("Starting a run takes longer.", registry.resolve_tags)
+@if_missing("Starting a run takes longer.", resolve_tags)
 def context_tags() -> dict[str, str]:
     """The tags of a new run. In a plain script, without importing IPython to find no notebook."""
     if "IPython" in sys.modules or is_in_databricks_runtime():
-        return registry.resolve_tags()
+        return resolve_tags()
     kinds = map(type, find("mlflow.tracking.context.registry._run_context_provider_registry"))
-    return registry.resolve_tags(ignore=[k for k in kinds if _ASKS_IPYTHON.fullmatch(k.__module__)])
+    return resolve_tags(ignore=[k for k in kinds if _ASKS_IPYTHON.fullmatch(k.__module__)])
 
 
 @if_missing("MLFLOW_EXPERIMENT_NAME or MLFLOW_EXPERIMENT_ID chooses the experiment of new runs.")

@@ -18,7 +18,3 @@ class Clock:
     def now(self) -> int:
         """In milliseconds, as MLflow counts."""
         return self.now_ns() // 1_000_000
-
-    def advance_to(self, moment: int) -> None:
-        """From now on, give no time before this one, which another clock gave."""
-        self._offset = max(self._offset, moment * 1_000_000 - time.monotonic_ns())

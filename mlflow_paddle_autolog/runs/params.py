@@ -40,7 +40,7 @@ def _stand_in(value: object, error: Exception, warn: Warn) -> str:
     return f"<unprintable {type(value).__name__}>"
 
 
-def to_text(value: object, limit: int | None, warn: Warn = lambda problem: None) -> str:
+def to_text(value: object, limit: int, warn: Warn = lambda problem: None) -> str:
     try:
         text = _printed(value)
     except Exception as error:
@@ -112,9 +112,17 @@ class _Copier:
                 shown = value[: MAX_PARAM_LENGTH // 3 + 1]
                 return type(value)(self.copy(item, name, True) for item in shown)
             prefix = f"{name}." if name else ""
-            return {k: self.copy(v, f"{prefix}{k}"[:250], in_list) for k, v in members.items()}
+            named = ((self._key(k, name), v) for k, v in members.items())
+            return {k: self.copy(v, f"{prefix}{k}"[:250], in_list) for k, v in named}
         finally:
             self._path.pop()
+
+    def _key(self, key: object, name: str) -> object:
+        try:
+            str(key)
+        except Exception as error:
+            return _stand_in(key, error, partial(self._warn, name))
+        return key
 
     def _refuse(self, name: str, problem: str) -> str:
         self._warn(name, problem)
@@ -137,8 +145,8 @@ def as_params(settings: object, warn: Warn, *, hide_secrets: bool) -> dict[str, 
     for name, value in flatten(without_secrets(plain) if hide_secrets else plain):
         while name in params:
             name += "_2"
-        text = to_text(value, None, partial(note, name))
-        # An object may print a secret that it holds.
+        text = to_text(value, 2 * MAX_PARAM_LENGTH, partial(note, name))
+        # An object may print a secret that it holds. Cut only then, or half of one might stay.
         params[name] = (mask_credentials(text) if hide_secrets else text)[:MAX_PARAM_LENGTH]
     for problem, name in problems.items():
         warn(f"The param {name!r} {problem}, so a placeholder is logged for it.")

@@ -17,7 +17,7 @@ class Position:
     steps: int = 0
     evaluations: int = 0  # `evaluate` calls after training
     best_scores: dict[str, float] = field(default_factory=dict)  # of the checkpoint, by monitor
-    stamp: int = 0  # of the newest saved position
+    stamp: int = 0  # the newest that a position or a checkpoint got
     ended_steps: int = 0  # as `steps`, without the trainings that are still going on
 
     @classmethod
@@ -29,11 +29,14 @@ class Position:
         except (KeyError, ValueError, TypeError):
             return cls(stamp=stamps.read(tags))
 
-    def to_tags(self, time: int) -> dict[str, str]:
-        """With a stamp that is newer than any before it."""
+    def next_stamp(self, time: int) -> int:
+        """A stamp that is newer than any before it, even where this machine's clock is behind."""
         self.stamp = max(self.stamp + 1, time)
+        return self.stamp
+
+    def to_tags(self, time: int) -> dict[str, str]:
         saved = {name: getattr(self, name) for name in (*_COUNTERS, "best_scores")}
-        return {stamps.WRITTEN: str(self.stamp), POSITION: json.dumps(saved)}
+        return {stamps.WRITTEN: str(self.next_stamp(time)), POSITION: json.dumps(saved)}
 
     def advance_to(self, other: "Position") -> None:
         """Take in what another process has done."""

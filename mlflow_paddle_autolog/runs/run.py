@@ -129,7 +129,6 @@ class Run:
                     self.position.advance_to(Position.from_tags(last.values))
                 self.position.advance_to(guesses.position_in_journal(journal))
                 self.header.after = self.header.after or journal.name
-            self.clock.advance_to(self.position.stamp)
 
     def catch_up_with(self, stored: StoredRun) -> None:
         """Take in the run's id, and what other processes logged to it."""
@@ -137,8 +136,6 @@ class Run:
         Run._by_id[stored.info.run_id] = self
         self.position.advance_to(Position.from_tags(stored.data.tags))
         self.position.advance_to(guesses.position_in_store(stored))
-        times = stored.info.start_time, stored.info.end_time, self.position.stamp
-        self.clock.advance_to(max(time or 0 for time in times))
         self._has_epochs |= stored.data.tags.get(tags.AXIS) == "epoch"
         self._tags_before_epochs = guesses.tags_before_epochs(stored)
 

@@ -119,10 +119,9 @@ class Checkpointer:
             self._log(BEST, partial(copy, best))
 
     def _log(self, name: str, write: WriteFiles) -> None:
-        is_numbered = name[-1].isdigit()
-        self._recording.client.log_files(
-            f"{FOLDER}/{name}", write, transient=True, newest_wins=not is_numbered
-        )
+        recording, is_numbered = self._recording, name[-1].isdigit()
+        stamp = None if is_numbered else recording.run.position.next_stamp(recording.now())
+        recording.client.log_files(f"{FOLDER}/{name}", write, transient=True, stamp=stamp)
 
     def warn_if_earlier_was_better(self) -> None:
         earlier = self._best_of_run().score

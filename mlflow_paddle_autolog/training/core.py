@@ -218,12 +218,12 @@ class Training(Lifecycle):
         step = self.advance(number)
         try:
             values, are_plain = flat_copy(metrics)
-            is_new = self._thinning.begins_step(step, values)
-            if is_new and self._read_rate and "lr" not in values:
+            is_first, moves_on = self._thinning.visit(step, values)
+            if is_first and self._read_rate and "lr" not in values:
                 values["lr"] = self._read_rate()
             if due := self._thinning.due(step, values):
                 self.metrics.log_step_soon(due if are_plain else snapshot(due), step)
-            self._after_step(values, step, is_new)
+            self._after_step(values, step, moves_on)
         except Exception as error:  # not `guard`, which costs as much as all of this
             self.report_fault("metrics", error)
 
@@ -232,13 +232,13 @@ class Training(Lifecycle):
         step = self.advance(number)
         if values := snapshot(metrics):
             self.metrics.log_step_soon(values, step, time)
-            self._after_step(values, step, self._thinning.begins_step(step, values))
+            self._after_step(values, step, moves_on=self._thinning.visit(step, values)[1])
 
-    def _after_step(self, metrics: Metrics, step: int, is_new: bool) -> None:
+    def _after_step(self, metrics: Metrics, step: int, moves_on: bool) -> None:
         if StepEnded in self._observers.by_event:
             self._observers.tell(StepEnded(step, metrics))
         if network := self._network:
-            if is_new and network.checkpoints.is_due(step):
+            if moves_on and network.checkpoints.is_due(step):
                 self._checkpoint(network.checkpoints.after_step, metrics, step)
             elif network.checkpoints.judges_at_once(metrics):
                 self._checkpoint(network.checkpoints.after_epoch, metrics, step)
@@ -374,7 +374,7 @@ class Training(Lifecycle):
         if network and network.checkpoints.keeps_best:
             return expected if network.checkpoints.would_be_best(metrics) else None
         if network and not expected:
-            return network.model_of_present_weights()
+            return network.note_evaluation(self.recording.run.metric_keys.of(metrics))
         return expected if leads else None
 
     # Checkpoints and the model

@@ -6,7 +6,6 @@ its methods name, and the files that its paths lead to.
 """
 
 import argparse
-import dis
 import hashlib
 import io
 import logging
@@ -17,14 +16,14 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import paddle
 import pandas as pd
 
-from .tallies import Tallies
+from .dataset_code import READERS, Changes, changes_by, global_names, is_library_code, is_tally
 
 MOST_BYTES = 64 * 2**20
 MOST_OBJECTS = 200_000
@@ -32,25 +31,16 @@ MOST_FILES = 256
 MOST_ARROW_ROWS = 10_000
 _BYTES_PER_FILE = 2**16
 _DEEPEST = 8
-_READERS = ("__getitem__", "__iter__", "__len__")
 _RANDOM = (random.Random, np.random.Generator, np.random.RandomState)
 _IRRELEVANT = (ModuleType, type, logging.Logger, *_RANDOM)
 # A script's arguments say where the data is, among much that has nothing to do with it.
 _ABOUT_DATA = re.compile(r"data|path|dir|root|file|split|fold", re.IGNORECASE)
-_LIBRARY_CODE = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python")
 
 
 def _spread(length: int, most: int) -> Sequence[int]:
     if length <= most:
         return range(length)
     return np.linspace(0, length - 1, max(most, 2)).astype(int).tolist()
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _global_names(constant)
 
 
 def _slots_of(value: Any) -> dict[str, Any]:
@@ -66,7 +56,7 @@ class Fingerprint:
         self._seen: dict[int, Any] = {}
         self._bytes, self._objects, self._files = MOST_BYTES, MOST_OBJECTS, MOST_FILES
         self._arrow_rows = MOST_ARROW_ROWS
-        self._tallies = Tallies()  # of the object in hand, and of those that hold it
+        self._changed: Changes = frozenset()  # by the object in hand, or one that holds it
         self.met_a_stream = False  # whose content is unknown
 
     def digest(self) -> str:
@@ -144,11 +134,11 @@ class Fingerprint:
             self._add_items(list(islice(value.items(), MOST_OBJECTS)), depth - 1)
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
-            outer, self._tallies = self._tallies, self._tallies | Tallies.kept_by(value)
+            outer, self._changed = self._changed, self._changed | changes_by(value)
             try:
                 self._add_object(value, depth)
             finally:
-                self._tallies = outer
+                self._changed = outer
 
     def _add_object(self, value: Any, depth: int) -> None:
         library = type(value).__module__.partition(".")[0]
@@ -176,7 +166,7 @@ class Fingerprint:
             self._add_attributes(vars(value), depth)
             for kind in type(value).__mro__ if hasattr(value, "__getitem__") else ():
                 if not kind.__module__.startswith(("paddle", "builtins", "typing", "abc")):
-                    members = {k: v for k, v in vars(kind).items() if k in _READERS or k[:1] != "_"}
+                    members = {k: v for k, v in vars(kind).items() if k in READERS or k[:1] != "_"}
                     self._add_attributes(members, depth)
 
     def _add_arrow(self, table: Any) -> None:
@@ -199,9 +189,9 @@ class Fingerprint:
             self.add(image.tobytes(), depth)
 
     def _add_attributes(self, attributes: Mapping[str, Any], depth: int) -> None:
-        kept = {k: v for k, v in attributes.items() if not self._tallies.is_counter(k, v)}
+        kept = {k: v for k, v in attributes.items() if not is_tally(k, v, self._changed)}
         # A cache fills during training, so it counts only where nothing else holds the data.
-        caches = {name for name in kept if "cache" in name.lower() or name in self._tallies.grown}
+        caches = {name for name in kept if "cache" in name.lower()}
         left = self._bytes, self._files, self._objects - len(kept)
         for name in sorted(kept, key=lambda name: (name in caches, name)):
             if name not in caches or (self._bytes, self._files, self._objects) >= left:
@@ -209,14 +199,14 @@ class Fingerprint:
 
     def _add_code(self, function: FunctionType, depth: int) -> None:
         code = function.__code__
-        if _LIBRARY_CODE.search(code.co_filename):
+        if is_library_code(code):
             self._note(function.__qualname__)
             return
         self._note([c for c in code.co_consts if isinstance(c, (int, float))])
-        self._add_attributes({n: function.__globals__.get(n) for n in _global_names(code)}, depth)
+        self._add_attributes({n: function.__globals__.get(n) for n in global_names(code)}, depth)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):
-                if not self._tallies.is_counter(name, cell.cell_contents):
+                if not is_tally(name, cell.cell_contents, self._changed):
                     self.add(cell.cell_contents, depth)
 
     def _add_path(self, path: str) -> None:

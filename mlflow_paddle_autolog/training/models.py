@@ -1,5 +1,7 @@
 """A training's logged models, and the metrics that are linked to them."""
 
+from collections.abc import Sequence
+
 from ..delivery.client import WriteFiles
 from ..journal.operations import Points
 from ..options import Options
@@ -13,7 +15,7 @@ class ModelLog:
     def __init__(self, recording: Recording, options: Options, metrics: MetricLog) -> None:
         self._recording = recording
         self._options = options
-        self._metrics = metrics
+        self.metrics = metrics
         self.expected: str | None = None  # a model's key
 
     def expect(self) -> None:
@@ -25,16 +27,16 @@ class ModelLog:
         self,
         write: WriteFiles,
         step: int,
-        points: list[Points] | None = None,
+        points: Sequence[Points] = (),
         *,
         name: str = "model",
         registered_name: str | None = None,
     ) -> str:
-        """Returns the model's key. `points` describe it; by default, each metric's last does."""
+        """Returns the model's key. `points` are linked to it, unless it was expected."""
         key = self.expected or self._recording.create_model(name)
         self._recording.log_model_files(key, write, step)
         if not self.expected:
-            self._metrics.link(self._metrics.latest_points() if points is None else points, key)
+            self.metrics.link(points, key)
         if registered_name := registered_name or self._options.registered_model_name:
             self._recording.register_model(key, registered_name)
         return key

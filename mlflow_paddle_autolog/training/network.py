@@ -33,16 +33,18 @@ class TrainedNetwork:
         self.checkpoints = Checkpointer(recording, trainee, options, is_own=saves_checkpoints)
         self.best_points: list[Points] = []  # what was logged about the best weights
         self._recording, self._options, self._models = recording, options, models
+        self._metrics = models.metrics
+        self._evaluated: dict[str, bytes] = {}  # by key: the weights of its last evaluation
         self._logged: tuple[str, bytes] | None = None  # the last model's key, and its weights
 
     def size_params(self) -> dict[str, int]:
         return {**parameter_counts(self.trainee.network), "world_size": ranks.world_size()}
 
-    def model_of_present_weights(self) -> str | None:
-        """The key of the last logged model, if the network still has its weights."""
-        if self._logged and self._logged[1] == self.trainee.weights_sample():
-            return self._logged[0]
-        return None
+    def note_evaluation(self, keys: list[str]) -> str | None:
+        """Note which weights these metrics are of. Returns the key of the model that has them."""
+        weights = self.trainee.weights_sample()
+        self._evaluated |= dict.fromkeys(keys, weights)
+        return self._logged[0] if self._logged and self._logged[1] == weights else None
 
     def _note_model(self, key: str, weights: model_files.Weights | None) -> None:
         self._logged = (key, self.trainee.weights_sample()) if weights is None else None
@@ -88,9 +90,11 @@ class TrainedNetwork:
         key = self._models.log(write, at, points, name=name, registered_name=registered_name)
         self._note_model(key, weights)
 
-    def _chosen(self, at: int) -> tuple[model_files.Weights | None, int, list[Points] | None]:
-        """The best weights with their step and points, or None for the network as it is."""
+    def _chosen(self, at: int) -> tuple[model_files.Weights | None, int, list[Points]]:
+        """The best weights, or None for the network as it is, with their step and their points."""
         weights, best_at = self.checkpoints.best_weights, self.checkpoints.best.at
-        if weights is None or best_at is None:
-            return None, at, None
-        return weights, best_at, self.best_points
+        if weights is not None and best_at is not None:
+            return weights, best_at, self.best_points
+        now = self.trainee.weights_sample()
+        stale = {key for key, evaluated in self._evaluated.items() if evaluated != now}
+        return None, at, [p for p in self._metrics.latest_points() if stale.isdisjoint(p.values)]

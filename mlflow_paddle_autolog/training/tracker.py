@@ -66,7 +66,7 @@ class Tracker:
             Trainee.of(model)  # raises for what is no network
         self._model, self._optimizer = model, optimizer
         self._params, self._run_name, self._total_steps = params, run_name, total_steps
-        self._started: Training | None = None
+        self._opened: Training | None = None
         self._has_started = self._is_finished = False
 
     def _training(self) -> Training | None:
@@ -77,12 +77,12 @@ class Tracker:
             if ranks.is_logging_rank() and not self._options.disable:
                 self._start()
             self._has_started = True
-        return self._started
+        return self._opened
 
     def _start(self) -> None:
         training = Training("Tracker", self._options, run=RunRequest(name=self._run_name))
-        self._started, self._has_started = training, True
-        # The user's step numbers are the run's own.
+        self._opened, self._has_started = training, True
+        # The user's step numbers are the run's own, as those of a resumed training are.
         before, total = training.on_run_axis(0), self._total_steps
         training.number_steps(resumed_at=before, total=total and before + total)
         self.log_params(self._params or {})
@@ -93,7 +93,7 @@ class Tracker:
     @property
     def run_id(self) -> str | None:
         """None while the store has not made the run, and on ranks that do not log."""
-        training = self._started if self._has_started else self._training()
+        training = self._opened if self._has_started else self._training()
         return training.run_id if training else None
 
     def __enter__(self) -> "Tracker":

@@ -212,3 +212,13 @@ def test_a_config_from_a_western_windows(folder, store):
         config.write("owner: José Müller\n")
     assert cli.main(["import", "output"]) == 0
     assert store.run.data.params["owner"] == "José Müller"
+
+
+@pytest.mark.parametrize("encodings", [["utf-8", "gb18030", "utf-8"], ["utf-16-be"] * 3])
+def test_a_log_that_is_followed_in_pieces(tmp_path, encodings, capfd):
+    lines = [f"[Train] [Epoch {n}], 损失: {n}.5\n".encode(e) for n, e in enumerate(encodings)]
+    path, log, found = tmp_path / "train.log", TrainLog(), []
+    for end in range(4, len(data := b"".join(lines)) + 1):
+        path.write_bytes(data[:end])
+        found += [reading.metrics for _ in range(2) for reading in log.read(path)]
+    assert (found, capfd.readouterr().err) == ([{"损失": n + 0.5} for n in range(3)], "")

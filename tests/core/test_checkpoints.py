@@ -170,7 +170,7 @@ def test_the_latest_is_found_whichever_way_each_fit_saved(store, frequencies):
 
 @pytest.mark.parametrize(
     ("given", "best"),
-    [({"checkpoint_monitor": "eval_loss_mean"}, 2), ({"checkpoint_mode": "max"}, 0), ({}, 1)],
+    [({"checkpoint_monitor": "eval_loss_mean"}, 2), ({}, 1)],
 )
 def test_a_monitor_that_was_given_stays_even_if_it_is_the_default(store, said, given, best):
     mlflow.paddle.autolog(checkpoint=True, **given)

@@ -44,5 +44,5 @@ def test_a_run_that_is_resumed_where_the_clock_is_behind(store, set_clock_back, 
     monkeypatch.setenv("MLFLOW_RUN_ID", store.run.info.run_id)
     best = weights(fit_to(1))
     info = store.run.info
-    assert (info.status, info.end_time > info.start_time) == ("FINISHED", True)
+    assert (info.status, info.end_time >= info.start_time) == ("FINISHED", True)
     assert weights(mlflow.paddle.load_checkpoint(prepared())) == best

@@ -111,7 +111,7 @@ def test_the_folds_of_one_data_set_differ():
     assert fold([0, 1, 2]).profile["num_rows"] == 3
 
 
-READS = 0
+READS, TOTALS = 0, {"rows": 0}
 
 
 class Counting(Arrays):
@@ -119,13 +119,15 @@ class Counting(Arrays):
 
     def __init__(self, *arrays):
         super().__init__(*arrays)
-        self.calls, self.last, self.seen, self.hits = 0, None, [], np.zeros(22)
+        self.calls, self.last, self.seen, self.hits = 0, -1, [], np.zeros(22)
+        self.by_row, self.order = {}, []
         self.stats = argparse.Namespace(data_reads=0)
 
     def __getitem__(self, index):
         global READS
         READS += 1
         self.calls += 1
+        TOTALS["rows"] += 1
         self.stats.data_reads += 1
         Counting.total += 1
         self._note(index)
@@ -134,7 +136,9 @@ class Counting(Arrays):
     def _note(self, index):
         self.last = index
         self.seen.append(index)
-        self.hits[index] += 1
+        self.hits[int(index)] += 1
+        self.by_row[index] = self.by_row.get(index, 0) + 1
+        self.order += [index]
 
 
 def test_what_a_data_set_counts_while_it_is_read_is_not_data(store):
@@ -156,3 +160,27 @@ def test_rows_that_a_data_set_assigns_anew_are_still_data():
             yield from self.rows
 
     assert digest(Shuffling(floats(9))) != digest(Shuffling(floats(9, seed=1)))
+
+
+class Records(paddle.io.Dataset):
+    """Its code changes things by the names of its data, but never that data while it is read."""
+
+    def __init__(self, scale, labels, label):
+        self.scale, self.labels, self.rows = scale, labels, [Row(label)]
+
+    def load(self, scale):
+        self.scale = scale
+
+    def append(self, label):
+        self.labels.append(label)
+
+    def __getitem__(self, index):
+        labels, row = [], Row(None)
+        labels.append(np.load("rows.npy") * self.scale)
+        row.values = self.rows[index].values
+        return labels, row
+
+
+def test_only_what_reading_changes_is_left_out():
+    variants = [(1, [0], 0), (2, [0], 0), (1, [1], 0), (1, [0], 1)]
+    assert len({digest(Records(*variant)) for variant in variants}) == 4

@@ -52,6 +52,7 @@ def test_secrets_are_told_from_settings_that_look_like_them():
         ("postgresql://host/db?password=s&sslmode=require", "postgresql://host/db?sslmode=require"),
         ("postgresql://host/db?password=s@cret", "postgresql://host/db"),
         ("https://host/teams/@vision", "https://host/teams/@vision"),
+        ("mysql://me:2024/a@b/c@host:3306/db", "mysql://host:3306/db"),
         ("databricks", "databricks"),
         ("sqlite:////data/me@home.db", "sqlite:////data/me@home.db"),
     ],

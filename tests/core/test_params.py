@@ -21,12 +21,15 @@ class Client:
 
 
 SECRET_NAMES = [
+    *("api_keys", "api_key_prod", "hf_token_write", "dbpwd", "db_pw", "jwt"),
     *("api-key", "apiKey", "X-Api-Key", "aws_access_key_id", "AWS_SECRET_ACCESS_KEY", "ak", "sk"),
     *("bos_ak", "db_pwd", "db_pass", "wandb_key", "openai.key", "hub_token", "auth", "passphrase"),
 ]
 HARMLESS = {
     "tokenizer": "ernie", "tokenizer_name": "ernie", "key_points": "[1, 2]", "num_keypoints": "17",
     "label_key": "label", "keep_keys": "image", "key": "head_out", "task": "cls", "mask": "a",
+    "search_key": "Arch.stage3_out_channels", "pred_key": "logits2", "api_key_name": "MINE",
+    "ops": "[{'add_special_token': True, 'max_token': 512.0}]", "site": "http://h/?author=me",
     "peak": "b", "author": "c", "pad_token": "[PAD]", "monkey": "d", "bypass": "e",
     "source": "https://host:8080/teams/@vision?page=2", "note": "a bearer of news, --lr 0.1",
 }  # fmt: skip
@@ -39,6 +42,7 @@ def test_a_front_ends_secrets_reach_neither_the_store_nor_the_spool(store, spool
         "argv": ["train.py", "--password", "hunter2", "--lr", "0.1"],
         "command": "train.py --password hunter2 --lr 0.1",
         "header": "Bearer hunter2",
+        "headers": [("Authorization", "hunter2")],
         "url": "postgresql://me:hun/ter2@host/db",
         "remote": Remote("host", "hunter2"),
         "args": argparse.Namespace(sk="hunter2", lr=0.1),
@@ -53,6 +57,7 @@ def test_a_front_ends_secrets_reach_neither_the_store_nor_the_spool(store, spool
         "argv": "['train.py', '--password', '***', '--lr', '0.1']",
         "command": "train.py --password *** --lr 0.1",
         "header": "Bearer ***",
+        "headers": "[('Authorization', '***')]",
         "url": "postgresql://host/db",
         "remote.host": "host",
         "args.lr": "0.1",
@@ -70,6 +75,10 @@ def test_a_front_ends_secrets_reach_neither_the_store_nor_the_spool(store, spool
         ('{"sk": "abc", "top_k": 3}', '{"sk": ***, "top_k": 3}'),
         ("Authorization: Basic YWJj", "Authorization: Basic ***"),
         ("cannot reach https://me:p/w?d@host/x?sig=abc&page=2", "cannot reach https://host/x?sig=***&page=2"),
+        ("mysql://u:2024/Xy@h/db and pg://u:p@ss/w0rd@h/db", "mysql://h/db and pg://h/db"),
+        ("password: abc, host: h", "password: ***, host: h"),
+        ("run --password \\\n  abc", "run --password \\\n  ***"),
+        ("http://h/?password=abc&page=2", "http://h/?password=***&page=2"),
         ("NoCredentialsError: Unable to locate them", "NoCredentialsError: Unable to locate them"),
     ],
 )  # fmt: skip
@@ -101,10 +110,11 @@ def nested(levels, copies=1):
         (cyclic_dict(), "'bad.parent' refers to itself"),
         (Unprintable(), "'bad' cannot be printed (RuntimeError: no)"),
         ([Unprintable()], "'bad' cannot be printed"),
+        ({Unprintable(): 1}, "'bad' cannot be printed"),
         (nested(2000), "nested more than 100 levels"),
         (nested(30, copies=9), "'bad' holds more than 200,000 values"),
     ],
-    ids=["cycle", "repr", "repr in a list", "deep", "wide"],
+    ids=["cycle", "repr", "repr in a list", "repr of a key", "deep", "wide"],
 )
 def test_a_bad_param_costs_only_itself(store, said, bad, problem):
     with mlflow.paddle.Tracker(params={"before": 1, "bad": bad, "after": {"a": 2}}) as tracker:

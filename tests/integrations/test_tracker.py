@@ -1,4 +1,6 @@
+import json
 import threading
+import zipfile
 
 import jobs
 import mlflow
@@ -129,8 +131,8 @@ def test_without_a_step_it_goes_on_after_a_fit_that_has_ended(store):
     assert store.steps("score") == [12, 25]
 
 
-@pytest.mark.parametrize("every", [None, 2])
-def test_steps_and_epochs_through_one_tracker(store, every):
+@pytest.mark.parametrize(("every", "key"), [(None, "loss"), (2, "epoch_loss")])
+def test_steps_and_epochs_through_one_tracker(store, every, key):
     network, schedule = mlp(), paddle.optimizer.lr.StepDecay(1.0, 1, 0.5)
     optimizer = paddle.optimizer.SGD(schedule, parameters=network.parameters())
     saving = {"checkpoint": True, "checkpoint_save_best_only": False, "checkpoint_save_freq": 2}
@@ -139,10 +141,10 @@ def test_steps_and_epochs_through_one_tracker(store, every):
             for step in range(3 * epoch, 3 * epoch + 3):
                 tracker.log({"loss": 1}, step=step)
                 schedule.step()
-            tracker.log({"epoch_loss": 1}, step=epoch)
+            tracker.log({key: 9}, step=epoch)
     steps = list(range(0, 12, every or 1))
     assert (store.steps("lr"), store.values("lr")) == (steps, [0.5**step for step in steps])
-    assert store.steps("epoch_loss") == [0, 1, 2, 3]
+    assert [point.step for point in store.history(key) if point.value == 9] == [0, 1, 2, 3]
     mlflow.paddle.load_checkpoint(network, global_step=2, optimizer=optimizer)
     assert schedule.last_epoch == 2
 
@@ -150,10 +152,10 @@ def test_steps_and_epochs_through_one_tracker(store, every):
 def test_a_loop_that_goes_back_logs_its_rate_again(store):
     optimizer = paddle.optimizer.SGD(0.5, parameters=mlp().parameters())
     with mlflow.paddle.Tracker(optimizer=optimizer) as tracker:
-        for call, step in enumerate([0, 1, 2, 1, 2]):
+        for call, step in enumerate([0, 1, 2, 3, 1, 2, 3]):
             optimizer.set_lr(1 / (call + 1))
             tracker.log({"loss": call}, step)
-    assert store.steps("lr") == store.steps("loss") == [0, 1, 1, 2, 2]
+    assert store.steps("lr") == [0, 1, 2, 2, 3, 3]
 
 
 def linked(model):
@@ -161,13 +163,15 @@ def linked(model):
 
 
 def move(network):
-    for parameter in network.parameters():
+    for parameter in network[3].parameters():
         parameter.set_value(parameter + 1)
 
 
 def test_each_model_gets_the_metrics_of_its_own_weights(store):
     network = mlp()
+    network[0].unused = network[0].create_parameter([1])
     with mlflow.paddle.Tracker(network) as tracker:
+        tracker.log_eval({"f1": 1}, dataset="untrained")
         for step, name in enumerate(["first", "second"]):
             move(network)
             tracker.log({"loss": paddle.to_tensor(step + 0.5), "odd": float("nan")}, step)
@@ -215,3 +219,19 @@ def test_parameter_groups_keep_their_settings_apart(store, kind, setting):
         "1_learning_rate": "0.02", "1_lr_scale": "0.1",
         "1_weight_decay": "0.0", f"1_{setting}": "0.5",
     }  # fmt: skip
+
+
+@pytest.mark.parametrize("other", ["ahead", "first", "restart"])
+def test_a_call_at_another_step_costs_the_loop_no_thinning_and_no_checkpoint(store, other):
+    saving = {"checkpoint": True, "checkpoint_save_freq": 5, "checkpoint_monitor": "loss"}
+    with mlflow.paddle.Tracker(mlp(), log_every_n_step=5, **saving) as tracker:
+        if other != "ahead":
+            for step in range(11) if other == "restart" else [10]:
+                tracker.log({"warm_up": 1}, step)
+        for step in range(11):
+            tracker.log({"loss": -step}, step)
+            if other == "ahead":
+                tracker.log({"tokens": 1}, 64 * (step + 1))
+    with zipfile.ZipFile(store.file("checkpoints/best/checkpoint.zip")) as archive:
+        assert json.loads(archive.read("index.json"))["score"] == -10
+    assert set(store.steps("loss")) - {1} == {0, 5, 10}  # step 1 shows that it began again

@@ -96,7 +96,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     except (_OverLimit, RecursionError) as error:
         limit = error if isinstance(error, _OverLimit) else _TOO_DEEP
         raise UnreadableFile(f"{path.name} is not read, because it {limit}.") from None
-    except (ValueError, yaml.YAMLError) as error:
+    # PyYAML lets the last two through for a value that does not fit its tag.
+    except (ValueError, yaml.YAMLError, LookupError, AttributeError) as error:
         raise UnreadableFile(f"{path.name} is half written or damaged: {error}") from None
     if not isinstance(data, dict):
         raise UnreadableFile(f"{path.name} is empty, or holds no settings.")

@@ -1,12 +1,33 @@
 """Reads the text of a file that any system or editor may have saved."""
 
+import codecs
 import json
 
 from bs4 import UnicodeDammit
 
+_KEEP_BYTES = "surrogateescape"
+
 
 def decode(data: bytes) -> str:
     # A fixed order, since statistical guesses misread a config with only a few Chinese words.
-    return (
-        UnicodeDammit(data, [json.detect_encoding(data), "gb18030", "cp1252"]).unicode_markup or ""
-    )
+    encodings = [json.detect_encoding(data), "gb18030", "cp1252", "latin-1"]
+    return (UnicodeDammit(data, encodings).unicode_markup or "") if data else ""
+
+
+class LineReader:
+    """Takes a log piece by piece. Each line may have its own encoding, as two programs write it."""
+
+    def __init__(self) -> None:
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._unfinished = ""
+
+    def feed(self, data: bytes) -> list[str]:
+        """Return the lines that these bytes complete."""
+        if self._decoder is None:
+            self._decoder = codecs.getincrementaldecoder(json.detect_encoding(data))(_KEEP_BYTES)
+        text = self._unfinished + self._decoder.decode(data).replace("\0", "")
+        *lines, self._unfinished = text.replace("\r", "\n").split("\n")
+        return [decode(line.encode(errors=_KEEP_BYTES)) for line in lines]
+
+    def rest(self) -> str:
+        return decode(self._unfinished.encode(errors=_KEEP_BYTES))

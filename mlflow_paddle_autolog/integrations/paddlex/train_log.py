@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Literal, cast
 
-from .text import decode
+from .text import LineReader
+
+Kind = Literal["step", "epoch", "eval"]
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
 _PAIR = re.compile(
@@ -21,8 +24,8 @@ _COLOR = re.compile(r"\x1b\[[0-9;]*m")
 
 _E, _B, _N, _G = r"(?P<epoch>\d+)", r"(?P<batch>\d+)", r"(?P<batches>\d+)", r"(?P<step>\d+)"
 # What the line reports, the number of that suite's first epoch, and how the line goes.
-_LINES = [
-    (kind, first_epoch, re.compile(pattern))
+_LINES: list[tuple[Kind, int, re.Pattern[str]]] = [
+    (cast(Kind, kind), first_epoch, re.compile(pattern))
     for kind, first_epoch, pattern in (
         ("step", 0, rf"\[Train\]\s+\[Epoch {_E}/\d+\], Step: {_B},"),  # PaddleTS
         ("epoch", 0, rf"\[Train\]\s+\[Epoch {_E}\],"),
@@ -53,7 +56,7 @@ _RENAMED = {
 class Reading:
     metrics: dict[str, float]
     position: int  # a step or an epoch
-    kind: str  # "step", "epoch" or "eval"
+    kind: Kind
     time: int | None
 
 
@@ -73,7 +76,7 @@ class TrainLog:
         self.last_time: int | None = None
         self.epoch = 0
         self._offset = 0
-        self._unfinished = ""
+        self._lines = LineReader()
         self._epoch_start = 0
         self._batch_epoch: int | None = None
         self._last_batch, self._stride = 0, 1
@@ -82,12 +85,11 @@ class TrainLog:
     def read(self, path: Path, *, to_the_end: bool = False) -> Iterator[Reading]:
         with open(path, "rb") as file:
             file.seek(self._offset)
-            data = file.read()
-        self._offset += len(data)
-        *lines, self._unfinished = re.split(r"[\r\n]", self._unfinished + decode(data))
-        yield from filter(None, map(self._parse, lines))
+            while data := file.read(2**20):
+                self._offset += len(data)
+                yield from filter(None, map(self._parse, self._lines.feed(data)))
         # A line without its end may stop in the middle of a number.
-        if to_the_end and (reading := self._parse(self._unfinished)):
+        if to_the_end and (reading := self._parse(self._lines.rest())):
             yield reading
 
     def _step_of(self, epoch: int, found: dict[str, str | None]) -> int:
@@ -105,7 +107,7 @@ class TrainLog:
         return self._epoch_start + batch
 
     def _parse(self, raw: str) -> Reading | None:
-        line = _COLOR.sub("", raw.replace("\0", "")).replace("\xa0", " ")
+        line = _COLOR.sub("", raw).replace("\xa0", " ")
         if time := time_of(line):
             time = max(time, self.last_time or 0)  # the trainer's clock may have been set back
             self.first_time, self.last_time = self.first_time or time, time
