@@ -10,16 +10,14 @@ MASK = "***"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # These are matched against a name's words, in lower case and joined by `_`.
 _ALWAYS = re.compile(
-    r"secret|passw(or)?d|passphrase|credential|authorization|pwd$|(db|mysql|redis|smtp|user)_pass$"
+    r"secret|passw(or)?d|passphrase|credential|authorization|pwd$"
     r"|((api|access|private|auth)_?key|(access|api|auth|hf|hub|refresh)_token)s?"
     r"($|_(?!name|env|file|path|header))"
-    r"|(wandb|comet|neptune|swanlab|openai|hf|hub|aws|bos|oss|cos|azure|ssh|db|app|client|account"
-    r"|service|license|encryption|signing)_key$"
+    r"|(^|_)(wandb|comet|neptune|swanlab|openai|hf|hub|aws|bos|oss|cos|azure|ssh|db|app|client|account"
+    r"|service|license|encryption|signing|mysql|redis|smtp|proxy|admin)_?(key|pass)$|user_pass$"
 )
-_IF_TEXT = re.compile(r"token$|(^|_)(ak|sk|pw|pass|auth|jwt|cookie)$")
-_HARMLESS = re.compile(
-    r"(^|_)((pad|mask|bos|eos|unk|sep|cls)_token|(forward|backward|single|multi|low|high)_pass)$"
-)
+_IF_TEXT = re.compile(r"token$|^pass$|(^|_)(ak|sk|pw|auth|jwt|cookie)$")
+_HARMLESS = re.compile(r"(^|_)(pad|mask|bos|eos|unk|sep|cls)_token$")
 # Most other settings that end in `key` name a field, so these are judged by their value.
 _IF_RANDOM = re.compile(r"(^|_)key$")
 _LONG_WORD = re.compile(r"[A-Za-z0-9+=-]{16,}")

@@ -65,7 +65,7 @@ def changes_by(value: object) -> Changes:
     """What a function changes, or an object does while it is read: attributes and shared names."""
     function = value.__func__ if isinstance(value, MethodType) else value
     if isinstance(function, FunctionType):
-        return _changed_by_code(function.__code__)
+        return _changed_by_code(function.__code__, None)
     return _changed_by_class(type(value))  # type: ignore[arg-type]
 
 
@@ -77,20 +77,22 @@ def _changed_by_class(kind: type) -> Changes:
         name = names.pop()
         for method in (vars(base).get(name) for base in kind.__mro__):
             if isinstance(method, FunctionType):
-                changed |= _changed_by_code(method.__code__)
-                members = _members_of_self(method.__code__)
+                code = method.__code__
+                instance = code.co_varnames[0] if code.co_argcount else None  # usually `self`
+                changed |= _changed_by_code(code, instance)
+                members = _members_of(instance, code)
                 names += members - seen
                 seen |= members
     return frozenset(changed)
 
 
-def _is_self(step: dis.Instruction) -> bool:
-    return step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and step.argval == "self"
+def _loads(step: dis.Instruction, variable: str | None) -> bool:
+    return step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and step.argval == variable
 
 
-def _members_of_self(code: CodeType) -> set[str]:
+def _members_of(instance: str | None, code: CodeType) -> set[str]:
     pairs = (pair for body in _bodies(code) for pair in pairwise(body))
-    return {then.argval for first, then in pairs if _is_self(first) and then.opname in _MEMBERS}
+    return {then.argval for it, then in pairs if _loads(it, instance) and then.opname in _MEMBERS}
 
 
 def _operand(before: Sequence[dis.Instruction], depth: int) -> int | None:
@@ -103,7 +105,7 @@ def _operand(before: Sequence[dis.Instruction], depth: int) -> int | None:
 
 
 @lru_cache(maxsize=256)
-def _changed_by_code(code: CodeType) -> Changes:
+def _changed_by_code(code: CodeType, instance: str | None) -> Changes:
     changed = set()
     for body in () if is_library_code(code) else _bodies(code):
         for index, step in enumerate(body):
@@ -114,16 +116,18 @@ def _changed_by_code(code: CodeType) -> Changes:
             depth = {"STORE_ATTR": 1, "STORE_SUBSCR": 2}.get(step.opname, int(grows))
             if depth:
                 is_augmented = not grows and body[index - 1].opname in _TURNS
-                if (start := _operand(body[:index], depth + is_augmented)) is not None:
+                start = _operand(body[:index], depth + is_augmented)
+                # What is reached through a local variable may be the sample that is being made.
+                if start is not None and (
+                    _loads(body[start], instance) or body[start].opname in _SHARED
+                ):
                     in_place = is_augmented or step.opname != "STORE_ATTR"
-                    changed |= {(n, in_place) for n in _target(body[start], body[start + 1], step)}
+                    changed.add((_target(body[start], body[start + 1], step), in_place))
     return frozenset(changed)
 
 
-def _target(root: dis.Instruction, then: dis.Instruction, change: dis.Instruction) -> set[str]:
-    """The name of what is changed. Nothing, if it is reached through a local variable."""
-    if not _is_self(root) and root.opname not in _SHARED:
-        return set()
+def _target(root: dis.Instruction, then: dis.Instruction, change: dis.Instruction) -> str:
+    """The name of what is changed: `b` in `a.b = 1`, in `a.b[0] = 1` and in `b[0] = 1`."""
     if change.opname == "STORE_ATTR":
-        return {change.argval}
-    return {then.argval if then.opname == "LOAD_ATTR" and then is not change else root.argval}
+        return change.argval
+    return then.argval if then.opname == "LOAD_ATTR" and then is not change else root.argval

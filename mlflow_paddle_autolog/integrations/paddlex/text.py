@@ -24,7 +24,9 @@ class LineReader:
     def feed(self, data: bytes) -> list[str]:
         """Return the lines that these bytes complete."""
         if self._decoder is None:
-            self._decoder = codecs.getincrementaldecoder(json.detect_encoding(data))(_KEEP_BYTES)
+            encoding = json.detect_encoding(data)
+            errors = _KEEP_BYTES if encoding.startswith("utf-8") else "replace"
+            self._decoder = codecs.getincrementaldecoder(encoding)(errors)
         text = self._unfinished + self._decoder.decode(data).replace("\0", "")
         *lines, self._unfinished = text.replace("\r", "\n").split("\n")
         return [decode(line.encode(errors=_KEEP_BYTES)) for line in lines]
