@@ -11,10 +11,13 @@ class Clock:
 
     def now_ns(self) -> int:
         wall, steady = time.time_ns(), time.monotonic_ns()
-        if wall - steady > self._offset:
-            self._offset = wall - steady
+        self._offset = max(self._offset, wall - steady)
         return steady + self._offset
 
     def now(self) -> int:
         """In milliseconds, as MLflow counts."""
         return self.now_ns() // 1_000_000
+
+    def at(self, steady: int) -> int:
+        """The time in milliseconds of a `time.monotonic_ns()`, which is cheaper to take."""
+        return (steady + self._offset) // 1_000_000

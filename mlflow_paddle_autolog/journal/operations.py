@@ -189,9 +189,13 @@ def from_record(record: Record) -> Operation | None:
     kind = _KINDS.get(record["op"])
     if kind is None:
         kind, record = Unknown, {"time": 0, "name": record["op"]}
-    types = _FIELD_TYPES[kind.op]
-    given = {name: record[name] for name in types if name in record}
+    given = {}
+    for name, types in _FIELD_TYPES[kind.op].items():
+        if name in record:
+            if not isinstance(value := record[name], types):
+                return None
+            given[name] = value
     try:
-        return kind(**given) if all(isinstance(given[n], types[n]) for n in given) else None
+        return kind(**given)
     except TypeError:
         return None

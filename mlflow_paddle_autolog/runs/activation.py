@@ -14,14 +14,12 @@ class Activation:
         # MLflow has a stack of active runs for each thread.
         self._thread = threading.current_thread()
         self._stack = mlflow_fluent.active_run_stack()
-        self.is_due = True
         self._was_active = False
 
     def offer(self, run: StoredRun) -> bool:
-        """Returns whether this was the call that it waited for: the first one on its thread."""
-        if not self.is_due or threading.current_thread() is not self._thread:
+        """Returns False on any thread but its own, where nothing can be done."""
+        if threading.current_thread() is not self._thread:
             return False
-        self.is_due = False
         if not self._stack:
             mlflow_fluent.push_active_run(self._stack, run)
             self._was_active = True
@@ -32,7 +30,6 @@ class Activation:
 
         That one is made inactive too, or it would swallow every later training.
         """
-        self.is_due = False
         if run_id:
             mlflow_fluent.pop_active_run(self._stack, run_id)
         if self._was_active or not self._stack:

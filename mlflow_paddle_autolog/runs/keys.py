@@ -34,17 +34,18 @@ class Keys:
 
     def of(self, names: Iterable[object]) -> list[str]:
         names = list(names)
-        try:
-            return [self._keys[name] for name in names]
-        except KeyError:
-            # Names that are valid as they stand go first, so that they keep their spelling.
-            for name in sorted(names, key=lambda name: clean(name) != name):
-                if name not in self._keys:
-                    self._assign(name)
-            return [self._keys[name] for name in names]
+        new = dict.fromkeys(name for name in names if name not in self._keys)
+        # Names that are valid as they stand go first, so that they keep their spelling.
+        for name in sorted(new, key=lambda name: clean(name) != name):
+            if name not in self._keys:
+                self._assign(name)
+        return [self._keys[name] for name in names]
 
     def applied_to(self, named: Mapping[Any, T]) -> dict[str, T]:
-        return dict(zip(self.of(named), named.values(), strict=True))
+        try:
+            return {self._keys[name]: value for name, value in named.items()}
+        except KeyError:
+            return dict(zip(self.of(named), named.values(), strict=True))
 
     def _assign(self, name: object) -> None:
         base = clean(name)

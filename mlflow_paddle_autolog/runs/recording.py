@@ -54,7 +54,7 @@ class Recording:
         if self.part is not Part.OWNER:
             return
         if activates:
-            self._activation = self.run.activation = Activation()
+            self._activation = self.run.pending_activation = Activation()
         if self.run.header.run_id:
             self.set_status("RUNNING")
             self.set_tags(tags.of_autologging(extra_tags))
@@ -63,9 +63,9 @@ class Recording:
 
     def activate_run(self) -> None:
         """Make a run of ours MLflow's active run, as soon as the store has made it."""
-        activation = self.run.activation
-        stored = self.client.stored_run if activation and activation.is_due else None
-        if activation and stored and activation.offer(stored):
+        activation = self.run.pending_activation
+        if activation and (stored := self.client.stored_run) and activation.offer(stored):
+            self.run.pending_activation = None
             self.run.catch_up_with(stored)
 
     def describe_training(self, front_end: str, axis: Axis) -> None:
@@ -151,6 +151,7 @@ class Recording:
     def release(self, patience: float) -> None:
         """After `leave`: hand the run and the model over to MLflow's own functions."""
         if self.part is Part.OWNER:
+            self.run.pending_activation = None
             if stored := self.client.stored_run:
                 self.run.catch_up_with(stored)
             if self._activation and (stray := self._activation.end(stored and self.run_id)):

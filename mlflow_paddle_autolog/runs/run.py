@@ -49,7 +49,7 @@ class Run:
         self.clock = clock
         self.position = Position()
         self.metric_keys, self.param_keys = Keys(), Keys()
-        self.activation: Activation | None = None  # while a training of ours owns it
+        self.pending_activation: Activation | None = None  # its owner's, until it is active
         self.has_undelivered_data = False
         self.is_position_known = header.run_id is None
         self._has_epochs = False

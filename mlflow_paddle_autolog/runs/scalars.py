@@ -13,8 +13,8 @@ def holds_one_number(value: Any) -> bool:
 
 def to_number(value: Any) -> float | None:
     """None for what is not a scalar."""
-    if type(value) is float:
-        return value
+    if isinstance(value, (float, np.floating)):
+        return float(value)
     if isinstance(value, (list, tuple)) and len(value) == 1:
         return to_number(value[0])
     if hasattr(value, "shape"):

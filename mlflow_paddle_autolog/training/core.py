@@ -187,10 +187,8 @@ class Training(Lifecycle):
 
     # Steps
 
-    @staticmethod
-    def between_batches() -> None:
-        """Call where the loop can safely wait for another thread's export. `step` does so."""
-        pauses.wait_for_exports()
+    # Call it where the loop can safely wait for another thread's export. `step` does so.
+    between_batches = staticmethod(pauses.wait_for_exports)
 
     @property
     def progress(self) -> tuple[int, int | None]:
@@ -209,7 +207,8 @@ class Training(Lifecycle):
 
     def advance(self, number: int | None = None) -> int:
         """Count a step: the front end's `number`, or else the next. Returns the run's number."""
-        self.recording.activate_run()
+        if self.recording.run.pending_activation:
+            self.recording.activate_run()
         return self._counter.advance(number)
 
     def step(self, metrics: Metrics, number: int | None = None) -> None:
@@ -259,7 +258,8 @@ class Training(Lifecycle):
 
     def step_in_epoch(self, read: ReadMetrics) -> None:
         """Count the next step. Its metrics are read later, and only if they are asked for."""
-        if self.is_step_due(step := self.advance()):
+        step, every = self.advance(), self.options.log_every_n_step
+        if every and step % every == 0:
             self.metrics.log_step_soon(read, step)
         if StepEnded in self._observers.by_event:
             self._observers.tell(StepEnded(step, read()))

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from time import monotonic_ns
 from typing import Any
 
 from ..journal.operations import Points
@@ -44,8 +45,9 @@ def snapshot(metrics: Metrics) -> dict[str, Any]:
 class MetricLog:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
+        self._clock = recording.run.clock
         self._keys = recording.run.metric_keys
-        self._steps = Deferred(self._log_held, recording.journal.flush)
+        self._steps = Deferred(self._log_held, self._write_held)
         self.flush = self._steps.flush
         self.latest: dict[str, Points] = {}  # by key: the last points that it was in
 
@@ -67,14 +69,19 @@ class MetricLog:
         self, metrics: dict[str, Any] | ReadMetrics, step: int, time: int | None = None
     ) -> None:
         """Another thread reads the metrics, so they must not change."""
-        self._steps.add((metrics, step, time or self._recording.now()))
+        self._steps.add((metrics, step, time, monotonic_ns()))
 
-    def _log_held(self, held: tuple[dict[str, Any] | ReadMetrics, int, int]) -> None:
-        metrics, step, time = held
+    def _log_held(self, held: tuple[dict[str, Any] | ReadMetrics, int, int | None, int]) -> None:
+        metrics, step, time, steady = held
         try:
+            time = time or self._clock.at(steady)
             self._buffer(metrics() if callable(metrics) else metrics, step, BY_STEP, time, None)
         except Exception as error:
             self._recording.reporter.report("the training metrics", error)
+
+    def _write_held(self) -> None:
+        self._clock.now()  # lets it follow a system clock that has gone forward
+        self._recording.journal.flush()
 
     def _buffer(
         self, metrics: Metrics, at: int, meaning: Meaning, time: int, model: str | None

@@ -30,7 +30,8 @@ HARMLESS = {
     "label_key": "label", "keep_keys": "image", "key": "head_out", "task": "cls", "mask": "a",
     "search_key": "Arch.stage3_out_channels", "pred_key": "logits2", "api_key_name": "MINE",
     "ops": "[{'add_special_token': True, 'max_token': 512.0}]", "site": "http://h/?author=me",
-    "ir_pass": "fuse", "user_key": "uid", "peak": "b", "author": "c", "pad_token": "[PAD]", "monkey": "d", "bypass": "e",
+    "ir_pass": "fuse", "user_key": "uid",
+    "peak": "b", "author": "c", "pad_token": "[PAD]", "monkey": "d", "bypass": "e",
     "source": "https://host:8080/teams/@vision?page=2", "note": "a bearer of news, --lr 0.1",
 }  # fmt: skip
 

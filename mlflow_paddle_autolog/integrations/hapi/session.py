@@ -78,18 +78,18 @@ class FitSession:
         train.after_batch(step, logs)
         self._rate = paddle_core.learning_rate(self._optimizer)
         self.training.step_in_epoch(partial(_step_metrics, train, train.values, self._rate))
-        self._see_batch(train, "train")
+        if step == 0:
+            self._log_data(train, "train")
+        if train.batch:
+            self.training.see_batch(train.batch[: len(self._inputs)], self._inputs)
 
-    def _see_batch(self, current: Pass, context: str) -> None:
-        batch, inputs = current.batch or (), len(self._inputs)
+    def _log_data(self, current: Pass, context: str) -> None:
         if context not in self._data_logged:
             self._data_logged.add(context)
             loader = self._fit.get(f"{context}_loader")
             if context == "train" and batch_size_of(loader) is None:
                 self.training.log_params({"batch_size": current.samples})
-            self.training.log_dataset(loader, context, batch, inputs)
-        if batch:
-            self.training.see_batch(batch[:inputs], self._inputs)
+            self.training.log_dataset(loader, context, current.batch or (), len(self._inputs))
 
     def after_train_batch_end(self, step: int, logs: Logs) -> None:
         self.training.checkpoint_in_epoch(self._monitorable_metrics)
@@ -141,7 +141,9 @@ class FitSession:
 
     def on_eval_batch_end(self, step: int, logs: Logs) -> None:
         self._eval.after_batch(step, logs)
-        self._see_batch(self._eval, "eval")
+        self._log_data(self._eval, "eval")
+        if batch := self._eval.batch:
+            self.training.see_batch(batch[: len(self._inputs)], self._inputs)
 
     def on_eval_end(self, logs: Logs) -> None:
         self.training.evaluation(self._named_for_epoch(self._eval.results_and_counters(), "eval_"))
