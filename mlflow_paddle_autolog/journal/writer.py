@@ -130,7 +130,9 @@ class JournalWriter(Journal):
         self._buffered.append(lines.encode(points.to_record()))
 
     def flush(self) -> None:
-        if self._buffered and os.getpid() == self._pid:
+        if os.getpid() != self._pid:
+            self._buffered.clear()
+        elif self._buffered:
             with self._lock:
                 taken = []
                 while self._buffered:
