@@ -57,6 +57,7 @@ def autolog(
     log_visualdl: bool = False,
     live_curves: bool = False,
     disable_for_unsupported_versions: bool = False,
+    export_timeout: float = 600,
 ) -> None:
     """Log every Paddle training from now on: params, metrics, data sets and the model.
 
@@ -85,6 +86,7 @@ def autolog(
         log_visualdl: Mirror what code writes to VisualDL.
         live_curves: Draw learning curves in the notebook while training.
         disable_for_unsupported_versions: Leave untested versions of a front end unlogged.
+        export_timeout: Seconds after which saving gives the graph up, and keeps a pickle.
     """
     options = Options(**locals()).updated(json.loads(os.environ.get(FLAGS_VARIABLE, "{}")))
     if (

@@ -35,6 +35,10 @@ class Reporter:
             self._said.add(topic)
             logger.warning("%s", message)
 
+    def inform(self, message: str) -> None:
+        if not self.silent:
+            logger.info("%s", message)
+
     def report(self, what: str, error: Exception) -> None:
         """Say that `what` was not logged. An error that is the user's is raised again."""
         if is_interruption(error):

@@ -55,6 +55,7 @@ _RULES: dict[str, _Rule] = {
         "'epoch' or a positive number of steps",
     ),
     "model_weights": (lambda v: v in ("last", "best"), "'last' or 'best'"),
+    "export_timeout": (_is_seconds, "a number of seconds, 0 or more"),
     "flush_timeout": (_is_seconds, "a number of seconds, 0 or more"),
 }
 
@@ -84,6 +85,7 @@ class Options:
     log_visualdl: bool = False
     live_curves: bool = False
     disable_for_unsupported_versions: bool = False
+    export_timeout: float = 600
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

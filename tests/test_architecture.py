@@ -2,8 +2,8 @@ import ast
 import configparser
 import re
 import sys
-from importlib import metadata
 
+import importlib_metadata
 import pytest
 from jobs import ROOT
 from packaging.utils import canonicalize_name
@@ -37,10 +37,11 @@ ADAPTERS = sorted((PACKAGE / "integrations").rglob("*.py"))
 MAY_USE_PRIVATE_NAMES = (
     "internals/",
     "flavor/runtime/",  # it ships inside each model, where `internals` is not
-    "flavor/twin.py",  # it copies a layer's own attributes
 )
+# Their functions go into pickled networks, which are served without this package.
+IN_PICKLES = ("internals/stand_ins.py", "internals/paddle_graphs.py")
 # The standard library's documented names that only look private, and the one that MLflow asks for.
-NOT_PRIVATE = {"_asdict", "_replace", "_getframe", "_current_frames", "_repr_png_", "_load_pyfunc"}
+NOT_PRIVATE = {"_asdict", "_replace", "_getframe", "_exit", "_repr_png_", "_load_pyfunc"}
 
 
 def nodes_of(path):
@@ -92,6 +93,11 @@ def test_the_shipped_loader_stands_alone(path):
     assert f"from {PACKAGE.name}" not in path.read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("name", IN_PICKLES)
+def test_what_goes_into_pickles_stands_alone(name):
+    assert not [each for each in imports_of(PACKAGE / name) if each[0] == PACKAGE.name]
+
+
 def test_no_adapter_touches_a_counter_a_tag_or_the_journal():
     """They cannot import `runs`, `journal` or `delivery`, nor reach them through a `Training`."""
     ways_in = {"recording", "journal", "client", "set_tags", "save_position"}
@@ -134,7 +140,7 @@ def test_mlflows_private_names_are_looked_up_only_when_needed():
 @pytest.mark.parametrize(
     ("calls", "homes"),
     [
-        ({"setattr", "delattr"}, ("patching.py", "flavor/", "runs/position.py")),
+        ({"setattr", "delattr"}, ("patching.py", "flavor/", "runs/position.py", *IN_PICKLES)),
         ({"safe_patch"}, ("integrations/front_end.py",)),
         # The renderer is a process of its own.
         ({"signal.signal", "atexit.register"}, ("signals/", "views/renderer.py")),
@@ -150,7 +156,7 @@ def test_every_package_that_we_import_is_declared():
     setup.read(ROOT / "setup.cfg")
     lines = [setup["options"]["install_requires"], *setup["options.extras_require"].values()]
     declared = {canonicalize_name(name) for name in re.findall(r"(?m)^[\w-]+", "\n".join(lines))}
-    providers = metadata.packages_distributions()
+    providers = importlib_metadata.packages_distributions()
     imported = {name[0] for path in MODULES for name in imports_of(path)}
     for package in imported - sys.stdlib_module_names - {PACKAGE.name}:
         names = {canonicalize_name(name) for name in [package, *providers.get(package, [])]}

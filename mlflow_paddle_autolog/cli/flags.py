@@ -24,6 +24,7 @@ _TYPES = {
     "log_every_n_epoch": int,
     "log_every_n_step": int,
     "flush_timeout": float,
+    "export_timeout": float,
     "checkpoint_save_freq": _frequency,
 }
 

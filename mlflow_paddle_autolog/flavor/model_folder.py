@@ -64,6 +64,7 @@ def _ship_loader(code: Path) -> str:
     """Named after its content, so that models with different loaders can share a process."""
     files = sorted(resources.files(runtime).iterdir(), key=lambda file: file.name)
     sources = {file.name: file.read_bytes() for file in files if file.name.endswith(".py")}
+    sources["__init__.py"] = sources.pop("shipped_init.py")
     name = f"mlflow_paddle_loader_{hashlib.sha256(b''.join(sources.values())).hexdigest()[:12]}"
     (code / name).mkdir(parents=True, exist_ok=True)
     for file_name, source in sources.items():
@@ -113,7 +114,7 @@ def write_package(
         conda_env=environment.conda_env,
         pip_requirements=environment.pip_requirements,
         extra_pip_requirements=environment.extra_pip_requirements,
-        infer=manifest.kind == "pickle",
+        imported=contents.imported,
         warn=warn,
     )
     for cache in list(folder.rglob("__pycache__")):

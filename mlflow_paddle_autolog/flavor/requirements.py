@@ -1,26 +1,23 @@
 """What must be installed where a model is served."""
 
-import re
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import mlflow.models
+import importlib_metadata
 import yaml
 from mlflow.exceptions import MlflowException
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from .. import FLAVOR_NAME
 from ..internals import mlflow_models
 
 INSTALL_HINT = (
     "PaddlePaddle is not installed. Install `paddlepaddle` for the CPU or `paddlepaddle-gpu` "
     "(not both), for instance through this package's extras `cpu` and `gpu`."
 )
-_OWN_DISTRIBUTION = "mlflow-paddle-autolog"
+_OF_EVERY_MODEL = {"mlflow", "mlflow_paddle_autolog", "paddle", "setuptools"}
 _NEWEST_GPU_BUILD_ON_PYPI = Version("2.6.2")
 
 
@@ -64,34 +61,16 @@ def serving_note() -> str | None:
     )
 
 
-def _name_in(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
-
-
-def _inferred(folder: Path) -> list[str]:
-    """Load the model in a fresh interpreter, and see what it imports."""
-    defaults = get_default_pip_requirements()
-    # That interpreter imports the loader before it has put the model's code on its path.
-    sys.path.append(code := str(folder / "code"))
-    try:
-        found = mlflow.models.infer_pip_requirements(str(folder), FLAVOR_NAME, fallback=defaults)
-    finally:
-        sys.path.remove(code)
-    covered = {_OWN_DISTRIBUTION, "paddlepaddle", *map(_name_in, defaults)}
-    # Importing setuptools exposes the packages vendored in it, which nobody installed.
-    return [
-        line
-        for line in found
-        if line.startswith("--")
-        or (_name_in(line) not in covered and _is_installed_by_itself(_name_in(line)))
-    ]
-
-
-def _is_installed_by_itself(name: str) -> bool:
-    try:
-        return "_vendor" not in str(metadata.distribution(name).locate_file(""))
-    except metadata.PackageNotFoundError:
-        return False
+def _providing(modules: Collection[str]) -> list[str]:
+    """The installed packages that a pickled network imports, besides those of every model."""
+    # Python 3.10's own function overlooks the wheels that setuptools did not build.
+    providers = importlib_metadata.packages_distributions() if modules else {}
+    names = {
+        canonicalize_name(name)
+        for module in set(modules) - _OF_EVERY_MODEL
+        for name in providers.get(module, ())
+    }
+    return [f"{name}=={Version(metadata.version(name)).public}" for name in sorted(names)]
 
 
 def write_environment(
@@ -100,7 +79,7 @@ def write_environment(
     conda_env: Any,
     pip_requirements: Any,
     extra_pip_requirements: Any,
-    infer: bool,
+    imported: Collection[str],
     warn: Callable[[str], None],
 ) -> None:
     if conda_env is not None:
@@ -108,7 +87,7 @@ def write_environment(
     else:
         defaults = None
         if pip_requirements is None:
-            defaults = get_default_pip_requirements() + (_inferred(folder) if infer else [])
+            defaults = get_default_pip_requirements() + _providing(imported)
             if note := serving_note():
                 warn(note)
         conda_env, requirements, constraints = mlflow_models.process_pip_requirements(

@@ -3,86 +3,19 @@
 import inspect
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from mlflow.exceptions import MlflowException
 
-from ..internals import paddle_core
+from ..internals import paddle_core, paddle_static
 from .runtime import inputs
 from .runtime.graphs import dtype_name
+from .sample import ROWS, Axis, Sample, Spec
 
-Axis = tuple[int, int]  # which input, which of its dimensions
-Spec = dict[str, Any]  # name, shape (-1 where free), dtype
-
-ROWS = 4
 # Tried in turn for dimensions that a declaration leaves open.
 _GUESSED_SIZES = (8, 32, 224)
-
-
-def _pointing_inside(array: np.ndarray, size: int, new_size: int) -> np.ndarray:
-    """Integers may be lengths or positions along an axis that is cut, and kernels trust them."""
-    if new_size >= size or array.dtype.kind not in "iu" or array.max(initial=0) > size:
-        return array
-    return np.where(array < new_size, array, new_size - 1).astype(array.dtype)
-
-
-@dataclass
-class Sample:
-    names: list[str]
-    arrays: list[np.ndarray]
-    free: set[Axis] = field(default_factory=set)  # besides the batch, which always is
-    preferably_free: set[Axis] = field(default_factory=set)  # if the network allows it
-    by_keyword: bool = False  # how `forward` takes them
-
-    @property
-    def keywords(self) -> list[str] | None:
-        return self.names if self.by_keyword else None
-
-    def specs(self) -> list[Spec]:
-        return [
-            {
-                "name": name,
-                "shape": [
-                    -1 if d == 0 or (i, d) in self.free else n for d, n in enumerate(a.shape)
-                ],
-                "dtype": a.dtype.name,
-            }
-            for i, (name, a) in enumerate(zip(self.names, self.arrays, strict=True))
-        ]
-
-    def with_rows(self, count: int) -> "Sample":
-        """Inputs that are not laid out by row, such as a graph's edges, stay whole."""
-        rows = self.arrays[0].shape[:1]
-        if not rows:
-            return self
-        chosen = np.arange(count) % rows[0]
-        arrays = [
-            array[chosen] if array.shape[:1] == rows else _pointing_inside(array, rows[0], count)
-            for array in self.arrays
-        ]
-        return replace(self, arrays=arrays)
-
-    def resized(self, factor: float) -> "Sample":
-        arrays = list(self.arrays)
-        for index, axis in self.free:
-            size = arrays[index].shape[axis]
-            new_size = max(1, int(size * factor))
-            arrays = [
-                array.take(np.arange(new_size) % size, axis)
-                if other == index
-                else _pointing_inside(array, size, new_size)
-                for other, array in enumerate(arrays)
-            ]
-        return replace(self, arrays=arrays)
-
-    def as_model_input(self) -> Any:
-        return (
-            self.arrays[0]
-            if len(self.arrays) == 1
-            else dict(zip(self.names, self.arrays, strict=True))
-        )
 
 
 _trained_on: "weakref.WeakKeyDictionary[Any, Sample]" = weakref.WeakKeyDictionary()
@@ -120,7 +53,7 @@ class BatchWatcher:
 
 def forward_arguments(network: Any) -> tuple[list[str], list[str]]:
     """The names that `forward` takes, and those among them that it requires."""
-    function = paddle_core.dynamic_functions(network).get("forward", type(network).forward)
+    function = paddle_static.dynamic_functions(network).get("forward", type(network).forward)
     parameters = list(inspect.signature(function).parameters.values())[1:]
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     return [p.name for p in named], [p.name for p in named if p.default is p.empty]
@@ -209,7 +142,7 @@ def _retyped(sample: Sample, floats: str) -> Iterator[Sample]:
         lambda array: floats,
         lambda array: "int64" if is_whole(array) or array.dtype.kind in "iu" else floats,
     ):
-        yield replace(sample, arrays=[array.astype(choose(array)) for array in sample.arrays])
+        yield replace(sample, arrays=[a.astype(choose(a), copy=False) for a in sample.arrays])
 
 
 def _made_up(specs: list[Spec], size: int) -> Sample:
@@ -237,6 +170,10 @@ def _with_free_length(sample: Sample) -> Sample:
         if is_sequence(array) or (array.shape in shapes and np.isin(array, (0, 1)).all())  # a mask
     }
     return replace(sample, preferably_free=free)
+
+
+def few_rows(sample: Sample) -> Sample:
+    return sample.with_rows(ROWS) if sample.arrays[0].shape[:1] > (ROWS,) else sample
 
 
 def has_trained(network: Any) -> bool:
@@ -270,6 +207,8 @@ def candidates(
     trained = _training_batch(network, specs)
     if example is None and trained is not None:
         yield trained
+        if any(array.dtype == np.float16 for array in trained.arrays):  # for widened weights
+            yield next(_retyped(trained, "float32"))
         return
     specs = trained.specs() if trained else specs
     if example is None:

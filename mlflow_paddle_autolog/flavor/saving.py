@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import paddle
 from mlflow.models import Model
 
@@ -12,11 +13,13 @@ import mlflow_paddle_autolog
 
 from ..faults import Reporter
 from ..internals import mlflow_models
+from ..options import Options, options_in_force
 from . import samples
-from .contents import Contents, NetworkWriter
-from .isolation import undisturbed
+from .contents import Contents
+from .exporter.messages import Output
 from .model_folder import Environment, whole_or_nothing, write_package
-from .runtime.engines import CheckedEngine
+from .network_writer import NetworkWriter
+from .runtime.engines import Arrays, CheckedEngine, PlainEngine
 from .runtime.predictor import Predictor
 from .signatures import signature_of
 from .state import Trainee
@@ -39,6 +42,16 @@ def _without_tensors(example: Any, pd_model: Any) -> Any:
     return example
 
 
+class _Blanks(PlainEngine):
+    """Answers with zeros that are shaped as the network's outputs, to infer a signature from."""
+
+    def __init__(self, outputs: list[Output]) -> None:
+        self._outputs = outputs
+
+    def run(self, arrays: Arrays) -> Arrays:
+        return [np.zeros(output.shape, output.dtype) for output in self._outputs]
+
+
 def save_model(
     pd_model: Any,
     path: str | os.PathLike[str],
@@ -54,6 +67,7 @@ def save_model(
     extra_files: list[str] | None = None,
     *,
     model_config: Any = None,
+    export_timeout: float | None = None,
     **kwargs: Any,
 ) -> None:
     """Save a `paddle.Model` or a `paddle.nn.Layer` as an MLflow model in the folder `path`.
@@ -65,6 +79,8 @@ def save_model(
         input_example: A batch to export and check with, and to infer the signature from.
         signature: Enforced by MLflow. `False` saves none.
         model_config: Defaults for `device`, `threads` and `engine` when predicting.
+        export_timeout: Seconds after which the graph is given up, and a pickle is saved. By
+            default, `autolog`'s option of that name.
         kwargs: For `paddle.jit.save`, such as `input_spec`.
 
     The other arguments mean what they do in every MLflow flavor.
@@ -73,11 +89,16 @@ def save_model(
     environment = Environment(
         conda_env, pip_requirements, extra_pip_requirements, code_paths, extra_files, model_config
     )
-    writer = NetworkWriter(pd_model, Reporter().warn, training, options=kwargs)
+    timeout = checked_timeout(export_timeout, options_in_force() or Options())
+    writer = NetworkWriter(pd_model, Reporter(), timeout, training, options=kwargs)
     with whole_or_nothing(path) as folder:
         write_explicit(
             folder, writer, mlflow_model, signature, input_example, metadata, environment
         )
+
+
+def checked_timeout(given: float | None, options: Options) -> float:
+    return (options if given is None else Options(export_timeout=given)).export_timeout
 
 
 def write_explicit(
@@ -99,14 +120,14 @@ def write_explicit(
     contents = writer(folder)
     if given:
         model.signature = given
-    elif signature is None and saved_example and (engine := contents.engine):
-        predictor = Predictor(contents.manifest, CheckedEngine(lambda: engine))
-        with undisturbed(None):
-            model.signature = mlflow_models.infer_from_example(saved_example, predictor)
+    elif signature is None and saved_example and contents.outputs:
+        predictor = Predictor(contents.manifest, CheckedEngine(lambda: _Blanks(contents.outputs)))
+        model.signature = mlflow_models.infer_from_example(saved_example, predictor)
     if metadata is not None:
         model.metadata = metadata
     inferred = model.signature is not None and not given
-    write_package(folder, contents, model, environment, self_checked=inferred, warn=writer.warn)
+    warn = writer.reporter.warn
+    write_package(folder, contents, model, environment, self_checked=inferred, warn=warn)
     return contents
 
 
@@ -125,8 +146,7 @@ def write_autologged(
     if with_example and contents.sample:
         mlflow_models.save_example(model, contents.sample.as_model_input(), folder)
     if with_signature:
-        with undisturbed(None):
-            model.signature = signature_of(contents)
+        model.signature = signature_of(contents)
     environment = Environment(extra_pip_requirements=extra_pip_requirements)
     self_checked = model.signature is not None
     write_package(folder, contents, model, environment, self_checked=self_checked, warn=warn)

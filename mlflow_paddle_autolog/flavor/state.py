@@ -69,6 +69,27 @@ class Trainee:
     def parameter_names(self) -> dict[str, str]:
         return {key: tensor.name for key, tensor in self.weights().items()}
 
+    def weights_with(self, instead: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The weights, with those of `instead` in their place. A tied one may be there once."""
+        own = self.weights()
+        given = {id(own[key]): value for key, value in (instead or {}).items() if key in own}
+        return {key: given.get(id(tensor), tensor) for key, tensor in own.items()}
+
+    def diverged_weight(self, instead: Mapping[str, Any] | None = None) -> str | None:
+        """The key of a parameter that is not finite. A frozen one may hold infinity, as a mask."""
+        parameters = {id(parameter) for parameter in self.network.parameters()}
+        values = self.weights_with(instead)
+        for key, tensor in self.weights().items():
+            if id(tensor) in parameters:
+                value = values[key]
+                array = value if isinstance(value, np.ndarray) else paddle_core.to_numpy(value)
+                if not paddle_core.is_finite(array, allow_infinity=tensor.stop_gradient):
+                    return key
+        return None
+
+    def write_weights(self, path: Path, instead: Mapping[str, Any] | None = None) -> None:
+        write_paddle_file({**self.weights_with(instead), NAME_TABLE: self.parameter_names()}, path)
+
     @property
     def _is_static(self) -> bool:
         return any(paddle_core.is_static(parameter) for parameter in self.network.parameters())
@@ -140,14 +161,19 @@ class Trainee:
 class _OneTensorAtATime(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if paddle_core.is_tensor(value):
-            return paddle_core.to_numpy(value).__reduce_ex__(4)
-        return NotImplemented
+            value = paddle_core.to_numpy(value)
+        elif type(value) is not np.ndarray:
+            return NotImplemented
+        # The form that every NumPy reads, with a view of the data in place of its copy.
+        empty: Any = np.empty(0).__reduce__()
+        data = pickle.PickleBuffer(np.ravel(value).view("uint8").data.toreadonly())
+        return *empty[:2], (1, value.shape, value.dtype, False, data)
 
 
 def write_paddle_file(state: Mapping[str, Any], path: Path) -> None:
     """What `paddle.save` writes, without its two copies of the whole state in memory."""
     with open(path, "wb") as file:
-        pickler = _OneTensorAtATime(file, protocol=4)
+        pickler = _OneTensorAtATime(file, protocol=5)
         pickler.fast = True  # no memo, which would keep every array alive
         pickler.dump(dict(state))
 

@@ -1,15 +1,21 @@
 """The table of a network's layers. `Model.summary` prints, draws random numbers, and can raise."""
 
 import math
-from contextlib import suppress
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from ..faults import Reporter
 from ..internals import paddle_core
-from .isolation import undisturbed
-from .runtime.engines import PlainEngine, named_tensors
-from .runtime.graphs import dynamic_mode
-from .samples import Sample
-from .twin import make_twin
+from . import samples
+from .copying import copies
+from .exporter import jobs
+from .exporter.messages import BadCopy, InputRefused
+from .exporter.process import Export, ExporterLost
+
+# Where no model is logged, a larger network is not worth copying for its shapes alone.
+MOST_PARAMS_TO_RUN = 250_000_000
 
 
 def _count(parameters: list[Any]) -> int:
@@ -24,27 +30,26 @@ def parameter_counts(network: Any) -> dict[str, int]:
     }
 
 
-def _output_shapes(network: Any, sample: Sample) -> dict[str, str]:
-    shapes: dict[str, str] = {}
+def layer_shapes(network: Any, timeout: float, reporter: Reporter) -> dict[str, str]:
+    """Run a copy of the network on the batch that it trained on, where no export does so."""
+    if _count(network.parameters()) > MOST_PARAMS_TO_RUN:
+        return {}
+    candidates = list(samples.candidates(network, None, None, are_declared=False))
+    with tempfile.TemporaryDirectory(prefix="mlflow-paddle-") as folder:
+        copies.write_weights(network, prefix := Path(folder, "model"), None)
+        copy = copies.write_pickle(network, network, prefix, widen=copies.can_widen(network))
+        try:
+            export = Export("the layer table", timeout, reporter)
+            return export.call(jobs.try_network, copy, candidates, True).layer_shapes
+        except ExporterLost as error:
+            reporter.warn(f"The layer table has no output shapes: {error}.")
+        except (BadCopy, InputRefused):
+            pass  # without shapes the table is still worth having
+    return {}
 
-    def noting(name: str) -> Any:
-        def note(layer: Any, inputs: Any, output: Any) -> None:
-            found = ", ".join(str(list(tensor.shape)) for _, tensor in named_tensors(output))
-            shapes.setdefault(name, found)
 
-        return note
-
-    # Without shapes the table is still worth having.
-    with undisturbed(network), dynamic_mode(), suppress(Exception):
-        twin = make_twin(network)
-        for name, layer in twin.named_sublayers(include_self=True):
-            layer.register_forward_post_hook(noting(name))
-        PlainEngine(twin, sample.keywords).run(sample.with_rows(1).arrays)
-    return shapes
-
-
-def layer_table(network: Any, sample: Sample | None) -> str:
-    shapes = _output_shapes(network, sample) if sample else {}
+def layer_table(network: Any, shapes: Mapping[str, str]) -> str:
+    """`shapes` are those of the layers' outputs, by name, as far as they are known."""
     rows = [("Layer (type)", "Output Shape", "Param #")]
     for name, layer in network.named_sublayers(include_self=True):
         own = paddle_core.own_parameters(layer)

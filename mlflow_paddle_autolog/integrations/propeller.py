@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from ..flavor.contents import Contents, from_graph_files
+from ..flavor.contents import Contents
 from ..internals import propeller_parts
 from ..options import Options
 from ..training import Training
@@ -98,16 +98,17 @@ class _Evaluations:
             program=program,
         )
 
-    def _write_model(self, folder: Path) -> Contents:
+    def _add_exports(self, folder: Path, contents: Contents) -> None:
         for index, exporter in enumerate(self.exporters):
             if (exported := propeller_parts.export_folder(exporter)).is_dir():
                 shutil.copytree(exported, folder / "exports" / f"{index}_{type(exporter).__name__}")
-        graph = self._scratch / "model.pdmodel"
-        return from_graph_files(graph, graph.with_suffix(".pdiparams"), folder)
 
     def complete(self) -> None:
         if self._exported_at is not None:
-            self._training.complete_with_graph(self._write_model, self._exported_at)
+            files = self._scratch / "model.pdmodel", self._scratch / "model.pdiparams"
+            self._training.complete_with_graph(
+                *files, self._exported_at, add_files=self._add_exports
+            )
         elif self.exporters and self._training.options.log_models:
             self._training.warn("No model is logged, because no exporter saved one.")
 

@@ -102,9 +102,6 @@ class _Callback:
         for context, data in {"train": self._trainer.train_dataset, **contexts}.items():
             self._training.log_dataset(data, context, batch, inputs)
 
-    def _step_begin(self, args: Any, state: Any, **_: Any) -> None:
-        self._training.between_batches()
-
     def _step_end(self, args: Any, state: Any, **_: Any) -> None:
         self._training.advance(state.global_step)
 

@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,14 +16,13 @@ _AS_THE_EXPORTER_CALLS = {"dirname", "main_program", "predicate", "filename"}
 
 @contextmanager
 def weights_streamed() -> Iterator[None]:
-    """On this thread, write the same file a tensor at a time. Paddle 3 needs no help."""
+    """Write the same file a tensor at a time. Paddle 3 needs no help."""
     if not paddle.__version__.startswith("2.6."):
         yield
         return
-    thread = threading.get_ident()
 
     def save_one_by_one(save_vars: Callable[..., Any], *args: Any, **given: Any) -> Any:
-        if threading.get_ident() != thread or given.keys() != _AS_THE_EXPORTER_CALLS:
+        if given.keys() != _AS_THE_EXPORTER_CALLS:
             return save_vars(*args, **given)
         variables = list(filter(given["predicate"], given["main_program"].list_vars()))
         if any(v.type.name != "LOD_TENSOR" or Path(v.name).name != v.name for v in variables):

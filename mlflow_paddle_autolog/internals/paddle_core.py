@@ -1,11 +1,14 @@
 """Paddle's tensors, layers, optimizers and random streams, in both graph modes."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections import OrderedDict
+from collections.abc import Mapping
+from types import MethodType
 from typing import Any
 
 import numpy as np
 import paddle
+
+from . import paddle_static
 
 _base = getattr(paddle, "base", None) or paddle.fluid
 _STATIC_TYPES = (paddle.static.Variable, getattr(getattr(paddle, "pir", None), "Value", ()))
@@ -46,6 +49,44 @@ def to_numpy(value: Any) -> np.ndarray:
     return value.numpy() if isinstance(value, paddle.Tensor) else np.array(value)
 
 
+def is_finite(array: np.ndarray, *, allow_infinity: bool = False) -> bool:
+    """Of an array from `to_numpy`, in which `uint16` stands for bfloat16."""
+    if array.dtype == np.uint16:
+        largest = max(array.view("int16").max(initial=0), int(array.max(initial=0)) - 0x8000)
+        return bool(largest <= 0x7F80 if allow_infinity else largest < 0x7F80)
+    if array.dtype.kind != "f":
+        return True
+    ends = [array.min(initial=0), array.max(initial=0)]  # which need no second array
+    return not np.isnan(ends).any() if allow_infinity else bool(np.isfinite(ends).all())
+
+
+def is_parameter(tensor: Any) -> bool:
+    return isinstance(tensor, _base.framework.EagerParamBase)
+
+
+def is_half(tensor: Any) -> bool:
+    return str(tensor.dtype).lower().endswith("16") and "int" not in str(tensor.dtype).lower()
+
+
+def name_of(tensor: Any) -> str:
+    try:
+        return tensor.name
+    except ValueError:  # an intermediate value has none
+        return f"value_{id(tensor)}"
+
+
+def plain_attributes(tensor: Any) -> dict[str, Any]:
+    """Whether it is persistable, and the numbers and texts that code has hung on it."""
+    own = {} if is_static(tensor) else getattr(tensor, "__dict__", {})
+    plain = {name: value for name, value in own.items() if type(value) in (bool, int, float, str)}
+    return {**plain, "persistable": tensor.persistable}
+
+
+def share_values(target: Any, source: Any) -> None:
+    if source._is_initialized():
+        target.get_tensor()._share_data_with(source.get_tensor())
+
+
 def shapes_of(tensors: Any) -> list[Any]:
     # A static model's batches have a method where other tensors have an attribute.
     return [shape() if callable(shape := tensor.shape) else shape for tensor in tensors]
@@ -72,35 +113,24 @@ def own_parameters(layer: Any) -> list[Any]:
     return [parameter for parameter in layer._parameters.values() if parameter is not None]
 
 
-def mark_dynamic_and_evaluating(layer: Any) -> None:
-    """Paddle exports only layers that believe they were built in dynamic mode."""
-    vars(layer).update(training=False, _init_in_dynamic_mode=True)
+def is_sliced(network: Any) -> bool:
+    """Whether sharding stage 3 holds its parameters, of which each rank then has a slice."""
+    dynamic = (p for p in network.parameters() if not is_static(p) and not p.stop_gradient)
+    return any("fw_storage" in vars(p) or not p._is_initialized() for p in dynamic)
 
 
-def is_static_function(value: Any) -> bool:
-    return type(value).__name__.endswith("StaticFunction")
-
-
-def static_functions(layer: Any) -> dict[str, Any]:
-    """The layer's methods that `paddle.jit.to_static` has taken over."""
-    members = {k: v for kind in reversed(type(layer).__mro__) for k, v in vars(kind).items()}
-    return {k: v for k, v in (members | vars(layer)).items() if is_static_function(v)}
-
-
-def dynamic_functions(layer: Any) -> dict[str, Any]:
-    """The plain functions behind the methods that `to_static` or an export has replaced."""
-    originals = {**vars(layer).get("_original_funcs", {})}
-    originals.update({k: v._dygraph_function for k, v in static_functions(layer).items()})
-    return {name: getattr(function, "__func__", function) for name, function in originals.items()}
-
-
-def declared_input_spec(layer: Any) -> Any:
-    forward = static_functions(layer).get("forward")
-    return forward._input_spec if forward is not None else None
-
-
-def is_loaded_graph(layer: Any) -> bool:
-    return type(layer).__name__.endswith("TranslatedLayer")
+def state_for_export(layer: Any, state: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes of a dynamic copy of the layer, in evaluation mode and on one rank."""
+    # Paddle exports only layers that believe they were built in dynamic mode.
+    changed = {"training": False, "_init_in_dynamic_mode": True, "_original_funcs": {}}
+    for name in ("_forward_pre_hooks", "_forward_post_hooks"):
+        changed[name] = OrderedDict(
+            (number, hook)
+            for number, hook in vars(layer).get(name, {}).items()
+            if not str(getattr(hook, "__module__", "")).startswith("paddle.distributed")
+        )
+    dynamic = paddle_static.dynamic_functions(layer).items()
+    return {**state, **changed, **{name: MethodType(method, layer) for name, method in dynamic}}
 
 
 def inner_optimizer(optimizer: Any) -> Any:
@@ -206,23 +236,16 @@ def next_unique_name(stem: str) -> str:
     return f"{generator.prefix}{stem}_{generator.ids.get(stem, 0)}"
 
 
-@contextmanager
-def keeping_global_mode() -> Iterator[None]:
-    """Any layer's `eval` also switches a mode that all layers share."""
-    tracer = _base.framework._dygraph_tracer()
-    was_training = getattr(tracer, "_train_mode", False)
-    try:
-        yield
-    finally:
-        if was_training:
-            tracer.train_mode()
-
-
 def generators() -> list[Any]:
     found = [_base.core.default_cpu_generator()]
     kind, _, index = paddle.device.get_device().partition(":")
     if kind == "gpu":
         found.append(_base.core.default_cuda_generator(int(index)))
+    elif kind == "xpu" and hasattr(_base.core, "default_xpu_generator"):
+        found.append(_base.core.default_xpu_generator(int(index)))
+    elif index and hasattr(_base.core, "default_custom_device_generator"):  # an NPU, say
+        place = _base.core.CustomPlace(kind, int(index))
+        found.append(_base.core.default_custom_device_generator(place))
     return found
 
 

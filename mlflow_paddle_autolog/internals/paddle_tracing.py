@@ -1,13 +1,14 @@
-"""The tables in which Paddle notes a graph's weights while it traces it.
-
-They are keyed by the graph's address, and a trace that fails leaves its entries behind. A later
-graph at that address then finds values that have been freed, and the process crashes.
-"""
+"""What tracing and running a graph leave behind in a process, and how to be rid of it."""
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
+
+import paddle
+
+from ..patching import Patch
 
 
 def _tables() -> list[Any]:
@@ -26,7 +27,11 @@ def _tables() -> list[Any]:
 
 @contextmanager
 def empty_tables() -> Iterator[None]:
-    """A trace in this block meets no other's leftovers, and leaves none."""
+    """A trace in this block meets no other's leftovers, and leaves none.
+
+    Paddle notes a graph's weights in tables that are keyed by the graph's address, and a trace that
+    fails leaves its entries there. A later graph at that address would crash on them.
+    """
     saved = [(table, dict(vars(table))) for table in _tables()]
     try:
         for table, fields in saved:
@@ -35,3 +40,20 @@ def empty_tables() -> Iterator[None]:
     finally:
         for table, fields in saved:
             vars(table).update(fields)
+
+
+@contextmanager
+def leaving_nothing(folder: Path) -> Iterator[None]:
+    """Paddle writes converted source into `folder`, not the home folder, and keeps no threads."""
+
+    def get_folder(original: object) -> str:
+        folder.mkdir(exist_ok=True)
+        return str(folder)
+
+    with ExitStack() as undoing:
+        with suppress(ImportError, AttributeError):
+            converter = importlib.import_module("paddle.jit.dy2static.utils")
+            undoing.enter_context(Patch(converter, "get_temp_dir", get_folder))
+        with suppress(AttributeError):  # each graph that has run has five in that cache
+            undoing.callback(paddle.base.core.clear_executor_cache)
+        yield

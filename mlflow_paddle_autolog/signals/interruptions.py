@@ -1,9 +1,7 @@
 """Exceptions that signal handlers raise. They may surface in our code, but are the user's."""
 
-import signal
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -30,20 +28,3 @@ def is_interruption(error: BaseException) -> bool:
         return True
     codes = [_code_of(handler) for handler in handlers.python_handlers().values()]
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
-@contextmanager
-def never_swallowed() -> Iterator[None]:
-    """For code that catches everything, as Paddle's exporter does, Ctrl-C included."""
-    before = _last
-    present = handlers.python_handlers() if handlers.on_main_thread() else {}
-    watching = {number: partial(call_handler, handler) for number, handler in present.items()}
-    undo = {number: handlers.replace_handler(number, watch) for number, watch in watching.items()}
-    try:
-        yield
-    finally:
-        for number, restore in undo.items():
-            if signal.getsignal(number) is watching[number]:
-                restore()
-        if present and _last is not None and _last is not before:
-            raise _last from None

@@ -11,6 +11,7 @@ import numpy as np
 from ..delivery.client import WriteFiles
 from ..flavor import checkpoint_file
 from ..flavor.state import Trainee
+from ..internals.paddle_core import is_sliced
 from ..options import Options
 from ..runs import tags
 from ..runs.recording import Recording
@@ -32,7 +33,7 @@ class Checkpointer:
         self._options = options
         self.best = Best(options.checkpoint_monitor, options.checkpoint_mode)
         self.best_weights: dict[str, np.ndarray] | None = None
-        self.keeps_best = options.model_weights == "best"
+        self.keeps_best = options.model_weights == "best" and not is_sliced(trainee.network)
         saves, frequency = options.checkpoint and is_own, options.checkpoint_save_freq
         self._saves_best = saves and options.checkpoint_save_best_only
         self._saves_all = saves and not options.checkpoint_save_best_only
@@ -40,6 +41,7 @@ class Checkpointer:
         self._by_epoch = frequency == "epoch"
         self._every = 0 if self._by_epoch or not (saves or self.keeps_best) else int(frequency)
         self._keys_seen: set[str] = set()
+        self._checked = b"", True  # a sample of the weights, and whether all were finite
         self._has_judged_steps = False
         self._copied_best: Path | None = None
 
@@ -67,7 +69,16 @@ class Checkpointer:
         return is_best
 
     def would_be_best(self, metrics: Metrics) -> bool:
-        return self.best.is_beaten_by(self.best.score_in(self._by_key(metrics)))
+        return self.best.is_beaten_by(self._score_in(self._by_key(metrics)))
+
+    def _score_in(self, by_key: Metrics) -> float | None:
+        """None for weights that are not finite, whose accuracy, say, can still be."""
+        score = self.best.score_in(by_key)
+        if self.best.is_beaten_by(score):
+            if (weights := self._trainee.weights_sample()) != self._checked[0]:
+                self._checked = weights, self._trainee.diverged_weight() is None
+            return score if self._checked[1] else None
+        return score
 
     def _by_key(self, metrics: Metrics) -> Metrics:
         return self._recording.run.metric_keys.applied_to(metrics)
@@ -80,7 +91,7 @@ class Checkpointer:
         if not self._judges:
             return False
         self._keys_seen.update(by_key := self._by_key(metrics))
-        score = self.best.score_in(by_key)
+        score = self._score_in(by_key)
         if is_best := self.best.offer(score, global_step if epoch is None else epoch):
             self._recording.set_tags({tags.BEST: self.best.at})
             if self.keeps_best:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..credentials import mask_credentials
 from ..delivery.client import WriteFiles
-from ..flavor import pauses
+from ..flavor.exporter import process as exporter
 from ..options import Options
 from ..runs import tags
 from ..runs.meanings import SUMMARY, Axis, Meaning
 from ..runs.params import as_params, public_params
 from .best import Best
-from .events import Completed, EpochEnded, Evaluated, Metrics, StepEnded
+from .events import Completed, Ending, EpochEnded, Evaluated, Metrics, StepEnded
 from .lifecycle import Lifecycle, Purpose, RunRequest
 from .live_curves import LiveCurvesView, show_live
 from .metrics import BY_STEP, ReadMetrics, flat_copy, snapshot
@@ -25,7 +25,7 @@ from .models import ModelLog
 from .thinning import Thinning
 
 if TYPE_CHECKING:
-    from .model_files import AddFiles, WriteContents
+    from .model_files import AddFiles, Weights
     from .network import TrainedNetwork
 
 _NEW_TRAINING = RunRequest()
@@ -91,10 +91,17 @@ class Training(Lifecycle):
             saves_checkpoints: False if the front end saves its own, for `checkpoint_saved`.
         """
         found: dict[str, object] = {}
+        # With a network, even a training that logs no model gets a layer table when it completes.
+        has_export = self.options.log_models or (expects_model and model is not None)
+        if has_export and (expects_model or model is not None):
+            with self.guard("the model"):
+                exporter.start()
         if model is not None:
             with self.guard("the model"):
                 options = self.options.with_default_monitor(*monitor) if monitor else self.options
                 network = self._follow_network(model, optimizer, options, saves_checkpoints)
+                if has_export:
+                    network.preload_exporter()
                 optimizer = network.trainee.optimizer
                 found |= network.size_params()
         if optimizer is not None:
@@ -120,10 +127,11 @@ class Training(Lifecycle):
         from .network import TrainedNetwork
 
         trainee = Trainee.of(model, optimizer)
-        self._network = TrainedNetwork(
+        self._network = network = TrainedNetwork(
             trainee, self.recording, options, self.models, saves_checkpoints=saves_checkpoints
         )
-        return self._network
+        self.subscribe(Ending, lambda _: network.keep_unsaved_weights(), "the weights")
+        return network
 
     def number_steps(
         self, *, counts_from: int = 0, resumed_at: int = 0, total: int | None = None
@@ -187,9 +195,6 @@ class Training(Lifecycle):
 
     # Steps
 
-    # Call it where the loop can safely wait for another thread's export. `step` does so.
-    between_batches = staticmethod(pauses.wait_for_exports)
-
     @property
     def progress(self) -> tuple[int, int | None]:
         """How many steps this training has done, and how many it plans."""
@@ -213,7 +218,6 @@ class Training(Lifecycle):
 
     def step(self, metrics: Metrics, number: int | None = None) -> None:
         """Take the raw values of a loop's step: add the rate, thin them, and save checkpoints."""
-        pauses.wait_for_exports()
         step = self.advance(number)
         try:
             values, are_plain = flat_copy(metrics)
@@ -277,7 +281,6 @@ class Training(Lifecycle):
     def _log_for_epoch(
         self, metrics: Metrics, meaning: Meaning, time: int | None, *, is_saved: bool
     ) -> None:
-        pauses.stop_training()  # the user's callbacks may now wait for another thread's export
         if self._counter.epoch is None:
             self.begin_epoch(0)
         if self._counter.count_epoch():
@@ -412,14 +415,14 @@ class Training(Lifecycle):
         self,
         number: int | None = None,
         *,
-        best_weights: Path | None = None,
+        best_weights: "Path | Weights | None" = None,
         add_files: "AddFiles | None" = None,
     ) -> None:
         """Training has returned: log the network as the model.
 
         Args:
             number: The step or epoch of its weights. By default, the front end's best or the last.
-            best_weights: The file in which the front end kept them, if the network has others.
+            best_weights: Those that the front end kept, or their file, if the network has others.
             add_files: Adds to the model's folder, for instance a tokenizer.
         """
         with self.guard("the model"):
@@ -433,17 +436,25 @@ class Training(Lifecycle):
 
     def complete_with_graph(
         self,
-        write: "WriteContents",
+        graph: Path,
+        weights: Path,
         number: int | None = None,
+        *,
+        add_files: "AddFiles | None" = None,
         requirements: list[str] | None = None,
     ) -> None:
-        """As `complete`, for a model that the front end has exported, and `write` takes over."""
+        """As `complete`, for the two files of a model that the front end has exported."""
         with self.guard("the model"):
             if self.options.log_models:
-                from .model_files import of_contents
+                from ..flavor.contents import Diverged
+                from .model_files import of_graph
 
-                files = of_contents(self.recording, self.options, write, requirements)
-                self.models.log(files, self._position(number))
+                files = graph, weights
+                write = of_graph(self.recording, self.options, files, add_files, requirements)
+                try:
+                    self.models.log(write, self._position(number))
+                except Diverged as divergence:
+                    self.models.warn_of(divergence)
         self._observers.tell_once(Completed())
 
     def log_model(

@@ -11,7 +11,6 @@ from typing import TypeVar
 import mlflow
 
 from ..faults import Reporter
-from ..flavor import pauses
 from ..options import Options
 from ..runs.choice import Outer, Source, choose_run
 from ..runs.meanings import Axis
@@ -155,7 +154,6 @@ class Lifecycle:
     ) -> None:
         if os.getpid() != self._pid or self not in shutdown.open:
             return
-        pauses.stop_training()
         try:
             if not self.is_finished:
                 self._write_ending(status, end_time, sets_status)

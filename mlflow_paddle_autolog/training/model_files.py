@@ -2,38 +2,42 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..delivery.client import WriteFiles
-from ..flavor.contents import Contents, NetworkWriter
+from ..flavor.contents import Contents, from_graph_files
+from ..flavor.exporter.process import Export
 from ..flavor.model_folder import Environment
-from ..flavor.samples import Sample
-from ..flavor.saving import write_autologged, write_explicit
+from ..flavor.network_writer import NetworkWriter
+from ..flavor.saving import checked_timeout, write_autologged, write_explicit
 from ..flavor.state import Trainee
-from ..flavor.summary import layer_table
 from ..options import Options
 from ..runs.recording import Recording
 
 Weights = Mapping[str, np.ndarray]
-WriteContents = Callable[[Path], Contents]
 AddFiles = Callable[[Path, Contents], None]
 
 
-def log_layer_table(recording: Recording, trainee: Trainee, sample: Sample | None) -> None:
-    with recording.reporter.guard("the layer table"):
-        recording.log_text("model_summary.txt", layer_table(trainee.network, sample))
-
-
-def of_contents(
-    recording: Recording, options: Options, write: WriteContents, requirements: list[str] | None
+def _autologged(
+    recording: Recording,
+    options: Options,
+    write: Callable[[Path], Contents],
+    add_files: AddFiles | None,
+    requirements: list[str] | None = None,
 ) -> WriteFiles:
-    """A model that serves, around what `write` puts into its folder."""
+    def write_all(folder: Path) -> Contents:
+        contents = write(folder)
+        if add_files:
+            add_files(folder, contents)
+        return contents
+
     return lambda folder: write_autologged(
         folder,
-        write,
+        write_all,
         with_signature=options.log_model_signatures,
         with_example=options.log_input_examples,
         warn=recording.reporter.warn,
@@ -41,27 +45,46 @@ def of_contents(
     )
 
 
+def of_graph(
+    recording: Recording,
+    options: Options,
+    files: tuple[Path, Path],
+    add_files: AddFiles | None,
+    requirements: list[str] | None,
+) -> WriteFiles:
+    """A model around the `files` of a graph and its weights, which a front end has exported."""
+    export = Export("the model", options.export_timeout, recording.reporter)
+    write = partial(from_graph_files, *files, export=export)
+    return _autologged(recording, options, write, add_files, requirements)
+
+
 def of_network(
     recording: Recording,
     options: Options,
     trainee: Trainee,
     weights: Weights | None,
+    layer_shapes: dict[str, str],
     add_files: AddFiles | None,
 ) -> WriteFiles:
     """A model that is described by the batches that the network trained on."""
-
-    def write(folder: Path) -> Contents:
-        source, warn = trainee.model or trainee.network, recording.reporter.warn
-        contents = NetworkWriter(source, warn, weights=weights, must_predict=True)(folder)
-        if add_files:
-            add_files(folder, contents)
-        return contents
-
-    return of_contents(recording, options, write, None)
+    writer = NetworkWriter(
+        trainee.model or trainee.network,
+        recording.reporter,
+        options.export_timeout,
+        weights=weights,
+        must_predict=True,
+        layer_shapes=layer_shapes,
+    )
+    return _autologged(recording, options, writer, add_files)
 
 
 def as_requested(
-    recording: Recording, trainee: Trainee, weights: Weights | None, settings: Mapping[str, Any]
+    recording: Recording,
+    options: Options,
+    trainee: Trainee,
+    weights: Weights | None,
+    layer_shapes: dict[str, str],
+    settings: Mapping[str, Any],
 ) -> WriteFiles:
     """A model that is described by `settings`, which are the arguments of `save_model`."""
     rest = dict(settings)
@@ -71,15 +94,12 @@ def as_requested(
     )
     writer = NetworkWriter(
         trainee.model or trainee.network,
-        recording.reporter.warn,
+        recording.reporter,
+        checked_timeout(rest.pop("export_timeout", None), options),
         rest.pop("training", False),
         trainee.optimizer,
         weights,
         options=rest,
+        layer_shapes=layer_shapes,
     )
-
-    def write(folder: Path) -> None:
-        contents = write_explicit(folder, writer, None, signature, example, metadata, environment)
-        log_layer_table(recording, trainee, contents.sample)
-
-    return write
+    return lambda to: write_explicit(to, writer, None, signature, example, metadata, environment)

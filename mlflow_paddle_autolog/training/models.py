@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from mlflow.exceptions import MlflowException
+
 from ..delivery.client import WriteFiles
 from ..journal.operations import Points
 from ..options import Options
@@ -22,6 +24,15 @@ class ModelLog:
         """Make the logged model now. It takes the params that the run has by then."""
         if self._options.log_models:
             self.expected = self._recording.create_model("model")
+
+    def leave_failed(self, name: str) -> None:
+        """Show that a model was asked for. One without files is FAILED when the training ends."""
+        self._recording.create_model(name)
+
+    def warn_of(self, divergence: MlflowException, more: str = "") -> None:
+        self._recording.reporter.warn(
+            f"The model is marked FAILED and is not registered: {divergence.message}.{more}"
+        )
 
     def log(
         self,

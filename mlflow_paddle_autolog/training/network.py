@@ -1,15 +1,18 @@
 """The network that a training trains: its params, its best weights, and its way to a model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import paddle
 
-from ..flavor.contents import write_weights
+from ..flavor import summary
+from ..flavor.contents import Diverged
+from ..flavor.copying.copies import start_exporter
 from ..flavor.samples import BatchWatcher
 from ..flavor.state import Trainee
-from ..flavor.summary import parameter_counts
+from ..internals import paddle_core
 from ..journal.operations import Points
 from ..options import Options
 from ..runs.recording import Recording
@@ -36,9 +39,13 @@ class TrainedNetwork:
         self._metrics = models.metrics
         self._evaluated: dict[str, bytes] = {}  # by key: the weights of its last evaluation
         self._logged: tuple[str, bytes] | None = None  # the last model's key, and its weights
+        self._unsaved: Callable[[Path], None] | None = None  # writes a model's weights
+
+    def preload_exporter(self) -> None:
+        start_exporter(self.trainee.network)
 
     def size_params(self) -> dict[str, int]:
-        return {**parameter_counts(self.trainee.network), "world_size": ranks.world_size()}
+        return {**summary.parameter_counts(self.trainee.network), "world_size": ranks.world_size()}
 
     def note_evaluation(self, keys: list[str]) -> str | None:
         """Note which weights these metrics are of. Returns the key of the model that has them."""
@@ -49,46 +56,93 @@ class TrainedNetwork:
     def _note_model(self, key: str, weights: model_files.Weights | None) -> None:
         self._logged = (key, self.trainee.weights_sample()) if weights is None else None
 
-    def _is_sharded(self) -> bool:
+    def _is_split(self, gathered: model_files.Weights | None) -> bool:
+        """Whether other ranks have a part of the weights, which `gathered` does not make up for."""
         network = self.trainee.network
-        sharded = (getattr(p, "is_distributed", False) for p in network.parameters())
-        return ranks.world_size() > 1 and (any(sharded) or "Sharded" in type(network).__name__)
+        if paddle_core.is_sliced(network):
+            return gathered is None
+        is_split = (getattr(p, "is_distributed", False) for p in network.parameters())
+        return ranks.world_size() > 1 and (any(is_split) or "Sharded" in type(network).__name__)
+
+    def _log_layer_table(self, shapes: Mapping[str, str]) -> None:
+        with self._recording.reporter.guard("the layer table"):
+            table = summary.layer_table(self.trainee.network, shapes)
+            self._recording.log_text("model_summary.txt", table)
+
+    def _log_table_alone(self, is_split: bool) -> None:
+        shapes, reporter = {}, self._recording.reporter
+        with reporter.guard("the layers' output shapes"):
+            if self.batches.sample and not is_split:
+                timeout = self._options.export_timeout
+                shapes = summary.layer_shapes(self.trainee.network, timeout, reporter)
+        self._log_layer_table(shapes)
 
     def log_trained(
-        self, at: int, weights_file: Path | None, add_files: model_files.AddFiles | None
+        self,
+        at: int,
+        kept: Path | model_files.Weights | None,
+        add_files: model_files.AddFiles | None,
     ) -> None:
-        """Log the layer table and a model that serves, or failing that the weights."""
-        recording, guard = self._recording, self._recording.reporter.guard
-        # Running a network that is split between ranks would wait for the others for ever.
-        is_sharded = self._is_sharded()
-        sample = None if is_sharded else self.batches.sample
-        model_files.log_layer_table(recording, self.trainee, sample)
-        if not self._options.log_models:
-            return
-        if is_sharded:
-            recording.reporter.warn("The model is not logged: its weights are split between ranks.")
+        """Log the layer table and a model that serves, or failing that the weights.
+
+        `kept` are the weights that the front end has kept, if the network has others.
+        """
+        recording, options = self._recording, self._options
+        if not options.log_models:
+            self._log_table_alone(self._is_split(None))
             return
         weights, at, points = self._chosen(at)
-        if weights is None and weights_file:
-            weights = paddle.load(str(weights_file), return_numpy=True)
-        with guard("the model"):
-            write = model_files.of_network(
-                recording, self._options, self.trainee, weights, add_files
-            )
-            self._note_model(self._models.log(write, at, points), weights)
+        if weights is None:
+            weights = paddle.load(str(kept), return_numpy=True) if isinstance(kept, Path) else kept
+        if not self._makes_model(weights):
             return
-        with guard("the weights"):
-            recording.client.log_files(
-                "weights", lambda to: write_weights(self.trainee, to / "model.pdparams", weights)
+        shapes: dict[str, str] = {}
+        self._unsaved = partial(self.trainee.write_weights, instead=weights)
+        with recording.reporter.guard("the model"):
+            write = model_files.of_network(
+                recording, options, self.trainee, weights, shapes, add_files
             )
+            key = self._models.log(write, at, points)
+            self._unsaved = None
+            self._note_model(key, weights)
+        self._log_layer_table(shapes)
+        self.keep_unsaved_weights()
 
     def log_requested(
         self, at: int, name: str, registered_name: str | None, settings: Mapping[str, Any]
     ) -> None:
         weights, at, points = self._chosen(at)
-        write = model_files.as_requested(self._recording, self.trainee, weights, settings)
+        shapes: dict[str, str] = {}
+        write = model_files.as_requested(
+            self._recording, self._options, self.trainee, weights, shapes, settings
+        )
+        if not self._makes_model(weights):
+            self._models.leave_failed(name)
+            return
         key = self._models.log(write, at, points, name=name, registered_name=registered_name)
         self._note_model(key, weights)
+        self._log_layer_table(shapes)
+
+    def _makes_model(self, weights: model_files.Weights | None) -> bool:
+        """If these weights make none, say why, and log what can be logged."""
+        warn, is_split = self._recording.reporter.warn, self._is_split(weights)
+        if is_split:
+            warn("The model is not logged: its weights are split between ranks.")
+        elif key := self.trainee.diverged_weight(weights):
+            self._unsaved = partial(self.trainee.write_weights, instead=weights)
+            self.keep_unsaved_weights()
+            self._models.warn_of(Diverged(repr(key)), " The weights are in weights/.")
+        else:
+            return True
+        self._log_layer_table({})
+        return False
+
+    def keep_unsaved_weights(self) -> None:
+        """Log the weights of a model that was begun and not finished, as when Ctrl-C ends it."""
+        write, self._unsaved = self._unsaved, None
+        if write:
+            with self._recording.reporter.guard("the weights"):
+                self._recording.client.log_files("weights", lambda to: write(to / "model.pdparams"))
 
     def _chosen(self, at: int) -> tuple[model_files.Weights | None, int, list[Points]]:
         """The best weights, or None for the network as it is, with their step and their points."""

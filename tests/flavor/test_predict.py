@@ -22,7 +22,7 @@ from training import (
     prepared,
 )
 
-from mlflow_paddle_autolog.flavor.samples import Sample
+from mlflow_paddle_autolog.flavor.sample import Sample
 
 
 def saved(network, example, **config):

@@ -4,18 +4,13 @@ import random
 import re
 import signal
 import threading
-from functools import partial
-from pathlib import Path
 
 import jobs
 import mlflow
 import numpy as np
 import paddle
 import pytest
-from servers import wait_for
-from training import Arrays, fit, floats, mlp, on, prepared, raising_at, table, weights
-
-from mlflow_paddle_autolog.flavor import pauses
+from training import Arrays, fit, mlp, on, prepared, raising_at, table, weights
 
 NOISE = np.random.default_rng(0)
 
@@ -173,33 +168,6 @@ def test_forked_loader_workers_leave_the_run_alone(store):
     assert store.model.status == "READY"
 
 
-def test_no_other_fit_takes_a_step_during_an_export(store, monkeypatch):
-    mlflow.paddle.autolog()
-    batches, save = list(paddle.io.DataLoader(table(), batch_size=4)), paddle.jit.save
-    short, long, steps, steps_during_exports = prepared(), prepared(), [], []
-
-    def watched_save(*args, **kwargs):
-        before = len(steps)
-        save(*args, **kwargs)
-        steps_during_exports.append(len(steps) - before)
-
-    def until_an_export_is_over():
-        while not steps_during_exports:
-            steps.append(1)
-            yield batches[0]
-
-    monkeypatch.setattr(paddle.jit, "save", watched_save)
-    other = threading.Thread(
-        target=fit, args=(long, until_an_export_is_over()), kwargs={"epochs": 1}, daemon=True
-    )
-    other.start()
-    wait_for(lambda: len(steps) > 1)
-    fit(short, batches)
-    other.join()
-    assert steps_during_exports == [0, 0]
-    assert [model.status for model in store.models()] == ["READY", "READY"]
-
-
 class Preempted(Exception):
     pass
 
@@ -256,13 +224,3 @@ def test_a_signal_that_is_someone_elses_does_not_end_the_process(store):
             time.sleep(1)
     """)
     assert store.run.info.status == "FINISHED"
-
-
-def test_an_export_does_not_wait_for_a_loop_that_waits_for_it(store, monkeypatch):
-    monkeypatch.setattr(pauses, "SECONDS_FOR_A_STEP", 3600)
-    with mlflow.paddle.Tracker() as tracker:
-        tracker.log({"loss": 1})
-        saving = partial(mlflow.paddle.save_model, mlp(), "model", input_example=floats(2, 4))
-        (thread := threading.Thread(target=saving, daemon=True)).start()
-        thread.join(60)
-        assert not thread.is_alive() and Path("model/MLmodel").exists()

@@ -40,16 +40,20 @@ def _to_numpy(tensor: Any) -> np.ndarray:
     return tensor.numpy() if hasattr(tensor, "numpy") else np.asarray(tensor)
 
 
-def agree(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+def agree(
+    found: Sequence[np.ndarray], expected: Sequence[np.ndarray], *, on_gpu: bool = False
+) -> bool:
+    """Whether they differ by no more than rounding. A GPU's TF32 rounds as half precision does."""
     if [array.shape for array in found] != [array.shape for array in expected]:
         return False
     for one, other in zip(found, expected, strict=True):
         if other.dtype.kind != "f":
-            if not np.array_equal(one, other):
+            # Such rounding also tips a few of the near ties behind a mask of classes.
+            if np.count_nonzero(one != other) > (other.size // 100 if on_gpu else 0):
                 return False
             continue
         scale = np.abs(other[np.isfinite(other)]).max(initial=0)
-        slack = 1e-2 if other.dtype == np.float16 else 1e-4
+        slack = 1e-2 if on_gpu or other.dtype == np.float16 else 1e-4
         if not np.allclose(one, other, rtol=10 * slack, atol=slack * scale + 1e-7, equal_nan=True):
             return False
     return True
@@ -91,6 +95,7 @@ class InferenceEngine:
         from paddle import inference
 
         self.name = name
+        self.on_gpu = gpu is not None
         weights = prefix.with_name(prefix.name + ".pdiparams")
         config = inference.Config(str(graph_file(prefix)), str(weights))
         config.disable_glog_info()
@@ -162,7 +167,8 @@ class CheckedEngine:
             expected = self.plain.run(arrays)
             while self._fast:
                 try:
-                    if agree(found := self._fast.run(arrays), expected):
+                    found = self._fast.run(arrays)
+                    if agree(found, expected, on_gpu=self._fast.on_gpu):
                         # Holding the plain graph as well would double the memory.
                         self._trusted, self._plain = True, None
                         return found

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mlflow.exceptions import MlflowException
 
+from .errors import mlflow_error
 from .manifest import GRAPH_SUFFIXES
 
 _PADDLE_REASON = re.compile(r"(?:\([A-Z]\w+\)|\w+Error:) ([^\n]+)")
@@ -33,15 +33,14 @@ def graph_file(prefix: Path) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-def _format_mode(prefix: Path) -> AbstractContextManager[Any]:
+def format_mode(suffix: str) -> AbstractContextManager[Any]:
     """Paddle 3 opens a graph only in the mode that wrote it."""
     import paddle
 
-    graph = graph_file(prefix)
     uses_json = getattr(paddle.framework, "use_pir_api", bool)()
-    if graph and graph.suffix == ".pdmodel" and uses_json:
+    if suffix == ".pdmodel" and uses_json:
         return paddle.pir_utils.DygraphOldIrGuard()
-    if graph and graph.suffix == ".json" and not uses_json:
+    if suffix == ".json" and not uses_json:
         return paddle.pir_utils.DygraphPirGuard()
     return nullcontext()
 
@@ -52,27 +51,27 @@ def open_graph(prefix: Path, saved_with: str = "unknown", **options: Any) -> Any
     graph = graph_file(prefix)
     if graph is None:
         if prefix.with_name(prefix.name + ".pdparams").exists():
-            raise MlflowException(
+            raise mlflow_error(
                 "This model holds weights but no graph, so it cannot predict by itself. Build the "
                 "network and call mlflow.paddle.load_model(uri, model=paddle.Model(network))."
             )
-        raise MlflowException(
+        raise mlflow_error(
             f"The model's graph, {prefix.name}.json or {prefix.name}.pdmodel, is missing from "
             f"{prefix.parent}."
         )
     if graph.suffix == ".json" and paddle.__version__.startswith("2."):
-        raise MlflowException(
+        raise mlflow_error(
             f"{graph.name} is a Paddle 3 graph (saved with {saved_with}), which Paddle "
             f"{paddle.__version__} cannot read. Install what the model's requirements.txt names."
         )
     weights = prefix.with_name(prefix.name + ".pdiparams")
     if not weights.exists() and re.search(rb'"#":"p"|\.[wb]_\d', graph.read_bytes()):
-        raise MlflowException(f"The model's file {weights.name} is missing from {prefix.parent}.")
+        raise mlflow_error(f"The model's file {weights.name} is missing from {prefix.parent}.")
     try:
-        with dynamic_mode(), _format_mode(prefix):
+        with dynamic_mode(), format_mode(graph.suffix):
             layer = paddle.jit.load(str(prefix), **options)
     except Exception as error:
-        raise MlflowException(
+        raise mlflow_error(
             f"Paddle {paddle.__version__} cannot open {graph.name} with {weights.name} (saved with "
             f"Paddle {saved_with}): {short_reason(error)} If the files are whole, install the "
             "version that saved them."

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from mlflow.exceptions import MlflowException
+
+from .errors import mlflow_error
 
 FORMAT_VERSION = 1
 PREFIX = "model"
@@ -22,6 +23,7 @@ class Manifest:
     by_keyword: bool = False
     columns: list[str] | None = None
     preprocessor: dict[str, Any] | None = None
+    needs: str | None = None  # in words, for a network that does not run on a CPU
     files: dict[str, int] = field(default_factory=dict)  # path: size
     pickled_model: str = PREFIX  # stock's name for the prefix of Paddle's files
     paddle_version: str = "unknown"
@@ -34,20 +36,20 @@ class Manifest:
             described = yaml.safe_load((folder / "MLmodel").read_bytes())
             section = described["flavors"].get("paddle")
         except (OSError, yaml.YAMLError, TypeError, KeyError, AttributeError) as error:
-            raise MlflowException(f"MLmodel in {folder} is missing or damaged: {error}") from None
+            raise mlflow_error(f"MLmodel in {folder} is missing or damaged: {error}") from None
         if section is None:
-            raise MlflowException(f'The model in {folder} does not have the "paddle" flavor.')
+            raise mlflow_error(f'The model in {folder} does not have the "paddle" flavor.')
         manifest = cls(**{f.name: section[f.name] for f in fields(cls) if f.name in section})
         if manifest.format_version > FORMAT_VERSION:
-            raise MlflowException(
+            raise mlflow_error(
                 f"This model has format version {manifest.format_version}, and this release "
                 f"reads up to version {FORMAT_VERSION}. Upgrade mlflow-paddle-autolog."
             )
         for name, size in manifest.files.items():
             if not (folder / name).is_file():
-                raise MlflowException(f"The model's file {name} is missing from {folder}.")
+                raise mlflow_error(f"The model's file {name} is missing from {folder}.")
             if (found := (folder / name).stat().st_size) != size and not _is_json(folder / name):
-                raise MlflowException(
+                raise mlflow_error(
                     f"The model's file {name} is truncated or damaged: it has {found:,} bytes, "
                     f"and was saved with {size:,}."
                 )
@@ -66,7 +68,7 @@ def require_trust() -> None:
     """Paddle's own files hold pickles too, so as in stock this applies to every model."""
     for name in ("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "MLFLOW_ALLOW_PICKLE_DESERIALIZATION"):
         if os.environ.get(name, "true").strip().lower() in ("false", "0"):
-            raise MlflowException(
+            raise mlflow_error(
                 f"Loading a Paddle model can run pickled code, which is disallowed because {name} "
                 "is false. If you trust this model, set MLFLOW_ALLOW_MODEL_CODE_EXECUTION=true."
             )

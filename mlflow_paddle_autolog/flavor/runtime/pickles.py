@@ -3,11 +3,11 @@
 import pickle
 import sys
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from mlflow.exceptions import MlflowException
 
+from .errors import mlflow_error
 from .graphs import dynamic_mode
 
 
@@ -37,19 +37,28 @@ class _Unpickler(pickle.Unpickler):
         return self.made[number]
 
 
-def open_pickle(prefix: Path) -> Any:
-    path = prefix.with_name(prefix.name + ".pkl")
+def unpickle(file: IO[bytes], weights: dict[str, Any]) -> Any:
+    unpickler = _Unpickler(file)
+    unpickler.weights, unpickler.made = weights, {}
+    return unpickler.load()
+
+
+def read_pickle(prefix: Path) -> Any:
     with open(prefix.with_name(prefix.name + ".pdparams"), "rb") as file:
         weights = pickle.load(file)
-    with open(path, "rb") as file, dynamic_mode():
-        unpickler = _Unpickler(file)
-        unpickler.weights, unpickler.made = weights, {}
+    with open(prefix.with_name(prefix.name + ".pkl"), "rb") as file:
+        return unpickle(file, weights)
+
+
+def open_pickle(prefix: Path) -> Any:
+    with dynamic_mode():
         try:
-            network = unpickler.load()
+            network = read_pickle(prefix)
         except Exception as error:
-            raise MlflowException(
-                f"Python {sys.version.split()[0]} cannot open {path.name}: {error!r}. A pickled "
-                "network needs the Python in python_env.yaml and the packages in requirements.txt."
+            raise mlflow_error(
+                f"Python {sys.version.split()[0]} cannot open {prefix.name}.pkl: {error!r}. A "
+                "pickled network needs the Python in python_env.yaml and the packages in "
+                "requirements.txt."
             ) from error
         network.eval()
     return network

@@ -60,8 +60,9 @@ class Predictor:
             raise
         except Exception as error:
             shapes = {name: array.shape for name, array in zip(self._names, arrays, strict=True)}
+            needs = f" It needs {self._manifest.needs}." if self._manifest.needs else ""
             raise inputs.refuse(
-                f"The network refused the input {shapes}: {short_reason(error)}"
+                f"The network refused the input {shapes}: {short_reason(error)}{needs}"
             ) from None
         return present(outputs, self._manifest.outputs)
 

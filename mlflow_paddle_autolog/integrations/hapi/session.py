@@ -68,7 +68,6 @@ class FitSession:
 
     def on_train_batch_begin(self, step: int, logs: Logs) -> None:
         self._reading_time += perf_counter() - self._batch_began
-        self.training.between_batches()
         if step == 0:
             self._train.start(logs)
 
@@ -135,7 +134,6 @@ class FitSession:
         self._eval = Pass(self._model, "eval")
 
     def on_eval_batch_begin(self, step: int, logs: Logs) -> None:
-        self.training.between_batches()
         if step == 0:
             self._eval.start(logs)
 

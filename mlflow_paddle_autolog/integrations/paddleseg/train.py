@@ -60,7 +60,6 @@ class _Session:
             )
             for context, name in (("train", "train_dataset"), ("eval", "val_dataset")):
                 training.log_dataset(self._arguments[name], context, [loop.images, loop.labels])
-        training.between_batches()
         training.advance(loop.iteration)
         training.see_batch([loop.images], preferably_free=self._sides)
 

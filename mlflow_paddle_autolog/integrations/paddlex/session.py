@@ -4,13 +4,16 @@ import shutil
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...faults import describe
 from ...training import Training
 from .output import LOG_NAME, OutputFolder
 from .settings_file import UnreadableFile
 from .train_log import TrainLog
+
+if TYPE_CHECKING:
+    from ...flavor.contents import Contents
 
 CONFIG_NAME = "config.yaml"
 ARCHIVE_NAME = "best_accuracy.pdparams.tar"
@@ -118,8 +121,6 @@ class FolderSession:
         return error is None
 
     def _log_model(self, best: Mapping[str, Any], labels: Path | None) -> None:
-        from ...flavor.contents import Contents, from_graph_files
-
         folder = self._folder
         weights = folder.file(best.get("pdiparams") or "inference/inference.pdiparams")
         # The result file names a `.pdmodel` even where the graph was written as `.json`.
@@ -135,8 +136,7 @@ class FolderSession:
         )
         scaler = folder.file(str(weights.with_name("scaler.pkl"))) or folder.file("scaler.pkl")
 
-        def write(to: Path) -> Contents:
-            contents = from_graph_files(graph, weights, to)
+        def add_files(to: Path, contents: "Contents") -> None:
             for name, path in (
                 ("inference.yml", config),
                 ("scaler.pkl", scaler),
@@ -146,6 +146,6 @@ class FolderSession:
                     shutil.copyfile(path, to / name)
             settings = self._mapping(str(config)) if config else {}
             contents.manifest.preprocessor = _series_reader(settings, scaler is not None)
-            return contents
 
-        self._training.complete_with_graph(write, requirements=["scikit-learn"] if scaler else None)
+        needed = ["scikit-learn"] if scaler else None
+        self._training.complete_with_graph(graph, weights, add_files=add_files, requirements=needed)

@@ -1,0 +1,83 @@
+"""Writes the copy of a network: its weights, its pickle, and what else the exporter must know."""
+
+import io
+import math
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from ...internals import paddle_core
+from ..exporter import process, server
+from ..exporter.messages import NetworkCopy
+from ..state import Trainee, write_paddle_file
+from . import users_code
+from .pickling import NetworkPickler, References
+
+# CPUs cannot run half precision, so it is widened, unless that would take too much memory.
+MOST_HALVES_TO_WIDEN = 10**9
+
+
+def can_widen(network: Any) -> bool:
+    halves = filter(paddle_core.is_half, network.parameters())
+    return 0 < sum(math.prod(parameter.shape) for parameter in halves) <= MOST_HALVES_TO_WIDEN
+
+
+def _installed_classes(network: Any) -> set[type]:
+    layers = [] if network is None else network.sublayers(include_self=True)
+    classes = {base for kind in set(map(type, layers)) for base in kind.__mro__[:-1]}
+    return {kind for kind in classes if users_code.is_installed(kind.__module__)}
+
+
+def start_exporter(network: Any) -> None:
+    """Let the exporter import, in the background, what it will need for this network."""
+    classes = _installed_classes(network)
+    modules = {kind.__module__ for kind in classes} | users_code.modules_that_changed(classes)
+    process.start(server.preload, sorted(modules), list(sys.path))
+
+
+def write_weights(network: Any, prefix: Path, instead: Mapping[str, Any] | None) -> None:
+    """`network` is None for a function that belongs to none."""
+    if network is None:
+        write_paddle_file({}, prefix.with_suffix(".pdparams"))
+    else:
+        Trainee(network).write_weights(prefix.with_suffix(".pdparams"), instead)
+
+
+def write_pickle(
+    source: Any, network: Any, prefix: Path, *, widen: bool, arguments: object = None
+) -> NetworkCopy:
+    """Write `source`, which is `network` or a function, beside the weights of `write_weights`.
+
+    Args:
+        widen: Whether half-precision tensors become float32 when the pickle is opened.
+        arguments: For the exporter. They may hold tensors and the user's classes.
+    """
+    references = References()
+    weights = None if network is None else Trainee(network).weights()
+    with open(prefix.with_suffix(".pkl"), "wb") as file:
+        NetworkPickler(file, references, weights, widen=widen).write(source, network)
+    packages, classes = set(references.packages), _installed_classes(network)
+    NetworkPickler(rest := io.BytesIO(), references).write(
+        (users_code.changes_to_packages(classes), arguments)
+    )
+    folder = None
+    with suppress(OSError):  # it has been deleted
+        folder = os.getcwd()
+    return NetworkCopy(
+        prefix=prefix.absolute(),
+        packages=packages & sys.modules.keys(),
+        changes_and_arguments=rest.getvalue(),
+        changing_modules=sorted(users_code.modules_that_changed(classes)),
+        sources=users_code.sources(references.source_files),
+        operator_libraries=sorted(references.operator_libraries),
+        path=list(sys.path),
+        folder=folder,
+        environment=process.environment(),
+        default_dtype=paddle.get_default_dtype(),
+        recursion_limit=sys.getrecursionlimit(),
+    )

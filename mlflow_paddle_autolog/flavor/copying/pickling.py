@@ -1,0 +1,205 @@
+"""Pickles a network as a dynamic one in evaluation mode, with the user's own code in it."""
+
+import copyreg
+import marshal
+import pickle
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import IO, Any
+
+import cloudpickle
+import numpy as np
+import paddle
+
+from ...internals import paddle_core, paddle_graphs, paddle_static, stand_ins
+from ...signals.interruptions import is_interruption
+from . import unpicklable, users_code
+from .unpicklable import Reduction
+
+_PICKLING_METHODS = (
+    "__reduce_ex__",
+    "__reduce__",
+    "__getstate__",
+    "__setstate__",
+    "__getnewargs__",
+)
+_NOT_OF_A_COPY = ("__builtins__", "__loader__", "__spec__")
+# cloudpickle has one list for the whole process of the modules that it copies.
+_lock = threading.RLock()
+
+
+@dataclass
+class References:
+    """What a pickle refers to, and does not hold."""
+
+    packages: set[str] = field(default_factory=set)
+    source_files: set[str] = field(default_factory=set)
+    operator_libraries: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Stored:
+    reference: tuple[Any, ...]  # as the loader's `persistent_load` takes it
+
+
+@dataclass
+class _Call:
+    reduction: Reduction
+
+    def __reduce__(self) -> Reduction:
+        return self.reduction
+
+
+def _layer_state(layer: Any) -> dict[str, Any]:
+    restores_itself = type(layer).__setstate__ is not paddle.nn.Layer.__setstate__
+    state = paddle_core.state_for_export(
+        layer, layer.__getstate__() if restores_itself else vars(layer)
+    )
+    if paddle_graphs.is_loaded_graph(layer):
+        state |= paddle_graphs.picklable_programs(layer)
+    if type(layer).forward is paddle.nn.SyncBatchNorm.forward:
+        state.setdefault("forward", MethodType(stand_ins.plain_batch_norm, layer))
+    return state
+
+
+def _answers_any_name(kind: type) -> bool:
+    """Such a class, a config that is also a dictionary say, confuses pickle's own questions."""
+    has_own_way = any(getattr(kind, n, None) != getattr(object, n, None) for n in _PICKLING_METHODS)
+    return hasattr(kind, "__getattr__") and kind.__dictoffset__ != 0 and not has_own_way
+
+
+class NetworkPickler(cloudpickle.CloudPickler):
+    """Leaves out `weights`, which are saved beside the pickle in Paddle's own format."""
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        references: References,
+        weights: Mapping[str, Any] | None = None,
+        *,
+        widen: bool = False,
+    ) -> None:
+        super().__init__(file)
+        self._references = references
+        self._weights = weights or {}  # held, so that no other tensor gets one of these ids
+        self._keys = {id(tensor): key for key, tensor in self._weights.items()}
+        self._widen = widen
+        self._filled_later: set[int] = set()
+        self._static_parameters: set[int] = set()
+        self._copied_modules: list[ModuleType] = []
+
+    def write(self, source: Any, network: Any = None) -> None:
+        """`network`'s layers are written side by side, so that no depth exhausts the stack."""
+        layers = [] if network is None else network.sublayers(include_self=True)
+        self._filled_later = set(map(id, layers))
+        self._static_parameters = {
+            id(p) for each in layers for p in paddle_core.own_parameters(each)
+        }
+        with _lock:
+            try:
+                self._copy_module(stand_ins)
+                self._copy_module(paddle_graphs)
+                states = [(layer, _layer_state(layer)) for layer in layers]
+                self.dump(_Call((stand_ins.filled, (source, states))))
+            finally:
+                for module in self._copied_modules:
+                    cloudpickle.unregister_pickle_by_value(module)
+
+    def _copy_module(self, module: ModuleType) -> None:
+        if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            self._copied_modules.append(module)
+
+    def _note_home(self, name: object) -> bool:
+        """Returns whether the module of that name is the user's."""
+        module = sys.modules.get(name) if isinstance(name, str) else None
+        if module is None or name == "__main__":
+            return True
+        if is_users := users_code.is_users(module) and module.__name__ == name:
+            self._copy_module(module)
+        else:
+            self._references.packages.add(module.__name__.partition(".")[0])
+        return is_users
+
+    def persistent_id(self, value: Any) -> Any:
+        return value.reference if type(value) is _Stored else None
+
+    def reducer_override(self, value: Any) -> Any:
+        try:
+            return unpicklable.replacement(value) or self._reduce(value)
+        except Exception as error:
+            if is_interruption(error) or isinstance(error, (RecursionError, MemoryError)):
+                raise
+            return unpicklable.absent(value)
+
+    def _reduce(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is CodeType:
+            # cloudpickle would drop the file's name, by which Paddle finds the source.
+            self._references.source_files.add(value.co_filename)
+            self._references.packages.update(users_code.imports_in(value))
+            return marshal.loads, (marshal.dumps(value),)
+        if kind is FunctionType:
+            return self._function(value)
+        if issubclass(kind, type):
+            self._note_home(value.__module__)
+            return super().reducer_override(value)
+        if issubclass(kind, ModuleType):
+            return self._module(value)
+        if issubclass(kind, paddle.Tensor) or paddle_core.is_static(value):
+            return self._tensor(value)
+        if issubclass(kind, paddle.nn.Layer):
+            if id(value) in self._filled_later:
+                return object.__new__, (kind,)
+            state = _layer_state(value)
+            return object.__new__, (kind,), state, None, None, stand_ins.set_layer_state
+        if paddle_static.is_static_function(value):
+            return stand_ins.as_it_is, (paddle_static.dynamic_function(value),)
+        return NotImplemented if kind in self.dispatch_table else self._object(value)
+
+    def _function(self, function: FunctionType) -> Any:
+        self._note_home(function.__module__)
+        reduction = super().reducer_override(function)
+        if reduction is NotImplemented:
+            return reduction
+        self._references.operator_libraries.update(users_code.operator_libraries(function))
+        home = function.__globals__
+        if home.get(function.__name__) is not function or home is vars(stand_ins):
+            return reduction
+        make, arguments, state, _, _, set_state = reduction
+        return make, arguments, (set_state, state), None, None, stand_ins.set_function_state
+
+    def _module(self, module: ModuleType) -> Any:
+        if not self._note_home(module.__name__):
+            return NotImplemented
+        state = {name: value for name, value in vars(module).items() if name not in _NOT_OF_A_COPY}
+        return ModuleType, (module.__name__,), state, None, None, stand_ins.set_attributes
+
+    def _tensor(self, tensor: Any) -> Reduction:
+        source: Any = self._keys.get(id(tensor))
+        if source is None:
+            has_value = paddle_core.has_value(tensor)
+            source = paddle_core.to_numpy(tensor) if has_value else np.zeros(0, "uint8")
+        is_parameter = id(tensor) in self._static_parameters or paddle_core.is_parameter(tensor)
+        frozen = tensor.stop_gradient or not is_parameter
+        stored = _Stored((id(tensor), source, paddle_core.name_of(tensor), is_parameter, frozen))
+        widen = self._widen and paddle_core.is_half(tensor)
+        return stand_ins.finished_tensor, (stored, paddle_core.plain_attributes(tensor), widen)
+
+    def _object(self, value: Any) -> Any:
+        kind = type(value)
+        if _answers_any_name(kind):
+            items = iter(value) if isinstance(value, list) else None
+            pairs = iter(dict.items(value)) if isinstance(value, dict) else None
+            make = copyreg.__newobj__  # type: ignore[attr-defined]
+            return make, (kind,), vars(value), items, pairs, stand_ins.set_attributes
+        reduction = value.__reduce_ex__(self.proto)
+        if isinstance(reduction, str):  # the name under which its module has it
+            is_users = self._note_home(getattr(value, "__module__", None))
+            if is_users and hasattr(value, "__wrapped__"):  # as `functools.cache` makes
+                return stand_ins.as_it_is, (value.__wrapped__,)
+            pickle.dumps(value)  # raises if it is not found there
+        return reduction

@@ -1,0 +1,77 @@
+"""What takes the place of the things that a network holds, and that cannot leave their process."""
+
+import io
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import paddle
+
+from ...internals import stand_ins
+
+Reduction = tuple[Any, ...]
+
+LARGEST_FILE_TO_COPY = 2**24
+# A copy of one of these would log a second time, or wait for a thread that it does not have.
+_LOGGERS = (
+    *("mlflow_paddle_autolog.training.", "mlflow_paddle_autolog.integrations."),
+    *("mlflow.tracking.", "visualdl.", "wandb.", "tensorboardX."),
+)
+# No prediction needs them, and they can be larger than the network.
+_OF_TRAINING = (paddle.optimizer.Optimizer, paddle.io.DataLoader, threading.Thread)
+
+
+def absent(value: object) -> Reduction:
+    name = value.__name__ if isinstance(value, (ModuleType, FunctionType)) else type(value).__name__
+    return stand_ins.Absent, (name,)
+
+
+def _file(file: Any) -> Reduction:
+    """It is opened afresh, since reading the user's own would move its position."""
+    path = Path(str(getattr(file, "name", "")))
+    if file.closed or file.writable() or not path.is_file():
+        return absent(file)
+    if path.stat().st_size > LARGEST_FILE_TO_COPY:
+        return absent(file)
+    if isinstance(file, io.TextIOBase):
+        return io.StringIO, (path.read_text(file.encoding, file.errors),)
+    return io.BytesIO, (path.read_bytes(),)
+
+
+def _reference(reference: weakref.ref) -> Reduction:
+    target = reference()
+    return (stand_ins.as_it_is, (type(None),)) if target is None else (weakref.ref, (target,))
+
+
+_BY_TYPE: dict[type, Callable[[Any], Reduction]] = {
+    type(threading.Lock()): lambda _: (threading.Lock, ()),
+    type(threading.RLock()): lambda _: (threading.RLock, ()),
+    threading.local: lambda local: (threading.local, (), dict(vars(local))),
+    queue.SimpleQueue: lambda _: (queue.SimpleQueue, ()),
+    ThreadPoolExecutor: lambda _: (ThreadPoolExecutor, ()),
+    weakref.ref: _reference,
+    **dict.fromkeys(weakref.ProxyTypes, lambda proxy: (weakref.proxy, (proxy.__repr__.__self__,))),
+    **dict.fromkeys([io.TextIOWrapper, io.BufferedReader, io.FileIO], _file),
+}
+
+
+def _is_logger(value: Any) -> bool:
+    if type(value) is ModuleType:
+        return value.__name__ == "mlflow" or f"{value.__name__}.".startswith(_LOGGERS)
+    home = value.__module__ if type(value) is FunctionType else type(value).__module__
+    return f"{home}.".startswith(_LOGGERS)
+
+
+def replacement(value: Any) -> Reduction | None:
+    """How to pickle something else for `value`. None if it should be pickled itself."""
+    kind = type(value)
+    if replace := _BY_TYPE.get(kind):
+        return replace(value)
+    if kind.__name__.endswith("Place") and kind.__module__.startswith("paddle."):
+        return paddle.CPUPlace, ()
+    return absent(value) if issubclass(kind, _OF_TRAINING) or _is_logger(value) else None

@@ -1,0 +1,107 @@
+"""Tells the user's own code from installed packages, and finds what it needs in another process."""
+
+import dis
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import paddle
+
+from ..exporter.messages import Change
+
+_INSTALLED = {"site-packages", "dist-packages"}
+_NEVER_THE_USERS = {"mlflow", "mlflow_paddle_autolog", "paddle"}
+_JIT_EXTENSION = "_paddle_cpp_extension_"
+_IMPORT = dis.opmap["IMPORT_NAME"]
+
+
+@functools.cache
+def _is_among_packages(path: str) -> bool:
+    is_standard = path.startswith(sysconfig.get_path("stdlib") + os.sep)
+    return is_standard or not _INSTALLED.isdisjoint(Path(path).parts)
+
+
+def is_users(module: ModuleType) -> bool:
+    """Whether it is source that no requirement would install where a model is served."""
+    known = vars(module)
+    file = known.get("__file__")
+    if module.__name__.partition(".")[0] in _NEVER_THE_USERS or not str(file or ".py").endswith(
+        ".py"
+    ):
+        return False
+    path = file or next(iter(known.get("__path__", ())), None)  # a folder without `__init__.py`
+    return isinstance(path, str) and not _is_among_packages(path)
+
+
+def is_installed(name: str) -> bool:
+    """Whether another process gets the module of this name by importing it."""
+    module = sys.modules.get(name)
+    has_spec = getattr(module, "__spec__", None) is not None
+    return module is not None and name != "__main__" and has_spec and not is_users(module)
+
+
+def _functions_in(classes: Collection[type]) -> Iterator[tuple[Any, str, FunctionType, str]]:
+    """Those of Paddle's and these classes' namespaces, each with the module that defines it."""
+    owners = {paddle, paddle.nn.functional, paddle.Tensor, paddle.static.Variable, *classes}
+    owners |= {getattr(getattr(paddle, "pir", None), "Value", paddle)}
+    for owner in owners | {sys.modules[kind.__module__] for kind in classes}:
+        for name, value in list(vars(owner).items()):
+            # By its globals, since `functools.wraps` gives it the module of what it wraps.
+            if type(value) is FunctionType and (home := value.__globals__.get("__name__")):
+                yield owner, name, value, home
+
+
+def changes_to_packages(classes: Collection[type]) -> list[Change]:
+    """The user's functions that have been put into Paddle, or into these installed classes."""
+    is_copied = functools.cache(lambda home: home in sys.modules and not is_installed(home))
+    return [
+        (owner, name, _unnamed(function))
+        for owner, name, function, home in _functions_in(classes)
+        if is_copied(home)
+    ]
+
+
+def modules_that_changed(classes: Collection[type]) -> set[str]:
+    """The installed modules that have done likewise, and will again when they are imported."""
+    homes = {home for owner, _, _, home in _functions_in(classes) if isinstance(owner, type)}
+    others = {home for home in homes if home.partition(".")[0] not in _NEVER_THE_USERS}
+    return set(filter(is_installed, others))
+
+
+def _unnamed(function: FunctionType) -> FunctionType:
+    """A copy that pickle cannot find by its name, under which another process has the original."""
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, "<changed>"
+    return copy
+
+
+def sources(files: Iterable[str]) -> dict[str, list[str]]:
+    """The lines of those that Python holds in memory alone, as it does a notebook's cells."""
+    unsaved = (file for file in files if not os.path.isfile(file))
+    return {file: lines for file in unsaved if (lines := linecache.getlines(file))}
+
+
+def imports_in(code: CodeType) -> Iterator[str]:
+    """The packages that a function imports when it runs."""
+    if _IMPORT in code.co_code[::2]:
+        for instruction in dis.get_instructions(code):
+            if instruction.opcode == _IMPORT:
+                yield instruction.argval.partition(".")[0]
+
+
+def operator_libraries(function: FunctionType) -> list[str]:
+    """The compiled file behind a function that `paddle.utils.cpp_extension` has written."""
+    if "_run_custom_op" not in function.__code__.co_names:
+        return []
+    name = function.__globals__["__name__"].removeprefix(_JIT_EXTENSION).rpartition(".")[2]
+    folder = Path(function.__code__.co_filename).parent
+    names = (name + end + suffix for end in ("", "_pd_") for suffix in (".so", ".dylib", ".pyd"))
+    return [str(folder / name) for name in names if (folder / name).is_file()]

@@ -1,0 +1,105 @@
+"""Proves that a graph computes what its network does."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...internals import paddle_in_place
+from ..runtime.engines import Arrays, PlainEngine, agree
+from ..sample import Sample
+from .live import LiveNetwork
+from .messages import NotExportable
+
+# For each row of a batch in turn: a factor, and the size of added noise in the sample's spreads.
+_REACHES = ((1.0, 10.0), (1.0, 1000.0), (0.001, 0.0))
+
+
+def _are_measurements(array: np.ndarray, sample: Sample) -> bool:
+    """Whole numbers beside a larger input are a mask, or sizes that the network would allocate."""
+    is_largest = array.size == max(other.size for other in sample.arrays)
+    return array.dtype.kind == "f" and (is_largest or bool((array != np.floor(array)).any()))
+
+
+def _far_from(sample: Sample) -> Sample:
+    """Values far outside the sample's, where a dropped bound or branch shows."""
+    generator, arrays = np.random.default_rng(0), []
+    for array in sample.arrays:
+        if array.ndim and _are_measurements(array, sample):
+            by_row = np.resize(_REACHES, (len(array), 2)).T.reshape(2, -1, *[1] * (array.ndim - 1))
+            spread = float(np.abs(array[np.isfinite(array)]).max(initial=0)) or 1.0
+            noise = generator.normal(size=array.shape) * spread
+            array = (array * by_row[0] + noise * by_row[1]).astype(array.dtype)
+        arrays.append(array)
+    return replace(sample, arrays=arrays)
+
+
+def _nudged(sample: Sample) -> Sample:
+    arrays = [
+        a * a.dtype.type(1 + 2e-6) if _are_measurements(a, sample) else a for a in sample.arrays
+    ]
+    return replace(sample, arrays=arrays)
+
+
+def _agree_in_each_row(found: Arrays, expected: Arrays) -> bool:
+    """The rows differ in scale, and a large one must not hide an error in a small one."""
+    rows = {array.shape[:1] for array in [*found, *expected]}
+    if len(rows) != 1 or rows == {()} or len(found) != len(expected):
+        return agree(found, expected)
+    return all(
+        agree([array[row : row + 1] for array in found], [a[row : row + 1] for a in expected])
+        for row in range(len(found[0]))
+    )
+
+
+def _probes(live: LiveNetwork) -> Iterator[tuple[Sample, Arrays, Sample]]:
+    """Each is a batch, the network's outputs for it, and a batch that must give the same.
+
+    An export can freeze any free dimension, so other sizes of each are among them.
+    """
+    sample = live.sample
+    yield sample, live.outputs, sample
+    other_rows = sample.with_rows(1 if sample.arrays[0].shape[:1] != (1,) else len(_REACHES))
+    for alternatives in ([other_rows], sample.other_sizes()):
+        if taken := live.first_taken(alternatives):
+            yield *taken, taken[0]
+    if any(_are_measurements(array, sample) for array in sample.arrays):
+        far = map(_far_from, [sample.with_rows(len(_REACHES)), sample])
+        if taken := live.first_taken(far):
+            yield *taken, _nudged(taken[0])  # out there, rounding alone can change a result
+
+
+def compare(graph: PlainEngine, live: LiveNetwork) -> None:
+    for probe, expected, alike in _probes(live):
+        found = graph.run(probe.arrays)
+        matches = agree if alike is probe else _agree_in_each_row
+        if matches(found, expected):
+            continue
+        # A network that samples even in evaluation mode can be compared only by its shapes.
+        again = live.try_on(alike)
+        is_unsteady = again is None or not matches(again, expected)
+        if not is_unsteady or [a.shape for a in found] != [a.shape for a in expected]:
+            shapes = [array.shape for array in probe.arrays]
+            kind = "input" if alike is probe else "large input"
+            raise NotExportable(f"its graph gives other results than it does, on {kind} {shapes}")
+
+
+def rule_out_side_effects(live: LiveNetwork, operations: Collection[str]) -> None:
+    """Paddle traces these in-place operations as if they left their input as it was.
+
+    That is right only if nothing reads the input again. To find out, the network is run with each
+    such input spoiled, and must give what it gave.
+    """
+    with paddle_in_place.inputs_spoiled() as met:
+        found = live.try_on(live.sample)
+    if found is not None and met.issuperset(operations):
+        if agree(found, live.outputs):
+            return
+        is_random = not agree(live.try_on(live.sample) or [], live.outputs)
+        if is_random and all(np.isfinite(array).all() for array in found):
+            return
+    names = ", ".join(f"`{name}`" for name in sorted(operations))
+    raise NotExportable(
+        f"a graph would lose the in-place effect of {names}; assign the result of the operation "
+        "without the underscore instead"
+    )

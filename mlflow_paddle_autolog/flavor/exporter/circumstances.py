@@ -1,0 +1,77 @@
+"""Makes the exporter resemble the training process for one job, and undoes that afterwards."""
+
+import importlib
+import io
+import linecache
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from ...internals import paddle_tracing
+from ..copying.users_code import is_users
+from ..runtime.graphs import short_reason
+from ..runtime.pickles import unpickle
+from .messages import SCRATCH, BadCopy, Change, NetworkCopy
+
+
+def _apply(change: Change, undoing: ExitStack) -> None:
+    owner, name, value = change
+    if name in vars(owner):
+        undoing.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        undoing.callback(delattr, owner, name)
+    setattr(owner, name, value)
+
+
+def _forget_users_modules(known: set[str]) -> None:
+    """Those that a `forward` has imported. The user may edit them before the next export."""
+
+    for name in sys.modules.keys() - known:
+        if is_users(sys.modules[name]):
+            del sys.modules[name]
+
+
+@contextmanager
+def opening() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        reason = short_reason(error.__cause__ or error)
+        raise BadCopy(f"its pickle does not open: {reason}") from None
+
+
+@contextmanager
+def as_in_training_process(copy: NetworkCopy) -> Iterator[Any]:
+    """Yields the job's arguments."""
+    sys.path[:] = copy.path
+    importlib.invalidate_caches()
+    sys.setrecursionlimit(copy.recursion_limit)
+    os.environ.clear()
+    os.environ.update(copy.environment)
+    paddle.set_default_dtype(copy.default_dtype)
+    linecache.clearcache()
+    for file, lines in copy.sources.items():
+        linecache.cache[file] = (0, None, lines, file)
+    with ExitStack() as undoing:
+        undoing.callback(_forget_users_modules, set(sys.modules))
+        undoing.callback(os.chdir, tempfile.gettempdir())
+        with suppress(OSError, TypeError):
+            os.chdir(copy.folder)  # type: ignore[arg-type]
+        undoing.enter_context(paddle_tracing.leaving_nothing(Path(copy.prefix.parent, SCRATCH)))
+        with opening():
+            for library in copy.operator_libraries:
+                paddle.utils.cpp_extension.load_op_meta_info_and_register_op(library)
+            for name in copy.changing_modules:
+                importlib.import_module(name)
+            changes, arguments = unpickle(io.BytesIO(copy.changes_and_arguments), {})
+        for change in changes:
+            _apply(change, undoing)
+        yield arguments

@@ -1,0 +1,139 @@
+"""What the exporter does. The training process only names these functions."""
+
+import inspect
+import tempfile
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+
+from ...internals import (
+    paddle_attention,
+    paddle_core,
+    paddle_graphs,
+    paddle_in_place,
+    paddle_static,
+    paddle_tracing,
+)
+from ...internals.paddle2_export import weights_streamed
+from ..runtime.engines import Arrays, PlainEngine
+from ..runtime.graphs import dtype_name, format_mode, graph_inputs, open_graph, short_reason
+from ..runtime.pickles import open_pickle, read_pickle
+from ..sample import Sample
+from . import checks
+from .circumstances import as_in_training_process, opening
+from .live import LiveNetwork, describe_outputs, first_accepted
+from .messages import Graph, NetworkCopy, NotExportable, Output, Trial
+
+
+def warm_up() -> None:
+    paddle.set_device("cpu")
+    paddle_attention.use_portable_kernels()
+    with tempfile.TemporaryDirectory() as folder, paddle_tracing.leaving_nothing(Path(folder)):
+        sample = Sample(["x"], [np.ones((1, 1), "float32")])
+        _trace(paddle.nn.Linear(1, 1), sample, prefix := Path(folder, "model"), {})
+        PlainEngine(open_graph(prefix)).run(sample.arrays)
+
+
+def _open(copy: NetworkCopy) -> Any:
+    with opening():
+        return open_pickle(copy.prefix)
+
+
+def try_network(copy: NetworkCopy, candidates: list[Sample], with_layer_shapes: bool) -> Trial:
+    """Find the first batch that the network runs on, and what it gives for that."""
+    with as_in_training_process(copy):
+        paddle_attention.replaced.clear()
+        live = first_accepted(_open(copy), candidates)
+        behaviours = live.behaviours()
+        shapes = live.layer_shapes() if with_layer_shapes else {}
+        return Trial(behaviours, shapes, min(paddle_attention.replaced, default=None))
+
+
+def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
+    with weights_streamed(), paddle_tracing.empty_tables():
+        paddle.jit.save(source, str(prefix), **options)
+
+
+def _trace(network: Any, sample: Sample, prefix: Path, options: Mapping[str, Any]) -> None:
+    named = {spec["name"]: input_spec(spec) for spec in sample.specs()}
+    declared = list(named.values())
+    if sample.by_keyword:
+        # Paddle takes inputs by position, so the arguments between them get their defaults.
+        parameters = inspect.signature(network.forward).parameters
+        taken = list(parameters)[: max(map(list(parameters).index, named)) + 1]
+        declared = [named.get(name, parameters[name].default) for name in taken]
+    _save(network, prefix, {**options, "input_spec": declared})
+
+
+def input_spec(spec: Mapping[str, Any]) -> Any:
+    return paddle.static.InputSpec(spec["shape"], spec["dtype"], spec["name"])
+
+
+def _copy_to_trace(copy: NetworkCopy, live: LiveNetwork) -> Any:
+    """Tracing rewrites a network. It gets the live one's weights, which `forward` may constrain."""
+    network, current = _open(copy), dict(live.network.named_parameters())
+    for name, parameter in network.named_parameters():
+        paddle_core.share_values(parameter, current.get(name, parameter))
+    return network
+
+
+def export_checked(copy: NetworkCopy, sample: Sample, options: Mapping[str, Any]) -> None:
+    """Write the network's graph, or raise `NotExportable`."""
+    with as_in_training_process(copy):
+        try:
+            live = LiveNetwork(_open(copy), sample)
+            with paddle_in_place.dropped_in_trace() as dropped:
+                _trace(_copy_to_trace(copy, live), sample, copy.prefix, options)
+            if dropped:
+                checks.rule_out_side_effects(live, dropped)
+            checks.compare(PlainEngine(open_graph(copy.prefix)), live)
+        except Exception as error:
+            if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
+                raise
+            raise NotExportable(short_reason(error)) from None
+
+
+def export_as_it_is(copy: NetworkCopy) -> None:
+    """Leave the export to Paddle. The copy's arguments are static functions and its options."""
+    with as_in_training_process(copy) as (declarations, options):
+        with opening():
+            source = read_pickle(copy.prefix)
+        is_loaded = paddle_graphs.is_loaded_graph(source)
+        if isinstance(source, paddle.nn.Layer):
+            source.eval()
+            for name, declaration in declarations.items():
+                vars(source)[name] = declaration.applied_to(getattr(source, name))
+        elif declarations:
+            source = declarations["forward"].applied_to(source)
+        if positions := options.get("output_spec"):
+            function = getattr(source, "forward", source)
+            spec = options.get("input_spec")
+            options["output_spec"] = paddle_static.output_spec_at(function, positions, spec)
+        # Paddle 3 can write one of Paddle 2's graphs again only in that format.
+        with format_mode(paddle_graphs.graph_suffix(source)) if is_loaded else nullcontext():
+            _save(source, copy.prefix, options)
+
+
+def _declared(index: int, output: Any) -> Output:
+    shape, dtype = output.shape, dtype_name(output.dtype).replace("bfloat16", "float32")
+    free = {axis for axis, size in enumerate(shape) if axis and size < 0}
+    return Output(f"output_{index}", dtype, tuple(map(abs, shape)), free)
+
+
+def describe_graph(prefix: Path) -> Graph:
+    """What a graph says of itself. It is not run, since no input for it is known."""
+    layer = open_graph(prefix)
+    outputs = [_declared(*each) for each in enumerate(paddle_graphs.graph_outputs(layer))]
+    arrays = (paddle_core.to_numpy(weight) for weight in layer.parameters())
+    is_finite = all(paddle_core.is_finite(array, allow_infinity=True) for array in arrays)
+    return Graph(graph_inputs(layer), outputs, is_finite)
+
+
+def run_graph(prefix: Path, arrays: Arrays) -> list[Output]:
+    with paddle_tracing.leaving_nothing(prefix.parent):
+        named = PlainEngine(open_graph(prefix)).run_named(arrays)
+    return describe_outputs([name for name, _ in named], [array for _, array in named], None)

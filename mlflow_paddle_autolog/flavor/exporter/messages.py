@@ -1,0 +1,97 @@
+"""What passes between the training process and the exporter."""
+
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # the exporter reads its first message before it imports anything large
+    from ..sample import Sample, Spec
+
+SCRATCH = ".exporting"  # the exporter's folder beside a copy, which the training process removes
+
+Change = tuple[Any, str, Any]  # a module or a class, the name of an attribute, and its value
+
+
+@dataclass
+class NetworkCopy:
+    """A pickled network, and the circumstances in which the original runs."""
+
+    prefix: Path  # of the pickle and the weights, and of the graph that is made from them
+    packages: set[str]  # that the pickle imports
+    changes_and_arguments: bytes  # a pickle of a list of `Change`s, and of the job's arguments
+    changing_modules: list[str]  # installed ones that change Paddle when they are imported
+    sources: dict[str, list[str]]  # by the name of a file that is on no disk
+    operator_libraries: list[str]
+    path: list[str]
+    folder: str | None
+    environment: dict[str, str]
+    default_dtype: str
+    recursion_limit: int
+
+
+@dataclass
+class Output:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]  # as it was seen
+    free: set[int] = field(default_factory=set)  # the axes besides the first whose size varies
+
+
+@dataclass
+class Behaviour:
+    """A batch that a network runs on, and what it gives for it."""
+
+    sample: "Sample"
+    outputs: list[Output]
+
+
+@dataclass
+class Trial:
+    behaviours: list[Behaviour]  # first the one with the most free dimensions
+    layer_shapes: dict[str, str]  # of each layer's output, by the layer's name
+    replaced_kernel: str | None  # one that a CPU lacks, and that only the exporter does without
+
+
+@dataclass
+class Graph:
+    inputs: list["Spec"]
+    outputs: list[Output]
+    is_finite: bool  # none of its weights is NaN
+
+
+class InputRefused(Exception):
+    """The network runs on none of the batches. `for_device` is one that only the CPU refuses."""
+
+    def __init__(self, reason: str, for_device: "Sample | None" = None) -> None:
+        super().__init__(reason)
+        self.for_device = for_device
+
+
+class NotExportable(Exception):
+    """The network has no graph that computes the same."""
+
+
+class BadCopy(Exception):
+    """The pickle does not open, or lacks an object that the network needs."""
+
+
+def send(pipe: io.RawIOBase, message: bytes) -> None:
+    """The pipes have no buffers, whose locks a fork could leave held."""
+    for part in (len(message).to_bytes(8, "big"), message):
+        rest = memoryview(part)
+        while rest:
+            rest = rest[pipe.write(rest) :]
+
+
+def _read(pipe: io.RawIOBase, size: int) -> bytearray:
+    rest = memoryview(data := bytearray(size))
+    while rest:
+        if not (count := pipe.readinto(rest)):
+            raise EOFError
+        rest = rest[count:]
+    return data
+
+
+def receive(pipe: io.RawIOBase) -> bytearray:
+    return _read(pipe, int.from_bytes(_read(pipe, 8), "big"))

@@ -1,0 +1,73 @@
+"""The exporter's main loop. The training process imports it too, to name its functions."""
+
+import gc
+import importlib
+import io
+import os
+import pickle
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+from ...signals.limits import end_with_parent
+from . import messages
+
+
+def warm_up() -> None:
+    """Pay, before anyone waits, for what the first export would."""
+    import zlib  # noqa: F401  (before Paddle, whose 2.6.2 wheels would make it crash)
+
+    gc.disable()
+    try:
+        from . import jobs
+
+        jobs.warm_up()
+    finally:
+        gc.freeze()  # so that collecting after each job takes no time
+        gc.enable()
+
+
+def preload(modules: Sequence[str], path: list[str]) -> None:
+    sys.path[:] = path
+    for name in modules:
+        importlib.import_module(name)
+
+
+def _reply_to(message: bytearray) -> bytes:
+    try:
+        function, arguments = pickle.loads(message)
+        return pickle.dumps((function(*arguments), None))
+    except BaseException as error:  # a `forward` may call `sys.exit`
+        with suppress(Exception):
+            if isinstance(error, Exception) and pickle.loads(reply := pickle.dumps((None, error))):
+                return reply
+        return pickle.dumps((None, RuntimeError(f"{type(error).__name__}: {error}")))
+
+
+def _read_requests(pipe: io.RawIOBase, requests: SimpleQueue[bytearray]) -> None:
+    try:
+        while True:
+            requests.put(messages.receive(pipe))
+    finally:
+        os._exit(0)  # the parent is gone, or has no more use for us
+
+
+def serve() -> None:
+    end_with_parent()
+    with suppress(OSError):  # short of memory, Linux must end this process and not the training
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    incoming, outgoing = io.FileIO(os.dup(0)), io.FileIO(os.dup(1), "w")
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1):  # the user's `forward` may print
+        os.dup2(nothing, standard)
+    warnings.simplefilter("ignore")
+    requests: SimpleQueue[bytearray] = SimpleQueue()
+    threading.Thread(target=_read_requests, args=(incoming, requests), daemon=True).start()
+    while True:
+        os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # only its last words are of use
+        messages.send(outgoing, _reply_to(requests.get()))
+        gc.collect()

@@ -1,0 +1,229 @@
+"""Writes a network into a model's folder, in the best form that it allows: as a graph that is
+checked, else as a pickle, else as its weights. Whatever runs the network happens in the exporter.
+"""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlflow.exceptions import MlflowException
+
+from ..faults import Reporter, describe
+from ..internals import paddle_graphs, paddle_hapi, paddle_static
+from ..options import Options
+from ..signals.interruptions import is_interruption
+from . import samples, unchecked
+from .contents import Contents
+from .copying import copies
+from .exporter import jobs
+from .exporter.messages import SCRATCH, BadCopy, InputRefused, NetworkCopy, NotExportable, Trial
+from .exporter.process import Export, ExporterLost
+from .runtime.manifest import PREFIX, Manifest
+from .sample import Sample, Spec
+from .state import Trainee, write_paddle_file
+
+# With these the graph is meant to differ from `forward`, so it cannot be compared with it.
+_RESHAPING_OPTIONS = {"output_spec", "input_names_after_prune", "skip_forward", "combine_params"}
+_SAVE_OPTIONS = {"input_spec", "with_hook", "clip_extra", "skip_prune_program"}
+_OF_A_GRAPH = (".json", ".pdmodel", ".pdiparams", ".pdiparams.info")
+
+
+def _remove(prefix: Path, *suffixes: str) -> None:
+    for suffix in suffixes:
+        prefix.with_name(prefix.name + suffix).unlink(missing_ok=True)
+
+
+@dataclass
+class NetworkWriter:
+    """Call it with a folder to fill."""
+
+    source: Any  # a paddle.Model, a layer, or a function that Paddle can export
+    reporter: Reporter
+    timeout: float = Options.export_timeout
+    training: bool = False
+    optimizer: Any = None
+    weights: Mapping[str, np.ndarray] | None = None
+    example: Any = None
+    input_schema: Any = None
+    options: dict[str, Any] = field(default_factory=dict)  # for `paddle.jit.save`
+    must_predict: bool = False  # raise, rather than save the weights alone
+    layer_shapes: dict[str, str] | None = None  # filled, if one is given
+
+    def __call__(self, folder: Path) -> Contents:
+        if unknown := self.options.keys() - _RESHAPING_OPTIONS - _SAVE_OPTIONS:
+            raise TypeError(f"Unexpected arguments for a Paddle model: {sorted(unknown)}.")
+        self._prefix = folder.absolute() / PREFIX
+        try:
+            contents = self._write()
+        finally:
+            shutil.rmtree(folder / SCRATCH, ignore_errors=True)
+        manifest = contents.manifest
+        if manifest.kind != "graph":
+            _remove(self._prefix, *_OF_A_GRAPH)
+        elif not (self.training and self._trainee):
+            _remove(self._prefix, ".pdparams")
+        if manifest.kind != "pickle":
+            _remove(self._prefix, ".pkl")
+        manifest.columns = samples.column_names(self.example, manifest.inputs)
+        return contents
+
+    def _write(self) -> Contents:
+        self._trainee: Trainee | None = None
+        if unchecked.is_function(self.source):
+            self._export = Export("a function", self.timeout, self.reporter)
+            copies.write_weights(unchecked.network_of(self.source), self._prefix, None)
+            return self._write_unchecked(self.source, self.options)
+        self._trainee = trainee = Trainee.of(self.source, self.optimizer)
+        self._network, self._name = trainee.network, type(trainee.network).__name__
+        self._export = Export(self._name, self.timeout, self.reporter)
+        copies.start_exporter(self._network)
+        copies.write_weights(self._network, self._prefix, self.weights)
+        if self.training:
+            self._write_training_state(trainee)
+        declared = self._declared(trainee)
+        if (
+            paddle_graphs.is_loaded_graph(self._network)
+            or self.options.keys() & _RESHAPING_OPTIONS
+            or paddle_static.static_functions(self._network).keys() - {"forward"}
+            or not all(hasattr(spec, "shape") for spec in declared or [])
+        ):
+            return self._write_unchecked(self._network, self.options)
+        return self._write_checked(trainee, self._specs(declared))
+
+    def _write_training_state(self, trainee: Trainee) -> None:
+        states = {".pdopt": trainee.optimizer_state(), ".pdscaler": trainee.scaler_state()}
+        for suffix, state in states.items():
+            if state:
+                write_paddle_file(state, self._prefix.with_suffix(suffix))
+
+    def _declared(self, trainee: Trainee) -> Any:
+        if self.options.get("input_spec") is not None:
+            return self.options["input_spec"]
+        from_model = paddle_hapi.input_specs(trainee.model) if trainee.model else None
+        return from_model or paddle_static.declared_input_spec(trainee.network)
+
+    def _specs(self, declared: Any) -> list[Spec] | None:
+        if declared:
+            return samples.from_input_spec(self._network, declared)
+        if self.input_schema and (self.example is None or self.input_schema.is_tensor_spec()):
+            return samples.from_signature(self._network, self.input_schema)
+        return None
+
+    def _write_unchecked(self, source: Any, options: Mapping[str, Any]) -> Contents:
+        return unchecked.write_graph(source, self._prefix, options, self.example, self._export)
+
+    def _write_checked(self, trainee: Trainee, specs: list[Spec] | None) -> Contents:
+        is_guess = trainee.model and paddle_hapi.inputs_were_inferred(trainee.model)
+        are_declared = bool(specs) and ("input_spec" in self.options or not is_guess)
+        candidates = list(samples.candidates(self._network, self.example, specs, are_declared))
+        try:
+            return self._write_from(candidates) if candidates else self._write_without_inputs()
+        except BadCopy as error:
+            return self._weights_alone(str(error))
+        except InputRefused as refusal:
+            if refusal.for_device:
+                return self._pickle_for_device(refusal.for_device, str(refusal))
+            if self.example is not None or not specs or samples.has_trained(self._network):
+                raise MlflowException.invalid_parameter_value(str(refusal)) from None
+            self.reporter.warn(
+                f"The graph is saved unchecked; pass `input_example` to check it. {refusal}"
+            )
+            declared = list(map(jobs.input_spec, specs))
+            return self._write_unchecked(self._network, {**self.options, "input_spec": declared})
+
+    def _write_without_inputs(self) -> Contents:
+        if paddle_static.static_functions(self._network):
+            with suppress(ValueError):  # unless it has run, Paddle does not know either
+                return self._write_unchecked(self._network, self.options)
+        if not self.training:
+            raise MlflowException.invalid_parameter_value(
+                "Cannot export the network, because its inputs are unknown. Pass "
+                "`input_example`, `signature` or `input_spec`, or give paddle.Model `inputs`."
+            )
+        self._write_copy(widen=copies.can_widen(self._network))
+        return self._pickle(None, "its inputs are unknown")
+
+    def _write_copy(self, *, widen: bool) -> NetworkCopy:
+        try:
+            self._copy = copies.write_pickle(
+                self._network, self._network, self._prefix, widen=widen
+            )
+        except Exception as error:
+            if is_interruption(error) or isinstance(error, OSError):
+                raise
+            raise BadCopy(f"it cannot be pickled: {describe(error)}") from None
+        return self._copy
+
+    def _try(self, candidates: list[Sample]) -> Trial:
+        arguments = candidates, self.layer_shapes is not None
+        if copies.can_widen(self._network):
+            with suppress(InputRefused):  # it may call a kernel that takes half precision only
+                return self._export.call(jobs.try_network, self._write_copy(widen=True), *arguments)
+        return self._export.call(jobs.try_network, self._write_copy(widen=False), *arguments)
+
+    def _write_from(self, candidates: list[Sample]) -> Contents:
+        try:
+            trial = self._try(candidates)
+        except ExporterLost as error:
+            return self._pickle(samples.few_rows(candidates[0]), str(error))
+        if self.layer_shapes is not None:
+            self.layer_shapes.update(trial.layer_shapes)
+        options = {name: value for name, value in self.options.items() if name != "input_spec"}
+        for behaviour in trial.behaviours:
+            try:
+                self._export.call(jobs.export_checked, self._copy, behaviour.sample, options)
+            except (NotExportable, ExporterLost) as error:
+                reason = str(error)
+                _remove(self._prefix, *_OF_A_GRAPH)
+                if isinstance(error, ExporterLost):
+                    break
+            else:
+                names = [output.name for output in behaviour.outputs]
+                manifest = Manifest(inputs=behaviour.sample.specs(), outputs=names)
+                return Contents(manifest, behaviour.outputs, behaviour.sample)
+        behaviour = trial.behaviours[0]
+        if trial.replaced_kernel:
+            self._write_copy(widen=False)
+            reason = f"it calls {trial.replaced_kernel}, and {reason}"
+            contents = self._pickle_for_device(behaviour.sample, reason)
+        else:
+            contents = self._pickle(behaviour.sample, reason)
+        contents.outputs = behaviour.outputs
+        contents.manifest.outputs = [output.name for output in behaviour.outputs]
+        return contents
+
+    def _as_pickle(self, sample: Sample | None) -> Contents:
+        names = samples.default_names(self._network)
+        unknown: list[Spec] = [{"name": name, "shape": None, "dtype": None} for name in names]
+        manifest = Manifest("pickle", sample.specs() if sample else unknown)
+        manifest.by_keyword = bool(sample and sample.by_keyword)
+        return Contents(manifest, sample=sample, imported=self._copy.packages)
+
+    def _pickle(self, sample: Sample | None, reason: str) -> Contents:
+        self.reporter.warn(
+            f"{self._name} cannot be exported as a graph ({reason}), so it is saved with "
+            "cloudpickle. It serves, but more slowly, and needs the same Python version."
+        )
+        return self._as_pickle(sample)
+
+    def _pickle_for_device(self, sample: Sample, reason: str) -> Contents:
+        contents = self._as_pickle(samples.few_rows(sample))
+        contents.manifest.needs = needs = f"a GPU, or the device that it was trained on ({reason})"
+        self.reporter.warn(
+            f"{self._name} does not run on a CPU, so it is saved with cloudpickle, unchecked. To "
+            f"serve, it needs the same Python version and {needs}."
+        )
+        return contents
+
+    def _weights_alone(self, reason: str) -> Contents:
+        problem = f"{self._name} can be neither exported nor pickled, since {reason}."
+        if self.must_predict:
+            raise MlflowException(f"{problem} Its weights are in weights/.") from None
+        self.reporter.warn(
+            f"{problem} Only its weights are saved: load them with load_model(uri, model=...)."
+        )
+        return Contents(Manifest(kind="weights"))

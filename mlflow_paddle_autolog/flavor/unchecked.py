@@ -1,0 +1,72 @@
+"""Has Paddle export what cannot be compared with a live network: loaded graphs, functions, nested
+specs, and graphs that `jit.save`'s options are meant to change.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+
+from ..internals import paddle_graphs, paddle_static
+from ..internals.paddle_static import Declaration
+from . import samples
+from .contents import Contents
+from .copying import copies
+from .exporter import jobs
+from .exporter.messages import BadCopy
+from .exporter.process import Export, ExporterLost
+from .runtime import inputs
+from .runtime.graphs import graph_inputs
+from .runtime.manifest import Manifest
+
+
+def is_function(source: Any) -> bool:
+    return paddle_static.is_static_function(source) or isinstance(source, FunctionType)
+
+
+def network_of(source: Any) -> Any:
+    """The layer that holds the weights of a layer or a function. None if there is none."""
+    if paddle_static.is_static_function(source):
+        return paddle_static.layer_of(source)
+    return None if is_function(source) else source
+
+
+def _static_functions(source: Any) -> dict[str, Any]:
+    if is_function(source):
+        return {"forward": source} if paddle_static.is_static_function(source) else {}
+    found = paddle_static.static_functions(source).items()
+    return {name: paddle_static.bound_to(source, function) for name, function in found}
+
+
+def _for_another_process(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    options = dict(given)
+    if paddle_graphs.is_loaded_graph(source) and "input_spec" not in options:
+        options["input_spec"] = list(map(jobs.input_spec, graph_inputs(source)))
+    if options.get("output_spec") is not None:
+        forward = _static_functions(source).get("forward")
+        options["output_spec"] = paddle_static.output_positions(forward, options["output_spec"])
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def write_graph(
+    source: Any, prefix: Path, options: Mapping[str, Any], example: Any, export: Export
+) -> Contents:
+    """Export `source`, whose weights lie at `prefix` already. Paddle's errors are raised."""
+    declarations = {name: Declaration.of(each) for name, each in _static_functions(source).items()}
+    arguments = declarations, _for_another_process(source, options)
+    copy = copies.write_pickle(source, network_of(source), prefix, widen=False, arguments=arguments)
+    try:
+        export.call(jobs.export_as_it_is, copy)
+        graph = export.call(jobs.describe_graph, prefix)
+    except (BadCopy, ExporterLost) as error:
+        raise MlflowException(f"Cannot export the network: {error}.") from None
+    if example is not None:
+        names = [spec["name"] for spec in graph.inputs]
+        with suppress(MlflowException, ExporterLost, RuntimeError, ValueError):
+            parts = inputs.split(example, names, samples.column_names(example, graph.inputs))
+            arrays = [inputs.conform(*pair) for pair in zip(parts, graph.inputs, strict=True)]
+            graph.outputs = export.call(jobs.run_graph, prefix, arrays)
+    return Contents(Manifest(inputs=graph.inputs), graph.outputs)
