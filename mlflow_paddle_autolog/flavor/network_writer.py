@@ -204,9 +204,12 @@ class NetworkWriter:
         return Contents(manifest, sample=sample, imported=self._copy.packages)
 
     def _pickle(self, sample: Sample | None, reason: str) -> Contents:
+        changed = ", ".join(self._copy.changed_names[:5])
         self.reporter.warn(
             f"{self._name} cannot be exported as a graph ({reason}), so it is saved with "
             "cloudpickle. It serves, but more slowly, and needs the same Python version."
+            + f" It lacks your changes to installed code, such as {changed}."
+            * bool(changed)
         )
         return self._as_pickle(sample)
 

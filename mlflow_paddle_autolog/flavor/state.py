@@ -75,6 +75,11 @@ class Trainee:
         given = {id(own[key]): value for key, value in (instead or {}).items() if key in own}
         return {key: given.get(id(tensor), tensor) for key, tensor in own.items()}
 
+    def is_covered_by(self, arrays: Mapping[str, np.ndarray]) -> bool:
+        """Whether they hold each weight, and hold values for it."""
+        values = self.weights_with(arrays).values()
+        return all(isinstance(value, np.ndarray) and value.size for value in values)
+
     def diverged_weight(self, instead: Mapping[str, Any] | None = None) -> str | None:
         """The key of a parameter that is not finite. A frozen one may hold infinity, as a mask."""
         parameters = {id(parameter) for parameter in self.network.parameters()}

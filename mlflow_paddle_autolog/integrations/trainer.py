@@ -4,7 +4,7 @@ import importlib
 import json
 import shutil
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +15,7 @@ from ..credentials import without_secrets
 from ..flavor.contents import Contents
 from ..flavor.samples import forward_arguments
 from ..flavor.state import Trainee
+from ..internals.paddle_core import is_sliced, to_numpy
 from ..options import Options
 from ..training import Training, later_evaluations
 from .front_end import FrontEnd
@@ -47,6 +48,7 @@ class _Callback:
         self._inputs: list[str] | None = None
         self._logged: tuple[int, set[str]] = (-1, set())
         self._has_stopped_early = False
+        self._last_saved: Path | None = None
         callbacks = trainer.callback_handler.callbacks
         self._stopper = next((c for c in callbacks if hasattr(c, "early_stopping_patience")), None)
         later_evaluations.follow(training, trainer, self._network)
@@ -79,6 +81,11 @@ class _Callback:
         settings["model_class"] = type(self._network).__name__
         optimizer = self._trainer.optimizer
         training.begin(settings, self._network, optimizer, monitor=monitor, saves_checkpoints=False)
+
+    @cached_property
+    def _is_sliced(self) -> bool:
+        """Not known before training begins, when the Trainer wraps the network."""
+        return is_sliced(self._network)
 
     def _load_data_end(self, args: Any, state: Any, inputs: Any, **_: Any) -> None:
         if not isinstance(inputs, Mapping):
@@ -114,7 +121,7 @@ class _Callback:
         scores = {key: fresh.pop(key) for key in list(fresh) if key.startswith("eval_")}
         self._training.report(fresh, state.global_step)
         if scores:  # the Trainer chooses its best among the steps that it saves
-            is_saved = control.should_save or not args.load_best_model_at_end
+            is_saved = control.should_save or not (args.load_best_model_at_end or self._is_sliced)
             self._training.evaluation(scores, state.global_step, is_saved=is_saved)
 
     def _evaluate(self, args: Any, state: Any, **_: Any) -> None:
@@ -124,7 +131,7 @@ class _Callback:
             )
 
     def _save(self, args: Any, state: Any, **_: Any) -> None:
-        folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
+        folder = self._last_saved = Path(args.output_dir, f"checkpoint-{state.global_step}")
         best = Path(state.best_model_checkpoint) if state.best_model_checkpoint else None
         self._training.checkpoint_saved(folder, best, _copy_checkpoint)
 
@@ -146,6 +153,17 @@ class _Callback:
             "max_length": getattr(config, "max_position_embeddings", None),
         }
 
+    def _gathered_weights(self, folder: Path) -> dict[str, Any] | None:
+        """Under sharding stage 3, only the Trainer's own checkpoints hold whole weights."""
+        layout = {}
+        if (is_transposed := getattr(self._trainer.args, "save_to_hf", None)) is not None:
+            keys = getattr(self._network, "transpose_weight_keys", None)
+            layout = {"convert_from_hf": is_transposed, "transpose_weight_keys": keys}
+        suite = importlib.import_module(f"{self._training.front_end}.transformers.model_utils")
+        files = sorted([*folder.glob("model*.pdparams"), *folder.glob("model*.safetensors")])
+        states = (suite.load_state_dict(str(file), **layout) for file in files)
+        return {key: to_numpy(value) for state in states for key, value in state.items()} or None
+
     def complete(self) -> None:
         training, state = self._training, self._trainer.state
         step, summary = state.global_step, {}
@@ -160,7 +178,15 @@ class _Callback:
                 summary["best_step"] = training.on_run_axis(int(digits))
                 step = int(digits) if self._trainer.args.load_best_model_at_end else step
         training.summary(summary)
-        training.complete(step, add_files=self._add_tokenizer)
+        weights, ends_with_best = None, best and self._trainer.args.load_best_model_at_end
+        if self._is_sliced and training.options.log_models and self._last_saved:
+            folder = Path(best) if ends_with_best else self._last_saved
+            with training.guard("the Trainer's gathered weights"):
+                weights = self._gathered_weights(folder)
+            if weights and (saved := int(folder.name.rpartition("-")[2])) != step:
+                step = saved
+                training.warn(f"The model has the weights of {folder.name}, the last one saved.")
+        training.complete(step, best_weights=weights, add_files=self._add_tokenizer)
 
 
 def _train(

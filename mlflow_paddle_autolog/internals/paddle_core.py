@@ -115,8 +115,8 @@ def own_parameters(layer: Any) -> list[Any]:
 
 def is_sliced(network: Any) -> bool:
     """Whether sharding stage 3 holds its parameters, of which each rank then has a slice."""
-    dynamic = (p for p in network.parameters() if not is_static(p) and not p.stop_gradient)
-    return any("fw_storage" in vars(p) or not p._is_initialized() for p in dynamic)
+    dynamic = (p for p in network.parameters() if not is_static(p))
+    return any("fw_storage" in vars(p) or not (p.stop_gradient or has_value(p)) for p in dynamic)
 
 
 def state_for_export(layer: Any, state: Mapping[str, Any]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def _spoiling(plain: Callable[..., Any]) -> Callable[..., Any]:
     def call(x: Any, *args: Any, **kwargs: Any) -> Any:
         result = plain(x, *args, **kwargs).clone()  # which might be a view of `x`
         if not paddle_core.is_parameter(x):  # whose constraint the graph's weights already meet
-            x.fill_(math.nan if x.is_floating_point() else not bool(x.astype("bool").all()))
+            x.fill_(math.inf if x.is_floating_point() else not bool(x.astype("bool").all()))
         return result
 
     return call

@@ -99,7 +99,7 @@ def output_positions(function: Any, output_spec: Any) -> list[int] | None:
 
 def output_spec_at(function: Any, positions: list[int], input_spec: Any) -> list[Any]:
     """The reverse of `output_positions`. Paddle 3 takes the positions themselves."""
-    if getattr(paddle.framework, "use_pir_api", bool)():
+    if getattr(paddle.framework, "use_pir_api", bool)() or not is_static_function(function):
         return positions
     outputs = _outputs(function.concrete_program_specify_input_spec(input_spec))
     return [outputs[position] for position in positions]

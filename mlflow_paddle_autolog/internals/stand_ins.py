@@ -2,6 +2,7 @@
 need not be installed where a model is served, and so it uses nothing else of the package.
 """
 
+import builtins
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -33,7 +34,10 @@ class Absent:
         return not self._is_result or self._refuse()
 
     def __eq__(self, other: object) -> bool:
-        return self._refuse() if self._is_result else self is other
+        # Paddle's converter looks for each function among the built-ins.
+        is_built_in = any(other is each for each in vars(builtins).values())
+        is_value = isinstance(other, (int, float, str, bytes)) and not is_built_in
+        return self._refuse() if self._is_result and is_value else self is other
 
     def __exit__(self, *error: Any) -> None:
         return None
@@ -71,11 +75,10 @@ def finished_tensor(tensor: Any, attributes: dict[str, Any], widen: bool) -> Any
     return tensor
 
 
-def set_function_state(function: Any, state: tuple[Callable[..., None], Any]) -> None:
-    """Paddle converts the control flow only of a function that is among its own globals."""
-    set_state, inner = state
-    set_state(function, inner)
-    function.__globals__.setdefault(function.__name__, function)
+def set_function_state(function: Any, state: tuple[Callable[..., None], Any, Any]) -> None:
+    set_state, cloudpickles_state, more_globals = state
+    set_state(function, cloudpickles_state)
+    function.__globals__.update(more_globals)
 
 
 def plain_batch_norm(layer: Any, x: Any) -> Any:

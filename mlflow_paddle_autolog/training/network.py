@@ -59,8 +59,8 @@ class TrainedNetwork:
     def _is_split(self, gathered: model_files.Weights | None) -> bool:
         """Whether other ranks have a part of the weights, which `gathered` does not make up for."""
         network = self.trainee.network
-        if paddle_core.is_sliced(network):
-            return gathered is None
+        if paddle_core.is_sliced(network) and not self.trainee.is_covered_by(gathered or {}):
+            return True
         is_split = (getattr(p, "is_distributed", False) for p in network.parameters())
         return ranks.world_size() > 1 and (any(is_split) or "Sharded" in type(network).__name__)
 

@@ -1,4 +1,5 @@
 import importlib
+import os
 from pathlib import Path
 
 import mlflow
@@ -104,3 +105,38 @@ def test_the_best_model_gets_no_score_of_a_step_that_was_not_saved(trainers, sto
     trainer.train()
     linked = sorted((m.step, m.value) for m in store.model.metrics if m.key == "eval_score")
     assert (linked, store.run.data.metrics["best_value"]) == ([(4, 0.5), (8, 0.7)], 0.7)
+
+
+@pytest.mark.parametrize("save_steps", [6, 4, 100])
+def test_under_sharding_stage_3_the_model_has_the_trainers_gathered_weights(
+    trainers, store, said, save_steps
+):
+    ids, expected = integers(15, 3, 6) + 1, []
+
+    class Stage3(trainers.api.TrainerCallback):
+        """Leaves the parameters as Paddle's wrapper does, which needs GPUs to train."""
+
+        def on_save(self, *args, **kwargs):
+            expected.append(logits(trainer.model, input_ids=ids))
+
+        def on_train_end(self, *args, **kwargs):
+            for parameter in trainer.model.parameters():
+                parameter._clear_data()
+
+    def gather(layer, inputs):
+        assert os.getpid() == training_process, "this would wait for the other ranks"
+
+    training_process, gather.__module__ = os.getpid(), "paddle.distributed.fleet"
+    trainer = trainers.make_trainer([Stage3()], save_steps=save_steps)
+    trainer.model.sublayers()[0].register_forward_pre_hook(gather)
+    for parameter in trainer.model.parameters():
+        parameter.fw_storage = paddle.zeros([1])
+    trainer.train()
+    if not expected:
+        assert said == ["The model is not logged: its weights are split between ranks."]
+        assert store.model.status == "FAILED" and "weights" not in store.artifacts()
+        return
+    served = mlflow.pyfunc.load_model(store.model_uri)
+    assert_close(served.predict({"input_ids": ids, "token_type_ids": ids * 0}), expected[-1])
+    assert max(m.step for m in store.model.metrics if m.key == "eval_loss") == save_steps
+    assert any("checkpoint-4" in message for message in said) == (save_steps == 4)

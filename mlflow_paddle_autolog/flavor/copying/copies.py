@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import paddle
@@ -62,16 +63,19 @@ def write_pickle(
     with open(prefix.with_suffix(".pkl"), "wb") as file:
         NetworkPickler(file, references, weights, widen=widen).write(source, network)
     packages, classes = set(references.packages), _installed_classes(network)
-    NetworkPickler(rest := io.BytesIO(), references).write(
-        (users_code.changes_to_packages(classes), arguments)
-    )
+    changes = users_code.changes_to_packages(classes)
+    modules: dict[str, ModuleType] | None = None
+    while modules is None or references.users_modules - modules.keys():  # they import others
+        modules = {name: sys.modules[name] for name in references.users_modules}
+        NetworkPickler(rest := io.BytesIO(), references).write((changes, modules, arguments))
     folder = None
     with suppress(OSError):  # it has been deleted
         folder = os.getcwd()
     return NetworkCopy(
         prefix=prefix.absolute(),
-        packages=packages & sys.modules.keys(),
-        changes_and_arguments=rest.getvalue(),
+        packages=packages,
+        changed_names=sorted(f"{owner.__name__}.{name}" for owner, name, _ in changes),
+        rest=rest.getvalue(),
         changing_modules=sorted(users_code.modules_that_changed(classes)),
         sources=users_code.sources(references.source_files),
         operator_libraries=sorted(references.operator_libraries),

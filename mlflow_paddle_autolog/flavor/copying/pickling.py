@@ -36,6 +36,7 @@ class References:
     """What a pickle refers to, and does not hold."""
 
     packages: set[str] = field(default_factory=set)
+    users_modules: set[str] = field(default_factory=set)  # that its functions import
     source_files: set[str] = field(default_factory=set)
     operator_libraries: set[str] = field(default_factory=set)
 
@@ -140,7 +141,6 @@ class NetworkPickler(cloudpickle.CloudPickler):
         if kind is CodeType:
             # cloudpickle would drop the file's name, by which Paddle finds the source.
             self._references.source_files.add(value.co_filename)
-            self._references.packages.update(users_code.imports_in(value))
             return marshal.loads, (marshal.dumps(value),)
         if kind is FunctionType:
             return self._function(value)
@@ -165,12 +165,19 @@ class NetworkPickler(cloudpickle.CloudPickler):
         reduction = super().reducer_override(function)
         if reduction is NotImplemented:
             return reduction
-        self._references.operator_libraries.update(users_code.operator_libraries(function))
-        home = function.__globals__
-        if home.get(function.__name__) is not function or home is vars(stand_ins):
+        references, home = self._references, function.__globals__
+        references.operator_libraries.update(users_code.operator_libraries(function))
+        for name in sys.modules.keys() & users_code.imports_in(function):
+            if self._note_home(name):
+                references.users_modules.add(name)
+        more = users_code.globals_by_text(function)
+        # Paddle converts the control flow only of a function that is among its own globals.
+        if home.get(function.__name__) is function and home is not vars(stand_ins):
+            more[function.__name__] = function
+        if not more:
             return reduction
         make, arguments, state, _, _, set_state = reduction
-        return make, arguments, (set_state, state), None, None, stand_ins.set_function_state
+        return make, arguments, (set_state, state, more), None, None, stand_ins.set_function_state
 
     def _module(self, module: ModuleType) -> Any:
         if not self._note_home(module.__name__):

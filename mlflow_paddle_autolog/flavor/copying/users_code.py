@@ -89,12 +89,34 @@ def sources(files: Iterable[str]) -> dict[str, list[str]]:
     return {file: lines for file in unsaved if (lines := linecache.getlines(file))}
 
 
-def imports_in(code: CodeType) -> Iterator[str]:
-    """The packages that a function imports when it runs."""
-    if _IMPORT in code.co_code[::2]:
-        for instruction in dis.get_instructions(code):
-            if instruction.opcode == _IMPORT:
-                yield instruction.argval.partition(".")[0]
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes_in(constant)
+
+
+def imports_in(function: FunctionType) -> Iterator[str]:
+    """The modules that a function imports when it runs."""
+    package = (function.__globals__.get("__package__") or "").split(".")
+    for code in _codes_in(function.__code__):
+        if _IMPORT in code.co_code[::2]:
+            steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+            for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+                if step.opcode == _IMPORT:
+                    above = package[: len(package) + 1 - level.argval] if level.argval else []
+                    yield (module := ".".join(filter(None, [*above, step.argval])))
+                    if names.argval is None:  # `import a.b` gives `a`
+                        yield module.partition(".")[0]
+
+
+def globals_by_text(function: FunctionType) -> dict[str, Any]:
+    """What a function that calls `eval` or `globals` may name. Its module's data is left out."""
+    if not any({"eval", "globals"} & {*code.co_names} for code in _codes_in(function.__code__)):
+        return {}
+    kinds = (ModuleType, FunctionType, type, int, float, str)
+    known = function.__globals__.items()
+    return {name: value for name, value in known if isinstance(value, kinds) and name[:1] != "_"}
 
 
 def operator_libraries(function: FunctionType) -> list[str]:

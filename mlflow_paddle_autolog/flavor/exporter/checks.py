@@ -12,7 +12,7 @@ from .live import LiveNetwork
 from .messages import NotExportable
 
 # For each row of a batch in turn: a factor, and the size of added noise in the sample's spreads.
-_REACHES = ((1.0, 10.0), (1.0, 1000.0), (0.001, 0.0))
+_REACHES = ((1.0, 1000.0), (1.0, -1000.0), (1.0, 10.0), (0.001, 0.0))
 
 
 def _are_measurements(array: np.ndarray, sample: Sample) -> bool:
@@ -28,7 +28,8 @@ def _far_from(sample: Sample) -> Sample:
         if array.ndim and _are_measurements(array, sample):
             by_row = np.resize(_REACHES, (len(array), 2)).T.reshape(2, -1, *[1] * (array.ndim - 1))
             spread = float(np.abs(array[np.isfinite(array)]).max(initial=0)) or 1.0
-            noise = generator.normal(size=array.shape) * spread
+            # The same in each row, so that opposite rows cross a bound on either side.
+            noise = generator.normal(size=array.shape[1:]) * spread
             array = (array * by_row[0] + noise * by_row[1]).astype(array.dtype)
         arrays.append(array)
     return replace(sample, arrays=arrays)
@@ -59,7 +60,7 @@ def _probes(live: LiveNetwork) -> Iterator[tuple[Sample, Arrays, Sample]]:
     """
     sample = live.sample
     yield sample, live.outputs, sample
-    other_rows = sample.with_rows(1 if sample.arrays[0].shape[:1] != (1,) else len(_REACHES))
+    other_rows = sample.with_rows(1 if sample.arrays[0].shape[:1] != (1,) else 3)
     for alternatives in ([other_rows], sample.other_sizes()):
         if taken := live.first_taken(alternatives):
             yield *taken, taken[0]

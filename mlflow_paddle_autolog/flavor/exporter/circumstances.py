@@ -71,7 +71,8 @@ def as_in_training_process(copy: NetworkCopy) -> Iterator[Any]:
                 paddle.utils.cpp_extension.load_op_meta_info_and_register_op(library)
             for name in copy.changing_modules:
                 importlib.import_module(name)
-            changes, arguments = unpickle(io.BytesIO(copy.changes_and_arguments), {})
+            changes, modules, arguments = unpickle(io.BytesIO(copy.rest), {})
+        sys.modules.update({name: modules[name] for name in modules.keys() - sys.modules.keys()})
         for change in changes:
             _apply(change, undoing)
         yield arguments

@@ -13,7 +13,8 @@ from ..sample import ROWS, Sample
 from .messages import BadCopy, Behaviour, InputRefused, Output
 
 _OF_A_DEVICE = re.compile(
-    r"(?i)gpu|cuda|cudnn|\b[xn]pu|kernel `\w+` is not registered|float16.*not registered"
+    r"(?i)gpu|cuda|cudnn|available device|\b[xn]pu"
+    r"|kernel `\w+` is not registered|float16.*not registered"
 )
 _SECONDS_FOR_ANY_RUN = 1.0
 _TIMES_THE_FIRST_RUN = 30

@@ -19,7 +19,8 @@ class NetworkCopy:
 
     prefix: Path  # of the pickle and the weights, and of the graph that is made from them
     packages: set[str]  # that the pickle imports
-    changes_and_arguments: bytes  # a pickle of a list of `Change`s, and of the job's arguments
+    changed_names: list[str]  # of what the user has replaced in installed packages
+    rest: bytes  # a pickle of those `Change`s, of the modules that functions import, and arguments
     changing_modules: list[str]  # installed ones that change Paddle when they are imported
     sources: dict[str, list[str]]  # by the name of a file that is on no disk
     operator_libraries: list[str]
