@@ -38,6 +38,7 @@ def test_the_names_and_defaults_that_scripts_rely_on():
         "checkpoint_save_freq": "epoch",
         "model_weights": "last",
         "flush_timeout": 30,
+        "export_timeout": 600,
         "log_visualdl": False,
         "live_curves": False,
         "disable_for_unsupported_versions": False,

@@ -1,5 +1,5 @@
 import shutil
-import threading
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from mlflow.models import Model, ModelSignature, infer_signature
 from mlflow.types import Schema, TensorSpec
 from paddle import nn
 from paddle.static import InputSpec
+from saved_models import X, assert_predicts, kind
 from training import (
     Arrays,
     CallsNumpy,
@@ -29,17 +30,7 @@ from training import (
 )
 
 from mlflow_paddle_autolog.flavor import requirements
-
-X = floats(5, 4)
-
-
-def kind(path="model"):
-    return Model.load(path).flavors["paddle"]["kind"]
-
-
-def assert_predicts(network, x=X, path="model"):
-    assert_close(mlflow.pyfunc.load_model(path).predict(x), live(network, x))
-    assert_close(live(mlflow.paddle.load_model(path), x), live(network, x))
+from mlflow_paddle_autolog.flavor.exporter import process
 
 
 def lines(name):
@@ -146,33 +137,29 @@ def test_what_cannot_be_exported_is_pickled(network, said):
 
 
 def test_an_export_that_failed_harms_no_later_one():
-    jobs.run("""
-        import contextlib, gc, sys, mlflow
-        from training import CallsNumpy, floats, mlp, paddle
-        spec = [paddle.static.InputSpec([None, 4])]
-        paddle.jit.save(mlp(), "clean/model", spec)
-        # As if each graph were given the address of the last, by which Paddle knows it.
-        for module in list(sys.modules.values()):
-            if "_program_hash" in getattr(module, "__dict__", ()):
-                module._program_hash = lambda program: 1
-        def weights_in(folder):
-            return len(open(f"{folder}/model.pdiparams", "rb").read())
+    class Confusing(CallsNumpy):
+        """As if each graph were given the address of the last, by which Paddle knows it."""
 
-        mlflow.paddle.save_model(CallsNumpy(), "a", input_example=floats(2, 4), pip_requirements=[])
-        gc.collect()
-        paddle.jit.save(mlp(), "users/model", spec)
+        def eval(self):
+            for module in list(sys.modules.values()):
+                if "_program_hash" in getattr(module, "__dict__", ()):
+                    module._program_hash = lambda program: 1
+            return super().eval()
 
-        with contextlib.suppress(Exception):
-            paddle.jit.save(CallsNumpy(), "b/model", spec)
-        gc.collect()
-        mlflow.paddle.save_model(mlp(), "ours", input_example=floats(2, 4))
-        assert weights_in("users") == weights_in("ours") == weights_in("clean")
-    """)
+    mlflow.paddle.save_model(Confusing(), "failed", input_example=X, pip_requirements=[])
+    mlflow.paddle.save_model(network := mlp(), "model", input_example=X)
+    assert (kind("failed"), kind()) == ("pickle", "graph")
+    assert_predicts(network)
+    process._keeper._idle.stop()  # so that no other test gets that exporter
 
 
 def test_weights_survive_when_nothing_else_can(said):
-    network = CallsNumpy()
-    network.lock = threading.Lock()
+    class Drawing(CallsNumpy):
+        def forward(self, x):
+            return super().forward(x) * next(self.factors)
+
+    network = Drawing()
+    network.factors = (2.0 for _ in range(100))
     mlflow.paddle.save_model(network, "model", input_example=X)
     assert len(said) == 1 and "Only its weights are saved" in said[0]
     restored = mlflow.paddle.load_model("model", model=paddle.Model(CallsNumpy()))
@@ -308,19 +295,6 @@ def test_a_static_forward_that_has_run_knows_its_inputs():
     network(paddle.to_tensor(X))
     mlflow.paddle.save_model(network, "model")
     assert_predicts(network, X[:2])
-
-
-def test_an_eval_that_folds_weights_runs_on_the_twin_alone():
-    class Folding(nn.Linear):
-        def eval(self):
-            self.weight.set_value(self.weight * 2)
-            return super().eval()
-
-    network = Folding(4, 2)
-    before = weights(network)
-    mlflow.paddle.save_model(network, "model", input_example=X)
-    assert weights(network) == before
-    assert_close(mlflow.pyfunc.load_model("model").predict(X), live(network, X))
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_the_users_exception_comes_through_and_costs_no_epoch(store, error, stat
 @pytest.mark.parametrize(
     ("broken", "what", "model_status"),
     [
-        ("training.model_files.layer_table", "the layer table", "READY"),
+        ("flavor.summary.layer_table", "the layer table", "READY"),
         ("training.datasets.Fingerprint", "the train data set", "READY"),
         ("training.optimizers.optimizer_params", "the optimizer's settings", "READY"),
         ("training.model_files.NetworkWriter", "the model", "FAILED"),
@@ -188,21 +188,26 @@ def preempt(*_):
 def test_what_a_signal_raises_in_our_work_comes_through(
     store, monkeypatch, said, number, handler, error, status, during
 ):
-    def export_that_catches_everything(*args, **kwargs):
-        try:
-            signal.raise_signal(number)
-        except BaseException:
-            raise ValueError("not exportable") from None
+    class Signalling(paddle.nn.Linear):
+        def __getstate__(self):
+            try:
+                signal.raise_signal(number)
+            except BaseException:
+                raise ValueError("cannot be pickled") from None
+
+        def __setstate__(self, state):
+            vars(self).update(state)
 
     if during == "export":
-        monkeypatch.setattr(paddle.jit, "save", export_that_catches_everything)
+        model = prepared(Signalling(4, 3))
     else:
+        model = prepared()
         monkeypatch.setattr(np, "save", lambda *args, **kwargs: signal.raise_signal(number))
     mlflow.paddle.autolog(checkpoint=True, checkpoint_monitor="loss")
     previous = signal.signal(number, handler)
     try:
         with pytest.raises(error):
-            fit()
+            fit(model)
         assert signal.getsignal(number) is handler
     finally:
         signal.signal(number, previous)

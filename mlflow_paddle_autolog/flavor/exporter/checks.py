@@ -27,7 +27,7 @@ def _far_from(sample: Sample) -> Sample:
     for array in sample.arrays:
         if array.ndim and _are_measurements(array, sample):
             by_row = np.resize(_REACHES, (len(array), 2)).T.reshape(2, -1, *[1] * (array.ndim - 1))
-            spread = float(np.abs(array[np.isfinite(array)]).max(initial=0)) or 1.0
+            spread = float(np.abs(array[np.isfinite(array)]).max(initial=1))
             # The same in each row, so that opposite rows cross a bound on either side.
             noise = generator.normal(size=array.shape[1:]) * spread
             array = (array * by_row[0] + noise * by_row[1]).astype(array.dtype)
