@@ -40,6 +40,14 @@ def test_graphs(saver, major):
     assert_close(served.predict(X[:1]), EXPECTED[:1])
 
 
+@pytest.mark.parametrize("saver", ["v1", "stock"])
+def test_a_graph_of_paddle_2_is_loaded_and_saved_again(saver):
+    loaded = mlflow.paddle.load_model(str(FIXTURES / f"model_{saver}_paddle2"))
+    mlflow.paddle.save_model(loaded, "copy")
+    assert_close(mlflow.pyfunc.load_model("copy").predict(X), EXPECTED)
+    assert_close(live(mlflow.paddle.load_model("copy"), X), EXPECTED)
+
+
 @pytest.mark.parametrize("name", ["model_v1_paddle2", "model_v1_paddle3", "model_stock_training"])
 def test_training_state(name):
     assert_close(live(mlflow.paddle.load_model(str(FIXTURES / name), linear()), X), EXPECTED)

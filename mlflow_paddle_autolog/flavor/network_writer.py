@@ -155,7 +155,7 @@ class NetworkWriter:
         except Exception as error:
             if is_interruption(error) or isinstance(error, OSError):
                 raise
-            raise BadCopy(f"it cannot be pickled: {describe(error)}") from None
+            raise BadCopy(f"pickling it raises {describe(error)}") from None
         return self._copy
 
     def _try(self, candidates: list[Sample]) -> Trial:

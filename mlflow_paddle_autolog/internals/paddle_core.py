@@ -133,6 +133,14 @@ def state_for_export(layer: Any, state: Mapping[str, Any]) -> dict[str, Any]:
     return {**state, **changed, **{name: MethodType(method, layer) for name, method in dynamic}}
 
 
+def recompute_normalized_weights(network: Any) -> None:
+    """`weight_norm` and `spectral_norm` keep their result, and a graph holds the one it finds."""
+    for layer in network.sublayers(include_self=True):
+        for hook in layer._forward_pre_hooks.values():
+            if type(hook).__module__.startswith("paddle.nn.utils."):
+                hook(layer, ())
+
+
 def inner_optimizer(optimizer: Any) -> Any:
     for name in ("user_defined_optimizer", "_inner_opt", "inner_optimizer"):
         if (inner := vars(optimizer).get(name)) is not None:

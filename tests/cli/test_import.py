@@ -71,6 +71,7 @@ def test_files_saved_on_windows(folder, store, encoding):
         [0.910793, 0.763048],
     )
     assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(SERIES), EXPECTED)
+    assert mlflow.models.get_model_info(store.model_uri).signature.outputs
 
 
 def test_a_log_that_ends_with_its_last_lines_again(folder, store):

@@ -1,10 +1,12 @@
 """Networks that were trained on a GPU or another device, with stand-ins for it on the CPU."""
 
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import mlflow
 import numpy as np
+import paddle
 import pytest
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
@@ -13,7 +15,9 @@ from paddle.nn import functional
 from saved_models import X, assert_predicts, kind
 from training import assert_close, cnn, fit, floats, live, prepared
 
+from mlflow_paddle_autolog.flavor import checkpoint_file
 from mlflow_paddle_autolog.flavor.runtime.engines import CheckedEngine, PlainEngine
+from mlflow_paddle_autolog.flavor.state import Trainee
 
 
 def test_sync_batch_norm_becomes_batch_norm(said):
@@ -103,3 +107,20 @@ def test_an_engine_may_be_off_by_what_tf32_rounds_on_a_gpu_alone(on_gpu, error, 
     engine = CheckedEngine(lambda: PlainEngine(network), [lambda: fast])
     assert_close(engine.run([x])[0], rounded if is_kept else exact)
     assert engine.name == ("inference" if is_kept else "plain")
+
+
+@pytest.mark.skipif(paddle.__version__.startswith("2."), reason="it cannot save a generator")
+@pytest.mark.parametrize(
+    ("device", "finder"),
+    [("xpu:1", "default_xpu_generator"), ("npu:1", "default_custom_device_generator")],
+)
+def test_a_checkpoint_keeps_the_random_stream_of_another_device(monkeypatch, device, finder):
+    core, trainee = paddle.base.core, Trainee.of(fit())
+    generator = core.Generator().manual_seed(7)
+    monkeypatch.setattr(paddle.device, "get_device", lambda: device)
+    monkeypatch.setattr(core, "CustomPlace", lambda kind, index: index)
+    monkeypatch.setattr(core, finder, {1: generator}.get, raising=False)
+    checkpoint_file.write(path := Path("checkpoint.zip"), trainee, {}, weights_only=False)
+    drawn = generator.random()
+    checkpoint_file.restore(checkpoint_file.read(path), trainee)
+    assert generator.random() == drawn

@@ -188,9 +188,9 @@ def test_other_threads_train_during_an_export(store):
     opening.on_train_end = lambda logs: Path("gate").touch()
     fit(other, batches, callbacks=[opening])
     exporting.join()
-    for model, logged in zip((slow, other), store.models(), strict=True):
-        assert kind(logged.model_uri) == "graph"
-        assert_predicts(model, path=logged.model_uri)
+    for model, run in zip((slow, other), store.runs(), strict=True):
+        assert kind(uri := f"runs:/{run.info.run_id}/model") == "graph"
+        assert_predicts(model, path=uri)
 
 
 def test_a_forward_that_loops_on_one_row_still_gets_its_graph(store, said):

@@ -190,10 +190,7 @@ def test_what_a_signal_raises_in_our_work_comes_through(
 ):
     class Signalling(paddle.nn.Linear):
         def __getstate__(self):
-            try:
-                signal.raise_signal(number)
-            except BaseException:
-                raise ValueError("cannot be pickled") from None
+            signal.raise_signal(number)
 
         def __setstate__(self, state):
             vars(self).update(state)

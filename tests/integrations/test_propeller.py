@@ -32,6 +32,7 @@ def test_train_and_eval(store, exporter):
     assert store.values("eval_dev_loss")[1:] == [loss for _, loss in seen]
     served = mlflow.pyfunc.load_model(store.model_uri)
     assert_close(served.predict(floats(5, 3)), floats(5, 3) @ seen[0][0])
+    assert served.metadata.signature.outputs
     [exported] = mlflow.artifacts.list_artifacts(f"{store.model.artifact_location}/exports")
     assert exported.path.endswith(exporter)
 
