@@ -189,7 +189,8 @@ def test_other_threads_train_during_an_export(store):
     fit(other, batches, callbacks=[opening])
     exporting.join()
     for model, run in zip((slow, other), store.runs(), strict=True):
-        assert kind(uri := f"runs:/{run.info.run_id}/model") == "graph"
+        uri = f"runs:/{run.info.run_id}/model"
+        assert kind(uri) == "graph"
         assert_predicts(model, path=uri)
 
 
