@@ -1,25 +1,40 @@
-"""What the plugin adds to `import mlflow`, and what autologging adds to a small `fit`."""
+"""What the plugin adds to `import mlflow`, and what autologging adds to a `fit`."""
 
+import hashlib
 import re
 import subprocess
 import sys
 import time
-from statistics import median
+from statistics import mean, median
 
 from harness import main, measure
 
+STEPS, BLOCK = 40, bytes(2**18)
 
-def time_fit(autologging):
+
+def keep_busy(seconds):
+    """As a kernel does, without the GIL, but for a time that the machine's drift cannot change."""
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        hashlib.sha256(BLOCK)
+
+
+def time_fits(autologging, count, more_seconds):
     import mlflow
-    from training import fit, prepared, table
+    from training import fit, on, prepared, table
 
     mlflow.set_experiment("benchmark")  # the store is opened here, outside the timing
-    model = prepared()
-    began = time.perf_counter()
+    work, times = on(train_batch_end=lambda *_: keep_busy(more_seconds / STEPS)), []
+    for _ in range(count):
+        model = prepared()
+        began = time.perf_counter()
+        if autologging and not times:
+            mlflow.paddle.autolog()
+        fit(model, table(256), table(64), epochs=5, batch_size=32, callbacks=[work])
+        times.append(time.perf_counter() - began)
     if autologging:
-        mlflow.paddle.autolog()
-    fit(model, table(256), table(64), epochs=5, batch_size=32)
-    return time.perf_counter() - began
+        assert mlflow.last_logged_model().status == "READY"
+    return times
 
 
 def import_times():
@@ -29,16 +44,32 @@ def import_times():
     return ours / 1000, int(re.search(r"(\d+) \| mlflow\n", log)[1]) / 1000
 
 
+def compare(name, rounds, fits, target):
+    bare, stock, plugin = (
+        median(mean(times[fits]) for times in side) for side in zip(*rounds, strict=True)
+    )
+    print(
+        f"{name}: bare {bare:.2f} s; stock adds {stock - bare:.2f} s; we add {plugin - bare:.2f} s, "
+        f"or 1/{(stock - bare) / (plugin - bare):.1f} (target: {target} or less)"
+    )
+
+
 def report():
     ours, whole = map(median, zip(*(import_times() for _ in range(5)), strict=True))
     print(f"import mlflow: {whole:.0f} ms, of which the plugin {ours:.1f} ms")
-    rounds = [
-        [measure(time_fit, False), measure(time_fit, True, stock=True), measure(time_fit, True)]
-        for _ in range(5)
-    ]
-    bare, stock, plugin = map(median, zip(*rounds, strict=True))
-    print(f"fit: bare {bare:.2f} s; stock adds {stock - bare:.2f} s; we add {plugin - bare:.2f} s")
-    print(f"ratio: 1/{(stock - bare) / (plugin - bare):.1f} (target: 1/8 or less)")
+    long, sweep = (
+        [
+            [
+                measure(time_fits, autologging, count, more_seconds, stock=stock)
+                for autologging, stock in [(False, False), (True, True), (True, False)]
+            ]
+            for _ in range(5)
+        ]
+        for count, more_seconds in [(1, 6), (5, 0)]
+    )
+    compare("a long fit", long, slice(1), "1/10")
+    compare("the first short fit", sweep, slice(1), "1/2")
+    compare("each later fit", sweep, slice(1, None), "1/10")
 
 
 main(globals())

@@ -60,12 +60,12 @@ def tracking_server():
         yield proxy
 
 
-def megabytes(kind):
-    """This process's memory on Linux: "VmRSS" now, or "VmHWM" at its peak."""
-    status = Path("/proc/self/status").read_text()
+def megabytes(kind, pid="self"):
+    """A process's memory on Linux: "VmRSS" now, or "VmHWM" at its peak."""
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition(f"{kind}:")[2].split()[0]) / 1024
 
 
-def reset_peak():
-    Path("/proc/self/clear_refs").write_text("5")
-    return megabytes("VmRSS")
+def reset_peak(pid="self"):
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return megabytes("VmRSS", pid)

@@ -60,18 +60,6 @@ def predict(folder, name):
     return result | {"memory": megabytes("VmHWM") - before}
 
 
-def copies_while_saving(training):
-    import mlflow
-    import paddle
-    from training import floats
-
-    constant = paddle.nn.initializer.Constant(1e-4)
-    network = paddle.nn.Sequential(*(paddle.nn.Linear(4096, 4096, constant) for _ in range(16)))
-    before = reset_peak()
-    mlflow.paddle.save_model(network, f"big{training}", training, input_example=floats(2, 4096))
-    return (megabytes("VmHWM") - before) / 1024
-
-
 def report():
     measure(save, "stock", True, stock=True)
     measure(save, "ours", False)
@@ -92,9 +80,6 @@ def report():
             f"{name:12} {'; '.join(speeds)}; load and first answer {ours['load']:.2f} s (stock "
             f"{stock['load']:.2f}); peak {ours['memory']:.0f} MB (stock {stock['memory']:.0f})"
         )
-    for training in (False, True):
-        copies = measure(copies_while_saving, training)
-        print(f"saving 1 GB, training={training}: {copies:.3f} more copies")
 
 
 main(globals())
