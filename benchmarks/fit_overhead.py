@@ -49,8 +49,8 @@ def compare(name, rounds, fits, target):
         median(mean(times[fits]) for times in side) for side in zip(*rounds, strict=True)
     )
     print(
-        f"{name}: bare {bare:.2f} s; stock adds {stock - bare:.2f} s; we add {plugin - bare:.2f} s, "
-        f"or 1/{(stock - bare) / (plugin - bare):.1f} (target: {target} or less)"
+        f"{name}: bare {bare:.2f} s; stock adds {stock - bare:.2f} s; we add "
+        f"{plugin - bare:.2f} s, or 1/{(stock - bare) / (plugin - bare):.1f} (target: {target} or less)"
     )
 
 
