@@ -50,7 +50,8 @@ def compare(name, rounds, fits, target):
     )
     print(
         f"{name}: bare {bare:.2f} s; stock adds {stock - bare:.2f} s; we add "
-        f"{plugin - bare:.2f} s, or 1/{(stock - bare) / (plugin - bare):.1f} (target: {target} or less)"
+        f"{plugin - bare:.2f} s, or 1/{(stock - bare) / (plugin - bare):.1f} "
+        f"(target: {target} or less)"
     )
 
 

@@ -72,6 +72,8 @@ class QueueingClient:
             self._replaceable[path] = source
 
     def log_model_files(self, model: str, write: WriteFiles, step: int) -> None:
+        if self._sender:
+            self._sender.hurry()  # while the caller waits for the exporter, the GIL is free
         source = self._model_sources[model] = self.journal.stage(write)
         self.journal.append(
             ModelFiles(time=self._clock.now(), model=model, source=source, step=step)

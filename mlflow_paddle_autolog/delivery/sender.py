@@ -94,6 +94,11 @@ class Sender:
             return False
         return True
 
+    def hurry(self) -> None:
+        """Send what has gathered now. A store that is away or refuses is not asked any sooner."""
+        if self.outcome is Outcome.CAUGHT_UP:
+            self._wake.put(None)
+
     def report_refusal(self, reporter: Reporter) -> None:
         """Once for the journal, by the first of its writers that is not silent."""
         progress = self.courier.progress

@@ -1,8 +1,8 @@
-"""What tracing and running a graph leave behind in a process, and how to be rid of it."""
+"""Keeps tracing and running a graph from leaving things behind, and from needless work."""
 
 import importlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,16 @@ def empty_tables() -> Iterator[None]:
     finally:
         for table, fields in saved:
             vars(table).update(fields)
+
+
+@contextmanager
+def without_layer_labels() -> Iterator[None]:
+    """For automatic parallelism, Paddle goes through the whole graph at each call of a layer."""
+    with ExitStack() as undoing:
+        with suppress(ImportError, AttributeError):
+            layers = importlib.import_module("paddle.nn.layer.layers")
+            undoing.enter_context(Patch(layers, "name_struct", lambda *_: nullcontext()))
+        yield
 
 
 @contextmanager

@@ -34,7 +34,9 @@ def warm_up() -> None:
     paddle_attention.use_portable_kernels()
     with tempfile.TemporaryDirectory() as folder, paddle_tracing.leaving_nothing(Path(folder)):
         sample = Sample(["x"], [np.ones((1, 1), "float32")])
-        _trace(paddle.nn.Linear(1, 1), sample, prefix := Path(folder, "model"), {})
+        # Nested, since Paddle prepares much when `forward` first calls another layer.
+        network = paddle.nn.Sequential(paddle.nn.Linear(1, 1))
+        _trace(network, sample, prefix := Path(folder, "model"), {})
         PlainEngine(open_graph(prefix)).run(sample.arrays)
 
 
@@ -56,7 +58,7 @@ def try_network(copy: NetworkCopy, candidates: list[Sample], with_layer_shapes: 
 def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
     if isinstance(source, paddle.nn.Layer):
         paddle_core.recompute_normalized_weights(source)
-    with weights_streamed(), paddle_tracing.empty_tables():
+    with weights_streamed(), paddle_tracing.empty_tables(), paddle_tracing.without_layer_labels():
         paddle.jit.save(source, str(prefix), **options)
 
 
