@@ -57,7 +57,7 @@ def test_a_tracker_logs_no_such_model_either(store, said):
 def test_a_frozen_mask_of_minus_infinity_is_no_divergence(store, said):
     class Masked(nn.Linear):
         def forward(self, x):
-            return nn.functional.softmax(super().forward(x) + self.mask)
+            return nn.functional.softmax(nn.Linear.forward(self, x) + self.mask)
 
     network = Masked(4, 3)
     network.mask = network.create_parameter([3])

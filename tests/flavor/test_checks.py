@@ -34,7 +34,7 @@ class Ending(nn.Linear):
         self.finish = finish
 
     def forward(self, x):
-        return self.finish(super().forward(x))
+        return self.finish(nn.Linear.forward(self, x))
 
 
 @pytest.mark.parametrize(

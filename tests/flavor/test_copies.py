@@ -27,7 +27,7 @@ class Restless(nn.Linear):
         if paddle.in_dynamic_mode():
             self.noise.random()
             self.weight.set_value(self.weight.clip(-0.2, 0.2))
-        return super().forward(x)
+        return nn.Linear.forward(self, x)
 
     def state(self):
         outputs = [output.numpy().tolist() for output in self.outputs]
@@ -64,7 +64,7 @@ def test_a_network_that_holds_what_cannot_be_pickled(said):
         def forward(self, x):
             with self.lock:
                 print("forward", file=self.log)
-            return super().forward(x)
+            return nn.Linear.forward(self, x)
 
     network = Holder(4, 2)
     with open("log", "w") as network.log, socket.socket() as network.connection:
@@ -84,7 +84,7 @@ class Branching(paddle.nn.Linear):
     def forward(self, x):
         if x.mean() > 0:
             x = x * SCALE
-        return super().forward(x)
+        return paddle.nn.Linear.forward(self, x)
 """
 
 

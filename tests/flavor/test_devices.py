@@ -32,7 +32,7 @@ def test_sync_batch_norm_becomes_batch_norm(said):
 
 class Attending(nn.Linear):
     def forward(self, x):
-        query = super().forward(x.astype(self.weight.dtype))
+        query = nn.Linear.forward(self, x.astype(self.weight.dtype))
         return self.attend(query)
 
 

@@ -31,7 +31,7 @@ class WhenTraced(paddle.nn.Linear):
     def forward(self, x):
         if not paddle.in_dynamic_mode() or (self.always and os.getpid() != self.home):
             self.action()
-        return super().forward(x)
+        return paddle.nn.Linear.forward(self, x)
 
 
 def crash():
@@ -199,7 +199,7 @@ def test_a_forward_that_loops_on_one_row_still_gets_its_graph(store, said):
         def forward(self, x):
             while paddle.in_dynamic_mode() and x.shape[0] == 1:
                 pass
-            return super().forward(x)
+            return paddle.nn.Linear.forward(self, x)
 
     mlflow.paddle.autolog()
     model = fit(prepared(NeedsPairs(4, 3)))
