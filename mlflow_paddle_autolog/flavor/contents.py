@@ -34,6 +34,6 @@ def from_graph_files(graph: Path, weights: Path, folder: Path, export: Export) -
     shutil.copyfile(graph, folder / (PREFIX + graph.suffix))
     shutil.copyfile(weights, folder / f"{PREFIX}.pdiparams")
     found = export.call(jobs.describe_graph, folder.absolute() / PREFIX)
-    if not found.is_finite:
+    if found.has_diverged:
         raise Diverged("a weight of its graph")
     return Contents(Manifest(inputs=found.inputs), found.outputs)

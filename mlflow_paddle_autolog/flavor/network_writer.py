@@ -37,6 +37,16 @@ def _remove(prefix: Path, *suffixes: str) -> None:
         prefix.with_name(prefix.name + suffix).unlink(missing_ok=True)
 
 
+def _lacks(trial: Trial) -> str:
+    """What the exporter had, and a pickle has not."""
+    text = ""
+    if names := ", ".join(trial.changed_names[:5]):
+        text += f" It lacks your changes to installed code, such as {names}."
+    if names := ", ".join(trial.imported_modules[:5]):
+        text += f" It lacks what its functions import, such as {names}: pass that in `code_paths`."
+    return text
+
+
 @dataclass
 class NetworkWriter:
     """Call it with a folder to fill."""
@@ -88,10 +98,11 @@ class NetworkWriter:
         if (
             paddle_graphs.is_loaded_graph(self._network)
             or self.options.keys() & _RESHAPING_OPTIONS
-            or paddle_static.static_functions(self._network).keys() - {"forward"}
             or not all(hasattr(spec, "shape") for spec in declared or [])
         ):
             return self._write_unchecked(self._network, self.options)
+        if paddle_static.static_functions(self._network).keys() - {"forward"}:
+            return self._write_with_methods(trainee, declared)
         return self._write_checked(trainee, self._specs(declared))
 
     def _write_training_state(self, trainee: Trainee) -> None:
@@ -116,10 +127,23 @@ class NetworkWriter:
     def _write_unchecked(self, source: Any, options: Mapping[str, Any]) -> Contents:
         return unchecked.write_graph(source, self._prefix, options, self.example, self._export)
 
-    def _write_checked(self, trainee: Trainee, specs: list[Spec] | None) -> Contents:
+    def _write_with_methods(self, trainee: Trainee, declared: Any) -> Contents:
+        """Each of its static methods gets a graph. A pickle has them all too."""
+        try:
+            return self._write_unchecked(self._network, self.options)
+        except unchecked.NoGraph as error:
+            if not (candidates := self._candidates(trainee, self._specs(declared))):
+                raise
+            self._write_copy(widen=copies.can_widen(self._network))
+            return self._pickle(samples.few_rows(candidates[0]), error.reason)
+
+    def _candidates(self, trainee: Trainee, specs: list[Spec] | None) -> list[Sample]:
         is_guess = trainee.model and paddle_hapi.inputs_were_inferred(trainee.model)
         are_declared = bool(specs) and ("input_spec" in self.options or not is_guess)
-        candidates = list(samples.candidates(self._network, self.example, specs, are_declared))
+        return list(samples.candidates(self._network, self.example, specs, are_declared))
+
+    def _write_checked(self, trainee: Trainee, specs: list[Spec] | None) -> Contents:
+        candidates = self._candidates(trainee, specs)
         try:
             return self._write_from(candidates) if candidates else self._write_without_inputs()
         except BadCopy as error:
@@ -191,7 +215,7 @@ class NetworkWriter:
             reason = f"it calls {trial.replaced_kernel}, and {reason}"
             contents = self._pickle_for_device(behaviour.sample, reason)
         else:
-            contents = self._pickle(behaviour.sample, reason)
+            contents = self._pickle(behaviour.sample, reason, _lacks(trial))
         contents.outputs = behaviour.outputs
         contents.manifest.outputs = [output.name for output in behaviour.outputs]
         return contents
@@ -203,13 +227,10 @@ class NetworkWriter:
         manifest.by_keyword = bool(sample and sample.by_keyword)
         return Contents(manifest, sample=sample, imported=self._copy.packages)
 
-    def _pickle(self, sample: Sample | None, reason: str) -> Contents:
-        changed = ", ".join(self._copy.changed_names[:5])
+    def _pickle(self, sample: Sample | None, reason: str, lacks: str = "") -> Contents:
         self.reporter.warn(
             f"{self._name} cannot be exported as a graph ({reason}), so it is saved with "
-            "cloudpickle. It serves, but more slowly, and needs the same Python version."
-            + f" It lacks your changes to installed code, such as {changed}."
-            * bool(changed)
+            f"cloudpickle. It serves, but more slowly, and needs the same Python version.{lacks}"
         )
         return self._as_pickle(sample)
 

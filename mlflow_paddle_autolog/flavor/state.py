@@ -81,14 +81,14 @@ class Trainee:
         return all(isinstance(value, np.ndarray) and value.size for value in values)
 
     def diverged_weight(self, instead: Mapping[str, Any] | None = None) -> str | None:
-        """The key of a parameter that is not finite. A frozen one may hold infinity, as a mask."""
+        """The key of a parameter that shows a divergence."""
         parameters = {id(parameter) for parameter in self.network.parameters()}
         values = self.weights_with(instead)
         for key, tensor in self.weights().items():
             if id(tensor) in parameters:
                 value = values[key]
                 array = value if isinstance(value, np.ndarray) else paddle_core.to_numpy(value)
-                if not paddle_core.is_finite(array, allow_infinity=tensor.stop_gradient):
+                if paddle_core.has_diverged(array, is_frozen=tensor.stop_gradient):
                     return key
         return None
 

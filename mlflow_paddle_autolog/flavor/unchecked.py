@@ -23,6 +23,14 @@ from .runtime.graphs import graph_inputs
 from .runtime.manifest import Manifest
 
 
+class NoGraph(MlflowException):
+    """The exporter was lost before it had written one."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"Cannot export the network: {reason}.")
+        self.reason = reason
+
+
 def is_function(source: Any) -> bool:
     return paddle_static.is_static_function(source) or isinstance(source, FunctionType)
 
@@ -61,7 +69,9 @@ def write_graph(
     try:
         export.call(jobs.export_as_it_is, copy)
         graph = export.call(jobs.describe_graph, prefix)
-    except (BadCopy, ExporterLost) as error:
+    except ExporterLost as error:
+        raise NoGraph(str(error)) from None
+    except BadCopy as error:
         raise MlflowException(f"Cannot export the network: {error}.") from None
     if example is not None:
         names = [spec["name"] for spec in graph.inputs]

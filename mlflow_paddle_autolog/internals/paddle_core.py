@@ -46,18 +46,26 @@ def to_numpy(value: Any) -> np.ndarray:
                 f"{value.name} has no value yet: call `prepare` or run the startup program"
             )
         return np.array(stored)
-    return value.numpy() if isinstance(value, paddle.Tensor) else np.array(value)
+    if not isinstance(value, paddle.Tensor):
+        return np.array(value)
+    return (value.to_dense() if is_sparse(value) else value).numpy()  # or Paddle crashes
 
 
-def is_finite(array: np.ndarray, *, allow_infinity: bool = False) -> bool:
-    """Of an array from `to_numpy`, in which `uint16` stands for bfloat16."""
+def has_diverged(array: np.ndarray, *, is_frozen: bool) -> bool:
+    """Whether a weight from `to_numpy`, where `uint16` is bfloat16, is NaN or has overflowed.
+
+    Minus infinity is how a mask or a CRF forbids something, and nothing frozen has overflowed.
+    """
     if array.dtype == np.uint16:
-        largest = max(array.view("int16").max(initial=0), int(array.max(initial=0)) - 0x8000)
-        return bool(largest <= 0x7F80 if allow_infinity else largest < 0x7F80)
-    if array.dtype.kind != "f":
-        return True
-    ends = [array.min(initial=0), array.max(initial=0)]  # which need no second array
-    return not np.isnan(ends).any() if allow_infinity else bool(np.isfinite(ends).all())
+        infinity, bits = 0x7F80, array.view("int16").max(initial=0)
+        is_nan = bits > infinity or array.max(initial=0) > infinity + 0x8000  # of either sign
+        return bool(is_nan or (bits == infinity and not is_frozen))
+    largest = array.max(initial=0) if array.dtype.kind == "f" else 0  # needs no second array
+    return bool(np.isnan(largest) or (np.isinf(largest) and not is_frozen))
+
+
+def is_sparse(value: Any) -> bool:
+    return not is_static(value) and (value.is_sparse_coo() or value.is_sparse_csr())
 
 
 def is_parameter(tensor: Any) -> bool:
@@ -231,6 +239,12 @@ def as_constructed(optimizer: Any) -> Any:
     vars(stand_in).update(vars(optimizer))
     stand_in._update_param_group({})  # a group that overrides nothing
     return stand_in
+
+
+def state_without_moments(optimizer: Any) -> dict[str, Any]:
+    """Its attributes, less those that can be larger than the network."""
+    large = ("_accumulators", "_accumulators_holder", "_master_weights")
+    return {**vars(optimizer), **{name: {} for name in large}}
 
 
 def accumulators(optimizer: Any) -> dict[str, Any]:

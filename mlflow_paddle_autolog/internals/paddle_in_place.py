@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import paddle
-from paddle.utils import inplace_utils
 
 from . import paddle_core
 
@@ -39,6 +38,8 @@ def _spoiling(plain: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def inputs_spoiled() -> Iterator[set[str]]:
     """Run them as a trace does, and then spoil their input. Yields the names of those that ran."""
+    from paddle.utils import inplace_utils  # which propeller's Paddle lacks
+
     met: set[str] = set()
 
     def find_plain(path: str) -> Callable[..., Any]:

@@ -75,10 +75,31 @@ def finished_tensor(tensor: Any, attributes: dict[str, Any], widen: bool) -> Any
     return tensor
 
 
-def set_function_state(function: Any, state: tuple[Callable[..., None], Any, Any]) -> None:
-    set_state, cloudpickles_state, more_globals = state
-    set_state(function, cloudpickles_state)
-    function.__globals__.update(more_globals)
+def set_more(target: Any, state: tuple[Callable[..., None], Any, dict[str, Any]]) -> None:
+    """Adds to cloudpickle's state: a function's globals, or the attributes of an Enum's members."""
+    set_state, cloudpickles_state, more = state
+    set_state(target, cloudpickles_state)
+    if hasattr(target, "__members__"):
+        for name, attributes in more.items():
+            vars(target[name]).update(attributes)
+    else:
+        target.__globals__.update(more)
+
+
+def set_items(target: dict[Any, Any], state: tuple[dict[str, Any], dict[Any, Any]]) -> None:
+    """Without its `__setitem__`, which may need the attributes, or refuse."""
+    set_attributes(target, state[0])
+    dict.update(target, state[1])
+
+
+def made(make: Callable[..., Any], arguments: tuple[Any, ...], what: str) -> Any:
+    """Some objects pickle and then do not open. That must not cost a network that never uses it."""
+    try:
+        return make(*arguments)
+    except MemoryError:
+        raise
+    except Exception:
+        return Absent(what)
 
 
 def plain_batch_norm(layer: Any, x: Any) -> Any:

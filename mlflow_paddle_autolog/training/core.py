@@ -4,6 +4,7 @@ Paddle is imported only by the calls that need it, since PaddleX forbids that wh
 """
 
 import math
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -453,8 +454,11 @@ class Training(Lifecycle):
                 write = of_graph(self.recording, self.options, files, add_files, requirements)
                 try:
                     self.models.log(write, self._position(number))
-                except Diverged as divergence:
-                    self.models.warn_of(divergence)
+                except Exception as error:
+                    self.log_files("weights", lambda to: [shutil.copy(file, to) for file in files])
+                    if not isinstance(error, Diverged):
+                        raise
+                    self.models.warn_of(error)
         self._observers.tell_once(Completed())
 
     def log_model(

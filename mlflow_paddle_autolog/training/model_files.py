@@ -53,7 +53,9 @@ def of_graph(
     requirements: list[str] | None,
 ) -> WriteFiles:
     """A model around the `files` of a graph and its weights, which a front end has exported."""
-    export = Export("the model", options.export_timeout, recording.reporter)
+    # The graph exists and is only read, so a short timeout has nothing to give up but the model.
+    timeout = max(options.export_timeout, Options.export_timeout)
+    export = Export("the model", timeout, recording.reporter)
     write = partial(from_graph_files, *files, export=export)
     return _autologged(recording, options, write, add_files, requirements)
 

@@ -29,9 +29,10 @@ class ModelLog:
         """Show that a model was asked for. One without files is FAILED when the training ends."""
         self._recording.create_model(name)
 
-    def warn_of(self, divergence: MlflowException, more: str = "") -> None:
+    def warn_of(self, divergence: MlflowException) -> None:
         self._recording.reporter.warn(
-            f"The model is marked FAILED and is not registered: {divergence.message}.{more}"
+            f"The model is marked FAILED and is not registered: {divergence.message}. The "
+            "weights are in weights/."
         )
 
     def log(

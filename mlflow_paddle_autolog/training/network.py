@@ -131,7 +131,7 @@ class TrainedNetwork:
         elif key := self.trainee.diverged_weight(weights):
             self._unsaved = partial(self.trainee.write_weights, instead=weights)
             self.keep_unsaved_weights()
-            self._models.warn_of(Diverged(repr(key)), " The weights are in weights/.")
+            self._models.warn_of(Diverged(repr(key)))
         else:
             return True
         self._log_layer_table({})

@@ -54,7 +54,8 @@ def test_a_tracker_logs_no_such_model_either(store, said):
     assert store.artifacts("weights") == ["weights/model.pdparams"]
 
 
-def test_a_frozen_mask_of_minus_infinity_is_no_divergence(store, said):
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_a_mask_of_minus_infinity_is_no_divergence(store, said, is_frozen):
     class Masked(nn.Linear):
         def forward(self, x):
             return nn.functional.softmax(nn.Linear.forward(self, x) + self.mask)
@@ -62,7 +63,7 @@ def test_a_frozen_mask_of_minus_infinity_is_no_divergence(store, said):
     network = Masked(4, 3)
     network.mask = network.create_parameter([3])
     network.mask.set_value(np.float32([0, 0, -math.inf]))
-    network.mask.stop_gradient = True
+    network.mask.stop_gradient = is_frozen
     mlflow.paddle.autolog()
     fit(prepared(network))
     assert said == []

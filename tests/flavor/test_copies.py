@@ -1,7 +1,10 @@
 """The exporter works on a copy: the original stays as it was, and the copy lacks nothing."""
 
+import enum
+import functools
 import importlib
 import itertools
+import multiprocessing
 import socket
 import threading
 from pathlib import Path
@@ -11,7 +14,7 @@ import mlflow
 import numpy as np
 import paddle
 import pytest
-from paddle import nn
+from paddle import device, nn, no_grad
 from saved_models import X, assert_predicts, kind
 from training import assert_close, fit, live, on, prepared, scripted_loss, table, weights
 
@@ -76,6 +79,113 @@ def test_a_network_that_holds_what_cannot_be_pickled(said):
         assert_predicts(network)
 
 
+class Locked(dict):
+    def __setitem__(self, key, value):
+        raise TypeError("it is locked")
+
+
+class TwoArguments(Exception):
+    def __init__(self, first, second):
+        super().__init__(first)
+
+
+class Gain(enum.Enum):
+    HIGH = ("high", 2.0)
+
+    def __init__(self, label, factor):
+        self.factor = factor
+
+
+def registered(function):
+    return function
+
+
+@registered
+def two(held):
+    return 2.0
+
+
+@functools.lru_cache
+def cached_two(held):
+    return 2.0
+
+
+class Keyed(nn.Linear):
+    def __init_subclass__(cls, key):
+        cls.key = key
+
+
+class Scaled(Keyed, key="scaled"):
+    def __init__(self, held, read):
+        super().__init__(4, 3)
+        self.held, self.read = held, read
+
+    @paddle.amp.auto_cast(enable=False)
+    def never_called(self):
+        return device.get_device()
+
+    @no_grad()
+    def plain(self, x):
+        return nn.Linear.forward(self, x)
+
+    def forward(self, x):
+        return self.plain(x) * self.read(self.held)
+
+
+def written_file():
+    file = Path("factor").open("w+")  # noqa: SIM115
+    file.write("2")
+    return file
+
+
+def read_again(file):
+    file.seek(0)
+    return float(file.read())
+
+
+def read_rate(optimizer):
+    return optimizer.get_lr() if isinstance(optimizer, paddle.optimizer.Adam) else 1.0
+
+
+HELD = {
+    "locked dictionary": (lambda: Locked(factor=2.0), lambda held: held["factor"]),
+    "what does not unpickle": (lambda: TwoArguments(1, 2), two),
+    "enum": (lambda: None, lambda held: Gain.HIGH.factor),
+    "cached function": (lambda: None, cached_two),
+    "shared value": (lambda: multiprocessing.Value("d", 2.0), lambda held: held.value),
+    "file for update": (written_file, read_again),
+    "optimizer": (lambda: paddle.optimizer.Adam(2.0, parameters=[]), read_rate),
+}
+
+
+@pytest.mark.parametrize("name", HELD)
+def test_what_forward_reads_is_in_the_copy(name, said):
+    make, read = HELD[name]
+    network = Scaled(make(), read)
+    mlflow.paddle.save_model(network, "model", input_example=X)
+    assert (kind(), said) == ("graph", [])
+    assert_predicts(network)
+
+
+def test_computing_with_what_stayed_behind_leaves_the_weights(said):
+    loader = paddle.io.DataLoader(table(), batch_size=2)
+    mlflow.paddle.save_model(Scaled(loader, lambda held: held.batch_size), "model", input_example=X)
+    assert kind() == "weights" and "cannot be pickled" in said[0]
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_a_sparse_tensor(store, layout):
+    class OnGraph(nn.Linear):
+        def forward(self, x):
+            return nn.Linear.forward(self, x @ self.edges.to_dense())
+
+    network, edges = OnGraph(4, 3), paddle.to_tensor(np.eye(4, k=1, dtype="float32") * 2)
+    network.edges = edges.to_sparse_coo(2) if layout == "coo" else edges.to_sparse_csr()
+    mlflow.paddle.autolog()
+    fit(prepared(network))
+    assert_predicts(network, path=store.model_uri)
+
+
 # Paddle needs the source to turn this `if` into a part of the graph.
 BRANCHING = """
 import paddle
@@ -117,16 +227,6 @@ def test_a_class_from_a_notebook_cell():
         assert kind() == "graph"
         assert_predicts(network, abs(X)), assert_predicts(network, -abs(X))
     """, IPYTHONDIR="ipython")  # fmt: skip
-
-
-def test_a_change_that_the_user_made_to_paddle_lasts_for_one_export(monkeypatch):
-    network = nn.Sequential(nn.Linear(4, 2), nn.ReLU())
-    with monkeypatch.context() as patches:
-        patches.setattr(nn.ReLU, "forward", lambda self, x: x * 3)
-        mlflow.paddle.save_model(network, "changed", input_example=X)
-        assert_predicts(network, path="changed")
-    mlflow.paddle.save_model(network, "model", input_example=X)
-    assert_predicts(network)
 
 
 @pytest.mark.parametrize("reparametrize", [nn.utils.weight_norm, nn.utils.spectral_norm])

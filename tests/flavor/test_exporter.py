@@ -126,6 +126,18 @@ def test_a_long_export_says_so_and_is_given_up(store, said, monkeypatch):
     assert_predicts(model, path=store.model_uri)
 
 
+def test_a_network_with_two_static_methods_is_pickled_too(said):
+    class Embedding(paddle.nn.Linear):
+        @paddle.jit.to_static(input_spec=[paddle.static.InputSpec([None, 4])])
+        def embed(self, x):
+            return x * 2
+
+    network = Embedding(4, 3)
+    mlflow.paddle.save_model(network, "model", input_example=X, export_timeout=0)
+    assert kind() == "pickle" and "export_timeout" in said[0]
+    assert_predicts(network)
+
+
 def test_where_nothing_but_a_graph_will_do_an_explicit_save_raises(tmp_path):
     spec = [paddle.static.InputSpec([None, 4])]
     with pytest.raises(MlflowException, match="ended by SIGSEGV"):

@@ -16,7 +16,7 @@ from ...internals import paddle_core
 from ..exporter import process, server
 from ..exporter.messages import NetworkCopy
 from ..state import Trainee, write_paddle_file
-from . import users_code
+from . import changes, users_code
 from .pickling import NetworkPickler, References
 
 # CPUs cannot run half precision, so it is widened, unless that would take too much memory.
@@ -37,7 +37,7 @@ def _installed_classes(network: Any) -> set[type]:
 def start_exporter(network: Any) -> None:
     """Let the exporter import, in the background, what it will need for this network."""
     classes = _installed_classes(network)
-    modules = {kind.__module__ for kind in classes} | users_code.modules_that_changed(classes)
+    modules = {kind.__module__ for kind in classes} | changes.modules_that_changed(classes)
     process.start(server.preload, sorted(modules), list(sys.path))
 
 
@@ -63,20 +63,19 @@ def write_pickle(
     with open(prefix.with_suffix(".pkl"), "wb") as file:
         NetworkPickler(file, references, weights, widen=widen).write(source, network)
     packages, classes = set(references.packages), _installed_classes(network)
-    changes = users_code.changes_to_packages(classes)
+    changed = list(changes.possible_changes(classes, references.modules, references.names))
     modules: dict[str, ModuleType] | None = None
     while modules is None or references.users_modules - modules.keys():  # they import others
         modules = {name: sys.modules[name] for name in references.users_modules}
-        NetworkPickler(rest := io.BytesIO(), references).write((changes, modules, arguments))
+        NetworkPickler(rest := io.BytesIO(), references).write((changed, modules, arguments))
     folder = None
     with suppress(OSError):  # it has been deleted
         folder = os.getcwd()
     return NetworkCopy(
         prefix=prefix.absolute(),
         packages=packages,
-        changed_names=sorted(f"{owner.__name__}.{name}" for owner, name, _ in changes),
         rest=rest.getvalue(),
-        changing_modules=sorted(users_code.modules_that_changed(classes)),
+        changing_modules=sorted(changes.modules_that_changed(classes)),
         sources=users_code.sources(references.source_files),
         operator_libraries=sorted(references.operator_libraries),
         path=list(sys.path),

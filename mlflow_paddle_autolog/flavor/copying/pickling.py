@@ -1,6 +1,8 @@
 """Pickles a network as a dynamic one in evaluation mode, with the user's own code in it."""
 
 import copyreg
+import enum
+import importlib
 import marshal
 import pickle
 import sys
@@ -36,6 +38,8 @@ class References:
     """What a pickle refers to, and does not hold."""
 
     packages: set[str] = field(default_factory=set)
+    modules: set[ModuleType] = field(default_factory=set)  # installed ones that its code holds
+    names: set[str] = field(default_factory=set)  # that occur in its code
     users_modules: set[str] = field(default_factory=set)  # that its functions import
     source_files: set[str] = field(default_factory=set)
     operator_libraries: set[str] = field(default_factory=set)
@@ -50,9 +54,6 @@ class _Stored:
 class _Call:
     reduction: Reduction
 
-    def __reduce__(self) -> Reduction:
-        return self.reduction
-
 
 def _layer_state(layer: Any) -> dict[str, Any]:
     restores_itself = type(layer).__setstate__ is not paddle.nn.Layer.__setstate__
@@ -66,10 +67,26 @@ def _layer_state(layer: Any) -> dict[str, Any]:
     return state
 
 
-def _answers_any_name(kind: type) -> bool:
-    """Such a class, a config that is also a dictionary say, confuses pickle's own questions."""
+def _leaves_it_to_pickle(kind: type) -> bool:
     has_own_way = any(getattr(kind, n, None) != getattr(object, n, None) for n in _PICKLING_METHODS)
-    return hasattr(kind, "__getattr__") and kind.__dictoffset__ != 0 and not has_own_way
+    return kind.__dictoffset__ != 0 and not has_own_way
+
+
+def _with_more(reduction: Reduction, more: dict[str, Any]) -> Reduction:
+    make, arguments, state, _, _, set_state = reduction
+    with_more = make, arguments, (set_state, state, more), None, None, stand_ins.set_more
+    return with_more if more else reduction
+
+
+def _own_attributes(member: enum.Enum) -> dict[str, Any]:
+    return {name: value for name, value in vars(member).items() if not name.endswith("_")}
+
+
+def _sparse(tensor: Any) -> Reduction:
+    if tensor.is_sparse_coo():
+        return paddle.sparse.sparse_coo_tensor, (tensor.indices(), tensor.values(), tensor.shape)
+    parts = tensor.crows(), tensor.cols(), tensor.values()
+    return paddle.sparse.sparse_csr_tensor, (*parts, tensor.shape)
 
 
 class NetworkPickler(cloudpickle.CloudPickler):
@@ -138,19 +155,21 @@ class NetworkPickler(cloudpickle.CloudPickler):
 
     def _reduce(self, value: Any) -> Any:
         kind = type(value)
+        if kind is _Call:
+            return value.reduction
         if kind is CodeType:
             # cloudpickle would drop the file's name, by which Paddle finds the source.
             self._references.source_files.add(value.co_filename)
+            self._references.names.update(value.co_names)
             return marshal.loads, (marshal.dumps(value),)
         if kind is FunctionType:
             return self._function(value)
         if issubclass(kind, type):
-            self._note_home(value.__module__)
-            return super().reducer_override(value)
+            return self._class(value)
         if issubclass(kind, ModuleType):
             return self._module(value)
         if issubclass(kind, paddle.Tensor) or paddle_core.is_static(value):
-            return self._tensor(value)
+            return _sparse(value) if paddle_core.is_sparse(value) else self._tensor(value)
         if issubclass(kind, paddle.nn.Layer):
             if id(value) in self._filled_later:
                 return object.__new__, (kind,)
@@ -159,6 +178,16 @@ class NetworkPickler(cloudpickle.CloudPickler):
         if paddle_static.is_static_function(value):
             return stand_ins.as_it_is, (paddle_static.dynamic_function(value),)
         return NotImplemented if kind in self.dispatch_table else self._object(value)
+
+    def _class(self, kind: type) -> Any:
+        self._note_home(kind.__module__)
+        reduction = super().reducer_override(kind)
+        if reduction is NotImplemented or len(reduction) < 6:
+            return reduction
+        # It has done its work, and would be called again without the subclass's arguments.
+        reduction[2][0].pop("__init_subclass__", None)
+        members = kind.__members__.items() if issubclass(kind, enum.Enum) else ()
+        return _with_more(reduction, {name: _own_attributes(each) for name, each in members})
 
     def _function(self, function: FunctionType) -> Any:
         self._note_home(function.__module__)
@@ -170,18 +199,17 @@ class NetworkPickler(cloudpickle.CloudPickler):
         for name in sys.modules.keys() & users_code.imports_in(function):
             if self._note_home(name):
                 references.users_modules.add(name)
-        more = users_code.globals_by_text(function)
+        more = users_code.globals_by_text(function) | users_code.globals_of_decorators(function)
         # Paddle converts the control flow only of a function that is among its own globals.
         if home.get(function.__name__) is function and home is not vars(stand_ins):
             more[function.__name__] = function
-        if not more:
-            return reduction
-        make, arguments, state, _, _, set_state = reduction
-        return make, arguments, (set_state, state, more), None, None, stand_ins.set_function_state
+        return _with_more(reduction, more)
 
     def _module(self, module: ModuleType) -> Any:
         if not self._note_home(module.__name__):
-            return NotImplemented
+            self._references.modules.add(module)
+            # cloudpickle knows no module of a class of its own, such as `paddle.device`.
+            return importlib.import_module, (module.__name__,)
         state = {name: value for name, value in vars(module).items() if name not in _NOT_OF_A_COPY}
         return ModuleType, (module.__name__,), state, None, None, stand_ins.set_attributes
 
@@ -198,15 +226,19 @@ class NetworkPickler(cloudpickle.CloudPickler):
 
     def _object(self, value: Any) -> Any:
         kind = type(value)
-        if _answers_any_name(kind):
+        if issubclass(kind, dict) and _leaves_it_to_pickle(kind):
+            state = vars(value), dict(dict.items(value))
+            return dict.__new__, (kind,), state, None, None, stand_ins.set_items
+        if hasattr(kind, "__getattr__") and _leaves_it_to_pickle(kind):
+            # It may answer pickle's own questions with any error.
             items = iter(value) if isinstance(value, list) else None
-            pairs = iter(dict.items(value)) if isinstance(value, dict) else None
             make = copyreg.__newobj__  # type: ignore[attr-defined]
-            return make, (kind,), vars(value), items, pairs, stand_ins.set_attributes
+            return make, (kind,), vars(value), items, None, stand_ins.set_attributes
         reduction = value.__reduce_ex__(self.proto)
         if isinstance(reduction, str):  # the name under which its module has it
             is_users = self._note_home(getattr(value, "__module__", None))
             if is_users and hasattr(value, "__wrapped__"):  # as `functools.cache` makes
                 return stand_ins.as_it_is, (value.__wrapped__,)
             pickle.dumps(value)  # raises if it is not found there
-        return reduction
+            return reduction
+        return stand_ins.made, (*reduction[:2], kind.__name__), *reduction[2:]

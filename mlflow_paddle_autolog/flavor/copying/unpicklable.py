@@ -1,18 +1,21 @@
 """What takes the place of the things that a network holds, and that cannot leave their process."""
 
 import io
+import multiprocessing
 import queue
 import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.managers import BaseProxy
+from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 import paddle
 
-from ...internals import stand_ins
+from ...internals import paddle_core, stand_ins
 
 Reduction = tuple[Any, ...]
 
@@ -22,8 +25,8 @@ _LOGGERS = (
     *("mlflow_paddle_autolog.training.", "mlflow_paddle_autolog.integrations."),
     *("mlflow.tracking.", "visualdl.", "wandb.", "tensorboardX."),
 )
-# No prediction needs them, and they can be larger than the network.
-_OF_TRAINING = (paddle.optimizer.Optimizer, paddle.io.DataLoader, threading.Thread)
+# A loader's data can be larger than the network, and a proxy would change the user's object.
+_LEFT_BEHIND = (paddle.io.DataLoader, threading.Thread, BaseProxy)
 
 
 def absent(value: object) -> Reduction:
@@ -34,8 +37,10 @@ def absent(value: object) -> Reduction:
 def _file(file: Any) -> Reduction:
     """It is opened afresh, since reading the user's own would move its position."""
     path = Path(str(getattr(file, "name", "")))
-    if file.closed or file.writable() or not path.is_file():
+    if file.closed or not file.readable() or not path.is_file():
         return absent(file)
+    if file.writable():
+        file.flush()
     if path.stat().st_size > LARGEST_FILE_TO_COPY:
         return absent(file)
     if isinstance(file, io.TextIOBase):
@@ -54,9 +59,10 @@ _BY_TYPE: dict[type, Callable[[Any], Reduction]] = {
     threading.local: lambda local: (threading.local, (), dict(vars(local))),
     queue.SimpleQueue: lambda _: (queue.SimpleQueue, ()),
     ThreadPoolExecutor: lambda _: (ThreadPoolExecutor, ()),
+    Synchronized: lambda shared: (multiprocessing.Value, (type(shared.get_obj()), shared.value)),
     weakref.ref: _reference,
     **dict.fromkeys(weakref.ProxyTypes, lambda proxy: (weakref.proxy, (proxy.__repr__.__self__,))),
-    **dict.fromkeys([io.TextIOWrapper, io.BufferedReader, io.FileIO], _file),
+    **dict.fromkeys([io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.FileIO], _file),
 }
 
 
@@ -74,4 +80,7 @@ def replacement(value: Any) -> Reduction | None:
         return replace(value)
     if kind.__name__.endswith("Place") and kind.__module__.startswith("paddle."):
         return paddle.CPUPlace, ()
-    return absent(value) if issubclass(kind, _OF_TRAINING) or _is_logger(value) else None
+    if issubclass(kind, paddle.optimizer.Optimizer):
+        state = paddle_core.state_without_moments(value)
+        return object.__new__, (kind,), state, None, None, stand_ins.set_attributes
+    return absent(value) if issubclass(kind, _LEFT_BEHIND) or _is_logger(value) else None

@@ -4,19 +4,17 @@ import dis
 import functools
 import linecache
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import paddle
-
-from ..exporter.messages import Change
-
 _INSTALLED = {"site-packages", "dist-packages"}
-_NEVER_THE_USERS = {"mlflow", "mlflow_paddle_autolog", "paddle"}
+NEVER_THE_USERS = {"mlflow", "mlflow_paddle_autolog", "paddle"}
 _JIT_EXTENSION = "_paddle_cpp_extension_"
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
@@ -31,7 +29,7 @@ def is_users(module: ModuleType) -> bool:
     """Whether it is source that no requirement would install where a model is served."""
     known = vars(module)
     file = known.get("__file__")
-    if module.__name__.partition(".")[0] in _NEVER_THE_USERS or not str(file or ".py").endswith(
+    if module.__name__.partition(".")[0] in NEVER_THE_USERS or not str(file or ".py").endswith(
         ".py"
     ):
         return False
@@ -44,43 +42,6 @@ def is_installed(name: str) -> bool:
     module = sys.modules.get(name)
     has_spec = getattr(module, "__spec__", None) is not None
     return module is not None and name != "__main__" and has_spec and not is_users(module)
-
-
-def _functions_in(classes: Collection[type]) -> Iterator[tuple[Any, str, FunctionType, str]]:
-    """Those of Paddle's and these classes' namespaces, each with the module that defines it."""
-    owners = {paddle, paddle.nn.functional, paddle.Tensor, paddle.static.Variable, *classes}
-    owners |= {getattr(getattr(paddle, "pir", None), "Value", paddle)}
-    for owner in owners | {sys.modules[kind.__module__] for kind in classes}:
-        for name, value in list(vars(owner).items()):
-            # By its globals, since `functools.wraps` gives it the module of what it wraps.
-            if type(value) is FunctionType and (home := value.__globals__.get("__name__")):
-                yield owner, name, value, home
-
-
-def changes_to_packages(classes: Collection[type]) -> list[Change]:
-    """The user's functions that have been put into Paddle, or into these installed classes."""
-    is_copied = functools.cache(lambda home: home in sys.modules and not is_installed(home))
-    return [
-        (owner, name, _unnamed(function))
-        for owner, name, function, home in _functions_in(classes)
-        if is_copied(home)
-    ]
-
-
-def modules_that_changed(classes: Collection[type]) -> set[str]:
-    """The installed modules that have done likewise, and will again when they are imported."""
-    homes = {home for owner, _, _, home in _functions_in(classes) if isinstance(owner, type)}
-    others = {home for home in homes if home.partition(".")[0] not in _NEVER_THE_USERS}
-    return set(filter(is_installed, others))
-
-
-def _unnamed(function: FunctionType) -> FunctionType:
-    """A copy that pickle cannot find by its name, under which another process has the original."""
-    copy = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, "<changed>"
-    return copy
 
 
 def sources(files: Iterable[str]) -> dict[str, list[str]]:
@@ -110,13 +71,29 @@ def imports_in(function: FunctionType) -> Iterator[str]:
                         yield module.partition(".")[0]
 
 
+def _looks_up_by_text(code: CodeType) -> bool:
+    names = {"eval", "globals"}.intersection(code.co_names)
+    steps = dis.get_instructions(code) if names else ()  # `layer.eval()` is another matter
+    return any(step.opname == "LOAD_GLOBAL" and step.argval in names for step in steps)
+
+
 def globals_by_text(function: FunctionType) -> dict[str, Any]:
     """What a function that calls `eval` or `globals` may name. Its module's data is left out."""
-    if not any({"eval", "globals"} & {*code.co_names} for code in _codes_in(function.__code__)):
+    if not any(map(_looks_up_by_text, _codes_in(function.__code__))):
         return {}
     kinds = (ModuleType, FunctionType, type, int, float, str)
     known = function.__globals__.items()
     return {name: value for name, value in known if isinstance(value, kinds) and name[:1] != "_"}
+
+
+def globals_of_decorators(function: FunctionType) -> dict[str, Any]:
+    """What its decorators name. Paddle runs a function's source again, and them with it."""
+    code, known = function.__code__, function.__globals__
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
+    if not "".join(lines[:1]).lstrip().startswith("@"):
+        return {}
+    above = "".join(takewhile(lambda line: not line.lstrip().startswith("def "), lines))
+    return {name: known[name] for name in re.findall(r"\w+", above) if name in known}
 
 
 def operator_libraries(function: FunctionType) -> list[str]:

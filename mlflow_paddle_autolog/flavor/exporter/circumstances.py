@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,25 @@ from ..runtime.pickles import unpickle
 from .messages import SCRATCH, BadCopy, Change, NetworkCopy
 
 
+@dataclass
+class Circumstances:
+    arguments: Any  # the job's
+    changed_names: list[str]
+    _known_modules: set[str]
+
+    def users_modules(self) -> list[str]:
+        """Those that the copy's functions import."""
+        added = sys.modules.keys() - self._known_modules
+        return sorted(name for name in added if is_users(sys.modules[name]))
+
+
+def _differs(change: Change) -> bool:
+    owner, name, value = change
+    if type(own := vars(owner).get(name)) is type(value) and isinstance(value, (int, float, str)):
+        return repr(own) != repr(value)  # NaN too
+    return own is not value
+
+
 def _apply(change: Change, undoing: ExitStack) -> None:
     owner, name, value = change
     if name in vars(owner):
@@ -29,12 +49,10 @@ def _apply(change: Change, undoing: ExitStack) -> None:
     setattr(owner, name, value)
 
 
-def _forget_users_modules(known: set[str]) -> None:
-    """Those that a `forward` has imported. The user may edit them before the next export."""
-
-    for name in sys.modules.keys() - known:
-        if is_users(sys.modules[name]):
-            del sys.modules[name]
+def _forget_users_modules(circumstances: Circumstances) -> None:
+    """The user may edit them before the next export."""
+    for name in circumstances.users_modules():
+        del sys.modules[name]
 
 
 @contextmanager
@@ -49,8 +67,7 @@ def opening() -> Iterator[None]:
 
 
 @contextmanager
-def as_in_training_process(copy: NetworkCopy) -> Iterator[Any]:
-    """Yields the job's arguments."""
+def as_in_training_process(copy: NetworkCopy) -> Iterator[Circumstances]:
     sys.path[:] = copy.path
     importlib.invalidate_caches()
     sys.setrecursionlimit(copy.recursion_limit)
@@ -60,8 +77,9 @@ def as_in_training_process(copy: NetworkCopy) -> Iterator[Any]:
     linecache.clearcache()
     for file, lines in copy.sources.items():
         linecache.cache[file] = (0, None, lines, file)
+    circumstances = Circumstances(None, [], set(sys.modules))
     with ExitStack() as undoing:
-        undoing.callback(_forget_users_modules, set(sys.modules))
+        undoing.callback(_forget_users_modules, circumstances)
         undoing.callback(os.chdir, tempfile.gettempdir())
         with suppress(OSError, TypeError):
             os.chdir(copy.folder)  # type: ignore[arg-type]
@@ -71,8 +89,9 @@ def as_in_training_process(copy: NetworkCopy) -> Iterator[Any]:
                 paddle.utils.cpp_extension.load_op_meta_info_and_register_op(library)
             for name in copy.changing_modules:
                 importlib.import_module(name)
-            changes, modules, arguments = unpickle(io.BytesIO(copy.rest), {})
+            changes, modules, circumstances.arguments = unpickle(io.BytesIO(copy.rest), {})
         sys.modules.update({name: modules[name] for name in modules.keys() - sys.modules.keys()})
-        for change in changes:
+        for change in filter(_differs, changes):
             _apply(change, undoing)
-        yield arguments
+            circumstances.changed_names.append(f"{change[0].__name__}.{change[1]}")
+        yield circumstances

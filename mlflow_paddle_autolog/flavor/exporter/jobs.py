@@ -47,12 +47,14 @@ def _open(copy: NetworkCopy) -> Any:
 
 def try_network(copy: NetworkCopy, candidates: list[Sample], with_layer_shapes: bool) -> Trial:
     """Find the first batch that the network runs on, and what it gives for that."""
-    with as_in_training_process(copy):
+    with as_in_training_process(copy) as circumstances:
         paddle_attention.replaced.clear()
         live = first_accepted(_open(copy), candidates)
         behaviours = live.behaviours()
         shapes = live.layer_shapes() if with_layer_shapes else {}
-        return Trial(behaviours, shapes, min(paddle_attention.replaced, default=None))
+        kernel = min(paddle_attention.replaced, default=None)
+        changed = sorted(circumstances.changed_names)
+        return Trial(behaviours, shapes, kernel, changed, circumstances.users_modules())
 
 
 def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
@@ -103,7 +105,8 @@ def export_checked(copy: NetworkCopy, sample: Sample, options: Mapping[str, Any]
 
 def export_as_it_is(copy: NetworkCopy) -> None:
     """Leave the export to Paddle. The copy's arguments are static functions and its options."""
-    with as_in_training_process(copy) as (declarations, options):
+    with as_in_training_process(copy) as circumstances:
+        declarations, options = circumstances.arguments
         with opening():
             source = read_pickle(copy.prefix)
         is_loaded = paddle_graphs.is_loaded_graph(source)
@@ -133,8 +136,8 @@ def describe_graph(prefix: Path) -> Graph:
     layer = open_graph(prefix)
     outputs = [_declared(*each) for each in enumerate(paddle_graphs.graph_outputs(layer))]
     arrays = (paddle_core.to_numpy(weight) for weight in layer.parameters())
-    is_finite = all(paddle_core.is_finite(array, allow_infinity=True) for array in arrays)
-    return Graph(graph_inputs(layer), outputs, is_finite)
+    has_diverged = any(paddle_core.has_diverged(array, is_frozen=True) for array in arrays)
+    return Graph(graph_inputs(layer), outputs, has_diverged)
 
 
 def run_graph(prefix: Path, arrays: Arrays) -> list[Output]:

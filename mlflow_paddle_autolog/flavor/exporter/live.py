@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from ...internals.stand_ins import Absent
 from ...signals.limits import OutOfTime, cpu_time_limit
 from ..runtime.engines import Arrays, PlainEngine, named_tensors
 from ..runtime.graphs import short_reason
@@ -108,6 +109,8 @@ def first_accepted(network: Any, candidates: Iterable[Sample]) -> LiveNetwork:
             reason = short_reason(error)
         if reason.endswith("cannot be pickled"):
             raise BadCopy(reason)
+        if re.search(rf"\b{Absent.__name__}\b", reason):  # as Paddle's kernels report it
+            raise BadCopy("it computes with an object which cannot be pickled")
         if _OF_A_DEVICE.search(reason):
             raise InputRefused(reason, for_device=sample)
         given = ", ".join(f"{array.dtype}{list(array.shape)}" for array in sample.arrays)

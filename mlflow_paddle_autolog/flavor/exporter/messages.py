@@ -19,8 +19,7 @@ class NetworkCopy:
 
     prefix: Path  # of the pickle and the weights, and of the graph that is made from them
     packages: set[str]  # that the pickle imports
-    changed_names: list[str]  # of what the user has replaced in installed packages
-    rest: bytes  # a pickle of those `Change`s, of the modules that functions import, and arguments
+    rest: bytes  # a pickle of `Change`s, of the modules that functions import, and arguments
     changing_modules: list[str]  # installed ones that change Paddle when they are imported
     sources: dict[str, list[str]]  # by the name of a file that is on no disk
     operator_libraries: list[str]
@@ -52,13 +51,15 @@ class Trial:
     behaviours: list[Behaviour]  # first the one with the most free dimensions
     layer_shapes: dict[str, str]  # of each layer's output, by the layer's name
     replaced_kernel: str | None  # one that a CPU lacks, and that only the exporter does without
+    changed_names: list[str]  # of what the user has replaced in installed packages
+    imported_modules: list[str]  # the user's, which functions import when they run
 
 
 @dataclass
 class Graph:
     inputs: list["Spec"]
     outputs: list[Output]
-    is_finite: bool  # none of its weights is NaN
+    has_diverged: bool
 
 
 class InputRefused(Exception):
