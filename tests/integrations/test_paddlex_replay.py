@@ -3,6 +3,7 @@ import threading
 from pathlib import Path
 
 import mlflow
+import numpy as np
 import pytest
 from servers import wait_for
 from training import assert_close
@@ -39,6 +40,20 @@ def test_metrics_arrive_while_the_child_trains_and_the_model_predicts(store, mon
     assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(SERIES), EXPECTED)
     assert cli.main(["import", "output"]) == 0
     assert f"Already imported as run {store.run.info.run_id}" in capsys.readouterr().out
+
+
+def test_no_timeout_costs_a_graph_that_paddlex_has_exported(store):
+    mlflow.paddle.autolog(export_timeout=0)
+    paddlex_replay.train()
+    assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(SERIES), EXPECTED)
+
+
+def test_a_graph_that_diverged_is_kept_as_weights(store, said, monkeypatch):
+    monkeypatch.setattr("paddlex_folders.floats", lambda *shape: np.full(shape, np.nan, "float32"))
+    mlflow.paddle.autolog()
+    paddlex_replay.train()
+    assert store.model.status == "FAILED" and len(said) == 1 and "diverged" in said[0]
+    assert "weights/inference.pdiparams" in store.artifacts("weights")
 
 
 def test_a_failure_after_a_success_takes_nothing_from_it(store):
