@@ -214,6 +214,24 @@ def test_a_class_from_a_module_that_is_edited_between_two_saves(monkeypatch, tmp
         assert_both_branches(network, f"model{scale}")
 
 
+@pytest.mark.parametrize(("size", "source"), [(10, "memory"), (2**21, "disk")])
+def test_a_module_that_forward_imports(monkeypatch, tmp_path, size, source):
+    class Importing(nn.Linear):
+        def forward(self, x):
+            import late_settings
+
+            return nn.Linear.forward(self, x) * late_settings.FACTOR
+
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("late_settings.py").write_text(f"FACTOR, DATA = 2, bytes({size})")
+    settings = importlib.reload(importlib.import_module("late_settings"))
+    if source == "memory":
+        settings.FACTOR = 3
+    mlflow.paddle.save_model(network := Importing(4, 3), "model", input_example=X)
+    assert kind() == "graph"
+    assert_predicts(network)
+
+
 def test_a_class_from_a_notebook_cell():
     pytest.importorskip("IPython")
     jobs.run(f"""

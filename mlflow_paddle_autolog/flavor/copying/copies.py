@@ -7,7 +7,6 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import paddle
@@ -21,6 +20,15 @@ from .pickling import NetworkPickler, References
 
 # CPUs cannot run half precision, so it is widened, unless that would take too much memory.
 MOST_HALVES_TO_WIDEN = 10**9
+# More is a suite's checkout, which takes many seconds to pickle. The exporter imports it from disk.
+MOST_BYTES_OF_IMPORTS = 2**20
+
+
+class _SmallFile(io.BytesIO):
+    def write(self, data: Any, /) -> int:
+        if self.tell() > MOST_BYTES_OF_IMPORTS:
+            raise OverflowError
+        return super().write(data)
 
 
 def can_widen(network: Any) -> bool:
@@ -49,6 +57,18 @@ def write_weights(network: Any, prefix: Path, instead: Mapping[str, Any] | None)
         Trainee(network).write_weights(prefix.with_suffix(".pdparams"), instead)
 
 
+def _with_imported_modules(changed: object, arguments: object, references: References) -> bytes:
+    """The modules that functions import go as they are in memory, where a script may set them."""
+    with suppress(OverflowError):
+        while True:  # they import others
+            modules = {name: sys.modules[name] for name in references.users_modules}
+            NetworkPickler(small := _SmallFile(), references).write((changed, modules, arguments))
+            if references.users_modules == modules.keys():
+                return small.getvalue()
+    NetworkPickler(file := io.BytesIO(), references).write((changed, {}, arguments))
+    return file.getvalue()
+
+
 def write_pickle(
     source: Any, network: Any, prefix: Path, *, widen: bool, arguments: object = None
 ) -> NetworkCopy:
@@ -64,17 +84,14 @@ def write_pickle(
         NetworkPickler(file, references, weights, widen=widen).write(source, network)
     packages, classes = set(references.packages), _installed_classes(network)
     changed = list(changes.possible_changes(classes, references.modules, references.names))
-    modules: dict[str, ModuleType] | None = None
-    while modules is None or references.users_modules - modules.keys():  # they import others
-        modules = {name: sys.modules[name] for name in references.users_modules}
-        NetworkPickler(rest := io.BytesIO(), references).write((changed, modules, arguments))
+    rest = _with_imported_modules(changed, arguments, references)
     folder = None
     with suppress(OSError):  # it has been deleted
         folder = os.getcwd()
     return NetworkCopy(
         prefix=prefix.absolute(),
         packages=packages,
-        rest=rest.getvalue(),
+        rest=rest,
         changing_modules=sorted(changes.modules_that_changed(classes)),
         sources=users_code.sources(references.source_files),
         operator_libraries=sorted(references.operator_libraries),
