@@ -29,6 +29,11 @@ def tripled(layer, x):
     return x * 3
 
 
+@functools.wraps(nn.ReLU.forward)
+def wrapping(layer, x, original=nn.ReLU.forward):
+    return original(layer, x) + 1
+
+
 def absolute_sum(x, axis, keepdim):
     return x.abs().sum(axis, keepdim=keepdim)
 
@@ -37,13 +42,14 @@ def absolute_sum(x, axis, keepdim):
     ("owner", "name", "value"),
     [
         (nn.ReLU, "forward", tripled),
+        (nn.ReLU, "forward", wrapping),
         (paddle.linalg, "norm", absolute_sum),
         (functional, "leaky_relu", functools.partial(functional.leaky_relu, negative_slope=0.5)),
         (functional, "relu", functional.tanh),
         (nn.Linear, "gain", 2.0),
         (np, "ceil", np.float64),
     ],
-    ids=["method", "function", "partial", "alias", "constant", "shim"],
+    ids=["method", "wrapper", "function", "partial", "alias", "constant", "shim"],
 )
 def test_a_change_lasts_for_one_export(monkeypatch, owner, name, value):
     network = Mixed()

@@ -74,6 +74,8 @@ def _unnamed(function: FunctionType) -> FunctionType:
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, "<changed>"
+    # By these Paddle decides whether to convert it.
+    copy.__module__, copy.__dict__ = function.__module__, dict(vars(function))
     return copy
 
 
