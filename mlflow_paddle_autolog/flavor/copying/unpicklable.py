@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.managers import BaseProxy
 from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -25,8 +24,8 @@ _LOGGERS = (
     *("mlflow_paddle_autolog.training.", "mlflow_paddle_autolog.integrations."),
     *("mlflow.tracking.", "visualdl.", "wandb.", "tensorboardX."),
 )
-# A loader's data can be larger than the network, and a proxy would change the user's object.
-_LEFT_BEHIND = (paddle.io.DataLoader, threading.Thread, BaseProxy)
+# A loader's data can be larger than the network.
+_LEFT_BEHIND = (paddle.io.DataLoader, threading.Thread)
 
 
 def absent(value: object) -> Reduction:
@@ -80,6 +79,8 @@ def replacement(value: Any) -> Reduction | None:
         return replace(value)
     if kind.__name__.endswith("Place") and kind.__module__.startswith("paddle."):
         return paddle.CPUPlace, ()
+    if kind.__module__ == "multiprocessing.managers":  # a proxy's copy would change the original
+        return absent(value)
     if issubclass(kind, paddle.optimizer.Optimizer):
         state = paddle_core.state_without_moments(value)
         return object.__new__, (kind,), state, None, None, stand_ins.set_attributes
