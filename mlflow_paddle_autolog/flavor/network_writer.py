@@ -74,7 +74,7 @@ class NetworkWriter:
         manifest = contents.manifest
         if manifest.kind != "graph":
             _remove(self._prefix, *_OF_A_GRAPH)
-        elif not (self.training and self._trainee):
+        elif not self.training or unchecked.is_function(self.source):
             _remove(self._prefix, ".pdparams")
         if manifest.kind != "pickle":
             _remove(self._prefix, ".pkl")
@@ -82,12 +82,11 @@ class NetworkWriter:
         return contents
 
     def _write(self) -> Contents:
-        self._trainee: Trainee | None = None
         if unchecked.is_function(self.source):
             self._export = Export("a function", self.timeout, self.reporter)
             copies.write_weights(unchecked.network_of(self.source), self._prefix, None)
             return self._write_unchecked(self.source, self.options)
-        self._trainee = trainee = Trainee.of(self.source, self.optimizer)
+        trainee = Trainee.of(self.source, self.optimizer)
         self._network, self._name = trainee.network, type(trainee.network).__name__
         self._export = Export(self._name, self.timeout, self.reporter)
         copies.start_exporter(self._network)
@@ -135,7 +134,7 @@ class NetworkWriter:
             if not (candidates := self._candidates(trainee, self._specs(declared))):
                 raise
             self._write_copy(widen=copies.can_widen(self._network))
-            return self._pickle(samples.few_rows(candidates[0]), error.reason)
+            return self._pickle(candidates[0].few_rows(), error.reason)
 
     def _candidates(self, trainee: Trainee, specs: list[Spec] | None) -> list[Sample]:
         is_guess = trainee.model and paddle_hapi.inputs_were_inferred(trainee.model)
@@ -193,7 +192,7 @@ class NetworkWriter:
         try:
             trial = self._try(candidates)
         except ExporterLost as error:
-            return self._pickle(samples.few_rows(candidates[0]), str(error))
+            return self._pickle(candidates[0].few_rows(), str(error))
         if self.layer_shapes is not None:
             self.layer_shapes.update(trial.layer_shapes)
         options = {name: value for name, value in self.options.items() if name != "input_spec"}
@@ -235,7 +234,7 @@ class NetworkWriter:
         return self._as_pickle(sample)
 
     def _pickle_for_device(self, sample: Sample, reason: str) -> Contents:
-        contents = self._as_pickle(samples.few_rows(sample))
+        contents = self._as_pickle(sample.few_rows())
         contents.manifest.needs = needs = f"a GPU, or the device that it was trained on ({reason})"
         self.reporter.warn(
             f"{self._name} does not run on a CPU, so it is saved with cloudpickle, unchecked. To "

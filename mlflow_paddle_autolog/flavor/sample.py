@@ -54,6 +54,10 @@ class Sample:
         ]
         return replace(self, arrays=arrays)
 
+    def few_rows(self) -> "Sample":
+        """Itself, if it has no more than `ROWS`."""
+        return self.with_rows(ROWS) if self.arrays[0].shape[:1] > (ROWS,) else self
+
     def resized(self, factor: float) -> "Sample":
         arrays = list(self.arrays)
         for index, axis in self.free:

@@ -172,10 +172,6 @@ def _with_free_length(sample: Sample) -> Sample:
     return replace(sample, preferably_free=free)
 
 
-def few_rows(sample: Sample) -> Sample:
-    return sample.with_rows(ROWS) if sample.arrays[0].shape[:1] > (ROWS,) else sample
-
-
 def has_trained(network: Any) -> bool:
     return network in _trained_on
 

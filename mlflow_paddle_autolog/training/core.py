@@ -92,9 +92,11 @@ class Training(Lifecycle):
             saves_checkpoints: False if the front end saves its own, for `checkpoint_saved`.
         """
         found: dict[str, object] = {}
-        # With a network, even a training that logs no model gets a layer table when it completes.
-        has_export = self.options.log_models or (expects_model and model is not None)
-        if has_export and (expects_model or model is not None):
+        if model is None:
+            has_export = self.options.log_models and expects_model
+        else:  # even a training that logs no model gets a layer table when it completes
+            has_export = self.options.log_models or expects_model
+        if has_export:
             with self.guard("the model"):
                 exporter.start()
         if model is not None:

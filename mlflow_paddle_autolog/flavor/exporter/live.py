@@ -10,7 +10,7 @@ from ...internals.stand_ins import Absent
 from ...signals.limits import OutOfTime, cpu_time_limit
 from ..runtime.engines import Arrays, PlainEngine, named_tensors
 from ..runtime.graphs import short_reason
-from ..sample import ROWS, Sample
+from ..sample import Sample
 from .messages import BadCopy, Behaviour, InputRefused, Output
 
 _OF_A_DEVICE = re.compile(
@@ -92,8 +92,8 @@ def _readings(network: Any, candidate: Sample) -> Iterator[Sample]:
             LiveNetwork(network, candidate.with_rows(len(candidate.arrays[0]) + 1))
         except Exception:  # so it is not a batch of numbers, but one row
             yield replace(candidate, arrays=[candidate.arrays[0][None]])
-    if candidate.arrays[0].shape[:1] > (ROWS,):
-        yield candidate.with_rows(ROWS)
+    if (cut := candidate.few_rows()) is not candidate:
+        yield cut
     yield candidate
 
 
