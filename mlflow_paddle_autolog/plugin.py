@@ -8,6 +8,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -15,7 +16,7 @@ from mlflow.data.dataset import Dataset
 from mlflow.utils.import_hooks import register_post_import_hook
 
 import mlflow_paddle_autolog as package
-from mlflow_paddle_autolog.internals import experiment_names
+from mlflow_paddle_autolog.internals import experiment_names, mlflow_seam
 from mlflow_paddle_autolog.patching import Patch
 
 
@@ -92,7 +93,7 @@ def _autolog_all(original: Callable[..., None], /, *args: Any, **kwargs: Any) ->
 
 
 def _set_experiment(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    experiment = original(*args, **kwargs)
+    experiment = mlflow_seam.choose_experiment(original, *args, **kwargs)
     experiment_names.remember(experiment)
     return experiment
 
@@ -100,6 +101,7 @@ def _set_experiment(original: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 def _join_fluent_api(fluent: ModuleType) -> None:
     Patch(fluent, "autolog", _autolog_all)
     Patch(fluent, "set_experiment", _set_experiment)
+    mlflow_seam.install(fluent, partial(importlib.import_module, f"{package.__name__}.script"))
 
 
 if os.environ.get("MLFLOW_PADDLE_PLUGIN", "").strip().lower() not in ("0", "false", "no", "off"):

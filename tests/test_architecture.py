@@ -9,18 +9,21 @@ from jobs import ROOT
 from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "mlflow_paddle_autolog"
-BASE = {"", "credentials", "faults", "internals", "options", "patching", "signals"}
+BASE = {"", "credentials", "faults", "internals", "offline", "options", "patching", "signals"}
 MAY_IMPORT = {
     "credentials": set(),
+    "offline": set(),
     "patching": set(),
     "signals": set(),
     "options": {""},
     "faults": {"credentials", "signals"},
-    "internals": {"", "faults", "patching"},
+    "internals": {"", "faults", "offline", "patching"},
     "plugin": BASE | {"autologging", "training"},
     "journal": BASE,
     "delivery": BASE | {"journal"},
-    "runs": BASE | {"journal", "delivery"},
+    "local": BASE | {"journal", "delivery"},
+    "runs": BASE | {"journal", "delivery", "local"},
+    "script": BASE | {"journal", "delivery", "local", "runs"},
     "flavor": BASE,
     "training": BASE | {"journal", "delivery", "runs", "flavor"},
     "views": BASE | {"journal", "delivery", "runs", "training"},
@@ -78,7 +81,7 @@ def test_imports_point_one_way():
         assert layer and used <= MAY_IMPORT[layer] | {layer}, path
 
 
-@pytest.mark.parametrize("layer", ["journal", "delivery", "runs"])
+@pytest.mark.parametrize("layer", ["journal", "delivery", "local", "runs", "script"])
 def test_the_lower_layers_know_nothing_of_paddle(layer):
     for path in (PACKAGE / layer).glob("*.py"):
         assert not [n for n in imports_of(path) if n[0] == "paddle" or "paddle_" in n[-1]], path

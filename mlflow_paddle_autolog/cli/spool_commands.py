@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from ..delivery import progress, targets, waiting
 from ..delivery.courier import Outcome
 from ..delivery.progress import Progress
 from ..delivery.sync import Result, sync_journal
-from ..journal import spool
+from ..journal import offline_ids, spool
 from ..journal.reader import Journal, JournalError
 
 EXIT_REFUSED = 1
 EXIT_TRY_AGAIN = 3  # 2 is argparse's
+_REFUSALS = {Outcome.REFUSED, Outcome.BLOCKED}
 
 
 def add_to(commands: Any) -> None:
@@ -75,7 +76,7 @@ def _describe(journal: Journal) -> dict[str, Any]:
     )
     return facts | {
         "run": header.run_name,
-        "run_id": waiting.run_id_of(journal) or header.run_key,
+        "run_id": (waiting.run_id_of(journal) or header.run_key) if header.has_run else None,
         "target": header.tracking_uri,
         "age_seconds": max(round(time.time() - header.start_time / 1000), 0),
         "state": f"refused: {problem}"
@@ -134,6 +135,48 @@ def _progress_bar(journal: Journal, label: str) -> Callable[[Progress], None]:
     return show
 
 
+def _label(journal: Journal) -> str:
+    return _printable(journal.header.run_name if journal.is_readable() else journal.name)
+
+
+def _send(journal: Journal, given: argparse.Namespace, away: dict[str, Result]) -> Result:
+    """`away` has the stores that did not answer: each costs one timeout, not one for each run."""
+    header = journal.header if journal.is_readable() else None
+    target = targets.storable(given.tracking_uri or (header.tracking_uri if header else ""))
+    if header and target in away:
+        return away[target]
+    show = _progress_bar(journal, _label(journal))
+    result = sync_journal(journal, given.tracking_uri, given.timeout, show)
+    if result.store_is_away:
+        away[target] = replace(result, receipts=None)
+    if sys.stderr.isatty():
+        print("\033[K", end="", file=sys.stderr, flush=True)
+    return result
+
+
+def _new_ids(journal: Journal, receipts: Progress) -> Iterator[str]:
+    if receipts.run_id and offline_ids.is_one(key := journal.header.run_key):
+        yield f"run {key} is now {receipts.run_id}"
+    for key, model_id in receipts.models.items():
+        if offline_ids.is_one(key):
+            yield f"model {offline_ids.of_model(key)} is now {model_id}"
+    for key, folder in receipts.model_folders.items():
+        yield f"model {offline_ids.of_model(key)} is now runs:/{receipts.run_id}/{folder}"
+    for name, number in receipts.versions.values():
+        yield f"registered as models:/{name}/{number}"
+
+
+def _print_result(journal: Journal, result: Result) -> None:
+    receipts = result.receipts
+    run = f" (run {receipts.run_id})" if receipts and receipts.run_id else ""
+    detail = f": {_printable(result.detail)}" if result.detail else ""
+    print(f"{_label(journal)}{run}: {result.outcome.value}{detail}")
+    for line in _new_ids(journal, receipts) if receipts else ():
+        print(f"  {_printable(line)}")
+    if result.outcome in _REFUSALS:
+        print(f"  Kept in {journal.folder}. Delete that folder to give it up.")
+
+
 def _sync(given: argparse.Namespace) -> int:
     folder = _folder(given)
     spool.finish_removals(folder)
@@ -142,24 +185,22 @@ def _sync(given: argparse.Namespace) -> int:
         print(f"Nothing waits in {folder}.")
     outcomes: set[Outcome] = set()
     away: dict[str, Result] = {}
-    for journal in journals:
-        header = journal.header if journal.is_readable() else None
-        label = _printable(header.run_name if header else journal.name)
-        target = targets.storable(given.tracking_uri or (header.tracking_uri if header else ""))
-        result = away.get(target) if header else None
-        result = result or sync_journal(
-            journal, given.tracking_uri, given.timeout, _progress_bar(journal, label)
-        )
-        if result.store_is_away:  # one timeout for a store, not one for each of its runs
-            away[target] = replace(result, run_id=None)
-        outcomes.add(result.outcome)
-        if sys.stderr.isatty():
-            print("\033[K", end="", file=sys.stderr, flush=True)
-        run = f" (run {result.run_id})" if result.run_id else ""
-        detail = f": {_printable(result.detail)}" if result.detail else ""
-        print(f"{label}{run}: {result.outcome.value}{detail}")
-        if result.outcome in (Outcome.REFUSED, Outcome.BLOCKED):
-            print(f"  Kept in {journal.folder}. Delete that folder to give it up.")
-    if outcomes & {Outcome.REFUSED, Outcome.BLOCKED}:
+    # A journal may need what a later one makes, such as the model that it registers.
+    while journals:
+        held_up: dict[Journal, Result] = {}
+        has_moved = False
+        for journal in journals:
+            result = _send(journal, given, away)
+            has_moved |= result.has_moved
+            if result.outcome is Outcome.WAITING:
+                held_up[journal] = result
+            else:
+                outcomes.add(result.outcome)
+                _print_result(journal, result)
+        journals = list(held_up) if has_moved else []
+        for journal, result in () if has_moved else held_up.items():
+            outcomes.add(result.outcome)
+            _print_result(journal, result)
+    if outcomes & _REFUSALS:
         return EXIT_REFUSED
-    return EXIT_TRY_AGAIN if outcomes & {Outcome.AWAY, Outcome.BUSY, Outcome.WAITING} else 0
+    return 0 if outcomes <= {Outcome.DELIVERED, Outcome.CAUGHT_UP} else EXIT_TRY_AGAIN

@@ -1,31 +1,37 @@
 """The queueing client: one journal and its sender. Logging appends to it and returns at once."""
 
 import math
-import shutil
+import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, ClassVar
 
 from mlflow.entities import Run as StoredRun
 
+from .. import offline
 from ..faults import Reporter
 from ..journal import spool
 from ..journal.clock import Clock
 from ..journal.operations import Files, Header, Leave, ModelFiles
-from ..journal.reader import Journal
+from ..journal.reader import Journal, sizes_in
 from ..journal.writer import JournalWriter
 from . import targets
 from .courier import Outcome
-from .progress import Progress
+from .outage import Watch
 from .sender import Sender
 
 SECONDS_TO_OPEN = 3.5
-# A local store cannot be away, but its first use builds the schema.
+# A local store is away only while it is locked, but its first use builds the schema.
 SECONDS_TO_OPEN_LOCALLY = 60.0
+SECONDS_FOR_EACH_IN_BACKLOG = 2.0
 
 WriteFiles = Callable[[Path], object]  # fills the empty folder that it is given
 
 
 class QueueingClient:
+    _unfinished: ClassVar[list["QueueingClient"]] = []
+
     def __init__(
         self,
         header: Header,
@@ -33,16 +39,36 @@ class QueueingClient:
         clock: Clock,
         reporter: Reporter,
         left_behind: Sequence[Journal] = (),
+        on_open: Callable[[StoredRun], None] = lambda run: None,
     ) -> None:
         """`left_behind` are earlier journals of the run that no process is sending any more."""
         self._target = target
         self._clock = clock
         self._replaceable: dict[str, str] = {}
-        self._model_sources: dict[str, str] = {}
+        self._watch = Watch.of(target.tracking_uri)
+        self._is_offline = offline.is_forced()
         self.journal = JournalWriter(spool.default_folder(), header, clock, reporter)
-        self._sender = (
-            None if spool.is_offline() else Sender(self.journal, target, reporter, left_behind)
+        self._new_sender = partial(
+            Sender, self.journal, target, reporter, left_behind, on_open, self._is_hopeless
         )
+        self._sender: Sender | None = None
+        self._starting = threading.RLock()
+        if offline.is_auto() and self._watch.is_away:
+            self._watch.when_back(self._catch_up)
+        else:
+            self._start_sending()
+
+    def _start_sending(self) -> None:
+        with self._starting:
+            if not (self._sender or self._is_offline):
+                self._sender = self._new_sender()
+
+    def _catch_up(self) -> None:
+        self._start_sending()
+        self.flush(SECONDS_FOR_EACH_IN_BACKLOG)
+
+    def _is_hopeless(self) -> bool:
+        return offline.is_auto() and not self._watch.check()
 
     @property
     def stored_run(self) -> StoredRun | None:
@@ -54,39 +80,59 @@ class QueueingClient:
 
     def wait_for_run(self) -> None:
         if self._sender:
-            local = targets.is_local(self._target.tracking_uri)
-            self._sender.wait_for_run(SECONDS_TO_OPEN_LOCALLY if local else SECONDS_TO_OPEN)
+            uri = self._target.tracking_uri
+            is_at_hand = targets.is_local(uri) and not targets.is_locked(uri)
+            self._sender.wait_for_run(SECONDS_TO_OPEN_LOCALLY if is_at_hand else SECONDS_TO_OPEN)
+
+    def stage(self, write: WriteFiles) -> dict[str, Any]:
+        """Returns the fields of an operation that uploads what `write` wrote."""
+        source = self.journal.stage(write)
+        return {"source": source, "sizes": sizes_in(self.journal.staged(source))}
 
     def log_files(
-        self, path: str, write: WriteFiles, *, transient: bool = False, stamp: int | None = None
+        self, path: str, write: WriteFiles, *, slot: str | None = None, stamp: int | None = None
     ) -> None:
-        """With a `stamp`, they replace no files at `path` that have a later one."""
-        source, time = self.journal.stage(write), stamp or self._clock.now()
-        newest_wins = stamp is not None
+        """They take the place on the disk of the last ones with the same `slot`.
+
+        With a `stamp`, they replace no files at `path` that have a later one.
+        """
+        staged, time = self.stage(write), stamp or self._clock.now()
+        is_transient, newest_wins = slot is not None, stamp is not None
         self.journal.append(
-            Files(time=time, source=source, path=path, transient=transient, newest_wins=newest_wins)
+            Files(time=time, path=path, transient=is_transient, newest_wins=newest_wins, **staged)
         )
-        if transient:
-            if replaced := self._replaceable.get(path):
-                shutil.rmtree(self.journal.staged(replaced), ignore_errors=True)
-            self._replaceable[path] = source
+        if slot is not None:
+            if replaced := self._replaceable.get(slot):
+                self.journal.discard(replaced)
+            self._replaceable[slot] = staged["source"]
 
     def log_model_files(self, model: str, write: WriteFiles, step: int) -> None:
         if self._sender:
             self._sender.hurry()  # while the caller waits for the exporter, the GIL is free
-        source = self._model_sources[model] = self.journal.stage(write)
-        self.journal.append(
-            ModelFiles(time=self._clock.now(), model=model, source=source, step=step)
-        )
+        staged = self.stage(write)
+        self.journal.append(ModelFiles(time=self._clock.now(), model=model, step=step, **staged))
 
     def flush(self, patience: float, limit: float = math.inf) -> None:
-        if self._sender:
-            self._sender.wait_until_sent(patience, limit)
+        if not (offline.is_auto() and self._watch.is_away):
+            self._start_sending()
+            if self._sender:
+                self._sender.wait_until_sent(patience, limit)
 
     def close(self, reporter: Reporter, patience: float) -> bool:
         """End the journal, and wait while delivery makes progress. Returns whether it is done."""
         self.journal.close()
-        return self._deliver(reporter, patience, None)
+        if not (is_done := self._deliver(reporter, patience, None)) and offline.is_auto():
+            self._unfinished.append(self)
+        return is_done
+
+    @classmethod
+    def send_unfinished(cls, watch: Watch, patience: float) -> None:
+        """The process is ending: if the store is back, deliver what its outage left behind."""
+        for client in cls._unfinished:
+            if client._watch is watch and not client.journal.was_removed():
+                if watch.is_away and not watch.check_again():
+                    return
+                client.flush(patience)
 
     def leave(self, reporter: Reporter, patience: float, models: Sequence[str]) -> bool:
         """As `close`, while others write on. `models` are the keys of the leaver's own."""
@@ -94,7 +140,6 @@ class QueueingClient:
         is_done = self._deliver(reporter, patience, self.journal.length())
         if is_done and self._sender:
             self._sender.report_refusal(reporter)
-            self._remove_delivered(models, self._sender.courier.progress)
         return is_done
 
     def _deliver(self, reporter: Reporter, patience: float, end: int | None) -> bool:
@@ -110,21 +155,18 @@ class QueueingClient:
             )
         return is_done
 
-    def _remove_delivered(self, models: Sequence[str], progress: Progress) -> None:
-        """A journal that stays open over a sweep of fits must not keep a copy of each model."""
-        for key in self._model_sources.keys() & models:
-            if key in progress.settled_models and key not in progress.failed_models:
-                shutil.rmtree(self.journal.staged(self._model_sources[key]), ignore_errors=True)
-
     def _report_leftovers(self, reporter: Reporter) -> None:
-        journal, sender = self.journal, self._sender
+        journal, sender, header = self.journal, self._sender, self.journal.header
         if sender and sender.outcome in (Outcome.REFUSED, Outcome.BLOCKED):
             sender.report_refusal(reporter)
             return
-        why = sender.courier.retries.last_error if sender else "MLFLOW_PADDLE_OFFLINE is set"
+        why = (sender and sender.courier.last_error) or self._watch.why_away or "no answer"
+        what = f"Run {header.run_name!r}" if header.has_run else "What belongs to no run"
         held = "" if journal.is_durable else " Part of it lasts only while this process does."
         reporter.warn(
-            f"Run {journal.header.run_name!r} is not yet delivered to "
-            f"{journal.header.tracking_uri} ({why or 'no answer'}). {journal.disk_usage():,} bytes "
-            f"wait in {journal.folder}.{held} Send them with: {journal.sync_command()}"
+            f"{what} is not yet delivered to {header.tracking_uri} "
+            f"({f'{offline.VARIABLE} is set' if self._is_offline else why}). "
+            f"{journal.disk_usage():,} bytes wait in {journal.folder}.{held} "
+            f"Send them with: {journal.sync_command()}",
+            topic="leftovers",
         )

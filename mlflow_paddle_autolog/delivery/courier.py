@@ -1,26 +1,28 @@
-"""Takes one journal to one store, in order, keeping a receipt after each step."""
+"""Takes one journal to one store. Uploads and registrations go beside the metrics."""
 
 import enum
 import time
-from collections.abc import Callable, Iterable, Iterator
-from itertools import takewhile
+from collections.abc import Callable
+from functools import partial
 
 from mlflow.entities import Run as StoredRun
 from mlflow.exceptions import MlflowException
 
-from ..faults import describe
-from ..internals import mlflow_store
-from ..journal.reader import Entry, Journal
+from ..internals import mlflow_seam, mlflow_store
+from ..journal import operations as ops
+from ..journal.reader import Journal
 from . import failures, progress
 from .destination import Destination
-from .dispatch import Dispatcher
-from .failures import Failure, classify
-from .points import MAX_ENTITIES
+from .failures import Failure
+from .lanes import Lane
 from .progress import Progress
 from .retries import Retries
 from .targets import Target
+from .tasks import Bell, Task
 
-DAMAGED = "damaged bytes in the journal"
+SECONDS_BETWEEN_BATCHES = 1.0  # while another lane is at work
+# A run ends after its files have arrived, but not after an upload that has stalled for so long.
+SECONDS_OF_STALL = 1.0
 
 
 class Outcome(enum.Enum):
@@ -30,25 +32,8 @@ class Outcome(enum.Enum):
     BLOCKED = "refused"
     AWAY = "store not reached"
     BUSY = "another process is sending it"
-    WAITING = "waits for an earlier journal of its run"
-
-
-def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """Group the neighbours that can share a request."""
-    batch: list[Entry] = []
-    size = 0
-    for entry in entries:
-        count = entry.operation.batch_size() if entry.operation else None
-        if batch and (count is None or size + count > MAX_ENTITIES):
-            yield batch
-            batch, size = [], 0
-        if count is None:
-            yield [entry]
-        else:
-            batch.append(entry)
-            size += count
-    if batch:
-        yield batch
+    WAITING = "waits for an earlier journal"
+    PENDING = "waits for the registry"
 
 
 class Courier:
@@ -60,13 +45,22 @@ class Courier:
         is_fresh: bool = False,
         sets_status: bool = True,
         on_step: Callable[[Progress], None] = lambda progress: None,
+        on_open: Callable[[StoredRun], None] = lambda run: None,
     ) -> None:
         self.journal = journal
-        self.retries = Retries(is_fresh=is_fresh)
-        self._to = Destination(target, journal.header, self.retries, sets_status=sets_status)
-        self._dispatcher = Dispatcher(journal, self._to)
-        self._on_step = on_step
+        self._to = Destination(target, journal, Retries(is_fresh=is_fresh), sets_status=sets_status)
+        self._lanes = {
+            name: Lane(name, journal, self._destination_for(name, is_fresh), self._keep_receipt)
+            for name in ops.LANES
+        }
+        self._tracking = self._lanes["tracking"]
+        self.retries = self._to.retries
+        self._on_step, self._on_open = on_step, on_open
+        self._bell = Bell()
         self._visited = False
+
+    def _destination_for(self, lane: ops.Lane, is_fresh: bool) -> Destination:
+        return self._to if lane == "tracking" else self._to.using(Retries(is_fresh=is_fresh))
 
     @property
     def progress(self) -> Progress:
@@ -76,6 +70,19 @@ class Courier:
     def run(self) -> StoredRun | None:
         """The run as it was when opened; None until then."""
         return self._to.opened_run
+
+    @property
+    def moved_at(self) -> float:
+        """When something last arrived, by `time.monotonic`."""
+        return max(lane.retries.moved_at for lane in self._lanes.values())
+
+    @property
+    def last_error(self) -> str | None:
+        return next(filter(None, (lane.retries.last_error for lane in self._lanes.values())), None)
+
+    def hurry(self) -> None:
+        """Send what has gathered without waiting for the next turn beside an upload."""
+        self._bell.ring()
 
     def deliver(self, *, retry_refused: bool = False) -> Outcome:
         """Send all that can be sent now. A journal that is wholly delivered is removed."""
@@ -88,16 +95,12 @@ class Courier:
             if self._predecessor_is_waiting():
                 return Outcome.WAITING
             self._take_over_receipts()
-            with (
-                mlflow_store.single_attempts(self.retries.timeout),
-                mlflow_store.in_workspace(self.journal.header.workspace),
-            ):
-                outcome = self._attempt(retry_refused)
-            if outcome is Outcome.DELIVERED:
-                self.journal.remove()
-            return outcome
+            outcome = self._attempt(retry_refused)
         finally:
             lock.release()
+        if outcome is Outcome.DELIVERED:
+            self.journal.remove()  # only now: Windows renames no folder that has an open file
+        return outcome
 
     def _predecessor_is_waiting(self) -> bool:
         name = self.journal.header.after
@@ -114,8 +117,9 @@ class Courier:
     def _take_over_receipts(self) -> None:
         saved = progress.load(self.journal, self.progress.target)
         if saved.visits > self.progress.visits:
-            self._to.progress = saved
-            self.retries.note_other_sender(time.time() - saved.saved_at)
+            self.progress.become(saved)
+            for lane in self._lanes.values():
+                lane.retries.note_other_sender(time.time() - saved.saved_at)
             self._visited = False
         if not self._visited:
             self._visited = True
@@ -125,50 +129,83 @@ class Courier:
     def _attempt(self, retry_refused: bool) -> Outcome:
         # Asked first: a writer that is dead now cannot add to what we are about to read.
         abandoned = not self.journal.is_being_written()
-        try:
-            self._open_run()
-            for batch in self._batches_between(self.progress.offset, self.journal.length()):
-                if batch[0].operation and batch[0].operation.retries_refused:
-                    self._resend_refused(holds_others_up=True)
-                if why := self._send(batch):
-                    self.progress.set_aside(batch[0].start, batch[-1].end, why)
-                self.progress.offset = batch[-1].end
-                self._keep_receipt()
-            if retry_refused:
-                self._resend_refused(holds_others_up=False)
-            if abandoned and not self.progress.closed:
-                self._dispatcher.end_abandoned()
-                self._keep_receipt()
-        except Exception as error:
-            return self._note_failure(error)
-        if not self.progress.closed:
-            return Outcome.CAUGHT_UP
+        trouble = self._try(self._tracking, self._open_run) or self._send_lanes()
+        if trouble is None and retry_refused:
+            resend = partial(self._tracking.resend_refused, holds_others_up=False)
+            trouble = self._try(self._tracking, resend)
+        if trouble is None and abandoned and not self.progress.closed:
+            trouble = self._try(self._tracking, self._end_abandoned)
+        if trouble or not self.progress.closed:
+            return trouble or Outcome.CAUGHT_UP
         return Outcome.REFUSED if self.progress.refused else Outcome.DELIVERED
 
-    def _batches_between(self, start: int, end: int) -> Iterator[list[Entry]]:
-        return _batches(takewhile(lambda entry: entry.start < end, self.journal.entries(start)))
+    def _send_lanes(self) -> Outcome | None:
+        """Keep the metrics going while other lanes work. One that fails waits for the next call."""
+        tasks: dict[ops.Lane, Task[Outcome | None]] = {}
+        troubles: dict[ops.Lane, Outcome] = {}
+        while True:
+            for name in [name for name, task in tasks.items() if task.is_done]:
+                if trouble := tasks.pop(name).result():
+                    troubles[name] = trouble
+            upload = tasks.get("files")
+            uploads_stalled = self._has_stalled(upload) if upload else "files" in troubles
+            trouble = self._try(self._tracking, partial(self._send_tracking, uploads_stalled))
+            # What waits for another journal may be waiting, in turn, for an upload of this one.
+            for name in ops.LANES[1:] if trouble in (None, Outcome.WAITING) else ():
+                if name not in tasks and name not in troubles and (end := self.progress.due(name)):
+                    work = partial(self._lanes[name].send_until, end)
+                    tasks[name] = Task(partial(self._try, self._lanes[name], work), self._bell)
+            if not tasks:
+                return trouble or next(iter(troubles.values()), None)
+            self._bell.wait(SECONDS_BETWEEN_BATCHES / (4 if self.progress.due_status else 1))
 
-    def _note_failure(self, error: Exception) -> Outcome:
-        self.retries.note_failure(error)
-        if self.retries.last_failure is not Failure.REFUSED:
-            return Outcome.AWAY
-        self.retries.forget_requests()  # later journals no longer wait, and will change the run
-        self.progress.blocked = self.retries.last_error
-        self.progress.save(self.journal)
-        return Outcome.BLOCKED
+    def _has_stalled(self, upload: Task[Outcome | None]) -> bool:
+        moved_at = max(upload.began_at, self._lanes["files"].retries.moved_at)
+        return time.monotonic() - moved_at > SECONDS_OF_STALL
+
+    def _send_tracking(self, uploads_stalled: bool) -> None:
+        self._tracking.send_tracking()
+        if self.progress.due_status and (uploads_stalled or "files" not in self.progress.lanes):
+            self._tracking.dispatcher.send_due_status()
+            self._tracking.keep_receipt()
+
+    def _try(self, lane: Lane, work: Callable[[], None]) -> Outcome | None:
+        """Returns what stopped the work, if anything did."""
+        try:
+            with (
+                mlflow_store.single_attempts(lane.retries.timeout),
+                mlflow_seam.bypassed(self._to.target.tracking_uri),
+            ):
+                mlflow_store.in_workspace(self.journal.header.workspace, work)
+        except failures.NotYet as error:
+            lane.retries.last_error = str(error)
+            self.progress.save(self.journal)
+            return Outcome.PENDING if isinstance(error, failures.NotReady) else Outcome.WAITING
+        except Exception as error:
+            lane.retries.note_failure(error)
+            if lane.retries.last_failure is not Failure.REFUSED:
+                return Outcome.AWAY
+            lane.retries.forget_requests()  # later journals no longer wait, and will change the run
+            self.progress.blocked = lane.retries.last_error
+            self.progress.save(self.journal)
+            return Outcome.BLOCKED
+        return None
 
     def _keep_receipt(self) -> None:
-        self.retries.note_receipt()
         self.progress.blocked = None
         self.progress.save(self.journal)
         self._on_step(self.progress)
 
+    def _end_abandoned(self) -> None:
+        self._tracking.dispatcher.end_abandoned()
+        self._tracking.keep_receipt()
+
     def _open_run(self) -> None:
-        if self.run is None:
+        if self.run is None and self.journal.header.has_run:
             if self.progress.run_id is None:
                 self._borrow_receipts()
-            self._to.open_run()
-            self._keep_receipt()
+            self._to.open_run(self._on_open)
+            self._tracking.keep_receipt()
 
     def _borrow_receipts(self) -> None:
         """Carry on from what went to another URI, if that was this store by another name."""
@@ -183,45 +220,5 @@ class Courier:
                     raise
             else:
                 other.target, other.visits = self.progress.target, self.progress.visits
-                self._to.progress = other
+                self.progress.become(other)
                 return
-
-    def _resend_refused(self, *, holds_others_up: bool) -> None:
-        """Each item gets one more try when a training leaves the journal, and one at its end."""
-        for span in list(self.progress.refused):
-            if self.retries.was_resent((span[0], holds_others_up)):
-                continue
-            self.retries.mark_unconfirmed()
-            again = [
-                (batch[0].start, batch[-1].end, why)
-                for batch in self._batches_between(*span[:2])
-                if (why := self._send(batch, holds_others_up=holds_others_up))
-            ]
-            for start, _, _ in again:
-                self.retries.mark_resent((start, holds_others_up))
-            index = self.progress.refused.index(span)
-            if self.progress.closed:
-                self._dispatcher.settle_models()  # one may have been made only now
-            self.progress.refused[index : index + 1] = again
-            self._keep_receipt()
-
-    def _send(self, batch: list[Entry], *, holds_others_up: bool = True) -> str | None:
-        """Returns why some of it must be set aside. Raises if the trouble is not this batch's."""
-        operations = [entry.operation for entry in batch if entry.operation]
-        if not operations:
-            return DAMAGED
-        first = operations[0]
-        self.progress.last_time = max(self.progress.last_time, operations[-1].time)
-        try:
-            why = self._dispatcher.send(operations)
-        except Exception as error:
-            failure = classify(error)
-            if failure is Failure.AWAY and not (holds_others_up and first.uses_other_service):
-                raise
-            self.retries.mark_unconfirmed()
-            self._to.check_accepts_data()
-            if not self.retries.gives_up_on((batch[0].start, holds_others_up), failure):
-                raise
-            why = f"{first.op.replace('_', ' ')}: {describe(error)}"
-        self.retries.forget_requests()
-        return why

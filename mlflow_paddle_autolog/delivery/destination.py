@@ -1,59 +1,65 @@
 """One run in one store: finds or makes it, exactly once."""
 
+import copy
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import partial
 from typing import TypeVar
 
+from mlflow import MlflowClient
 from mlflow.entities import Run as StoredRun
 from mlflow.entities import RunStatus, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.abstract_store import AbstractStore
 
 from ..internals import mlflow_store
-from ..journal.operations import Header
-from ..journal.reader import JournalError
-from . import failures, targets
+from ..journal import offline_ids
+from ..journal.offline_ids import KEY_TAG
+from ..journal.reader import Journal, JournalError
+from . import failures, targets, waiting
+from .ids import Found, Ids, key_filter
 from .progress import Progress
 from .retries import Retries
-
-# The client cannot choose ids, so what it makes carries a key by which it is found again.
-KEY_TAG = "mlflow.paddle.key"
 
 T = TypeVar("T")
 
 
-def key_filter(key: str, tag: str = KEY_TAG) -> str:
-    if not key.isalnum():
-        raise JournalError(f"{key!r} is not a valid key")
-    return f"tags.`{tag}` = '{key}'"
-
-
-def find_in_any_experiment(store: AbstractStore, tag: str, key: str) -> StoredRun | None:
-    token = None
-    while True:
-        page = store.search_experiments(max_results=100, page_token=token)
-        ids = [experiment.experiment_id for experiment in page]
-        if ids and (runs := store.search_runs(ids, key_filter(key, tag), ViewType.ACTIVE_ONLY, 1)):
-            return runs[0]
-        if not (token := page.token):
-            return None
-
-
 class Destination:
     def __init__(
-        self, target: targets.Target, header: Header, retries: Retries, *, sets_status: bool
+        self, target: targets.Target, journal: Journal, retries: Retries, *, sets_status: bool
     ) -> None:
         self.target = target
-        self.header = header
+        self.header = journal.header
         self.retries = retries
         self.progress = Progress(targets.storable(target.tracking_uri))
-        self.opened_run: StoredRun = None  # until `open_run`
+        wait_for = partial(
+            waiting.wait_for_maker,
+            folder=journal.folder.parent,
+            target=self.progress.target,
+            asker=journal.name,
+        )
+        self.ids = Ids(lambda: self.store, wait_for)
+        self._opened: list[StoredRun] = []  # shared by the lanes
         self._sets_status = sets_status
 
-    @cached_property
+    def using(self, retries: Retries) -> "Destination":
+        """The same run and receipts, for another lane."""
+        other = copy.copy(self)
+        other.retries = retries
+        return other
+
+    @property
     def store(self) -> AbstractStore:
         return mlflow_store.open_store(self.target.tracking_uri)
+
+    @property
+    def registry(self) -> MlflowClient:
+        return MlflowClient(*self.target.uris)
+
+    @property
+    def opened_run(self) -> StoredRun:
+        """None until `open_run`."""
+        return self._opened[0] if self._opened else None
 
     @property
     def artifact_uri(self) -> str:
@@ -61,7 +67,8 @@ class Destination:
 
     @property
     def run_id(self) -> str:
-        assert self.progress.run_id is not None
+        if self.progress.run_id is None:
+            raise JournalError("it needs a run, and this journal has none")
         return self.progress.run_id
 
     def fetch_run(self) -> StoredRun:
@@ -72,7 +79,11 @@ class Destination:
         return self.retries.once("run", self.fetch_run)
 
     def check_accepts_data(self) -> None:
-        mlflow_store.log_batch(self.store, self.run_id, [], {})
+        """Raise if the store would take nothing at all from this journal."""
+        if self.header.has_run:
+            mlflow_store.log_batch(self.store, self.run_id, [], {})
+        else:
+            self.store.search_experiments(max_results=1)
 
     def find_or_create(self, find: Callable[[], T | None], create: Callable[[], T]) -> T:
         return self.retries.once("create", lambda: self._find_or_create(find, create))
@@ -87,21 +98,21 @@ class Destination:
                 return found
         return create()
 
-    def open_run(self) -> None:
-        if self.progress.run_id is not None:
-            if self.opened_run is None:
-                self.opened_run = self.fetch_run()
-            return
-        run = self._existing_run()
+    def open_run(self, on_open: Callable[[StoredRun], None]) -> None:
+        run = self._existing_run() if self.progress.run_id is None else self.fetch_run()
         if run is None:
             experiment_id = self.retries.once("experiment", self._experiment_id)
+            self.ids.likely_experiment = experiment_id
             run = self.find_or_create(
                 lambda: self._find_run(experiment_id), lambda: self._create_run(experiment_id)
             )
             self.progress.made_run = True
-        self.progress.run_id = run.info.run_id
-        self.progress.experiment_id = run.info.experiment_id
-        self.opened_run = run
+        info = run.info
+        self.progress.run_id = info.run_id
+        self.progress.experiment_id = self.ids.likely_experiment = info.experiment_id
+        self.ids.note(self.header.run_key, Found(info.run_id, info.artifact_uri, info.run_id))
+        on_open(run)
+        self._opened.append(run)
 
     @property
     def _is_original_store(self) -> bool:
@@ -119,29 +130,19 @@ class Destination:
 
     def _experiment_id(self) -> str:
         header = self.header
-        if self._is_original_store and header.experiment_id is not None:
+        name = offline_ids.experiment_name(header.experiment_id)
+        if self._is_original_store and header.experiment_id is not None and name is None:
             return header.experiment_id
-        name = header.experiment_name or self.progress.experiment_name
-        if name is None:
-            return mlflow_store.default_experiment_id()
-        if (experiment := self.store.get_experiment_by_name(name)) is None:
-            try:
-                return self.store.create_experiment(name)
-            except MlflowException as error:
-                if not failures.already_exists(error):
-                    raise
-                experiment = self.store.get_experiment_by_name(name)
-        return experiment.experiment_id
+        name = name or header.experiment_name or self.progress.experiment_name
+        return self.ids.experiment(name) if name else mlflow_store.default_experiment_id()
 
     def learn_experiment_name(self) -> None:
         """Another store can only be told the name."""
-        if self.header.experiment_name is None and self.progress.experiment_name is None:
-            try:
+        is_known = self.header.experiment_name or self.progress.experiment_name
+        if self.header.has_run and not is_known:
+            with failures.unless(failures.is_refusal):
                 experiment = self.store.get_experiment(self.progress.experiment_id)
                 self.progress.experiment_name = experiment.name
-            except MlflowException as error:
-                if failures.classify(error) is not failures.Failure.REFUSED:
-                    raise
 
     def _find_run(self, experiment_id: str) -> StoredRun | None:
         runs = self.store.search_runs(
@@ -151,7 +152,8 @@ class Destination:
 
     def _create_run(self, experiment_id: str) -> StoredRun:
         header = self.header
-        tags = {**header.tags, "mlflow.runName": header.run_name, KEY_TAG: header.run_key}
+        tags = self.ids.in_values(header.tags)
+        tags |= {"mlflow.runName": header.run_name, KEY_TAG: header.run_key}
         return self.store.create_run(
             experiment_id=experiment_id,
             user_id=tags.get("mlflow.user", "unknown"),
@@ -160,8 +162,9 @@ class Destination:
             run_name=header.run_name,
         )
 
-    def set_status(self, status: str, at: int) -> None:
-        if not (self._sets_status and (self.header.ends_run or self.progress.made_run)):
+    def set_status(self, status: str, at: int, by_script: bool = False) -> None:
+        is_ours = by_script or self.header.ends_run or self.progress.made_run
+        if not (self._sets_status and is_ours):
             return
         at = max(at, self.opened_run.info.start_time or 0)  # two clocks may have given them
         if self.retries.is_unconfirmed and (self.fetch_run().info.end_time or 0) > at:

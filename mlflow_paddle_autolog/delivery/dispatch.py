@@ -1,7 +1,8 @@
 """What each kind of operation does to the store."""
 
-import shutil
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param
@@ -12,13 +13,17 @@ from ..internals.mlflow_store import Point
 from ..journal import operations as ops
 from ..journal import stamps
 from ..journal.reader import Journal, JournalError
-from . import artifacts, models
+from . import artifacts, calls, models, versions
 from .destination import Destination
 from .failures import Failure, classify, is_rate_limit
-from .points import MAX_ENTITIES, MAX_TAGS, has_arrived, points_of
+from .points import MAX_ENTITIES, MAX_TAGS, STORABLE, has_arrived, points_of
 
 _MAX_PARAMS = 100
-_MAX_KEY_LENGTH = 250
+
+
+def _is_storable(points: ops.Points) -> bool:
+    """A store fails on the others in a way that does not name them."""
+    return points.step in STORABLE and points.time in STORABLE
 
 
 class Dispatcher:
@@ -45,45 +50,61 @@ class Dispatcher:
                 used = DatasetInput(Dataset(**operation.dataset), [context])
                 to.store.log_inputs(to.run_id, datasets=[used])
             case ops.Text():
-                artifacts.upload_text(to, to.artifact_uri, operation.path, operation.text)
+                artifacts.Uploader(to, to.artifact_uri).send_text(operation.path, operation.text)
             case ops.Files():
                 self._send_files(operation)
             case ops.CreateModel():
                 models.create(to, operation.model, operation.name, operation.fit)
             case ops.ModelFiles():
-                if operation.model not in to.progress.saved_models:
-                    to.progress.saved_models.append(operation.model)
-                folder = self._journal.staged(operation.source)
-                models.upload(to, operation.model, folder, operation.step)
+                models.upload(to, operation, self._journal.staged(operation.source))
             case ops.Register():
-                models.register(to, operation.model, operation.name)
+                versions.register(to, operation)
+            case ops.Call():
+                calls.send(to, operation)
+            case ops.Unconfirmed():
+                self._retries.note_other_sender(math.inf)
             case ops.Status():
-                # A process that is being killed may get no further than this operation.
-                if operation.status == "KILLED":
-                    models.fail_unfinished(to, to.progress.models)
-                to.set_status(operation.status, operation.time)
-                to.progress.status = operation.status
+                self._note_status(operation)
             case ops.Leave():
                 models.settle(to, operation.models)
             case ops.Close():
                 self.settle_models()
                 to.progress.closed = True
-            case ops.Unknown():
-                return (
-                    f"the operation {operation.name!r} is from a newer release; upgrade "
-                    "mlflow-paddle-autolog to send it"
-                )
+            case ops.Unusable():
+                return operation.why
         return self._refusals[0] if self._refusals else None
+
+    def _note_status(self, status: ops.Status) -> None:
+        """Whoever sees that a run has ended expects its files, so that waits for the uploads."""
+        progress = self._to.progress
+        progress.due_status = status.to_record()
+        if status.status == "KILLED":
+            # A process that is being killed may get no further than this operation.
+            models.fail_unfinished(self._to, progress.models.keys() - {*progress.saved_models})
+        if status.status in ("KILLED", "RUNNING") or "files" not in progress.lanes:
+            self.send_due_status()
+
+    def send_due_status(self) -> None:
+        progress = self._to.progress
+        if isinstance(status := ops.from_record(progress.due_status or {"op": ""}), ops.Status):
+            self._to.set_status(status.status, status.time, status.by_script)
+            progress.status = status.status
+        progress.due_status = None
 
     def _send_points_and_tags(self, batch: Sequence[ops.Operation]) -> None:
         points: list[Point] = []
         tags: dict[str, str] = {}
         for operation in batch:
             if isinstance(operation, ops.Tags):
-                tags |= self._tags_to_set(operation)
+                tags |= self._to.ids.in_values(self._tags_to_set(operation))
+            elif isinstance(operation, ops.Points) and not _is_storable(operation):
+                self._refusals.append(
+                    f"{next(iter(operation.values), '')!r}: its step {operation.step} or its "
+                    "time does not fit into 64 bits"
+                )
             elif isinstance(operation, ops.Points):
                 key = operation.model
-                if key and key not in self._to.progress.models and key not in self._models_sought:
+                if key and key not in self._models_sought:
                     models.link(self._to, key)
                     self._models_sought.add(key)
                 points += points_of(operation, self._to.progress.models)
@@ -108,7 +129,7 @@ class Dispatcher:
             if isinstance(first, Param):
                 self._to.store.log_batch(self._to.run_id, [], list(items), [])
             else:
-                points = [item for item in items if len(item) == 5]
+                points = [item for item in items if len(item) > 2]
                 tags = {item[0]: item[1] for item in items if len(item) == 2}
                 mlflow_store.log_batch(self._to.store, self._to.run_id, points, tags)
         except Exception as error:
@@ -127,28 +148,29 @@ class Dispatcher:
 
     def _send_params(self, params: ops.Params) -> None:
         existing = self._to.fetch_run().data.params
-        wanted = dict(params.values)
-        if params.fit > 1 or params.overtaken:
-            for key, value in params.values.items():
-                if existing.get(key, None if params.apart else value) != value:
-                    wanted[f"fit_{params.fit}.{key}"[:_MAX_KEY_LENGTH]] = wanted.pop(key)
+        wanted = replace(params, values=self._to.ids.in_values(params.values)).beside(existing)
+        if params.by_script:
+            clashes = [key for key, value in wanted.items() if existing.get(key, value) != value]
+            self._refusals += [f"{key!r}: the run has another value for it" for key in clashes]
         new = [Param(key, value) for key, value in wanted.items() if key not in existing]
         for start in range(0, len(new), _MAX_PARAMS):
             self._send_what_is_accepted(new[start : start + _MAX_PARAMS])
 
     def _send_files(self, files: ops.Files) -> None:
         to, folder = self._to, self._journal.staged(files.source)
-        # Transient files are deleted once delivered, or once newer ones replace them.
-        if not (folder.is_dir() or files.transient):
-            raise JournalError(f"the files for {files.path!r} are missing from the journal")
-        if folder.is_dir() and not (
-            files.newest_wins and stamps.files_are_outdated(files, to.fetch_run_once().data.tags)
-        ):
-            artifacts.upload_folder(to, to.artifact_uri, folder, files.path)
-            if files.newest_wins:
-                mlflow_store.log_batch(to.store, to.run_id, [], stamps.of_files(files))
-        if files.transient:
-            shutil.rmtree(folder, ignore_errors=True)
+        if files.newest_wins and stamps.files_are_outdated(files, to.fetch_run_once().data.tags):
+            return
+        uploader = artifacts.Uploader(to, to.artifact_uri, files.path)
+        if damage := artifacts.damage_to(folder, files.sizes):
+            # Later ones have replaced them, or they were delivered and the receipt was lost.
+            if folder.is_dir() or not (
+                files.transient or (files.sizes and uploader.first_lacking(files.sizes) is None)
+            ):
+                raise JournalError(f"the artifact {files.path or '.'!r}: {damage}")
+            return
+        uploader.send(folder)
+        if files.newest_wins:
+            mlflow_store.log_batch(to.store, to.run_id, [], stamps.of_files(files))
 
     def settle_models(self) -> None:
         models.settle(self._to, self._to.progress.models)
@@ -157,6 +179,7 @@ class Dispatcher:
         """Close for a process that died without saying how its training ended."""
         progress = self._to.progress
         self.settle_models()
-        if progress.status == "RUNNING" and self._to.fetch_run().info.status == "RUNNING":
+        is_open = self._to.header.has_run and progress.status == "RUNNING"
+        if is_open and self._to.fetch_run().info.status == "RUNNING":
             self._to.set_status("KILLED", progress.last_time)
         progress.closed = True

@@ -2,9 +2,11 @@
 
 import enum
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import requests
-from mlflow.exceptions import MlflowException
+from mlflow.exceptions import MlflowException, RestException
 
 from ..internals.private_names import MissingName
 from ..journal.reader import JournalError
@@ -14,6 +16,14 @@ class Failure(enum.Enum):
     AWAY = "unreachable or overloaded: try again for as long as it takes"
     REFUSED = "the same request will get the same answer"
     UNCLEAR = "an internal error, of the store or of this one item"
+
+
+class NotYet(Exception):
+    """An operation needs something that another journal has yet to send."""
+
+
+class NotReady(NotYet):
+    """The registry is still working on a version."""
 
 
 _BUSY = {408, 429, 502, 503, 504}
@@ -54,6 +64,33 @@ def classify(error: BaseException) -> Failure:
     if any(400 <= status < 500 for status in statuses):
         return Failure.REFUSED
     return Failure.UNCLEAR
+
+
+def is_refusal(error: BaseException) -> bool:
+    return isinstance(error, MlflowException) and classify(error) is Failure.REFUSED
+
+
+def is_on_the_way(error: BaseException) -> bool:
+    """Whether the network or a server failed, as opposed to the call being wrong."""
+    if (failure := classify(error)) is not Failure.UNCLEAR:
+        return failure is Failure.AWAY
+    is_http = isinstance(error, (RestException, requests.RequestException))
+    return is_http or "API request to" in str(error)
+
+
+def is_unknown_route(error: BaseException) -> bool:
+    """As a server without logged models answers a request for one."""
+    return _http_status(error) in (404, 405, 501) and not is_missing(error)
+
+
+@contextmanager
+def unless(is_harmless: Callable[[Exception], bool]) -> Iterator[None]:
+    """Leave the block quietly on the errors that are harmless here."""
+    try:
+        yield
+    except Exception as error:
+        if not is_harmless(error):
+            raise
 
 
 def is_rate_limit(error: BaseException) -> bool:

@@ -1,14 +1,15 @@
-"""Makes, fills and registers logged models. Each step is safe to repeat."""
+"""Makes and fills logged models. Each step is safe to repeat.
 
-import json
+On a server without logged models, a model is a folder in its run's artifacts.
+"""
+
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import yaml
-from mlflow import MlflowClient
 from mlflow.entities import (
     LoggedModel,
     LoggedModelOutput,
@@ -18,24 +19,29 @@ from mlflow.entities import (
 )
 from mlflow.exceptions import MlflowException
 
+from ..internals import mlflow_store
+from ..journal import offline_ids
+from ..journal.offline_ids import KEY_TAG
+from ..journal.operations import ModelFiles
 from ..journal.reader import JournalError
 from . import artifacts, failures
-from .destination import KEY_TAG, Destination, key_filter
+from .destination import Destination
+from .ids import MODEL_FOLDER_TAG, Found, key_filter
 
-_VERSIONS_TAG = "mlflow.modelVersions"
 _CONTEXT_TAGS = ("mlflow.user", "mlflow.source.")
+_MANIFEST = "MLmodel"
 
 
-def _find(to: Destination, key: str) -> LoggedModel | None:
-    found = to.store.search_logged_models([to.progress.experiment_id], key_filter(key))
-    return next((model for model in found if model.source_run_id == to.run_id), None)
-
-
-def link(to: Destination, key: str) -> None:
-    """Learn the id of a model that an earlier journal of this run made."""
-    if (model := _find(to, key)) is not None:
-        to.progress.models[key] = model.model_id
-        to.progress.settled_models.append(key)
+def link(to: Destination, key: str) -> bool:
+    """Learn the id of a model that another journal made, or the script. False if there is none."""
+    progress = to.progress
+    if key in progress.models or key in progress.model_names:
+        return True
+    found = Found(key, "", None) if key.startswith("m-") else to.ids.find(f"m-{key}")
+    if found and found.id:
+        progress.settled_models.append(key)
+        progress.models[key] = found.id
+    return found is not None
 
 
 def _params_of_fit(params: dict[str, str], fit: int) -> dict[str, str]:
@@ -45,27 +51,60 @@ def _params_of_fit(params: dict[str, str], fit: int) -> dict[str, str]:
     return shared | {k.removeprefix(prefix): v for k, v in params.items() if k.startswith(prefix)}
 
 
-def create(to: Destination, key: str, name: str, fit: int) -> None:
-    def create_model() -> Any:
-        run = to.fetch_run_once()
-        tags = {k: v for k, v in run.data.tags.items() if k.startswith(_CONTEXT_TAGS)}
+def _create(
+    to: Destination, key: str, name: str, experiment_id: str, describe: Callable[[], dict[str, Any]]
+) -> None:
+    def find() -> LoggedModel | None:
+        found = to.store.search_logged_models([experiment_id], key_filter(key))
+        return next((model for model in found if model.source_run_id == to.progress.run_id), None)
+
+    def create_model() -> LoggedModel:
+        described = describe()
+        described["tags"] = [*(described.get("tags") or ()), LoggedModelTag(KEY_TAG, key)]
         return to.store.create_logged_model(
-            experiment_id=run.info.experiment_id,
-            name=name,
-            source_run_id=to.run_id,
-            tags=[LoggedModelTag(*tag) for tag in {**tags, KEY_TAG: key}.items()],
-            params=[
-                LoggedModelParameter(*param)
-                for param in _params_of_fit(run.data.params, fit).items()
-            ],
+            experiment_id=experiment_id, name=name, source_run_id=to.progress.run_id, **described
         )
 
-    to.progress.models[key] = to.find_or_create(lambda: _find(to, key), create_model).model_id
+    try:
+        model = to.find_or_create(find, create_model)
+    except MlflowException as error:
+        if not (failures.is_unknown_route(error) and to.header.has_run):
+            raise
+        to.check_accepts_data()  # a gateway that has lost its server says 404 to everything
+        to.progress.model_names[key] = name
+    else:
+        to.progress.models[key] = model.model_id
+        to.ids.note(f"m-{key}", Found(model.model_id, model.artifact_location, model.source_run_id))
 
 
-def _fetch(to: Destination, key: str) -> LoggedModel:
-    if key not in to.progress.models:
+def create(to: Destination, key: str, name: str, fit: int) -> None:
+    def describe() -> dict[str, Any]:
+        data = to.fetch_run_once().data
+        params = _params_of_fit(data.params, fit)
+        return {
+            "tags": [
+                LoggedModelTag(k, v) for k, v in data.tags.items() if k.startswith(_CONTEXT_TAGS)
+            ],
+            "params": [LoggedModelParameter(*param) for param in params.items()],
+        }
+
+    _create(to, key, name, str(to.progress.experiment_id), describe)
+
+
+def create_for_script(to: Destination, key: str, arguments: dict[str, Any]) -> None:
+    """The script says itself whether its model is READY or FAILED."""
+    to.progress.settled_models.append(key)
+    experiment_id = to.progress.experiment_id or arguments["experiment_id"]
+    described = {name: arguments.get(name) for name in ("tags", "params", "model_type")}
+    _create(to, key, arguments["name"], experiment_id, described.copy)
+
+
+def fetch(to: Destination, key: str) -> LoggedModel | None:
+    """None on a server without logged models."""
+    if not link(to, key):
         raise JournalError("the logged model could not be made")
+    if key not in to.progress.models:
+        return None
     return to.retries.once(key, lambda: to.store.get_logged_model(to.progress.models[key]))
 
 
@@ -73,49 +112,86 @@ def _output_ids(run: Any) -> list[str]:
     return [output.model_id for output in run.outputs.model_outputs] if run.outputs else []
 
 
-def upload(to: Destination, key: str, folder: Path, step: int) -> None:
-    model = _fetch(to, key)
-    manifest = folder / "MLmodel"
-    if not manifest.is_file():
-        if model.status == LoggedModelStatus.READY:
-            return  # delivered and cleared away, but the receipt was lost
-        raise JournalError("the model's files are missing from the journal")
-    # The ids did not exist when the model was saved.
-    described = yaml.safe_load(manifest.read_text(encoding="utf-8"))
-    described.update(
-        run_id=to.run_id,
-        model_id=model.model_id,
-        model_uuid=model.model_id,
-        artifact_path=model.artifact_location,
-    )
-    location, text = model.artifact_location, yaml.safe_dump(described)
-    artifacts.upload_folder(to, location, folder, "", leave_out=manifest)
-    to.retries.once(manifest, lambda: artifacts.upload_text(to, location, manifest.name, text))
-
-    def find_output() -> bool | None:
-        return model.model_id in _output_ids(to.fetch_run()) or None
-
-    output = LoggedModelOutput(model.model_id, step)
-    to.find_or_create(find_output, lambda: to.store.log_outputs(to.run_id, [output]))
-    to.store.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
-    to.progress.settled_models.append(key)
+def add_output(to: Destination, key: str, step: int) -> None:
+    if (model := fetch(to, key)) is None:
+        return
+    if not (to.retries.is_unconfirmed and model.model_id in _output_ids(to.fetch_run())):
+        to.store.log_outputs(to.run_id, [LoggedModelOutput(model.model_id, step)])
 
 
-@contextmanager
-def _unless_refused() -> Iterator[None]:
-    """For tidying up, which must not keep a run from ending: its model may have been deleted."""
+def _folder_in_run(to: Destination, key: str) -> str:
+    """A second model of the same name gets a number: a version may point at the first."""
+    folders = to.progress.model_folders
+    if key not in folders:
+        if (name := to.progress.model_names.get(key)) is None:
+            raise JournalError("the server has no logged models, and this one is another run's")
+        tags = to.fetch_run().data.tags
+        taken = {*folders.values(), *(v for k, v in tags.items() if k.startswith(MODEL_FOLDER_TAG))}
+        options = (f"{name}_{number}" if number > 1 else name for number in count(1))
+        free = next(option for option in options if option not in taken)
+        folders[key] = tags.get(MODEL_FOLDER_TAG + key, free)
+    return folders[key]
+
+
+def _read_manifest(folder: Path) -> dict[str, Any] | None:
     try:
-        yield
-    except MlflowException as error:
-        if failures.classify(error) is not failures.Failure.REFUSED:
-            raise
+        described = yaml.safe_load((folder / _MANIFEST).read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError, yaml.YAMLError):
+        return None
+    return described if isinstance(described, dict) else None
+
+
+def _damage_to(folder: Path, files: ModelFiles) -> str | None:
+    if files.sizes is not None or not folder.is_dir():
+        return artifacts.damage_to(folder, files.sizes)
+    # Format 1 has no sizes, but the manifest has those of the graph and the weights.
+    if (described := _read_manifest(folder)) is None:
+        return f"{_MANIFEST} is missing or was cut short"
+    flavor = (described.get("flavors") or {}).get("paddle") or {}
+    return artifacts.damage_to(folder, flavor.get("files"))
+
+
+def upload(to: Destination, files: ModelFiles, folder: Path) -> None:
+    key, progress = files.model, to.progress
+    progress.unsent_models[key] = list({*progress.unsent_models.get(key, ()), files.source})
+    model = fetch(to, key)
+    in_run = None if model else _folder_in_run(to, key)
+    location = model.artifact_location if model else f"{to.artifact_uri}/{in_run}"
+    uploader = artifacts.Uploader(to, location, files.path or "")
+    if damage := _damage_to(folder, files):
+        # They may have been delivered and cleared away, and the receipt lost.
+        sizes = {n: None if n == _MANIFEST else size for n, size in (files.sizes or {}).items()}
+        is_ready = model and model.status == LoggedModelStatus.READY
+        if folder.is_dir() or (uploader.first_lacking(sizes) if sizes else not is_ready):
+            raise JournalError(f"the model {model.name if model else in_run!r}: {damage}")
+    else:
+        texts = {}
+        if not files.path and (described := _read_manifest(folder)):
+            # The ids did not exist when the model was saved.
+            described.update(run_id=progress.run_id, artifact_path=in_run or location)
+            described.pop("model_id", None)
+            if model:
+                described.update(model_id=model.model_id, model_uuid=model.model_id)
+            texts[_MANIFEST] = yaml.safe_dump(described)
+        uploader.send(folder, texts)
+    if model is None:
+        mlflow_store.log_batch(to.store, to.run_id, [], {MODEL_FOLDER_TAG + key: str(in_run)})
+        to.ids.note(offline_ids.of_model(key), Found(None, location, to.run_id))
+    elif not files.by_script:
+        to.retries.once("output", lambda: add_output(to, key, files.step))
+        to.store.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
+        progress.settled_models.append(key)
+    progress.unsent_models[key].remove(files.source)
+    if not progress.unsent_models[key]:
+        del progress.unsent_models[key]
 
 
 def fail_unfinished(to: Destination, keys: Collection[str]) -> None:
-    for key, model_id in to.progress.models.items():
+    for key, model_id in list(to.progress.models.items()):
         if key in keys and key not in to.progress.settled_models:
-            with _unless_refused():
-                if _fetch(to, key).status == LoggedModelStatus.PENDING:
+            # Tidying up must not keep a run from ending: its model may have been deleted.
+            with failures.unless(failures.is_refusal):
+                if (model := fetch(to, key)) and model.status == LoggedModelStatus.PENDING:
                     to.store.finalize_logged_model(model_id, LoggedModelStatus.FAILED)
             to.progress.settled_models.append(key)
             to.progress.failed_models.append(key)
@@ -124,11 +200,11 @@ def fail_unfinished(to: Destination, keys: Collection[str]) -> None:
 def _uncover_earlier(to: Destination, key: str) -> None:
     """`runs:/<id>/model` means the newest, so an empty model would hide an earlier training's."""
 
-    def look_up(model_id: str) -> Any:  # `_fetch` remembers ours from before it was failed
+    def look_up(model_id: str) -> Any:  # `fetch` remembers ours from before it was failed
         return to.retries.once(model_id, lambda: to.store.get_logged_model(model_id))
 
     for output_id in _output_ids(to.fetch_run_once()):
-        with _unless_refused():
+        with failures.unless(failures.is_refusal):
             ours = look_up(to.progress.models[key])
             if ours.status != LoggedModelStatus.FAILED:
                 return
@@ -145,44 +221,3 @@ def settle(to: Destination, keys: Collection[str]) -> None:
         if key in keys and key not in to.progress.saved_models:  # refused files can still come
             _uncover_earlier(to, key)
             to.progress.failed_models.remove(key)
-
-
-def register(to: Destination, key: str, name: str) -> None:
-    model = _fetch(to, key)
-    if model.status != LoggedModelStatus.READY:
-        raise JournalError(f"the model was not uploaded, so it is not registered as {name!r}")
-    uri = to.target.tracking_uri
-    client = MlflowClient(uri, to.target.registry_uri or uri)
-
-    def ensure_name() -> None:
-        try:
-            client.create_registered_model(name)
-        except MlflowException as error:
-            if not failures.already_exists(error):
-                raise
-
-    to.retries.once("registered model", ensure_name)
-
-    def find_version() -> Any:
-        # Some registries search by name alone, but not every name can be quoted.
-        query = f"name = '{name}'" if re.fullmatch(r"[\w.-]+", name) else f"run_id = '{to.run_id}'"
-        token = None
-        while True:
-            page = client.search_model_versions(query, page_token=token)
-            for version in page:
-                if version.name == name and model.model_id in f"{version.model_id}{version.source}":
-                    return version
-            if not (token := page.token):
-                return None
-
-    version = to.find_or_create(
-        find_version,
-        lambda: client.create_model_version(
-            name, f"models:/{model.model_id}", run_id=to.run_id, model_id=model.model_id
-        ),
-    )
-    listed = json.loads(model.tags.get(_VERSIONS_TAG, "[]"))
-    if all(entry["name"] != name for entry in listed):
-        listed.append({"name": name, "version": version.version})
-        tag = LoggedModelTag(_VERSIONS_TAG, json.dumps(listed))
-        to.store.set_logged_model_tags(model.model_id, [tag])

@@ -14,14 +14,15 @@ from .destination import Destination
 
 MAX_ENTITIES = 1000
 MAX_TAGS = 100
+STORABLE = range(-(2**63), 2**63)  # for a step or a time
 
 
 def points_of(points: Points, model_ids: dict[str, str]) -> list[Point]:
     model_id = model_ids.get(points.model or "")
-    time, step = points.time, points.step
+    time, step, dataset = points.time, points.step, points.dataset
     # For a logged model, SQL stores would keep NaN as 0.0: a perfect loss.
     return [
-        (key, value, time, step, model_id if model_id and math.isfinite(value) else None)
+        (key, value, time, step, model_id if model_id and math.isfinite(value) else None, dataset)
         for key, value in points.values.items()
     ]
 
@@ -50,7 +51,7 @@ def has_arrived(to: Destination, point: Point) -> bool:
     Sending again is not enough: the file store would keep both copies, and SQL stores refuse
     some repeated batches of a logged model's points.
     """
-    key, value, time, step, model_id = point
+    key, value, time, step, model_id, _ = point
     # A history is long, and is read only if the point can be in it.
     if step > to.retries.ask("last steps", lambda: _last_steps(to)).get(key, -math.inf):
         return False

@@ -1,5 +1,7 @@
 """All that delivery remembers between two attempts, and how long it waits between them."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import TypeVar
@@ -19,7 +21,7 @@ PAUSES_AFTER_REFUSAL = (30.0, 120.0, 600.0, 3600.0)
 
 
 class Retries:
-    """The retry state of one journal on its way to one store."""
+    """The retry state of one lane of a journal on its way to one store."""
 
     def __init__(self, *, is_fresh: bool) -> None:
         # Whether something that we have no receipt for may have arrived all the same.
@@ -34,12 +36,17 @@ class Retries:
         self._done: dict[Hashable, object] = {}
         self._failures: Counter[Hashable] = Counter()
         self._resent: set[Hashable] = set()
-        self._receipts = self._pauses = self._pauses_after_refusal = 0
+        self._pauses = self._pauses_after_refusal = 0
+        self.moved_at = -math.inf  # when something last arrived, by `time.monotonic`
+        # Since the last receipt. Getting as far as an earlier attempt did is no progress.
+        self._furthest: Counter[Hashable] = Counter()
 
-    @property
-    def progress(self) -> tuple[int, int]:
-        """Grows whenever something has arrived."""
-        return self._receipts, len(self._done)
+    def _note_reach(self, what: Hashable, reach: int) -> None:
+        if reach > self._furthest[what]:
+            self._furthest[what], self.moved_at = reach, time.monotonic()
+
+    def note_bytes(self, file: str, sent: int) -> None:
+        self._note_reach(("bytes", file), sent)
 
     def once(self, request: Hashable, send: Callable[[], T]) -> T:
         """Skip a request that an earlier attempt at this operation got through.
@@ -48,6 +55,7 @@ class Retries:
         """
         if request not in self._done:
             self._done[request] = send()
+            self._note_reach("requests", len(self._done))
         return self._done[request]  # type: ignore[return-value]
 
     def ask(self, question: Hashable, ask: Callable[[], T]) -> T:
@@ -55,6 +63,9 @@ class Retries:
         if question not in self.answers:
             self.answers[question] = ask()
         return self.answers[question]  # type: ignore[return-value]
+
+    def forget(self, request: Hashable) -> None:
+        self._done.pop(request, None)
 
     def forget_requests(self) -> None:
         self._done.clear()
@@ -72,8 +83,8 @@ class Retries:
         self.mark_unconfirmed()
 
     def note_receipt(self) -> None:
-        self._receipts += 1
-        self.last_error = None
+        self._furthest.clear()
+        self.moved_at, self.last_error = time.monotonic(), None
         self.forget_requests()
 
     def note_failure(self, error: Exception) -> None:

@@ -1,19 +1,21 @@
 """The thread that delivers a journal while it is being written."""
 
 import math
-import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from mlflow.entities import Run as StoredRun
+
 from ..faults import Reporter
-from ..journal.reader import FILES_FOLDER, Journal
+from ..journal import offline_ids
+from ..journal.reader import Journal
 from ..journal.writer import JournalWriter
-from . import artifacts
 from .courier import Courier, Outcome
 from .progress import Progress
 from .targets import Target
+from .tasks import Bell
 
 # Sending holds the GIL, and a request costs milliseconds however little it carries. So the
 # busier the sender is, the longer it lets points gather.
@@ -29,25 +31,33 @@ class Sender:
         target: Target,
         reporter: Reporter,
         left_behind: Sequence[Journal],
+        on_open: Callable[[StoredRun], None],
+        is_hopeless: Callable[[], bool],
     ) -> None:
+        """`is_hopeless` is asked whenever a wait has brought no progress for a second."""
         self._journal = journal
+        self._is_hopeless = is_hopeless
         self._reporter = reporter
-        is_fresh = journal.header.after is None
-        self.courier = Courier(journal, target, is_fresh=is_fresh, on_step=self._on_step)
+        header = journal.header
+        # The script has seen such a run, so it or another process may have made it already.
+        is_fresh = header.after is None and offline_ids.RUN_TAG not in header.tags
+        self.courier = Courier(
+            journal, target, is_fresh=is_fresh, on_step=self._on_step, on_open=on_open
+        )
         # Their run has been resumed, so how they ended is no longer its status.
         self._earlier = [Courier(j, target, sets_status=False) for j in left_behind]
         self.outcome: Outcome | None = None
         self._is_awaited = False
         self._refusals_told: set[str] = set()
         self._blocked_at = -math.inf  # when the last attempt that the store refused began
-        # The one way to wake a thread that is safe inside a signal handler.
-        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._bell = Bell()
         self._thread = threading.Thread(target=self._work, name="mlflow-paddle-sender", daemon=True)
-        self._thread.start()
+        with suppress(RuntimeError):  # Python 3.12 starts no thread at exit
+            self._thread.start()
 
     @property
-    def _progress(self) -> list[tuple[int, int]]:
-        return [courier.retries.progress for courier in (*self._earlier, self.courier)]
+    def _moved_at(self) -> float:
+        return max(courier.moved_at for courier in (*self._earlier, self.courier))
 
     def _deliver(self, closed: bool) -> Outcome:
         self._journal.restore_if_deleted()
@@ -57,15 +67,14 @@ class Sender:
         return self.courier.deliver(retry_refused=closed)
 
     def _on_step(self, progress: Progress) -> None:
-        if not progress.refused:
-            self._journal.forget_before(progress.offset)
+        self._journal.forget_before(progress.needed_from)
 
     def _work(self) -> None:
         retries = self.courier.retries
         with self._reporter.guard("to MLflow"):
             while True:
                 closed = not self._journal.is_being_written()
-                before, began, tried_at = self._progress, time.thread_time(), time.monotonic()
+                began, tried_at = time.thread_time(), time.monotonic()
                 self.outcome = outcome = self._deliver(closed)
                 if outcome is Outcome.DELIVERED:
                     return
@@ -74,30 +83,23 @@ class Sender:
                 self._journal.sync_to_disk()
                 if self._journal.is_being_written():
                     self.report_refusal(self._reporter)
-                if self._progress > before:
+                if self._moved_at > tried_at:
                     retries.reset_pauses()
                 if outcome is Outcome.BLOCKED:
                     self._blocked_at = tried_at
-                    if self._sleep(retries.pause_after_refusal()):
+                    if not self._bell.wait(retries.pause_after_refusal()):
                         retries.count_pause_after_refusal()
                 elif outcome in (Outcome.CAUGHT_UP, Outcome.REFUSED):
                     interval = (time.thread_time() - began) / SHARE_OF_TIME
-                    self._sleep(min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL))
+                    self._bell.wait(min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL))
                 else:
                     longest = LONGEST_PAUSE_WHILE_AWAITED if self._is_awaited else LONGEST_PAUSE
-                    self._sleep(retries.next_pause(longest))
-
-    def _sleep(self, seconds: float | None) -> bool:
-        """Returns whether the time ran out before someone waited for us."""
-        with suppress(queue.Empty):
-            self._wake.get(timeout=seconds)
-            return False
-        return True
+                    self._bell.wait(retries.next_pause(longest))
 
     def hurry(self) -> None:
         """Send what has gathered now. A store that is away or refuses is not asked any sooner."""
         if self.outcome is Outcome.CAUGHT_UP:
-            self._wake.put(None)
+            self._bell.ring()
 
     def report_refusal(self, reporter: Reporter) -> None:
         """Once for the journal, by the first of its writers that is not silent."""
@@ -112,7 +114,7 @@ class Sender:
 
     def has_sent(self, end: int | None) -> bool:
         """Whether the store has the whole journal, or has been offered all up to `end`."""
-        has_reached_end = end is not None and self.courier.progress.offset >= end
+        has_reached_end = end is not None and self.courier.progress.has_offered(end)
         return has_reached_end or self.outcome is Outcome.DELIVERED
 
     def wait_for_run(self, seconds: float) -> None:
@@ -124,29 +126,24 @@ class Sender:
             self._wait(lambda: False, patience, limit)  # the thread ends when it is done
             return
         end = self._journal.length()
-        self._wait(lambda: self.courier.progress.offset >= end, patience, limit)
+        self._wait(lambda: self.has_sent(end), patience, limit)
 
     def _wait(self, done: Callable[[], bool], patience: float, limit: float) -> None:
-        began = moved = polled = time.monotonic()
-        before = self._progress
-        furthest: dict[str, int] = {}
+        began = asked = time.monotonic()
         self._is_awaited = True
-        self._wake.put(None)
+        self._bell.ring()
+        self.courier.hurry()
         try:
             while self._thread.is_alive() and not done():
                 if self._blocked_at >= began and self._journal.is_being_written():
                     return
                 time.sleep(0.005)
-                now = time.monotonic()
-                if self._progress > before:
-                    before, moved = self._progress, now
-                if now - polled > 0.25:
-                    polled = now
-                    positions = artifacts.read_positions(self._journal.folder / FILES_FOLDER)
-                    for path, position in positions.items():
-                        if position > furthest.get(path, 0):
-                            furthest[path], moved = position, now
+                now, moved = time.monotonic(), max(began, self._moved_at)
                 if now - moved >= patience or now - began >= limit:
                     return
+                if now - max(moved, asked) >= 1:
+                    if self._is_hopeless():
+                        return
+                    asked = time.monotonic()
         finally:
             self._is_awaited = False

@@ -1,46 +1,38 @@
 """Sends the journals that training left behind."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import mlflow
 from mlflow.environment_variables import MLFLOW_REGISTRY_URI
 
 from ..journal.reader import Journal, JournalError
-from . import targets
+from . import progress, targets
 from .courier import Courier, Outcome
 from .failures import Failure
 from .progress import Progress
+
+_MAY_PASS = (Outcome.AWAY, Outcome.BUSY, Outcome.PENDING)
 
 
 @dataclass
 class Result:
     outcome: Outcome
-    run_id: str | None = None
+    receipts: Progress | None = None
     detail: str | None = None
     store_is_away: bool = False  # as opposed to failing on this journal alone
+    has_moved: bool = False
 
 
 def _target(journal: Journal, chosen: str | None) -> targets.Target:
     header = journal.header
     uri = chosen or targets.with_credentials(header.tracking_uri, mlflow.get_tracking_uri())
     registry = MLFLOW_REGISTRY_URI.get()
-    if header.registry_uri and targets.storable(uri) == header.tracking_uri:
-        registry = targets.with_credentials(header.registry_uri, registry)
+    if targets.storable(uri) == header.tracking_uri:
+        named = header.registry_uri and targets.with_credentials(header.registry_uri, registry)
+        registry = named or registry or uri
     return targets.Target(uri, registry)
-
-
-@contextmanager
-def _tracking_to(uri: str) -> Iterator[None]:
-    """A registry in a database looks logged models up in the process's own tracking store."""
-    previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    mlflow.set_tracking_uri(uri)
-    try:
-        yield
-    finally:
-        mlflow.set_tracking_uri(previous)
 
 
 def sync_journal(
@@ -51,22 +43,22 @@ def sync_journal(
 ) -> Result:
     """Deliver a journal, giving up after `patience` seconds with no progress."""
     try:
-        target = _target(journal, tracking_uri)
-        courier = Courier(journal, target, on_step=on_step)
+        courier = Courier(journal, _target(journal, tracking_uri), on_step=on_step)
     except JournalError as error:
         if journal.was_removed():
             return Result(Outcome.DELIVERED)
         return Result(Outcome.BLOCKED, detail=f"cannot be read: {error}")
-    retries, moved = courier.retries, time.monotonic()
+    retries, began = courier.retries, time.monotonic()
+    before = progress.load(journal, courier.progress.target).position
     while True:
-        before = retries.progress
-        with _tracking_to(target.tracking_uri):
-            outcome = courier.deliver(retry_refused=True)
-        if retries.progress > before:
-            moved = time.monotonic()
+        tried_at = time.monotonic()
+        outcome = courier.deliver(retry_refused=True)
+        if courier.moved_at > tried_at:
             retries.reset_pauses()
-        if outcome not in (Outcome.AWAY, Outcome.BUSY) or time.monotonic() - moved >= patience:
-            detail = retries.last_error or courier.progress.problem
-            is_away = retries.last_failure is Failure.AWAY and courier.run is None
-            return Result(outcome, courier.progress.run_id, detail, is_away)
+        if outcome not in _MAY_PASS or time.monotonic() - max(began, courier.moved_at) >= patience:
+            receipts = courier.progress
+            is_away = retries.last_failure is Failure.AWAY and courier.moved_at < began
+            has_moved = receipts.visits > 0 and receipts.position != before
+            detail = courier.last_error or receipts.problem
+            return Result(outcome, receipts, detail, is_away, has_moved)
         time.sleep(retries.next_pause(longest=1.0))

@@ -1,10 +1,13 @@
 """Tracking URIs as a journal may hold them: without credentials, and valid from any folder."""
 
 import os
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ..credentials import url_without_credentials
+from ..internals import mlflow_seam
 
 
 @dataclass(frozen=True, repr=False)
@@ -12,16 +15,24 @@ class Target:
     """Where a run goes. These URIs may carry credentials, so they stay in memory."""
 
     tracking_uri: str
-    registry_uri: str | None = None
+    registry_uri: str | None = None  # by default, the one that MLflow gives this store
+
+    @property
+    def uris(self) -> tuple[str, str | None]:
+        return self.tracking_uri, self.registry_uri
+
+
+def anchored(uri: str) -> str:
+    """The same store from any folder, for a script may change its own while it trains."""
+    is_path = not ("://" in uri or urlsplit(uri).scheme or uri.startswith("databricks"))
+    return os.path.abspath(uri) if is_path else mlflow_seam.pinned(uri)
 
 
 def storable(uri: str) -> str:
-    if uri.startswith("sqlite:///") and ":memory:" not in uri and "///file:" not in uri:
-        return "sqlite:///" + os.path.abspath(uri.removeprefix("sqlite:///"))
     scheme, separator, _ = uri.partition("://")
-    if not separator:
-        return uri if urlsplit(uri).scheme or uri.startswith("databricks") else os.path.abspath(uri)
-    return uri if scheme in ("file", "sqlite") else url_without_credentials(uri)
+    if separator and scheme not in ("file", "sqlite"):
+        return url_without_credentials(uri)
+    return anchored(uri)
 
 
 def with_credentials(stored: str, current: str | None) -> str:
@@ -31,3 +42,16 @@ def with_credentials(stored: str, current: str | None) -> str:
 
 def is_local(uri: str) -> bool:
     return urlsplit(uri).scheme in ("", "file", "sqlite") and not uri.startswith("databricks")
+
+
+def is_locked(uri: str) -> bool:
+    """Whether this is an SQLite database that another connection keeps to itself for a second."""
+    path = anchored(uri).removeprefix("sqlite:///")
+    if not (uri.startswith("sqlite:///") and os.path.isfile(path)):
+        return False
+    try:
+        with closing(sqlite3.connect(path, timeout=1)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+    except sqlite3.Error as error:
+        return "locked" in str(error)
+    return False

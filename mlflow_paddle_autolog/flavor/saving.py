@@ -182,4 +182,4 @@ def log_model(
     Takes `save_model`'s arguments, and those that `log_model` has in every MLflow flavor.
     """
     arguments = {key: value for key, value in locals().items() if key != "kwargs"}
-    return Model.log(flavor=mlflow_paddle_autolog, **arguments, **kwargs)
+    return mlflow_models.log(mlflow_paddle_autolog, arguments | kwargs)

@@ -9,7 +9,7 @@ _names: dict[str, str] = {}
 
 
 def remember(experiment: Any) -> None:
-    if experiment is not None:
+    if experiment is not None and experiment.name:
         _names[experiment.experiment_id] = experiment.name
 
 

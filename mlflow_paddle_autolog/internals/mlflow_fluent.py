@@ -1,5 +1,6 @@
 """MLflow's per-process state: the active run and experiment, and autologging sessions."""
 
+import os
 import random
 import re
 import sys
@@ -35,17 +36,30 @@ def chosen_experiment_id() -> str | None:
     return find("mlflow.tracking.fluent._active_experiment_id")
 
 
+@if_missing("A run that was started in an outage may have to be resumed by its new id.")
+def replace_experiment_id(old: str, new: str) -> None:
+    """MLflow compares the id that `set_experiment` chose with those that the store gives."""
+    if chosen_experiment_id() == old:
+        vars(sys.modules["mlflow.tracking.fluent"])["_active_experiment_id"] = new
+    if os.environ.get("MLFLOW_EXPERIMENT_ID") == old:
+        os.environ["MLFLOW_EXPERIMENT_ID"] = new
+
+
 @if_missing("A run that autologging makes is not the active run for your own calls.", list)
 def active_run_stack() -> list[Run]:
     """This thread's active runs."""
     return find("mlflow.tracking.fluent._active_run_stack").get()
 
 
-def push_active_run(stack: list[Run], run: Run) -> None:
+def push_active_run(stack: list[Run], run: Run, *, is_resumed: bool) -> None:
     """Make a run active as `mlflow.start_run` does, without its calls to the store."""
     stack.append(ActiveRun(run))
     if MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING.get():
-        _start_system_metrics(run.info.run_id)
+        _start_system_metrics(run.info.run_id, is_resumed)
+
+
+def replace_active_run(stack: list[Run], run_id: str, run: Run) -> None:
+    stack[:] = [ActiveRun(run) if each.info.run_id == run_id else each for each in stack]
 
 
 def pop_active_run(stack: list[Run], run_id: str) -> None:
@@ -54,10 +68,10 @@ def pop_active_run(stack: list[Run], run_id: str) -> None:
 
 
 @if_missing("The runs that autologging makes get no system metrics.")
-def _start_system_metrics(run_id: str) -> None:
+def _start_system_metrics(run_id: str, is_resumed: bool) -> None:
     monitors = find("mlflow.tracking.fluent.run_id_to_system_metrics_monitor")
     monitor = find("mlflow.system_metrics.system_metrics_monitor.SystemMetricsMonitor")
-    monitors[run_id] = monitor(run_id)
+    monitors[run_id] = monitor(run_id, resume_logging=is_resumed)
     monitors[run_id].start()
 
 

@@ -5,20 +5,36 @@ Where leaving one out would give a model that lacks what the caller asked for, a
 
 import os
 import platform
+import re
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import mlflow
 from mlflow.artifacts import download_artifacts
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.utils import model_utils
 
-from .private_names import find, if_missing
+from .private_names import attribute, find, if_missing
 
 # The conda environment, the requirements and the constraints.
 Requirements = tuple[dict[str, Any], list[str], list[str]]
+_OF_LOGGED_MODELS = ("name", "params", "tags", "model_type", "step", "model_id")
+
+
+def log(flavor: ModuleType, arguments: dict[str, Any]) -> Any:
+    """On a server without logged models, the model becomes a folder of the run."""
+    try:
+        return Model.log(flavor=flavor, **arguments)
+    except MlflowException as error:
+        if not re.search(r"/logged-models failed with error code (404|405|501)", error.message):
+            raise
+    folder = arguments.get("name") or arguments.get("artifact_path") or "model"
+    kept = {name: value for name, value in arguments.items() if name not in _OF_LOGGED_MODELS}
+    return attribute(Model, "_log_v2")(flavor=flavor, **kept | {"artifact_path": folder})
 
 
 def download(uri: str, folder: str | None) -> str:

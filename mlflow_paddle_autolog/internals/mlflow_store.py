@@ -1,26 +1,33 @@
 """MLflow's store objects, and per-thread limits on their HTTP requests."""
 
+import contextvars
 import inspect
+import logging
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
+from mlflow import MlflowClient
 from mlflow.entities import Metric, Run, RunTag
 from mlflow.environment_variables import (
     MLFLOW_HTTP_REQUEST_MAX_RETRIES,
     MLFLOW_HTTP_REQUEST_TIMEOUT,
 )
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
 from mlflow.store.tracking.abstract_store import AbstractStore
 from mlflow.store.tracking.rest_store import RestStore
 from mlflow.tracking.default_experiment import registry as default_experiment
+from mlflow.utils import rest_utils
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 
 from ..patching import Patch
+from . import mlflow_seam
 from .private_names import attribute, find, if_missing
 
 try:
@@ -28,8 +35,10 @@ try:
 except ImportError:  # before workspaces existed
     workspace_context = None
 
-# key, value, time in ms, step, id of the logged model
-Point = tuple[str, float, int, int, str | None]
+# key, value, time in ms, step, id of the logged model, name and digest of the data set
+Point = tuple[str, float, int, int, str | None, Sequence[str] | None]
+
+T = TypeVar("T")
 
 _LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"
 _thread = threading.local()
@@ -45,6 +54,30 @@ def _limit_per_thread(variable: Any) -> None:
 # MLflow takes these from the environment, which is the user's and is shared by all threads.
 _limit_per_thread(MLFLOW_HTTP_REQUEST_MAX_RETRIES)
 _limit_per_thread(MLFLOW_HTTP_REQUEST_TIMEOUT)
+
+
+def _is_ours() -> bool:
+    return bool(getattr(_thread, "limits", None))
+
+
+def _refuse_web_pages(send: Callable[..., Any], method: str, *args: Any, **kwargs: Any) -> Any:
+    """MLflow takes any 200 for the success of an upload, that of a proxy's login page too."""
+    response = send(method, *args, **kwargs)
+    is_page = "text/html" in response.headers.get("Content-Type", "")
+    if _is_ours() and method.upper() != "GET" and response.ok and is_page and response.content:
+        raise MlflowException(
+            "a web page came in place of the store's answer, as when a proxy wants a login",
+            error_code=TEMPORARILY_UNAVAILABLE,
+        )
+    return response
+
+
+if hasattr(rest_utils, "_get_http_response_with_retries"):
+    Patch(rest_utils, "_get_http_response_with_retries", _refuse_web_pages)
+# A database that is locked or away would print a traceback at each of our attempts.
+logging.getLogger("mlflow.store.db.utils").addFilter(
+    lambda record: record.levelno < logging.WARNING or not _is_ours()
+)
 
 
 @contextmanager
@@ -65,10 +98,15 @@ def current_workspace() -> str | None:
     return workspace_context.get_request_workspace() if workspace_context else None
 
 
-def in_workspace(name: str | None) -> AbstractContextManager[Any]:
-    if name and hasattr(workspace_context, "ServerWorkspaceContext"):
-        return workspace_context.ServerWorkspaceContext(name)
-    return nullcontext()
+def in_workspace(name: str | None, work: Callable[[], T]) -> T:
+    """Call `work` in a workspace, which changes nothing for the caller or for other threads."""
+
+    def call() -> T:
+        if name and workspace_context:
+            workspace_context.set_server_request_workspace(name)
+        return work()
+
+    return contextvars.copy_context().run(call)
 
 
 def store_opener() -> Callable[[str], AbstractStore]:
@@ -77,7 +115,13 @@ def store_opener() -> Callable[[str], AbstractStore]:
 
 def open_store(uri: str) -> AbstractStore:
     """The store itself. `MlflowClient` prints to standard output and links the active model."""
-    return store_opener()(uri)
+    with mlflow_seam.bypassed():
+        return store_opener()(uri)
+
+
+def open_registry(tracking_uri: str, registry_uri: str | None) -> Any:
+    with mlflow_seam.bypassed():
+        return attribute(MlflowClient(tracking_uri, registry_uri), "_get_registry_client")().store
 
 
 def default_experiment_id() -> str:
@@ -86,11 +130,23 @@ def default_experiment_id() -> str:
 
 def artifact_repository(location: str, tracking_uri: str) -> Any:
     location = add_databricks_profile_info_to_artifact_uri(location, tracking_uri)
-    if "tracking_uri" in inspect.signature(get_artifact_repository).parameters:
-        return get_artifact_repository(location, tracking_uri=tracking_uri)
-    if location.startswith("mlflow-artifacts:"):
-        location = MlflowArtifactsRepository.resolve_uri(location, tracking_uri)
-    return get_artifact_repository(location)
+    with mlflow_seam.bypassed():
+        if "tracking_uri" in inspect.signature(get_artifact_repository).parameters:
+            return get_artifact_repository(location, tracking_uri=tracking_uri)
+        if location.startswith("mlflow-artifacts:"):
+            location = MlflowArtifactsRepository.resolve_uri(location, tracking_uri)
+        return get_artifact_repository(location)
+
+
+@if_missing("An artifact that the script logs in an outage may wait for the server.")
+def forget_artifact_repository(run_id: str) -> None:
+    """MLflow keeps each run's, so it would never open this one through the seam."""
+    find("mlflow.tracking._tracking_service.utils._artifact_repos_cache").pop(run_id, None)
+
+
+def latest_points(run: Run) -> list[Metric]:
+    """The last point of each metric, of which the public `run.data.metrics` has only the value."""
+    return getattr(run.data, "_metric_objs", None) or []
 
 
 @if_missing("A run that stock or a killed process left is continued from an earlier step.")
@@ -105,11 +161,18 @@ def _json_number(value: float) -> float | str:
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
+def _dataset_fields(dataset: Sequence[str] | None) -> dict[str, str]:
+    return {"dataset_name": dataset[0], "dataset_digest": dataset[1]} if dataset else {}
+
+
 def log_batch(
     store: AbstractStore, run_id: str, points: Sequence[Point], tags: dict[str, str]
 ) -> None:
     if getattr(type(store), "log_batch", None) is not RestStore.log_batch:
-        metrics = [Metric(*point[:4], model_id=point[4], run_id=run_id) for point in points]
+        metrics = [
+            Metric(*point[:4], model_id=point[4], run_id=run_id, **_dataset_fields(point[5]))
+            for point in points
+        ]
         store.log_batch(run_id, metrics, [], [RunTag(*tag) for tag in tags.items()])
         return
     # Going through protobuf costs ten times the CPU, all of it holding the GIL.
@@ -118,7 +181,8 @@ def log_batch(
         "metrics": [
             {"key": key, "value": _json_number(value), "timestamp": time, "step": step}
             | ({"model_id": model_id} if model_id else {})
-            for key, value, time, step, model_id in points
+            | _dataset_fields(dataset)
+            for key, value, time, step, model_id, dataset in points
         ],
         "tags": [{"key": key, "value": value} for key, value in tags.items()],
     }

@@ -21,6 +21,10 @@ def encode(record: Record) -> bytes:
     return b"%08x %b\n" % (zlib.crc32(payload), payload)
 
 
+def holds_only_points(line: bytes) -> bool:
+    return line.startswith(b'{"op":"points"', 9) and line.find(b'{"op":', 10) < 0
+
+
 def _decode(line: bytes) -> Record | None:
     payload = line[9:].rstrip(b"\r\n")
     try:

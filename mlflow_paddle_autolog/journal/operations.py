@@ -1,30 +1,47 @@
 """The operations that a journal holds. Their field names are the stored format."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from types import UnionType
-from typing import Any, ClassVar, get_origin
+from typing import Any, ClassVar, Literal, get_args, get_origin
 
-FORMAT_VERSION = 1
+from . import calls, offline_ids
+
+FORMAT_VERSION = 2
+MAX_KEY_LENGTH = 250
+SCRIPT_PREFIX = "script."
 
 Record = dict[str, Any]  # an operation as JSON
+# Each lane is delivered in order, and never gets ahead of the lanes before it.
+Lane = Literal["tracking", "files", "registry"]
+LANES: tuple[Lane, ...] = get_args(Lane)
 
 
 @dataclass(slots=True, kw_only=True)
 class Operation:
     op: ClassVar[str]
-    # It goes to the artifact store or the registry, which can be away while tracking is not.
-    uses_other_service: ClassVar[bool] = False
+    in_lane: ClassVar[Lane] = "tracking"
     # What was refused before it gets another try first.
     retries_refused: ClassVar[bool] = False
 
     time: int  # in ms
+
+    @property
+    def lane(self) -> Lane:
+        return self.in_lane
+
+    @property
+    def makes(self) -> str | None:
+        """The offline id of what it makes, for which other journals may have to wait."""
+        return None
 
     def batch_size(self) -> int | None:
         """The room that it takes in a request shared with its neighbours. None if it goes alone."""
         return None
 
     def to_record(self) -> Record:
-        return {"op": self.op, **{name: getattr(self, name) for name in _FIELD_TYPES[self.op]}}
+        given = ((name, getattr(self, name)) for name in _FIELD_TYPES[self.op])
+        return {"op": self.op, **{name: value for name, value in given if value is not None}}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -40,7 +57,8 @@ class Points(Operation):
     op = "points"
     step: int
     values: dict[str, float]
-    model: str | None = None  # the key of a model that they also belong to
+    model: str | None = None  # the key or the id of a model that they also belong to
+    dataset: list[str] | None = None  # the name and digest of what they were measured on
 
     def batch_size(self) -> int:
         return len(self.values)
@@ -49,6 +67,8 @@ class Points(Operation):
         record = {"op": self.op, "time": self.time, "step": self.step, "values": self.values}
         if self.model:
             record["model"] = self.model
+        if self.dataset:
+            record["dataset"] = self.dataset
         return record
 
 
@@ -61,6 +81,17 @@ class Params(Operation):
     fit: int  # which training of the run this is, from 1
     apart: bool = False  # keys that the run does not have yet get the prefix too
     overtaken: bool = False  # a later training has begun, so even the first may need the prefix
+    by_script: bool = False  # a value that conflicts goes under `script.<key>`
+
+    def beside(self, existing: Mapping[str, str]) -> dict[str, str]:
+        """The values, under the keys that they get in a run that has `existing`."""
+        if not (self.fit > 1 or self.overtaken or self.by_script):
+            return dict(self.values)
+        prefix, placed = SCRIPT_PREFIX if self.by_script else f"fit_{self.fit}.", {}
+        for key, value in self.values.items():
+            conflicts = existing.get(key, None if self.apart else value) != value
+            placed[(prefix + key)[:MAX_KEY_LENGTH] if conflicts else key] = value
+        return placed
 
 
 @dataclass(slots=True, kw_only=True)
@@ -83,18 +114,25 @@ class DatasetUse(Operation):
 @dataclass(slots=True, kw_only=True)
 class Text(Operation):
     op = "text"
-    uses_other_service = True
+    in_lane = "files"
     path: str
     text: str
 
 
 @dataclass(slots=True, kw_only=True)
-class Files(Operation):
-    op = "files"
-    uses_other_service = True
+class Staged(Operation):
+    """It uploads a folder of the journal, which is then removed."""
+
+    in_lane = "files"
     source: str
+    sizes: dict[str, int] | None = None  # of each file, as it was written
+
+
+@dataclass(slots=True, kw_only=True)
+class Files(Staged):
+    op = "files"
     path: str
-    transient: bool = False  # they leave the disk once delivered, or replaced by later ones
+    transient: bool = False  # later ones may have replaced them on the disk
     newest_wins: bool = False  # they are not sent over what another journal wrote there later
 
 
@@ -105,28 +143,74 @@ class CreateModel(Operation):
     name: str
     fit: int = 1
 
+    @property
+    def makes(self) -> str:
+        return offline_ids.of_model(self.model)
+
 
 @dataclass(slots=True, kw_only=True)
-class ModelFiles(Operation):
+class ModelFiles(Staged):
     op = "model_files"
-    uses_other_service = True
     model: str
-    source: str
     step: int
+    path: str | None = None
+    by_script: bool = False  # its own calls make the model an output of the run, and READY
 
 
 @dataclass(slots=True, kw_only=True)
 class Register(Operation):
     op = "register"
-    uses_other_service = True
-    model: str
+    in_lane = "registry"
     name: str
+    model: str | None = None
+    uri: str | None = None  # of the files, where they are no logged model
+    run_id: str | None = None
+    tags: dict[str, str] | None = None
+    description: str | None = None
+
+    @property
+    def source(self) -> str:
+        return f"models:/{offline_ids.of_model(self.model)}" if self.model else str(self.uri)
+
+    @property
+    def makes(self) -> str:
+        return f"{self.name} {offline_ids.of_version(self.source)}"
+
+
+@dataclass(slots=True, kw_only=True)
+class Call(Operation):
+    """A call of the script's to one of the store's methods in `calls`."""
+
+    op = "call"
+    method: str
+    arguments: dict[str, Any]
+    offline_id: str | None = None  # of what it makes
+
+    @property
+    def lane(self) -> Lane:
+        if self.method in calls.TO_REGISTRY:
+            return "registry"
+        # These must not overtake the uploads before them.
+        is_last = self.method in ("finalize_logged_model", "delete_logged_model", "delete_run")
+        return "files" if is_last or self.method == "restore_run" else "tracking"
+
+    @property
+    def makes(self) -> str | None:
+        return self.offline_id
+
+
+@dataclass(slots=True, kw_only=True)
+class Unconfirmed(Operation):
+    """What follows was offered to the store, and may have arrived."""
+
+    op = "unconfirmed"
 
 
 @dataclass(slots=True, kw_only=True)
 class Status(Operation):
     op = "status"
     status: str
+    by_script: bool = False  # it counts whoever made the run
 
 
 @dataclass(slots=True, kw_only=True)
@@ -134,6 +218,7 @@ class Leave(Operation):
     """A training ends while others go on writing the journal."""
 
     op = "leave"
+    in_lane = "registry"
     retries_refused = True
     models: list[str]  # the keys of those that it made
 
@@ -141,14 +226,15 @@ class Leave(Operation):
 @dataclass(slots=True, kw_only=True)
 class Close(Operation):
     op = "close"
+    in_lane = "registry"
 
 
 @dataclass(slots=True, kw_only=True)
-class Unknown(Operation):
-    """An intact record of a kind that a newer release wrote."""
+class Unusable(Operation):
+    """Stands for records that cannot be sent, though they are not damaged."""
 
-    op = "unknown"
-    name: str
+    op = "unusable"
+    why: str
 
 
 @dataclass
@@ -167,17 +253,21 @@ class Header:
     registry_uri: str | None = None
     workspace: str | None = None
     after: str | None = None  # the run's previous journal, which is sent first
+    has_run: bool = True  # without one, it holds the script's calls that belong to no run
 
 
 _ALL: list[type[Operation]] = [
     *(Open, Points, Params, Tags, DatasetUse, Text, Files),
-    *(CreateModel, ModelFiles, Register, Status, Leave, Close, Unknown),
+    *(CreateModel, ModelFiles, Register, Call, Unconfirmed, Status, Leave, Close, Unusable),
 ]
-_KINDS = {kind.op: kind for kind in _ALL if kind is not Unknown}
+_KINDS = {kind.op: kind for kind in _ALL if kind is not Unusable}
 # What `isinstance` can check each field against.
 _FIELD_TYPES: dict[str, dict[str, Any]] = {
     kind.op: {
-        f.name: f.type if isinstance(f.type, UnionType) else get_origin(f.type) or f.type
+        f.name: tuple(
+            get_origin(each) or each
+            for each in (get_args(f.type) if isinstance(f.type, UnionType) else [f.type])
+        )
         for f in fields(kind)
     }
     for kind in _ALL
@@ -187,8 +277,10 @@ _FIELD_TYPES: dict[str, dict[str, Any]] = {
 def from_record(record: Record) -> Operation | None:
     """None if the record lacks a field, or has one of the wrong type."""
     kind = _KINDS.get(record["op"])
-    if kind is None:
-        kind, record = Unknown, {"time": 0, "name": record["op"]}
+    if kind is None or (kind is Call and str(record.get("method")) not in calls.PARAMETERS):
+        name = record["op"] if kind is None else record.get("method")
+        why = f"the operation {name!r} is from a newer release; upgrade mlflow-paddle-autolog"
+        return Unusable(time=0, why=f"{why} to send it")
     given = {}
     for name, types in _FIELD_TYPES[kind.op].items():
         if name in record:

@@ -1,11 +1,12 @@
 """Reads one journal folder. Its content is data: nothing in it runs or leads outside it."""
 
 import os
+import re
 import shutil
 import stat
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -13,13 +14,17 @@ from typing import BinaryIO, NamedTuple
 
 from . import lines
 from .locks import NO_FOLLOW, FileLock
-from .operations import FORMAT_VERSION, Header, Open, Operation, Record, from_record
+from .operations import FORMAT_VERSION, Header, Open, Operation, Record, Unusable, from_record
 
 RECORDS_FILE = "records"
 HEADER_FILE = "header"  # a second copy of the first record, without which all would be lost
 FILES_FOLDER = "files"
 WRITER_LOCK = "writer.lock"
 REMOVED_SUFFIX = ".removed"
+
+# Once delivered records have been cut off, the name says at which offset the rest begins.
+_RECORDS = re.compile(rf"{RECORDS_FILE}(?:-(\d+))?")
+_CUT_OFF = "its first records went to another store, and have left the disk"
 
 
 class JournalError(Exception):
@@ -36,6 +41,19 @@ def open_regular(path: Path) -> BinaryIO:
     if not stat.S_ISREG(path.lstat().st_mode):
         raise OSError(f"{path.name} is not a plain file")
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | NO_FOLLOW))
+
+
+def sizes_in(folder: Path) -> dict[str, int]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+
+
+def _remove(folder: Path) -> None:
+    # Renamed first, so that an interrupted removal cannot look like undelivered data.
+    doomed = folder.with_name(folder.name + REMOVED_SUFFIX)
+    with suppress(OSError):
+        folder.rename(doomed)
+    shutil.rmtree(doomed, ignore_errors=True)
 
 
 class Journal:
@@ -70,38 +88,68 @@ class Journal:
             )
         return Header(**{f.name: record[f.name] for f in fields(Header) if f.name in record})
 
-    def _lines(self, offset: int) -> Iterator[bytes]:
+    def _records_path(self, first: int) -> Path:
+        return self.folder / (f"{RECORDS_FILE}-{first}" if first else RECORDS_FILE)
+
+    def _first_offset(self) -> int:
         try:
-            file = open_regular(self.folder / RECORDS_FILE)
-        except FileNotFoundError:
+            found = filter(None, map(_RECORDS.fullmatch, os.listdir(self.folder)))
+        except OSError:
+            return 0
+        return max((int(match[1] or 0) for match in found), default=0)
+
+    def _open_records(self) -> tuple[BinaryIO | None, int]:
+        """The file of records, and the offset at which it begins."""
+        while True:
+            first = self._first_offset()
+            try:
+                return open_regular(self._records_path(first)), first
+            except FileNotFoundError:
+                if self._first_offset() == first:  # else the writer has just cut it
+                    return None, first
+
+    def _lines(self, offset: int) -> Iterator[tuple[int, bytes]]:
+        """Each line that is still there, with its offset."""
+        file, first = self._open_records()
+        if file is None:
             return
         with file:
-            file.seek(offset)
-            yield from file
+            offset = max(offset, first)
+            file.seek(offset - first)
+            for line in file:
+                yield offset, line
+                offset += len(line)
 
-    def entries(self, offset: int = 0) -> Iterator[Entry]:
-        for line in self._lines(offset):
+    def entries(self, offset: int = 0, *, with_points: bool = True) -> Iterator[Entry]:
+        for start, line in self._lines(offset):
+            if start > offset:
+                yield Entry(Unusable(time=0, why=_CUT_OFF), offset, start)
             if not line.endswith(b"\n"):
                 return  # still being written, or torn by a crash
-            for record, length in lines.decode(line):
-                yield Entry(from_record(record) if record else None, offset, offset + length)
-                offset += length
+            offset = start + len(line)
+            if with_points or not lines.holds_only_points(line):
+                for record, length in lines.decode(line):
+                    yield Entry(from_record(record) if record else None, start, start + length)
+                    start += length
 
-    def operations(self) -> Iterator[Operation]:
-        return (entry.operation for entry in self.entries() if entry.operation)
+    def operations(self, *, with_points: bool = True) -> Iterator[Operation]:
+        entries = self.entries(with_points=with_points)
+        return (entry.operation for entry in entries if entry.operation)
 
     def last_mentioning(self, key: str) -> Operation | None:
         """The last operation with this key in it, found without parsing the others."""
         marker = f'"{key}":'.encode()
-        last = deque((line for line in self._lines(0) if marker in line), maxlen=2)
+        last = deque((line for _, line in self._lines(0) if marker in line), maxlen=2)
         found = [record for line in last for record, _ in lines.decode(line) if record]
         return from_record(found[-1]) if found else None
 
     def length(self) -> int:
         try:
-            return (self.folder / RECORDS_FILE).lstat().st_size
+            file, first = self._open_records()
         except OSError:
             return 0
+        with file or nullcontext():
+            return first + (os.fstat(file.fileno()).st_size if file else 0)
 
     def disk_usage(self) -> int:
         total = 0
@@ -123,6 +171,11 @@ class Journal:
                     raise JournalError(f"{path.name!r} is a link or a special file")
         return folder
 
+    def discard(self, source: str) -> None:
+        """Remove a folder of files that was delivered or replaced."""
+        with suppress(JournalError):
+            _remove(self.staged(source))
+
     def is_being_written(self) -> bool:
         lock = FileLock(self.folder / WRITER_LOCK)
         # Patient, since another reader may be asking the same thing just now.
@@ -137,8 +190,4 @@ class Journal:
         return not self.folder.exists()
 
     def remove(self) -> None:
-        # Renamed first, so that an interrupted removal cannot look like undelivered data.
-        doomed = self.folder.with_name(self.name + REMOVED_SUFFIX)
-        with suppress(OSError):
-            self.folder.rename(doomed)
-        shutil.rmtree(doomed, ignore_errors=True)
+        _remove(self.folder)

@@ -20,9 +20,10 @@ from . import lines
 from .clock import Clock
 from .locks import FileLock
 from .operations import FORMAT_VERSION, Close, Header, Open, Operation, Points
-from .reader import FILES_FOLDER, HEADER_FILE, RECORDS_FILE, WRITER_LOCK, Journal
+from .reader import FILES_FOLDER, HEADER_FILE, WRITER_LOCK, Journal
 
 MAX_BYTES_IN_MEMORY = 32 * 2**20
+MAX_DELIVERED_BYTES = 4 * 2**20  # of records that stay on the disk
 
 
 def _create(path: Path) -> int:
@@ -49,6 +50,8 @@ class JournalWriter(Journal):
         super().__init__(spool / name)
         self.header = header
         self.dropped = 0
+        self.on_write: Callable[[Operation], None] = lambda operation: None
+        self._first = 0  # the offset at which the file of records begins
         self._clock = clock
         self._reporter = reporter
         self._pid = os.getpid()
@@ -90,7 +93,7 @@ class JournalWriter(Journal):
             self._alive.acquire()
             with open(_create(self.folder / HEADER_FILE), "wb") as file:
                 file.write(self._header_line)
-            self._descriptor = _create(self.folder / RECORDS_FILE)
+            self._descriptor = _create(self._records_path(self._first))
             self._on_disk = True
         except OSError:
             self._alive.release()
@@ -100,7 +103,7 @@ class JournalWriter(Journal):
     def restore_if_deleted(self) -> None:
         """A clean-up job can take the folder of a live training. The open file still has it all."""
         with self._lock:
-            if (deleted := self._descriptor) is None or (self.folder / RECORDS_FILE).exists():
+            if (deleted := self._descriptor) is None or self._records_path(self._first).exists():
                 return
             self._reporter.warn(f"{self.folder} was deleted during training, and is made again.")
             self._alive.release()
@@ -124,10 +127,12 @@ class JournalWriter(Journal):
         """Write an operation, after any points that are buffered."""
         self.flush()
         self._write(lines.encode(operation.to_record()), point_sets=0)
+        self.on_write(operation)
 
     def buffer(self, points: Points) -> None:
         """Keep points for the next write. Each write hands the GIL over and back."""
         self._buffered.append(lines.encode(points.to_record()))
+        self.on_write(points)
 
     def flush(self) -> None:
         if os.getpid() != self._pid:
@@ -193,20 +198,25 @@ class JournalWriter(Journal):
     def staged(self, source: str) -> Path:
         return self._staged_elsewhere.get(source) or super().staged(source)
 
-    def _lines(self, offset: int) -> Iterator[bytes]:
+    def _first_offset(self) -> int:
+        return self._first
+
+    def _lines(self, offset: int) -> Iterator[tuple[int, bytes]]:
         torn = b""
         if self._on_disk:
-            for line in super()._lines(offset):
+            for start, line in super()._lines(offset):
                 if not line.endswith(b"\n"):
                     torn = line
                     break
-                yield line
-                offset += len(line)
+                yield start, line
+                offset = start + len(line)
         if self._overflow is not None:
             with self._lock:
                 skip = offset + len(torn) - self._overflow_start
                 rest = torn + bytes(self._overflow[skip:]) if skip >= 0 else b""
-            yield from rest.splitlines(keepends=True)
+            for line in rest.splitlines(keepends=True):
+                yield offset, line
+                offset += len(line)
 
     def length(self) -> int:
         if self._overflow is None:
@@ -214,14 +224,41 @@ class JournalWriter(Journal):
         return self._overflow_start + len(self._overflow)
 
     def forget_before(self, offset: int) -> None:
-        """Free the memory of records that were delivered without ever reaching the disk."""
-        if self._overflow is not None and offset - self._overflow_start > MAX_BYTES_IN_MEMORY // 4:
+        """Free the disk or the memory of records that were delivered, once there are many."""
+        if self._overflow is None:
+            # What is left is copied, so that must be the smaller part.
+            delivered = offset - self._first
+            if delivered > MAX_DELIVERED_BYTES and delivered > self.length() - offset:
+                self._cut_records(offset)
+        elif offset - self._overflow_start > MAX_BYTES_IN_MEMORY // 4:
             with self._lock:
                 del self._overflow[: offset - self._overflow_start]
                 self._overflow_start = offset
 
+    def _cut_records(self, offset: int) -> None:
+        path, draft = self._records_path(offset), self.folder / "records.draft"
+        with self._lock, suppress(OSError):
+            if (old := self._descriptor) is None or self._overflow is not None:
+                return
+            draft.unlink(missing_ok=True)
+            with open(old, "rb", closefd=False) as source, open(_create(draft), "ab") as rest:
+                source.seek(offset - self._first)
+                shutil.copyfileobj(source, rest)
+            draft.replace(path)
+            try:
+                self._descriptor, self._first = _create(path), offset
+            except OSError:
+                path.unlink()
+                raise
+            os.close(old)
+        self.sync_to_disk()
+        for stale in self.folder.glob("records*"):
+            if stale != self._records_path(self._first):
+                with suppress(OSError):  # Windows keeps one that is being read, until next time
+                    stale.unlink()
+
     def sync_to_disk(self) -> None:
-        with suppress(OSError), open(self.folder / RECORDS_FILE, "rb") as file:
+        with suppress(OSError), open(self._records_path(self._first), "rb") as file:
             os.fsync(file.fileno())
 
     def sync_command(self) -> str:
@@ -241,11 +278,11 @@ class JournalWriter(Journal):
                 with suppress(OSError):
                     # The disk may have room again. Delivered records leave a hole.
                     if self._overflow is not None:
-                        os.ftruncate(descriptor, self._overflow_start)
+                        os.ftruncate(descriptor, self._overflow_start - self._first)
                         if os.write(descriptor, self._overflow) == len(self._overflow):
                             self._overflow = None
                         else:
-                            os.ftruncate(descriptor, self._overflow_start)
+                            os.ftruncate(descriptor, self._overflow_start - self._first)
                     os.fsync(descriptor)
                 os.close(descriptor)
         if self.is_durable:

@@ -8,32 +8,24 @@ from ..internals import mlflow_fluent
 
 
 class Activation:
-    """The store may make the run long after training has begun, or never."""
+    """The store may make the run long after training has begun. Until then, a copy stands in."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: StoredRun, *, is_resumed: bool) -> None:
         # MLflow has a stack of active runs for each thread.
         self._thread = threading.current_thread()
         self._stack = mlflow_fluent.active_run_stack()
-        self._was_active = False
+        self._ids = [run.info.run_id]
+        if not self._stack:
+            mlflow_fluent.push_active_run(self._stack, run, is_resumed=is_resumed)
 
-    def offer(self, run: StoredRun) -> bool:
+    def replace_with(self, run: StoredRun) -> bool:
         """Returns False on any thread but its own, where nothing can be done."""
         if threading.current_thread() is not self._thread:
             return False
-        if not self._stack:
-            mlflow_fluent.push_active_run(self._stack, run)
-            self._was_active = True
+        mlflow_fluent.replace_active_run(self._stack, self._ids[0], run)
+        self._ids.append(run.info.run_id)
         return True
 
-    def end(self, run_id: str | None) -> StoredRun | None:
-        """Returns the run that the user's calls started while ours could not be active, if any.
-
-        That one is made inactive too, or it would swallow every later training.
-        """
-        if run_id:
+    def end(self) -> None:
+        for run_id in self._ids:
             mlflow_fluent.pop_active_run(self._stack, run_id)
-        if self._was_active or not self._stack:
-            return None
-        stray = self._stack[-1]
-        mlflow_fluent.pop_active_run(self._stack, stray.info.run_id)
-        return stray

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Any, TypeVar
 
+from ..journal.operations import MAX_KEY_LENGTH
+
 T = TypeVar("T")
 
-MAX_LENGTH = 250
 _REFUSED = re.compile(r"[^/\w.\- ]" if sys.platform == "win32" else r"[^/\w.\- :]")
 
 
@@ -19,9 +20,9 @@ def clean(name: object) -> str:
     key = "/".join("_" * max(len(part), 1) if part in ("", ".", "..") else part for part in parts)
     if key.startswith(".."):
         key = f"__{key[2:]}"
-    if len(key) > MAX_LENGTH:
+    if len(key) > MAX_KEY_LENGTH:
         digest = hashlib.sha256(key.encode()).hexdigest()[:8]
-        key = f"{key[: MAX_LENGTH - 20]}_{digest}"
+        key = f"{key[: MAX_KEY_LENGTH - 20]}_{digest}"
     return key
 
 

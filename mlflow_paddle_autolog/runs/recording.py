@@ -2,17 +2,15 @@
 
 import enum
 import sys
-import uuid
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
-from mlflow.entities import Run as StoredRun
-
-from .. import __version__
+from .. import __version__, offline
 from ..delivery.client import WriteFiles
 from ..faults import Reporter
 from ..internals import mlflow_fluent
+from ..journal import offline_ids
 from ..journal import operations as ops
 from . import meanings, tags
 from .activation import Activation
@@ -30,8 +28,10 @@ class Part(enum.Enum):
 class Recording:
     """No call but `open`, `announce` and `leave` ever waits."""
 
+    latest_run: ClassVar[Run | None] = None
+
     def __init__(self, run: Run, part: Part, reporter: Reporter) -> None:
-        self.run = run
+        self.run = Recording.latest_run = run
         self.reporter = reporter
         self.now = run.clock.now
         self.client, is_first = run.join(reporter, ends_run=part is Part.OWNER)
@@ -45,26 +45,30 @@ class Recording:
 
     @property
     def run_id(self) -> str | None:
-        """None until the store has made the run."""
-        stored = self.client.stored_run
-        return stored.info.run_id if stored else self.run.header.run_id
+        """Until the store has made the run: None, or with `MLFLOW_PADDLE_OFFLINE` an offline id."""
+        return self.run.copy.id if offline.covers_script() else self.run.copy.stored_id
 
     def open(self, extra_tags: Mapping[str, object] | None, *, activates: bool) -> None:
         """As the owner, wait a moment for the store to make or reopen the run."""
         if self.part is not Part.OWNER:
             return
-        if activates:
-            self._activation = self.run.pending_activation = Activation()
-        if self.run.header.run_id:
+        run, is_resumed = self.run, self.run.header.run_id is not None
+        if is_resumed:
             self.set_status("RUNNING")
             self.set_tags(tags.of_autologging(extra_tags))
         self.client.wait_for_run()
-        self.activate_run()
+        if stored := self.client.stored_run:
+            run.catch_up_with(stored)
+        elif not is_resumed:
+            self.set_tags({offline_ids.RUN_TAG: run.copy.key})
+        if activates:
+            self._activation = Activation(stored or run.copy.as_run(), is_resumed=is_resumed)
+            run.pending_activation = None if stored else self._activation
 
     def activate_run(self) -> None:
-        """Make a run of ours MLflow's active run, as soon as the store has made it."""
+        """Put the store's run in the place of the copy that is active, as soon as there is one."""
         activation = self.run.pending_activation
-        if activation and (stored := self.client.stored_run) and activation.offer(stored):
+        if activation and (stored := self.client.stored_run) and activation.replace_with(stored):
             self.run.pending_activation = None
             self.run.catch_up_with(stored)
 
@@ -126,7 +130,7 @@ class Recording:
 
     def create_model(self, name: str) -> str:
         """Returns the key by which the journal knows the model."""
-        self._models.append(key := uuid.uuid4().hex)
+        self._models.append(key := offline_ids.new_key())
         fit = self._number or 1
         self.journal.append(ops.CreateModel(time=self.now(), model=key, name=name, fit=fit))
         return key
@@ -139,8 +143,12 @@ class Recording:
         self.journal.append(ops.Register(time=self.now(), model=model, name=name))
 
     def set_status(self, status: str, time: int | None = None) -> None:
-        if self.part is not Part.ADDITION:
-            self.journal.append(ops.Status(time=time or self.now(), status=status))
+        # A run that the script started offline gets its status from the script's own calls.
+        is_scripts = self.part is Part.GUEST and offline_ids.is_one(self.run.header.run_key)
+        if self.part is Part.ADDITION or is_scripts:
+            return
+        is_shared = self.part is Part.OWNER and not self.journal.header.ends_run
+        self.journal.append(ops.Status(time=time or self.now(), status=status, by_script=is_shared))
 
     def leave(self, patience: float) -> None:
         """Wait for delivery until `patience` seconds pass without progress."""
@@ -148,23 +156,17 @@ class Recording:
         is_brief = self.part is Part.ADDITION and self.run.has_undelivered_data
         self.run.leave(self.reporter, min(patience, 1) if is_brief else patience, self._models)
 
-    def release(self, patience: float) -> None:
+    def release(self) -> None:
         """After `leave`: hand the run and the model over to MLflow's own functions."""
         if self.part is Part.OWNER:
             self.run.pending_activation = None
             if stored := self.client.stored_run:
                 self.run.catch_up_with(stored)
-            if self._activation and (stray := self._activation.end(stored and self.run_id)):
-                self._end_stray_run(stray, min(patience, 2))
-            mlflow_fluent.set_last_run_id(self.run_id)
-        if self._last_model:
-            mlflow_fluent.set_last_model_id(self.client.model_id(self._last_model))
-
-    def _end_stray_run(self, stray: StoredRun, patience: float) -> None:
-        self.reporter.warn(
-            f"The store was away when training began, so what your own code logged went to a run "
-            f"of its own, {stray.info.run_id}."
-        )
-        recording = Recording(Run.started_by_user(stray), Part.OWNER, self.reporter)
-        recording.set_status("FINISHED")
-        recording.leave(patience)
+            if self._activation:
+                self._activation.end()
+            mlflow_fluent.set_last_run_id(self.run.copy.id)
+        for key in self._models:
+            if model_id := self.client.model_id(key):
+                self.run.catalog.note_model_id(offline_ids.of_model(key), model_id)
+        if key := self._last_model or "":
+            mlflow_fluent.set_last_model_id(self.client.model_id(key) or offline_ids.of_model(key))

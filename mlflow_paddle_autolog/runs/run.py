@@ -2,10 +2,10 @@
 
 import os
 import threading
-import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import mlflow
@@ -15,15 +15,25 @@ from ..credentials import without_secrets
 from ..delivery import targets, waiting
 from ..delivery.client import QueueingClient
 from ..faults import Reporter
-from ..internals import experiment_names, mlflow_fluent, mlflow_store
+from ..internals import experiment_names, mlflow_fluent, mlflow_seam, mlflow_store
+from ..journal import offline_ids
 from ..journal.clock import Clock
 from ..journal.operations import Header, Tags
 from ..journal.reader import Journal
+from ..local import effects
+from ..local.catalog import Catalog
+from ..local.copies import RunCopy
 from . import guesses, tags
 from .activation import Activation
 from .keys import Keys
 from .meanings import Axis
 from .position import Position
+
+
+def current_target() -> targets.Target:
+    """Where MLflow's present settings send a run."""
+    uris = mlflow.get_tracking_uri(), mlflow.get_registry_uri()
+    return targets.Target(*map(targets.anchored, uris))
 
 
 class Run:
@@ -33,23 +43,25 @@ class Run:
     the first param stand.
     """
 
-    latest: ClassVar["Run | None"] = None  # the last one that was joined
-    _by_id: ClassVar[dict[str, "Run"]] = {}
+    _of_copy: ClassVar[dict[RunCopy, "Run"]] = {}
 
-    def __init__(self, header: Header, clock: Clock) -> None:
-        """The header's URIs and workspace are filled in from MLflow's present settings."""
-        uri, registry_uri = mlflow.get_tracking_uri(), mlflow.get_registry_uri()
-        self._target = target = targets.Target(uri, None if registry_uri == uri else registry_uri)
+    def __init__(
+        self, header: Header, target: targets.Target, catalog: Catalog, copy: RunCopy
+    ) -> None:
+        uri, registry_uri = target.uris
+        self._target, self.catalog, self.copy = target, catalog, copy
         self.header = replace(  # of the run's next journal
             header,
             tracking_uri=targets.storable(uri),
-            registry_uri=target.registry_uri and targets.storable(target.registry_uri),
-            workspace=mlflow_store.current_workspace(),
+            registry_uri=targets.storable(registry_uri)
+            if registry_uri not in (None, uri)
+            else None,
+            workspace=catalog.workspace,
         )
-        self.clock = clock
+        self.clock = Clock()
         self.position = Position()
         self.metric_keys, self.param_keys = Keys(), Keys()
-        self.pending_activation: Activation | None = None  # its owner's, until it is active
+        self.pending_activation: Activation | None = None  # its owner's, while a copy stands in
         self.has_undelivered_data = False
         self.is_position_known = header.run_id is None
         self._has_epochs = False
@@ -61,29 +73,28 @@ class Run:
         self._pid = os.getpid()
         self._client: QueueingClient | None = None
         self._writers: set[Reporter] = set()
+        self._calls_in_progress = 0  # of the script's
+        self._is_held_open = False  # for more of them
         # Never held during a write, which a signal handler that leaves may have interrupted.
         self._writers_lock = threading.RLock()
         # Threads that begin together must agree on which of them came first.
         self.lock = threading.RLock()
 
     @classmethod
+    def of(cls, copy: RunCopy, target: targets.Target, catalog: Catalog) -> "Run":
+        """For a run that someone else has started: the store need not answer."""
+        if (run := cls._of_copy.get(copy)) is None:
+            run = cls(catalog.header_for(copy), target, catalog, copy)
+            run._adopt_journals(copy.id)
+            run = cls._of_copy.setdefault(copy, run)  # another thread may have come first
+        return run
+
+    @classmethod
     def started_by_user(cls, active: StoredRun) -> "Run":
-        """For MLflow's active run, whose data is at hand: the store need not answer."""
-        info = active.info
-        if (run := cls._by_id.get(info.run_id)) is None:
-            header = Header(
-                tracking_uri="",
-                run_key=info.run_id,
-                run_name=info.run_name or info.run_id,
-                start_time=info.start_time,
-                run_id=info.run_id,
-                tags=dict(active.data.tags),
-                experiment_id=info.experiment_id,
-                experiment_name=experiment_names.recall(info.experiment_id),
-            )
-            run = cls(header, Clock())
-            run._adopt_journals(info.run_id)
-            run = cls._by_id.setdefault(info.run_id, run)  # another thread may have come first
+        target = current_target()
+        catalog = Catalog.of(target.tracking_uri)
+        copy = catalog.runs.get(active.info.run_id) or catalog.note_run(active)
+        run = cls.of(copy, target, catalog)
         run.catch_up_with(active)
         return run
 
@@ -92,27 +103,36 @@ class Run:
         cls, extra_tags: Mapping[str, object] | None, name: str | None, start_time: int | None
     ) -> "Run":
         """A run that the store has yet to make, or else the one that `MLFLOW_RUN_ID` names."""
+        target = current_target()
+        catalog = Catalog.of(target.tracking_uri)
+        # `mlflow run` makes the run and names it here; like `start_run`, we take it once.
+        run_id = os.environ.pop("MLFLOW_RUN_ID", None) or None
+        if run_id:
+            effects.read_spool(catalog)
+        if run_id and (copy := catalog.runs.get(run_id)) and copy.is_known:
+            return cls.of(copy, target, catalog)
         experiment_id = mlflow_fluent.chosen_experiment_id()
         experiment_name = experiment_names.recall(experiment_id)
         if experiment_id is None:
             experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
             experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID")
         context = without_secrets(mlflow_fluent.context_tags())
-        run_tags, clock = tags.as_text(context | tags.of_autologging(extra_tags)), Clock()
+        run_tags = tags.as_text(context | tags.of_autologging(extra_tags))
+        is_offline_id = bool(run_id and offline_ids.is_one(run_id))
         header = Header(
             tracking_uri="",
-            run_key=uuid.uuid4().hex,
+            run_key=str(run_id) if is_offline_id else offline_ids.new_key(),
             run_name=name or run_tags.get("mlflow.runName") or mlflow_fluent.random_run_name(),
-            start_time=start_time or clock.now(),
-            # `mlflow run` makes the run and names it here; like `start_run`, we take it once.
-            run_id=os.environ.pop("MLFLOW_RUN_ID", None) or None,
-            tags=run_tags,
+            start_time=start_time or Clock().now(),
+            run_id=None if is_offline_id else run_id,
+            tags=run_tags | ({offline_ids.RUN_TAG: str(run_id)} if is_offline_id else {}),
             experiment_id=experiment_id or None,
             experiment_name=experiment_name,
         )
-        run = cls(header, clock)
-        if header.run_id:
-            run._adopt_journals(header.run_id)
+        run = cls(header, target, catalog, catalog.add_run(header))
+        cls._of_copy[run.copy] = run
+        if run_id:
+            run._adopt_journals(run_id)
         return run
 
     def _adopt_journals(self, run_id: str) -> None:
@@ -121,8 +141,7 @@ class Run:
             self._left_behind = [
                 journal
                 for journal in waiting.journals_of(run_id)
-                if journal.header.tracking_uri == self.header.tracking_uri
-                and not journal.is_being_written()
+                if self.catalog.is_destination_of(journal) and not journal.is_being_written()
             ]
             for journal in reversed(self._left_behind):
                 if isinstance(last := journal.last_mentioning(tags.POSITION), Tags):
@@ -132,8 +151,7 @@ class Run:
 
     def catch_up_with(self, stored: StoredRun) -> None:
         """Take in the run's id, and what other processes logged to it."""
-        self.header.run_id, self.is_position_known = stored.info.run_id, True
-        Run._by_id[stored.info.run_id] = self
+        self.header.run_id, self.is_position_known = self.copy.stored_id, True
         self.position.advance_to(Position.from_tags(stored.data.tags))
         self.position.advance_to(guesses.position_in_store(stored))
         self._has_epochs |= stored.data.tags.get(tags.AXIS) == "epoch"
@@ -147,21 +165,64 @@ class Run:
             return Tags(time=self.clock.now(), values=values)
         return Tags(time=self.clock.now(), values={tags.AXIS: "step"}, if_absent=True)
 
-    def join(self, writer: Reporter, *, ends_run: bool) -> tuple[QueueingClient, bool]:
-        """Add a writer, known by its reporter. Returns the client, and whether it is a new one."""
-        if self._pid != os.getpid():  # those of the process that forked this one are not ours
+    def _own_lock(self) -> "threading.RLock":
+        if self._pid != os.getpid():  # the writers of the process that forked this one are not ours
             self._start_without_writers()
-        Run.latest = self
-        with self._writers_lock:
-            is_first = self._client is None
-            if self._client is None:
-                header = replace(self.header, ends_run=ends_run)
-                self._client = QueueingClient(
-                    header, self._target, self.clock, writer, self._left_behind
-                )
-                self.header.after, self._left_behind = self._client.journal.name, []
+        return self._writers_lock
+
+    def _open_client(self, reporter: Reporter, ends_run: bool) -> QueueingClient:
+        if self._client is None:
+            header = replace(self.header, ends_run=ends_run, run_id=self.copy.stored_id)
+            self._client = QueueingClient(
+                header, self._target, self.clock, reporter, self._left_behind, self._on_open
+            )
+            journal = self._client.journal
+            self.catalog.follow(journal, self.copy)
+            journal.on_write = partial(effects.apply, self.catalog, self.copy, journal)
+            self.header.after, self._left_behind = journal.name, []
+        return self._client
+
+    def _on_open(self, stored: StoredRun) -> None:
+        self.catalog.note_opened(self.copy, stored)
+        mlflow_store.forget_artifact_repository(stored.info.run_id)
+
+    def join(self, writer: Reporter, *, ends_run: bool) -> tuple[QueueingClient, bool]:
+        """Add a writer, known by its reporter. Returns the client, and whether it is the first."""
+        mlflow_seam.engage()
+        self.copy.is_recorded = True
+        mlflow_store.forget_artifact_repository(self.copy.id)
+        with self._own_lock():
+            is_first = not self._writers
+            client = self._open_client(writer, ends_run)
             self._writers.add(writer)
-            return self._client, is_first
+            return client, is_first
+
+    @contextmanager
+    def written_by_script(self, reporter: Reporter) -> Iterator[QueueingClient]:
+        """For one call. The journal then stays open until the run ends, or until `let_go`."""
+        with self._own_lock():
+            client = self._open_client(reporter, ends_run=False)
+            self._calls_in_progress += 1
+        try:
+            yield client
+        finally:
+            with self._writers_lock:
+                self._calls_in_progress -= 1
+                self._is_held_open = True
+
+    def _take_unused_client(self) -> QueueingClient | None:
+        if self._writers or self._calls_in_progress or self._is_held_open:
+            return None
+        client, self._client = self._client, None
+        return client
+
+    def let_go(self, reporter: Reporter, patience: float) -> None:
+        """The script has no more to write. Close the journal, unless a training needs it."""
+        with self._own_lock():
+            self._is_held_open = False
+            client = self._take_unused_client()
+        if client:
+            self.has_undelivered_data = not client.close(reporter, patience)
 
     def leave(self, writer: Reporter, patience: float, models: Sequence[str] = ()) -> None:
         """Remove a writer, and wait for delivery. The last one closes the journal."""
@@ -169,8 +230,8 @@ class Run:
             if writer not in self._writers or (client := self._client) is None:
                 return  # a signal handler has left for it meanwhile
             self._writers.remove(writer)
-            if is_last := not self._writers:
-                self._client = None
+            self._is_held_open &= self.copy.status == "RUNNING"
+            is_last = self._take_unused_client() is not None
         self.has_undelivered_data = not (
             client.close(writer, patience) if is_last else client.leave(writer, patience, models)
         )

@@ -22,6 +22,13 @@ def _sigaction(number: int, new: Any) -> Any:
     return old if ctypes.CDLL(None).sigaction(number, new, old) == 0 else None
 
 
+def is_default(number: int) -> bool:
+    """Python's answer alone misses a handler that was set in C, as `faulthandler` sets its own."""
+    action = _sigaction(number, None)
+    is_set_in_c = action is not None and ctypes.c_void_p.from_buffer(action).value
+    return signal.getsignal(number) == signal.SIG_DFL and not is_set_in_c
+
+
 def replace_handler(number: int, handler: Callable[..., None]) -> Callable[[], None]:
     """Returns the undoing. Paddle sets a C handler behind Python's back."""
     previous, previous_in_c = signal.getsignal(number), _sigaction(number, None)

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Generic, Protocol, TypeVar
@@ -17,7 +17,10 @@ from .watchdog import Watchdog
 # Schedulers follow SIGTERM with SIGKILL soon after; what is left waits safely in the spool.
 SECONDS_AFTER_SIGNAL = 10.0
 SECONDS_BEFORE_USERS_HANDLER = 3.0
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# With a handler of the user's, these mean anything, such as "save a checkpoint".
+_USERS_SIGNALS = [signal.SIGUSR1, signal.SIGUSR2] if os.name == "posix" else []
+_HANGUP = [signal.SIGHUP] if os.name == "posix" else []
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, *_HANGUP, *_USERS_SIGNALS)
 
 
 class Finishable(Protocol):
@@ -77,6 +80,19 @@ class _Handler:
                 training.announce("RUNNING", 0)
 
 
+def _is_to_be_handled(number: int) -> bool:
+    if number in _USERS_SIGNALS:
+        return handlers.is_default(number)
+    current = signal.getsignal(number)
+    # KeyboardInterrupt reaches the training by itself.
+    is_left_alone = current in (None, signal.SIG_IGN, signal.default_int_handler)
+    return not is_left_alone and not isinstance(current, _Handler)
+
+
+def at_exit(work: Callable[[], None]) -> None:
+    atexit.register(work)
+
+
 class Shutdown(Generic[T]):
     """Finishes what it watches on a signal and at exit. A process needs just one."""
 
@@ -89,8 +105,8 @@ class Shutdown(Generic[T]):
         atexit.register(self._at_exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self._hold_sigterm,
-                after_in_parent=self._release_sigterm,
+                before=self._hold_signals,
+                after_in_parent=self._release_signals,
                 after_in_child=self._after_fork,
             )
 
@@ -98,17 +114,12 @@ class Shutdown(Generic[T]):
         if not self.open:
             self.was_signalled, self._error_before = False, getattr(sys, "last_value", None)
         self.open.append(training)
-        for number in _SIGNALS if handlers.on_main_thread() else ():
-            current = signal.getsignal(number)
-            # KeyboardInterrupt reaches the training by itself.
-            is_left_alone = current in (None, signal.SIG_IGN, signal.default_int_handler)
-            if not is_left_alone and not isinstance(current, _Handler):
-                handler = _Handler(number, self)
-                if number == signal.SIGTERM and not callable(current):
-                    self.stop_watchdog()
-                    self._watchdog = (
-                        Watchdog(handler.end_process) if handlers.seal(number) else None
-                    )
+        for number in filter(_is_to_be_handled, _SIGNALS if handlers.on_main_thread() else ()):
+            ends_process = not callable(signal.getsignal(number))
+            handler = _Handler(number, self)
+            if ends_process and handlers.seal(number):
+                self._watchdog = self._watchdog or Watchdog()
+                self._watchdog.acts[number] = handler.end_process
 
     def unwatch(self, training: T) -> None:
         with suppress(ValueError):
@@ -145,12 +156,12 @@ class Shutdown(Generic[T]):
         error = getattr(sys, "last_value", None)
         self.finish_all(None if error is self._error_before else error)
 
-    def _hold_sigterm(self) -> None:
-        """Until it has stopped the watchdog, a child would report its SIGTERM as its parent's."""
+    def _hold_signals(self) -> None:
+        """Until it has stopped the watchdog, a child would report its signals as its parent's."""
         if self._watchdog:
-            self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._watchdog.acts)
 
-    def _release_sigterm(self) -> None:
+    def _release_signals(self) -> None:
         if (mask := vars(self._forking).pop("mask", None)) is not None:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
@@ -159,4 +170,4 @@ class Shutdown(Generic[T]):
         try:
             self._uninstall_handlers()
         finally:
-            self._release_sigterm()
+            self._release_signals()

@@ -1,4 +1,4 @@
-"""Notices SIGTERM when the main thread cannot.
+"""Notices a signal that should end the process when the main thread cannot.
 
 A Python handler runs only once the main thread is back in Python. A training that is stuck in
 Paddle, waiting for a batch say, would then outlive a signal that ends it without us.
@@ -17,10 +17,10 @@ SECONDS_FOR_MAIN_THREAD = 3.0
 
 
 class Watchdog:
-    """Calls `act` if the sealed handler should have run and has not. Make it on the main thread."""
+    """Acts for a sealed handler that should have run and has not. Make it on the main thread."""
 
-    def __init__(self, act: Callable[[], None]) -> None:
-        self._act = act
+    def __init__(self) -> None:
+        self.acts: dict[int, Callable[[], None]] = {}  # by signal
         self._pid = os.getpid()
         self._stopped = threading.Event()
         self._reader, self._writer = socket.socketpair()
@@ -34,12 +34,11 @@ class Watchdog:
     def _watch(self) -> None:
         with self._reader:
             while numbers := self._reader.recv(64):
-                is_late = signal.SIGTERM in numbers and not self._stopped.wait(
-                    SECONDS_FOR_MAIN_THREAD
-                )
-                # If the user has set a handler since, even for a while, it may have been theirs.
-                if is_late and handlers.is_sealed(signal.SIGTERM):
-                    self._act()
+                for number in self.acts.keys() & numbers:
+                    is_late = not self._stopped.wait(SECONDS_FOR_MAIN_THREAD)
+                    # If the user has set a handler since, even for a while, it may be theirs.
+                    if is_late and handlers.is_sealed(number):
+                        self.acts[number]()
 
     def stop(self) -> None:
         if (taken := signal.set_wakeup_fd(-1)) != self._writer.fileno():

@@ -132,7 +132,7 @@ class Checkpointer:
     def _log(self, name: str, write: WriteFiles) -> None:
         recording, is_numbered = self._recording, name[-1].isdigit()
         stamp = None if is_numbered else recording.run.position.next_stamp(recording.now())
-        recording.client.log_files(f"{FOLDER}/{name}", write, transient=True, stamp=stamp)
+        recording.client.log_files(f"{FOLDER}/{name}", write, slot=name, stamp=stamp)
 
     def warn_if_earlier_was_better(self) -> None:
         earlier = self._best_of_run().score

@@ -2,6 +2,8 @@
 
 from ..runs.position import Position
 
+_MAX_STEPS = 2**63  # a store refuses a later step, so the steps after it must not follow it
+
 
 class Counter:
     """Goes on from where the run stood when the training began. Other trainings never move it."""
@@ -29,7 +31,7 @@ class Counter:
         """Go to the step that the front end calls `number`, or else to the next. Returns it."""
         step = self.steps_done + self._counts_from if number is None else self._offset + number
         self.step, done = step, step + 1 - self._counts_from
-        if done > self.steps_done:
+        if self.steps_done < done <= _MAX_STEPS:
             self.steps_done = done
             if done > self._position.steps:
                 self._position.steps = done

@@ -8,7 +8,7 @@ import mlflow
 
 from ..internals import mlflow_fluent
 from ..options import Options
-from ..runs.run import Run
+from ..runs.recording import Recording
 from ..signals.shutdown import Shutdown
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ def default_run() -> str | None:
     if active := mlflow.active_run():
         return active.info.run_id
     training, last_id = current_training(), mlflow_fluent.last_run_id()
-    run = training.recording.run if training else None if last_id else Run.latest
-    return (run.header.run_id or run.header.run_key) if run else last_id
+    run = training.recording.run if training else None if last_id else Recording.latest_run
+    return run.copy.id if run else last_id
 
 
 def options_for_one_training(defaults: Options, changes: Mapping[str, Any]) -> Options:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import mlflow
 
+from .. import offline
 from ..delivery import targets, waiting
-from ..delivery.destination import find_in_any_experiment
+from ..delivery.ids import find_in_any_experiment
 from ..internals import mlflow_store
 from ..journal import spool
 from ..journal.locks import FileLock
@@ -47,7 +48,7 @@ def find(digest: str) -> Imported | None:
         header = journal.header
         if header.tags.get(FOLDER) == digest and header.tracking_uri == targets.storable(uri):
             return Imported(waiting.run_id_of(journal) or header.run_name, False, False)
-    if spool.is_offline():
+    if offline.is_forced():
         return None
     with mlflow_store.single_attempts(30):
         run = find_in_any_experiment(mlflow_store.open_store(uri), FOLDER, digest)

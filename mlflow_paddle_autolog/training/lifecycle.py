@@ -71,7 +71,7 @@ class Lifecycle:
         active, outer = mlflow.active_run(), current_training()
         source = choose_run(
             active.info.run_id if active else None,
-            outer._as_outer() if outer else None,
+            outer._as_outer(active and active.info.run_id) if outer else None,
             can_resume=request.earlier is not None,
         )
         if outer and outer.purpose is Purpose.STANDBY:
@@ -87,9 +87,10 @@ class Lifecycle:
             return request.earlier, Part.OWNER, True
         return Run.new(self.options.extra_tags, request.name, request.start_time), Part.OWNER, False
 
-    def _as_outer(self) -> Outer:
+    def _as_outer(self, active_run_id: str | None) -> Outer:
+        run_id = active_run_id if self.is_in_run(active_run_id) else self.run_id
         is_standby = self.purpose is Purpose.STANDBY
-        return Outer(self.run_id, is_standby, self.owns_run, bool(self.metrics.latest))
+        return Outer(run_id, is_standby, self.owns_run, bool(self.metrics.latest))
 
     def _open(self, new_name: str | None) -> None:
         recording = self.recording
@@ -108,8 +109,12 @@ class Lifecycle:
 
     @property
     def run_id(self) -> str | None:
-        """None until the store has made the run."""
         return self.recording.run_id
+
+    def is_in_run(self, run_id: str | None) -> bool:
+        """A run that was begun offline has two ids."""
+        copy = self.recording.run.copy
+        return run_id in (copy.key, copy.id)
 
     @property
     def run_name(self) -> str:
@@ -184,4 +189,4 @@ class Lifecycle:
         finally:
             shutdown.unwatch(self)  # type: ignore[arg-type]
             with self.guard("the end of the run"):
-                self.recording.release(self.options.flush_timeout)
+                self.recording.release()

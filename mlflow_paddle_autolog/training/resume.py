@@ -11,13 +11,14 @@ from typing import Any
 import mlflow
 from mlflow.exceptions import MlflowException
 
-from ..delivery import waiting
+from .. import offline
+from ..delivery import ids, waiting
 from ..faults import describe, logger
 from ..flavor import checkpoint_file
 from ..flavor.checkpoint_file import FILE_NAME
 from ..flavor.state import Trainee
 from ..internals import mlflow_store
-from ..journal import spool, stamps
+from ..journal import stamps
 from ..journal.operations import Files
 from .checkpoints import BEST, FOLDER
 from .current import default_run
@@ -29,16 +30,23 @@ class _NotOurFormat(MlflowException):
     pass
 
 
+def _stored(run_id: str) -> tuple[Any, dict[str, str]]:
+    """A run's artifacts and tags. MLflow's client asks for logged models, which 2.x lacks."""
+    uri = mlflow.get_tracking_uri()
+    run = ids.find_run(mlflow_store.open_store(uri), run_id)
+    return mlflow_store.artifact_repository(run.info.artifact_uri, uri), run.data.tags
+
+
 def _download(run_id: str, name: str) -> dict[str, Any]:
-    client = mlflow.MlflowClient()
+    artifacts, _ = _stored(run_id)
     folder = f"{FOLDER}/{name}"
-    if f"{folder}/{FILE_NAME}" not in [item.path for item in client.list_artifacts(run_id, folder)]:
+    if f"{folder}/{FILE_NAME}" not in [item.path for item in artifacts.list_artifacts(folder)]:
         raise _NotOurFormat.invalid_parameter_value(
             f"{folder} has no {FILE_NAME}. If a Trainer wrote it, download it with "
             "mlflow.artifacts.download_artifacts and pass it as `resume_from_checkpoint`."
         )
     with tempfile.TemporaryDirectory() as scratch:
-        path = client.download_artifacts(run_id, f"{folder}/{FILE_NAME}", scratch)
+        path = artifacts.download_artifacts(f"{folder}/{FILE_NAME}", scratch)
         return checkpoint_file.read(Path(path))
 
 
@@ -54,19 +62,18 @@ def _find(run: str) -> Readers:
     spooled: Readers = {}
     written: dict[str, Files] = {}
     for journal in journals:
-        for files in journal.operations():
+        for files in journal.operations(with_points=False):
             if isinstance(files, Files) and posixpath.dirname(files.path) == FOLDER:
                 name, path = posixpath.basename(files.path), journal.staged(files.source)
                 if (path / FILE_NAME).exists():
                     spooled[name] = partial(_read_spooled, path / FILE_NAME, run_id, name)
                     written[name] = files
-    if run_id is None or (spooled and spool.is_offline()):
+    if run_id is None or (spooled and offline.is_forced()):
         return spooled
     try:
         with mlflow_store.single_attempts(10) if spooled else nullcontext():
-            client = mlflow.MlflowClient()
-            listed = client.list_artifacts(run_id, FOLDER)
-            tags = client.get_run(run_id).data.tags if spooled else {}
+            artifacts, tags = _stored(run_id)
+            listed = artifacts.list_artifacts(FOLDER)
     except Exception as error:
         if not spooled:
             raise

@@ -92,7 +92,10 @@ class Tracker:
 
     @property
     def run_id(self) -> str | None:
-        """None while the store has not made the run, and on ranks that do not log."""
+        """None on ranks that do not log, and while the store has not made the run.
+
+        With `MLFLOW_PADDLE_OFFLINE`, such a run has an offline id.
+        """
         training = self._opened if self._has_started else self._training()
         return training.run_id if training else None
 

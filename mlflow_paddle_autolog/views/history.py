@@ -12,8 +12,9 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 
+from .. import offline
 from ..delivery import failures, targets, waiting
-from ..delivery.destination import KEY_TAG, find_in_any_experiment
+from ..delivery.ids import find_run
 from ..delivery.points import read_history
 from ..faults import describe, logger
 from ..internals import mlflow_store
@@ -88,13 +89,10 @@ class History:
 
 def _find_run(store: Any, run: str) -> Any:
     try:
-        return store.get_run(run)
+        return find_run(store, run)
     except MlflowException as error:
         if not failures.is_missing(error) and error.error_code != "INVALID_PARAMETER_VALUE":
             raise
-    # A run that waited in the spool was known by its key alone.
-    if run.isalnum() and (found := find_in_any_experiment(store, KEY_TAG, run)):
-        return found
     raise MlflowException(
         f"There is no run {run!r}, neither in {targets.storable(mlflow.get_tracking_uri())} nor "
         f"in the spool {spool.default_folder()}.",
@@ -131,7 +129,7 @@ def history(run_id: str | None = None) -> History:
     for operation in chain.from_iterable(journal.operations() for journal in journals):
         collect(operation, points, tags)
     uri, run = mlflow.get_tracking_uri(), None
-    if run_id is not None and not (header and spool.is_offline()):
+    if run_id is not None and not (header and offline.is_forced()):
         try:
             with mlflow_store.single_attempts(_SECONDS_TO_ASK_STORE) if header else nullcontext():
                 run = _read_store(

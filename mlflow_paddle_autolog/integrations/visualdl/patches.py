@@ -76,7 +76,9 @@ class _Router:
         training = current_training() or next(reversed(open_trainings()), None)
         active = mlflow.active_run()
         if training and training.purpose is Purpose.STANDBY and training is current_training():
-            has_moved = active.info.run_id != training.run_id if active else not training.owns_run
+            has_moved = not (
+                training.is_in_run(active.info.run_id) if active else training.owns_run
+            )
             if has_moved:
                 training.finish("FINISHED")
                 training = None

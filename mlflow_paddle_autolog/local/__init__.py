@@ -1,0 +1,1 @@
+"""What this machine knows of a store's contents, for reads that the store cannot answer."""

@@ -1,0 +1,165 @@
+"""What each kind of operation does to the copies."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelStatus
+
+from .. import offline
+from ..journal import calls, offline_ids, spool
+from ..journal import operations as ops
+from ..journal.reader import Journal, JournalError, sizes_in
+from .catalog import Catalog
+from .copies import ArtifactOwner, ModelCopy, RunCopy
+from .registry import Version
+
+
+def apply(catalog: Catalog, run: RunCopy, journal: Journal | None, change: ops.Operation) -> None:
+    """Without a journal, the operation has gone straight to the store."""
+    match change:
+        case ops.Points():
+            run.add_points(change)
+            if change.model:
+                catalog.model(offline_ids.of_model(change.model)).add_points(change)
+        case ops.Tags():
+            run.add_tags(change)
+        case ops.Params():
+            run.params.add(change)
+        case ops.Status():
+            run.set_status(change)
+        case ops.DatasetUse():
+            context = InputTag("mlflow.data.context", change.context)
+            run.add_dataset(DatasetInput(Dataset(**change.dataset), [context]))
+        case ops.Text():
+            run.files.add_text(change.path, change.text)
+        case ops.Files():
+            _add_files(run, journal, change, change.path)
+        case ops.CreateModel():
+            model = _changed_model(catalog, offline_ids.of_model(change.model), journal)
+            model.begin(change.name, change.time, run)
+            model.params = run.params.values.copy()
+        case ops.ModelFiles():
+            model = _changed_model(catalog, offline_ids.of_model(change.model), journal)
+            _add_files(model, journal, change, change.path)
+            if not change.by_script:
+                model.status, run.outputs[model] = LoggedModelStatus.READY, change.step
+        case ops.Register():
+            _register(catalog, journal, change)
+        case ops.Call():
+            _apply_call(catalog, run, journal, change)
+
+
+def _changed_model(catalog: Catalog, model_id: str, journal: Journal | None) -> ModelCopy:
+    model = catalog.model(model_id)
+    model.is_written_here = True
+    model.mark(journal)
+    return model
+
+
+def _add_files(
+    owner: ArtifactOwner, journal: Journal | None, files: ops.Staged, path: str | None
+) -> None:
+    folder: Path | None = journal.staged(files.source) if journal else None
+    # The names in a record are not trusted to stay inside its folder.
+    owner.files.add_folder(path, sizes_in(folder) if folder else files.sizes or {}, folder)
+
+
+def _register(catalog: Catalog, journal: Journal | None, request: ops.Register) -> None:
+    copy = catalog.registered_model(request.name)
+    number = copy.next_number()
+    copy.versions[number] = Version(
+        *(number, request.source, request.time, True),
+        model=catalog.model(offline_ids.of_model(request.model)) if request.model else None,
+        run_id=request.run_id,
+        description=request.description,
+        tags=dict(request.tags or {}),
+    )
+    copy.mark(journal)
+
+
+def _apply_call(catalog: Catalog, run: RunCopy, journal: Journal | None, call: ops.Call) -> None:
+    method, given = call.method, calls.decode(call.arguments)
+    if method in calls.TO_REGISTRY:
+        copy = catalog.registered_model(given["name"])
+        source = offline_ids.version_source(number := given.get("version", ""))
+        copy.change(method, given, copy.made_from(source) if source else copy.versions.get(number))
+        copy.is_declared, copy.created = True, copy.created or call.time
+        copy.mark(journal)
+    elif "experiment" in method:
+        experiment = catalog.experiment(call.offline_id or given["experiment_id"])
+        experiment.location = given.get("artifact_location") or experiment.location
+        experiment.is_promised = False
+        _change_tags(experiment.tags, given)
+        experiment.mark(journal)
+    elif "logged_model" in method:
+        model = _changed_model(catalog, call.offline_id or given["model_id"], journal)
+        _change_model(catalog, model, call, given)
+    elif method == "log_inputs":
+        for used in given.get("datasets") or ():
+            run.add_dataset(used)
+        run.model_inputs |= {used.model_id: used for used in given.get("models") or ()}
+    elif method == "log_outputs":
+        run.outputs |= {catalog.model(made.model_id): made.step for made in given["models"]}
+    elif method == "delete_tag":
+        _change_tags(run.tags, given)
+    else:
+        run.is_deleted = method == "delete_run"
+
+
+def _change_tags(tags: dict[str, str], given: dict[str, Any]) -> None:
+    added = [given["tag"]] if "tag" in given else given.get("tags") or ()
+    tags.update({tag.key: tag.value for tag in added})
+    tags.pop(given.get("key", ""), None)
+
+
+def _change_model(
+    catalog: Catalog, model: ModelCopy, call: ops.Call, given: dict[str, Any]
+) -> None:
+    if call.method == "create_logged_model":
+        run_id = given.get("source_run_id")
+        model.experiment = catalog.experiment(given["experiment_id"])
+        model.begin(given["name"], call.time, catalog.run(run_id) if run_id else None)
+        model.model_type = given.get("model_type")
+    _change_tags(model.tags, given)
+    model.params |= {param.key: param.value for param in given.get("params") or ()}
+    model.status = given.get("status", model.status)
+    model.is_deleted = call.method == "delete_logged_model"
+
+
+_read_until: WeakKeyDictionary[Catalog, dict[str, tuple[Journal, int]]] = WeakKeyDictionary()
+_locks: "dict[int, threading.RLock]" = {}
+
+
+def read_spool(catalog: Catalog) -> None:
+    """Take in what other processes have left for this store, if the script may run offline."""
+    if not offline.covers_script():
+        return
+    with _locks.setdefault(os.getpid(), threading.RLock()):
+        seen = _read_until.setdefault(catalog, {})
+        with suppress(OSError):
+            for found in spool.journals(spool.default_folder(), but=catalog.own_journals):
+                journal, offset = seen.get(found.name, (found, 0))
+                if journal.is_readable() and catalog.is_destination_of(journal):
+                    seen[journal.name] = journal, _read_journal(catalog, journal, offset)
+
+
+def _read_journal(catalog: Catalog, journal: Journal, offset: int) -> int:
+    if (length := journal.length()) <= offset:
+        return offset
+    header = journal.header
+    run = catalog.add_run(header) if header.has_run else catalog.run(header.run_key)
+    if journal not in run.unread:
+        run.unread[journal] = 0
+        run.journals.append(journal)
+    for entry in journal.entries(offset, with_points=False):
+        # `sync` names what it cannot use.
+        with suppress(JournalError, KeyError, TypeError, ValueError):
+            if entry.operation:
+                apply(catalog, run, journal, entry.operation)
+        offset = entry.end
+    run.mark(journal)
+    return offset if journal.is_being_written() else max(offset, length)

@@ -1,0 +1,105 @@
+"""Runs a store's searches on the copies, with MLflow's own filters and orders."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from mlflow.entities import LifecycleStage, ViewType
+from mlflow.store.entities import PagedList
+from mlflow.utils import search_utils
+
+from .catalog import Catalog
+from .copies import Copy
+
+Given = Mapping[str, Any]
+Candidates = Iterator[tuple[Copy, Any]]  # each with its entity, or None if that is not in view
+
+
+def _is_in_view(stage: str, view: int | None) -> bool:
+    return LifecycleStage.matches_view_type(view or ViewType.ACTIVE_ONLY, stage)
+
+
+def _in_experiments(catalog: Catalog, copies: Mapping[str, Any], given: Given) -> Iterator[Any]:
+    wanted = {catalog.experiments.get(str(each)) for each in given["experiment_ids"]}
+    for copy in dict.fromkeys(list(copies.values())):
+        if copy.is_known and copy.is_written_here and copy.experiment in wanted:
+            yield copy
+
+
+def _runs(catalog: Catalog, given: Given) -> Candidates:
+    for copy in _in_experiments(catalog, catalog.runs, given):
+        run = copy.as_run()
+        yield copy, run if _is_in_view(run.info.lifecycle_stage, given["run_view_type"]) else None
+
+
+def _models(catalog: Catalog, given: Given) -> Candidates:
+    for copy in _in_experiments(catalog, catalog.models, given):
+        yield copy, None if copy.is_deleted else copy.as_model()
+
+
+def _experiments(catalog: Catalog, given: Given) -> Candidates:
+    for copy in dict.fromkeys(list(catalog.experiments.values())):
+        if copy.name and _is_in_view(copy.stage, given.get("view_type")):
+            yield copy, copy.as_experiment()
+
+
+def _registered(catalog: Catalog, given: Given) -> Candidates:
+    return ((copy, copy.as_registered_model()) for copy in list(catalog.registered.values()))
+
+
+def _versions(catalog: Catalog, given: Given) -> Candidates:
+    return ((copy, copy.as_version(version)) for copy, version in catalog.versions())
+
+
+class Search(NamedTuple):
+    candidates: Callable[[Catalog, Given], Candidates]
+    helper: Any
+    identity: Callable[[Catalog, Any], object]  # the same for an entity and for its copy's
+
+    def matching(self, found: list[Any], given: Given) -> list[Any]:
+        if self.helper is search_utils.SearchLoggedModelsUtils:
+            return self.helper.filter_logged_models(
+                found, given.get("filter_string"), given.get("datasets")
+            )
+        return self.helper.filter(found, given.get("filter_string"))
+
+    def page(self, found: list[Any], given: Given) -> PagedList[Any]:
+        ordered = self.helper.sort(found, given.get("order_by") or [])
+        size = given.get("max_results") or len(ordered)
+        return PagedList(*search_utils.SearchUtils.paginate(ordered, given.get("page_token"), size))
+
+    def merge(self, catalog: Catalog, reply: PagedList[Any], given: Given) -> PagedList[Any]:
+        """The store's page, with what still waits in the spool in the place of its older state."""
+        waiting = [pair for pair in self.candidates(catalog, given) if pair[0].waits()]
+        if not waiting:
+            return reply
+        held = [entity for _, entity in waiting if entity]
+        replaced = {copy for copy, _ in waiting} | {self.identity(catalog, each) for each in held}
+        found = [each for each in reply if self.identity(catalog, each) not in replaced]
+        if not given.get("page_token"):
+            found = self.helper.sort(
+                found + self.matching(held, given), given.get("order_by") or []
+            )
+        return PagedList(found, reply.token)
+
+
+def _as_copy(catalog: Catalog, entity: Any) -> object:
+    return catalog.held_as(entity) or catalog.owner(
+        entity.info.run_id if hasattr(entity, "info") else entity.model_id
+    )
+
+
+SEARCHES = {
+    "search_runs": Search(_runs, search_utils.SearchUtils, _as_copy),
+    "search_logged_models": Search(_models, search_utils.SearchLoggedModelsUtils, _as_copy),
+    "search_experiments": Search(
+        _experiments, search_utils.SearchExperimentsUtils, lambda _, each: each.name
+    ),
+    "search_registered_models": Search(
+        _registered, search_utils.SearchModelUtils, lambda _, each: each.name
+    ),
+    "search_model_versions": Search(
+        _versions,
+        search_utils.SearchModelVersionUtils,
+        lambda _, each: (each.name, str(each.version)),
+    ),
+}

@@ -1,0 +1,188 @@
+"""What MLflow gets in the place of the artifact repository of a run or a model."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mlflow.entities import FileInfo
+from mlflow.store.artifact.artifact_repo import ArtifactRepository, verify_artifact_path
+
+from .. import offline
+from ..delivery.failures import NotYet
+from ..delivery.outage import NoAnswer
+from ..journal import offline_ids
+from ..journal.operations import ModelFiles
+from ..journal.reader import sizes_in
+from ..local import effects
+from ..local.copies import ArtifactOwner, ModelCopy, RunCopy
+from ..local.files import joined
+from .session import Session
+
+T = TypeVar("T")
+Open = Callable[[str], Any]
+
+_RUNS_URI = re.compile(r"(?<=^runs:/)\w+")
+
+
+def _run_of(owner: ArtifactOwner) -> RunCopy | None:
+    run = owner.run if isinstance(owner, ModelCopy) else owner
+    return run if isinstance(run, RunCopy) else None
+
+
+def _copy_files(source: Path, names: list[str], folder: Path) -> None:
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, folder / name)
+
+
+class _Artifacts(ArtifactRepository):
+    def __init__(
+        self, open_real: Open, uri: str, tracking_uri: str, owner: ArtifactOwner, path: str
+    ) -> None:
+        super().__init__(uri)
+        self.tracking_uri = tracking_uri
+        self._open_real, self._owner, self._path = open_real, owner, joined(path)
+        self._real: Any = None
+
+    @property
+    def _session(self) -> Session:
+        return Session.of(self.tracking_uri)
+
+    def _send(self, request: Callable[[Any], T]) -> T:
+        session = self._session
+
+        def send() -> T:
+            if self._real is None:
+                if (uri := session.ids.in_text(self.artifact_uri)).startswith(offline_ids.SCHEME):
+                    raise NotYet(f"it does not have {self._owner.id}")
+                self._real = self._open_real(uri)
+            return request(self._real)
+
+        return session.call(send)
+
+    def _send_or_fail(self, what: str, request: Callable[[Any], T]) -> T:
+        try:
+            return self._send(request)
+        except (NoAnswer, NotYet) as error:
+            raise self._session.unavailable(what, error) from error
+
+    def _is_behind(self) -> bool:
+        """Whether the store is away, or lacks something that was logged here."""
+        owner, run = self._owner, _run_of(self._owner)
+        return self._session.is_offline or owner.waits() or bool(run and run.waits())
+
+    def log_artifact(self, local_file: str, artifact_path: str | None = None) -> None:
+        file = Path(local_file)
+        sizes = partial(lambda: {file.name: file.stat().st_size})
+        upload = lambda real: real.log_artifact(local_file, artifact_path)  # noqa: E731
+        self._log(upload, file.parent, sizes, artifact_path, is_one_file=True)
+
+    def log_artifacts(self, local_dir: str, artifact_path: str | None = None) -> None:
+        def sizes() -> dict[str, int]:
+            os.listdir(local_dir)  # raises for what is no folder
+            return sizes_in(Path(local_dir))
+
+        upload = lambda real: real.log_artifacts(local_dir, artifact_path)  # noqa: E731
+        self._log(upload, Path(local_dir), sizes, artifact_path, is_one_file=False)
+
+    def _log(
+        self,
+        upload: Callable[[Any], None],
+        folder: Path,
+        sizes: Callable[[], dict[str, int]],
+        artifact_path: str | None,
+        is_one_file: bool,
+    ) -> None:
+        session, owner, path = self._session, self._owner, joined(self._path, artifact_path)
+        owner.is_written_here = True
+        if not self._is_behind():
+            with suppress(NoAnswer, NotYet):
+                self._send(upload)
+                with suppress(OSError):
+                    owner.files.add_folder(path, sizes(), None)
+                return
+        verify_artifact_path(artifact_path)
+        names = list(sizes())
+        write = partial(_copy_files, folder, names)
+        with session.writing_to(session.run_of(_run_of(owner))) as client:
+            if isinstance(owner, RunCopy):
+                # A file that is logged again and again takes room on the disk only once.
+                slot = f"script {joined(path, names[0])}" if is_one_file else None
+                client.log_files(path, write, slot=slot)
+            else:
+                key, staged = offline_ids.model_key(owner.offline_id), client.stage(write)
+                client.journal.append(
+                    ModelFiles(
+                        time=session.clock.now(),
+                        model=key,
+                        step=0,
+                        path=path or None,
+                        by_script=True,
+                        **staged,
+                    )
+                )
+
+    def list_artifacts(self, path: str | None = None) -> list[FileInfo]:
+        owner, session = self._owner, self._session
+        stored: list[FileInfo] = []
+        if not (session.is_offline and owner.is_written_here):
+            try:
+                stored = self._send(lambda real: real.list_artifacts(path))
+            except (NoAnswer, NotYet) as error:
+                if not owner.is_written_here:
+                    raise session.unavailable(f"Listing {self.artifact_uri}", error) from error
+            else:
+                if not self._is_behind():
+                    return stored
+        found = {info.path: info for info in stored}
+        for name, info in owner.files.listing(joined(self._path, path)).items():
+            relative = name[len(self._path) :].lstrip("/")
+            found[relative] = FileInfo(relative, info.is_dir, info.file_size)
+        return [found[name] for name in sorted(found)]
+
+    def download_artifacts(self, artifact_path: str, dst_path: str | None = None) -> str:
+        files = self._owner.files
+        if any(map(files.has_content, files.under(joined(self._path, artifact_path)))):
+            return super().download_artifacts(artifact_path, dst_path)
+        return self._send_or_fail(
+            f"Downloading {self.artifact_uri}/{artifact_path or ''}",
+            lambda real: real.download_artifacts(artifact_path, dst_path),
+        )
+
+    def _download_file(self, remote_file_path: str, local_path: str) -> None:
+        if not self._owner.files.copy_out(joined(self._path, remote_file_path), local_path):
+            self._send_or_fail(
+                f"Downloading {self.artifact_uri}/{remote_file_path}",
+                lambda real: real._download_file(remote_file_path, local_path),
+            )
+
+    def delete_artifacts(self, artifact_path: str | None = None) -> None:
+        if self._is_behind():
+            raise self._session.unavailable("delete_artifacts", "the spool cannot hold a deletion")
+        self._send_or_fail("delete_artifacts", lambda real: real.delete_artifacts(artifact_path))
+        self._owner.files.forget(joined(self._path, artifact_path))
+
+
+def artifact_repository(open_real: Open, uri: str, tracking_uri: str) -> Any:
+    if not isinstance(uri, str):
+        return open_real(uri)
+    session = Session.of(tracking_uri)
+    catalog = session.catalog
+    if offline_ids.are_in(uri):
+        effects.read_spool(catalog)
+    if (match := _RUNS_URI.search(uri)) and (copy := catalog.runs.get(match[0])):
+        return open_real(_RUNS_URI.sub(copy.id, uri))  # MLflow compares it with the store's
+    owner, path = catalog.owner_of_location(uri)
+    if owner is None and (match := offline_ids.LOCATION.match(uri)):
+        is_model = match["id"].startswith("m-")
+        owner = catalog.model(match["id"]) if is_model else catalog.run(match["id"])
+    run = _run_of(owner) if owner else None
+    is_watched = offline.covers_script() or offline_ids.are_in(uri) or (run and run.is_recorded)
+    if owner and is_watched:
+        return _Artifacts(open_real, uri, session.uri, owner, path)
+    return open_real(uri)

@@ -1,0 +1,131 @@
+"""Turns the script's writes into the operations of a journal."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunStatus, RunTag
+
+from ..delivery.versions import VERSIONS_TAG
+from ..journal import calls, offline_ids
+from ..journal import operations as ops
+from ..local.catalog import Catalog
+from ..local.copies import RunCopy
+from .request import Request
+
+_SINGLES = {"log_metric": "metric", "log_param": "param", "set_tag": "tag"}
+BATCHES = {"log_batch", *_SINGLES}
+METHODS = {*BATCHES, "create_run", "update_run_info", "create_model_version", *calls.PARAMETERS}
+
+
+def batch_of(request: Request) -> tuple[list[Metric], list[Param], list[RunTag]]:
+    given = request.given
+    if single := _SINGLES.get(request.method):
+        given = {f"{single}s": [given[single]]}
+    metrics, params, tags = (list(given.get(name) or ()) for name in ("metrics", "params", "tags"))
+    return metrics, params, tags
+
+
+def with_params_placed(request: Request, run: RunCopy, warn: Callable[..., None]) -> Request:
+    """Move the params whose keys autologging has taken out of its way."""
+    params = batch_of(request)[1]
+    placed = [Param(run.params.key_for(p.key, str(p.value)), p.value) for p in params]
+    if moved := [old.key for old, new in zip(params, placed, strict=True) if old.key != new.key]:
+        warn(
+            f"Autologging has already logged other values for the params {moved}, so the script's "
+            f"are logged under {ops.SCRIPT_PREFIX}<key>.",
+            topic="script params",
+        )
+        is_single = request.method == "log_param"
+        return request.having(param=placed[0]) if is_single else request.having(params=placed)
+    return request
+
+
+def _place(metric: Metric) -> tuple[Any, ...]:
+    dataset = [metric.dataset_name, metric.dataset_digest] if metric.dataset_name else None
+    model = offline_ids.model_key(metric.model_id) if metric.model_id else None
+    return int(metric.timestamp), int(metric.step or 0), model, dataset
+
+
+def _points(metrics: list[Metric]) -> list[ops.Operation]:
+    found: list[ops.Operation] = []
+    for (time, step, model, dataset), group in groupby(metrics, _place):
+        values: dict[str, float] | None = None
+        for metric in group:
+            if values is None or metric.key in values:
+                values = {}
+                found.append(
+                    ops.Points(time=time, step=step, values=values, model=model, dataset=dataset)
+                )
+            values[metric.key] = float(metric.value)
+    return found
+
+
+def of_batch(
+    metrics: list[Metric], params: list[Param], tags: list[RunTag], now: int
+) -> list[ops.Operation]:
+    found: list[ops.Operation] = []
+    if params:
+        values = {param.key: str(param.value) for param in params}
+        found.append(ops.Params(time=now, values=values, fit=1, by_script=True))
+    if tags:
+        found.append(ops.Tags(time=now, values={tag.key: str(tag.value) for tag in tags}))
+    return found + _points(metrics)
+
+
+def _of_update(given: dict[str, Any], run: RunCopy, now: int) -> list[ops.Operation]:
+    found: list[ops.Operation] = []
+    if name := given.get("run_name"):
+        found.append(ops.Tags(time=now, values={"mlflow.runName": name}))
+    if given.get("run_status") is not None:
+        status = RunStatus.to_string(given["run_status"])
+        ended = None if status == "RUNNING" else given.get("end_time") or run.end_time
+        found.append(ops.Status(time=ended or now, status=status, by_script=True))
+    return found
+
+
+def _of_version(given: dict[str, Any], now: int) -> ops.Register:
+    source = given["source"]
+    is_model = source.startswith("models:/m-") and source.count("/") == 1
+    model_id = given.get("model_id") or (source.removeprefix("models:/") if is_model else None)
+    return ops.Register(
+        time=now,
+        name=given["name"],
+        model=offline_ids.model_key(model_id) if model_id else None,
+        uri=None if model_id else source,
+        run_id=given.get("run_id"),
+        tags={tag.key: tag.value for tag in given.get("tags") or ()},
+        description=given.get("description"),
+    )
+
+
+def _of_call(catalog: Catalog, request: Request, now: int, makes: str | None) -> ops.Call:
+    method = request.method
+    given = {
+        name: request.given[name] for name in calls.PARAMETERS[method] if name in request.given
+    }
+    if "version" in given:
+        versions = catalog.registered_model(given["name"]).versions
+        version = versions.get(number := str(given["version"]))
+        is_provisional = version and version.is_provisional
+        given["version"] = (
+            offline_ids.of_version(version.source) if version and is_provisional else number
+        )
+    if method == "set_logged_model_tags":  # delivery lists the versions, by their final numbers
+        given["tags"] = [tag for tag in given["tags"] if tag.key != VERSIONS_TAG]
+    arguments = {name: calls.encode(value) for name, value in given.items()}
+    return ops.Call(time=now, method=method, arguments=arguments, offline_id=makes)
+
+
+def operations_of(
+    catalog: Catalog, request: Request, now: int, makes: str | None = None
+) -> list[ops.Operation]:
+    """For any write but `create_run`. `makes` is the offline id of what it creates."""
+    method, given = request.method, request.given
+    if method in BATCHES:
+        return of_batch(*batch_of(request), now)
+    if method == "update_run_info":
+        return _of_update(given, catalog.run(given["run_id"]), now)
+    if method == "create_model_version":
+        return [_of_version(given, now)]
+    return [_of_call(catalog, request, now, makes)]

@@ -1,0 +1,92 @@
+"""A read is answered by the store, unless the copies are newer or the store does not answer."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from mlflow.store.entities import PagedList
+
+from .. import offline
+from ..delivery.failures import NotYet
+from ..delivery.outage import NoAnswer
+from ..internals import mlflow_seam
+from ..local import reads
+from ..local.copies import Copy, ExperimentCopy
+from ..local.reads import NotHeld
+from ..local.searches import SEARCHES
+from .request import Request
+from .session import Session, reporter
+
+Send = Callable[[Request, bool], Any]
+METHODS = {*reads.ANSWERS, *SEARCHES, "get_metric_history"}
+
+
+def _warn_of_gaps(session: Session, method: str) -> None:
+    reporter().warn(
+        f"The store at {session.catalog.tracking_uri} is not in reach, so {method} returns only "
+        "what this machine holds.",
+        topic="partial answer",
+    )
+
+
+def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
+    catalog, method, given = session.catalog, request.method, request.given
+    is_choosing = mlflow_seam.is_choosing_experiment()
+    try:
+        if session.is_offline or any(each.waits() for each in subjects):
+            with suppress(NotHeld):
+                return reads.ANSWERS[method](catalog, given)
+            if is_choosing and session.is_offline:
+                raise NoAnswer(session.watch.why_away)
+        catalog.note(found := send(request, True))
+        return found
+    except (NoAnswer, NotYet):
+        with suppress(NotHeld):
+            return reads.ANSWERS[method](catalog, given)
+        if method == "get_experiment_by_name":
+            return None  # so it is made offline, and `sync` uses the store's if there is one
+        if method == "get_experiment" and is_choosing:
+            return ExperimentCopy("", str(given["experiment_id"])).as_experiment()
+        raise
+
+
+def _history(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
+    given, catalog = request.given, session.catalog
+    run = catalog.runs.get(given["run_id"])
+    if not (run and run.is_written_here):
+        return send(request, True)
+    stored = PagedList([], None)
+    if not session.is_offline:
+        with suppress(NoAnswer, NotYet):
+            stored = send(request, True)
+            if getattr(stored, "token", None) or given.get("page_token") or not run.waits():
+                return stored
+    if session.is_offline and run.stored_id:
+        _warn_of_gaps(session, request.method)
+    arrived = {(point.timestamp, point.step) for point in stored}
+    held = reads.history(catalog, run, given["metric_key"])
+    return PagedList([*stored, *(p for p in held if (p.timestamp, p.step) not in arrived)], None)
+
+
+def _search(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
+    catalog, given, search = session.catalog, request.given, SEARCHES[request.method]
+
+    def held() -> list[Any]:
+        return [entity for _, entity in search.candidates(catalog, given) if entity]
+
+    if not (session.is_offline and held()):
+        try:
+            return search.merge(catalog, send(request, True), given)
+        except (NoAnswer, NotYet):
+            if not (held() or request.mentions_offline_ids()):
+                raise
+    if not offline.is_forced():
+        _warn_of_gaps(session, request.method)
+    return search.page(search.matching(held(), given), given)
+
+
+def perform(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
+    """Raises `NoAnswer` or `NotYet` for what only the store has."""
+    if request.method in SEARCHES:
+        return _search(session, request, subjects, send)
+    return (_get if request.method in reads.ANSWERS else _history)(session, request, subjects, send)

@@ -1,0 +1,178 @@
+"""What MLflow gets in the place of a tracking store or a registry."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+from mlflow import MlflowClient
+from mlflow.store.model_registry.abstract_store import AbstractStore as AbstractRegistry
+from mlflow.store.tracking.abstract_store import AbstractStore
+
+from .. import offline
+from ..delivery import versions
+from ..delivery.failures import NotYet
+from ..delivery.outage import NoAnswer
+from ..journal import offline_ids
+from ..local import effects
+from ..local.copies import Copy, ModelCopy, RunCopy
+from . import changes, reads
+from .request import Request
+from .session import Session
+from .writes import Write
+
+_READ_PREFIXES = ("get_", "search_", "list_", "batch_get_", "query_")
+_QUEUE_CONTROLS = ("end_async_logging", "flush_async_logging", "shut_down_async_logging")
+
+
+class _StandIn:
+    """Passes every call on, and looks only at those in the store's public interface."""
+
+    _interface: ClassVar[type]
+    _registry_uri: str | None = None
+
+    def __init__(self, open_real: Callable[[], Any], tracking_uri: str) -> None:
+        self._open_real, self._tracking_uri = open_real, tracking_uri
+        if not offline.covers_script():
+            self._real  # noqa: B018 (opening a database connects to it)
+
+    @cached_property
+    def _real(self) -> Any:
+        return self._open_real()
+
+    @property
+    def _session(self) -> Session:
+        return Session.of(self._tracking_uri)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """MLflow makes further requests of a server, which it knows by its class."""
+        if not self._session.is_offline:
+            with suppress(NoAnswer):
+                is_open = "_real" in vars(self)
+                return type(self._real if is_open else self._session.call(lambda: self._real))
+        return type(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0] != "_" and callable(getattr(self._interface, name, None)):
+            return partial(self._handle, name)
+        if name.startswith("__") or "_open_real" not in vars(self):  # as while it is being copied
+            raise AttributeError(name)
+        return getattr(self._real, name)
+
+    def _subjects(self, session: Session, request: Request) -> list[Copy]:
+        """The copies of what the call is about."""
+        given, catalog = request.given, session.catalog
+        found: list[Copy | None] = [
+            catalog.owner(str(given[name]))
+            for name in ("run_id", "source_run_id", "model_id")
+            if given.get(name)
+        ]
+        if "experiment" in request.method:
+            named = offline_ids.of_experiment(str(given.get("experiment_name")))
+            found.append(catalog.experiments.get(str(given.get("experiment_id", named))))
+        return list(filter(None, found))
+
+    def _is_watched(self, session: Session, request: Request, subjects: list[Copy]) -> bool:
+        runs = [each.run if isinstance(each, ModelCopy) else each for each in subjects]
+        return (
+            offline.covers_script()
+            or any(isinstance(run, RunCopy) and run.is_recorded for run in runs)
+            or request.mentions_offline_ids()
+            or (request.method == "search_logged_models" and session.is_in_recorded_run())
+        )
+
+    def _translated(self, session: Session, request: Request) -> Request:
+        return request.with_ids(session.ids.in_text)
+
+    def _send(self, session: Session, request: Request, may_repeat: bool) -> Any:
+        return session.call(
+            lambda: self._translated(session, request).made_on(self._real), may_repeat=may_repeat
+        )
+
+    def _handle(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        session, request = self._session, Request.of(self._interface, method, args, kwargs)
+        is_read = method.startswith(_READ_PREFIXES)
+        if is_read:
+            effects.read_spool(session.catalog)
+        subjects = self._subjects(session, request)
+        if not self._is_watched(session, request, subjects):
+            return request.made_on(self._real)
+        send = partial(self._send, session)
+        if method in changes.METHODS:
+            return Write(session, request, subjects, self._registry_uri).perform(send)
+        if offline.covers_script() and session.is_offline and not is_read:
+            raise session.unavailable(method, "the spool cannot hold this kind of change")
+        try:
+            if method in reads.METHODS:
+                return reads.perform(session, request, subjects, send)
+            return send(request, is_read)
+        except (NoAnswer, NotYet) as error:
+            if offline.covers_script() or request.mentions_offline_ids() or not is_read:
+                raise session.unavailable(method, error) from error
+        return request.made_on(self._real)  # with MLflow's own patience
+
+
+class _TrackingStore(_StandIn):
+    _interface = AbstractStore
+
+    def _handle(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        session = self._session
+        if method in _QUEUE_CONTROLS:
+            for store in (session.queue, vars(self).get("_real")):
+                if store:
+                    getattr(store, method)()
+            return None
+        if method.removesuffix("_async") in changes.BATCHES and method.endswith("_async"):
+            request = Request.of(self._interface, method, args, kwargs)
+            is_watched = self._is_watched(session, request, self._subjects(session, request))
+            return request.made_on(
+                session.start_queue(self.log_batch) if is_watched else self._real
+            )
+        return super()._handle(method, *args, **kwargs)
+
+
+class _Registry(_StandIn):
+    _interface = AbstractRegistry
+
+    def _subjects(self, session: Session, request: Request) -> list[Copy]:
+        copy = session.catalog.registered.get(str(request.given.get("name")))
+        return [*filter(None, [copy]), *super()._subjects(session, request)]
+
+    def _is_watched(self, session: Session, request: Request, subjects: list[Copy]) -> bool:
+        is_known = request.method in changes.METHODS or request.method in reads.METHODS
+        return (is_known and session.is_in_recorded_run()) or super()._is_watched(
+            session, request, subjects
+        )
+
+    def _translated(self, session: Session, request: Request) -> Request:
+        given = request.given
+        copy = session.catalog.registered.get(str(given.get("name")))
+        version = copy.versions.get(str(given.get("version"))) if copy else None
+        if version and version.is_provisional:
+            client = MlflowClient(session.uri, self._registry_uri)
+            number = versions.number_of(client, session.ids, given["name"], version.source)
+            request = request.having(version=number)
+        return super()._translated(session, request)
+
+    def create_model_version(
+        self, *args: Any, local_model_path: str | None = None, **kwargs: Any
+    ) -> Any:
+        """MLflow reads from this signature whether it may pass `local_model_path`."""
+        return self._handle(
+            "create_model_version", *args, local_model_path=local_model_path, **kwargs
+        )
+
+    def _await_model_version_creation(self, version: Any, seconds: int) -> None:
+        if version.status != "READY":
+            self._real._await_model_version_creation(version, seconds)
+
+
+def tracking_store(open_real: Callable[[], Any], uri: str) -> Any:
+    return _TrackingStore(open_real, str(uri))
+
+
+def registry(open_real: Callable[[], Any], tracking_uri: str, registry_uri: str | None) -> Any:
+    stand_in = _Registry(open_real, str(tracking_uri))
+    vars(stand_in)["_registry_uri"] = registry_uri
+    return stand_in
