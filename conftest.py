@@ -21,10 +21,14 @@ from stores import Store
 
 from mlflow_paddle_autolog import faults
 from mlflow_paddle_autolog.delivery import client
+from mlflow_paddle_autolog.delivery.outage import Watch
+from mlflow_paddle_autolog.local.catalog import Catalog
+from mlflow_paddle_autolog.script.session import Session
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail tests that would be skipped")
+    parser.addoption("--schedules", type=int, default=8, help="of faults, in test_chaos.py")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -52,6 +56,12 @@ def spool(tmp_path, monkeypatch):
     environment = dict(os.environ)
     os.environ["MLFLOW_PADDLE_SPOOL_DIR"] = str(tmp_path / "spool")
     yield tmp_path / "spool"
+    # Each test stands for a process of its own.
+    with monkeypatch.context() as ending:
+        ending.setenv("MLFLOW_PADDLE_OFFLINE", "1")
+        Session.finish_all()
+    for known in (Session._all, Catalog._all, Watch._all, client.QueueingClient._unfinished):
+        known.clear()
     mlflow.paddle.autolog(disable=True)
     AUTOLOGGING_INTEGRATIONS["paddle"] = {}
     mlflow.tracking.fluent._active_run_stack.get().clear()

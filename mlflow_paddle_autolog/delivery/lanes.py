@@ -92,7 +92,7 @@ class Lane:
     def resend_refused(self, *, holds_others_up: bool) -> None:
         """Each item gets one more try when a training leaves the journal, and one at its end."""
         progress = self._to.progress
-        for start, end, _ in sorted(map(tuple, progress.refused)):
+        for start, end, _ in sorted(progress.refused, key=lambda span: span[0]):
             if self.retries.was_resent((start, holds_others_up)):
                 continue
             self.retries.mark_unconfirmed()

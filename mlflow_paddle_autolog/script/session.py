@@ -91,6 +91,13 @@ class Session:
         key = targets.anchored(tracking_uri), mlflow_store.current_workspace(), os.getpid()
         return cls._all.get(key) or cls._all.setdefault(key, cls(key[0]))
 
+    @classmethod
+    def finish_all(cls) -> None:
+        """Close the journals that the script has left open, as the process ends."""
+        for (_, _, pid), session in list(cls._all.items()):
+            if pid == os.getpid():
+                session._finish()
+
     def __init__(self, uri: str) -> None:
         self.uri = uri
         self.catalog = Catalog.of(uri)
@@ -98,10 +105,8 @@ class Session:
         self.ids = _Ids(uri, self.catalog)
         self.clock = Clock()
         self.queue: AbstractStore | None = None
-        self._pid = os.getpid()
         self._open: dict[Run, None] = {}  # the one written last comes last
         self._without_run: dict[str | None, Run] = {}
-        at_exit(self._finish)
 
     @property
     def is_offline(self) -> bool:
@@ -171,8 +176,6 @@ class Session:
                 run.let_go(reporter(), 0 if self.is_offline else patience)
 
     def _finish(self) -> None:
-        if os.getpid() != self._pid:
-            return
         if self.queue:
             self.queue.flush_async_logging()
         for experiment in filter(
@@ -189,3 +192,6 @@ class Session:
         for run in list(self._open):
             self.let_go(run.copy)
         QueueingClient.send_unfinished(self.watch, SECONDS_FOR_BACKLOG)
+
+
+at_exit(Session.finish_all)

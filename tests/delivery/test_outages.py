@@ -132,10 +132,19 @@ HANDLER = r"signal.signal(signal.SIGTERM, lambda *_: (os.write(1, b'handled\n'),
     [
         (signal.SIGINT, "signal.signal(signal.SIGINT, signal.default_int_handler)", -signal.SIGINT),
         (signal.SIGTERM, "", -signal.SIGTERM),
+        (signal.SIGHUP, "signal.signal(signal.SIGHUP, signal.SIG_DFL)", -signal.SIGHUP),
+        pytest.param(signal.SIGUSR1, "", -signal.SIGUSR1, marks=pytest.mark.long),
         (signal.SIGTERM, HANDLER.format("sys.exit(7)"), 7),
         (signal.SIGTERM, HANDLER.format("os._exit(9)"), 9),
     ],
-    ids=["ctrl-c", "sigterm", "handler exits", "handler exits without unwinding"],
+    ids=[
+        "ctrl-c",
+        "sigterm",
+        "sighup",
+        "sigusr1",
+        "handler exits",
+        "handler exits without unwinding",
+    ],
 )
 def test_signals(remote, proxy, number, before, exit_status):
     job = start(before)

@@ -34,17 +34,17 @@ def wait_for(condition, seconds=60):
 
 
 class Service:
-    """An `mlflow` command that listens on a port."""
+    """An `mlflow` command, or another `command`, that listens on a port."""
 
-    def __init__(self, folder, arguments, environment=None):
+    def __init__(self, folder, arguments, environment=None, command=None):
         self.port = free_port()
         self.uri = f"http://127.0.0.1:{self.port}"
         self._log = folder / f"service-{self.port}.log"
         path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
-        address = ["--host", "127.0.0.1", "--port", str(self.port), "--workers", "1"]
+        command = command or [sys.executable, "-m", "mlflow", *arguments, "--workers", "1"]
         with open(self._log, "w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "mlflow", *arguments, *address],
+                [*command, "--host", "127.0.0.1", "--port", str(self.port)],
                 cwd=folder,
                 env={**os.environ, "PATH": path, **(environment or {})},
                 stdout=log,
@@ -109,6 +109,8 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(proxy.delay)
         if fault == "hang":
             proxy.closing.wait(120)
+        elif fault == "login page":
+            self._reply(200, b"<html>Please sign in</html>", [("Content-Type", "text/html")])
         elif isinstance(fault, int):
             self._reply(fault, b"injected")
         elif fault != "drop":
@@ -125,7 +127,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class FaultyProxy:
-    """`fault(method, path, body)` gives None, an HTTP status, "drop", "hang" or "lose reply"."""
+    """`fault(method, path, body)` gives None, an HTTP status, or the name of a fault.
+
+    The names are "drop", "hang", "lose reply" and "login page".
+    """
 
     def __init__(self, upstream):
         self.upstream = upstream

@@ -4,12 +4,34 @@ from pathlib import Path
 
 import mlflow
 
+from mlflow_paddle_autolog.internals import mlflow_seam
+
+
+class DirectClient:
+    """An `MlflowClient` that sees the store alone, and none of what waits for it."""
+
+    def __init__(self, uri):
+        with mlflow_seam.bypassed():
+            self._client = mlflow.MlflowClient(uri, uri)
+
+    def __getattr__(self, name):
+        def call(*args, **kwargs):
+            cache = mlflow.tracking._tracking_service.utils._artifact_repos_cache
+            cache.clear()
+            try:
+                with mlflow_seam.bypassed():
+                    return getattr(self._client, name)(*args, **kwargs)
+            finally:
+                cache.clear()
+
+        return call
+
 
 class Store:
     def __init__(self, uri, experiment):
         self.uri = uri
         self.experiment = experiment
-        self.client = mlflow.MlflowClient(uri, uri)
+        self.client = DirectClient(uri)
 
     @property
     def _ids(self):
