@@ -40,12 +40,14 @@ class Destination:
         )
         self.ids = Ids(lambda: self.store, wait_for)
         self._opened: list[StoredRun] = []  # shared by the lanes
+        self.retries_of_lanes = [retries]
         self._sets_status = sets_status
 
     def using(self, retries: Retries) -> "Destination":
         """The same run and receipts, for another lane."""
         other = copy.copy(self)
         other.retries = retries
+        self.retries_of_lanes.append(retries)
         return other
 
     @property

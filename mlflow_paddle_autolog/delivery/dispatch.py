@@ -63,6 +63,8 @@ class Dispatcher:
                 calls.send(to, operation)
             case ops.Unconfirmed():
                 self._retries.note_other_sender(math.inf)
+                for retries in to.retries_of_lanes:
+                    retries.is_unconfirmed = True
             case ops.Status():
                 self._note_status(operation)
             case ops.Leave():

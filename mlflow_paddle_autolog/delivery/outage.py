@@ -61,7 +61,8 @@ class Watch:
                 if not failures.is_on_the_way(error):
                     raise
                 is_safe = may_repeat or failures.is_rate_limit(error)
-                if is_safe and not self.is_away and (pause := next(pauses, None)):
+                is_expected = self.is_away or offline.is_forced()
+                if is_safe and not is_expected and (pause := next(pauses, None)):
                     time.sleep(pause)
                     continue
                 self.check()

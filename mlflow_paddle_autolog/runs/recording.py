@@ -52,7 +52,8 @@ class Recording:
         """As the owner, wait a moment for the store to make or reopen the run."""
         if self.part is not Part.OWNER:
             return
-        run, is_resumed = self.run, self.run.header.run_id is not None
+        run, header = self.run, self.journal.header
+        is_resumed = bool(header.run_id or header.after)
         if is_resumed:
             self.set_status("RUNNING")
             self.set_tags(tags.of_autologging(extra_tags))

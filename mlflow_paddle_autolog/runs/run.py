@@ -110,7 +110,9 @@ class Run:
         if run_id:
             effects.read_spool(catalog)
         if run_id and (copy := catalog.runs.get(run_id)) and copy.is_known:
-            return cls.of(copy, target, catalog)
+            run = cls.of(copy, target, catalog)
+            run.is_position_known = copy.stored_id is None  # another process may have moved it
+            return run
         experiment_id = mlflow_fluent.chosen_experiment_id()
         experiment_name = experiment_names.recall(experiment_id)
         if experiment_id is None:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mlflow.entities import FileInfo
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from mlflow.store.artifact.artifact_repo import ArtifactRepository, verify_artifact_path
 
 from .. import offline
@@ -146,9 +148,12 @@ class _Artifacts(ArtifactRepository):
         return [found[name] for name in sorted(found)]
 
     def download_artifacts(self, artifact_path: str, dst_path: str | None = None) -> str:
-        files = self._owner.files
-        if any(map(files.has_content, files.under(joined(self._path, artifact_path)))):
+        owner, path = self._owner, joined(self._path, artifact_path)
+        names = owner.files.under(path)
+        if any(map(owner.files.has_content, names)):
             return super().download_artifacts(artifact_path, dst_path)
+        if not (names or owner.stored_id) and owner.waits():
+            raise MlflowException(f"{owner.id} has no artifact {path!r}.", RESOURCE_DOES_NOT_EXIST)
         return self._send_or_fail(
             f"Downloading {self.artifact_uri}/{artifact_path or ''}",
             lambda real: real.download_artifacts(artifact_path, dst_path),

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ..journal import offline_ids
+from ..journal import calls, offline_ids
 
 
 @cache
 def _parameters(interface: type, method: str) -> list[str]:
+    if not hasattr(interface, method):  # stores have `delete_tag`, but not every interface does
+        return calls.PARAMETERS[method]
     return list(inspect.signature(getattr(interface, method)).parameters)[1:]
 
 

@@ -116,10 +116,12 @@ class Session:
         self.queue = self.queue or _Queue(log_batch)
         return self.queue
 
-    def is_in_recorded_run(self) -> bool:
+    def recorded_run(self) -> RunCopy | None:
+        """The active run, or else the last one, if a training has logged to it."""
         active = mlflow.active_run()
         run_id = active.info.run_id if active else mlflow_fluent.last_run_id()
-        return bool((copy := self.catalog.runs.get(run_id or "")) and copy.is_recorded)
+        copy = self.catalog.runs.get(run_id or "")
+        return copy if copy and copy.is_recorded else None
 
     def call(self, request: Callable[[], T], *, may_repeat: bool = True) -> T:
         """Straight to the store. Raises `NoAnswer`, or `NotYet` if it lacks what is meant."""

@@ -33,8 +33,10 @@ class _StandIn:
 
     def __init__(self, open_real: Callable[[], Any], tracking_uri: str) -> None:
         self._open_real, self._tracking_uri = open_real, tracking_uri
-        if not offline.covers_script():
-            self._real  # noqa: B018 (opening a database connects to it)
+        # Opening a database connects to it, and it may be what keeps our run from being made.
+        recorded = self._session.recorded_run()
+        if not (offline.covers_script() or (recorded and recorded.stored_id is None)):
+            self._real = open_real()
 
     @cached_property
     def _real(self) -> Any:
@@ -54,7 +56,8 @@ class _StandIn:
         return type(self)
 
     def __getattr__(self, name: str) -> Any:
-        if name[0] != "_" and callable(getattr(self._interface, name, None)):
+        is_public = name[0] != "_" and callable(getattr(self._interface, name, None))
+        if is_public or name == "delete_tag":
             return partial(self._handle, name)
         if name.startswith("__") or "_open_real" not in vars(self):  # as while it is being copied
             raise AttributeError(name)
@@ -79,7 +82,7 @@ class _StandIn:
             offline.covers_script()
             or any(isinstance(run, RunCopy) and run.is_recorded for run in runs)
             or request.mentions_offline_ids()
-            or (request.method == "search_logged_models" and session.is_in_recorded_run())
+            or (request.method == "search_logged_models" and session.recorded_run() is not None)
         )
 
     def _translated(self, session: Session, request: Request) -> Request:
@@ -141,7 +144,7 @@ class _Registry(_StandIn):
 
     def _is_watched(self, session: Session, request: Request, subjects: list[Copy]) -> bool:
         is_known = request.method in changes.METHODS or request.method in reads.METHODS
-        return (is_known and session.is_in_recorded_run()) or super()._is_watched(
+        return (is_known and session.recorded_run() is not None) or super()._is_watched(
             session, request, subjects
         )
 

@@ -102,15 +102,18 @@ def test_the_users_http_settings_and_plugins_stay_in_force(
     }
 
 
-def test_a_run_that_opens_late_becomes_active_then(remote, proxy):
+def test_a_run_that_opens_late_is_active_from_the_start(remote, proxy):
     proxy.down()
     with mlflow.paddle.Tracker() as tracker:
-        assert (tracker.run_id, mlflow.active_run()) == (None, None)
+        assert tracker.run_id is None
+        mlflow.log_metric("early", 3)
         proxy.up()
         wait_for(lambda: tracker.run_id)
         tracker.log({"loss": 1})
+        assert mlflow.active_run().info.run_id == tracker.run_id
         mlflow.log_metric("mine", 2)
-    assert (remote.run.data.metrics, mlflow.active_run()) == ({"loss": 1, "mine": 2}, None)
+    assert remote.run.data.metrics == {"early": 3, "loss": 1, "mine": 2}
+    assert mlflow.active_run() is None
 
 
 def test_a_resumed_run_that_opens_late_keeps_its_position(remote, proxy, monkeypatch):
@@ -138,7 +141,7 @@ def test_uploads_that_time_out_hold_up_no_metrics(remote, proxy):
     assert remote.artifacts("checkpoints") == ["checkpoints/best"]
 
 
-def test_a_run_that_the_users_code_starts_meanwhile_captures_no_later_fit(remote, proxy, said):
+def test_what_a_callback_logs_before_the_run_is_made_lands_in_it(remote, proxy, said):
     proxy.fault = lambda method, path, body: 503 if b"mlflow.paddle.key" in body else None
     mlflow.paddle.autolog(log_models=False)
     log_own = on(
@@ -146,11 +149,8 @@ def test_a_run_that_the_users_code_starts_meanwhile_captures_no_later_fit(remote
         train_end=lambda logs: proxy.always(None),
     )
     fit(callbacks=log_own)
-    assert mlflow.active_run() is None and len(said) == 1
-    assert [(run.info.status, "mine" in run.data.metrics) for run in remote.runs()] == [
-        ("FINISHED", False),
-        ("FINISHED", True),
-    ]
+    assert (mlflow.active_run(), said) == (None, [])
+    assert (remote.run.info.status, remote.values("mine")) == ("FINISHED", [1])
 
 
 def test_a_lost_reply_and_steady_rate_limiting(remote, proxy, said):

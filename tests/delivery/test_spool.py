@@ -60,6 +60,7 @@ def test_a_spool_carried_to_another_store_twice(
     if in_users_run:
         mlflow.start_run(run_name="mine")
     fit()
+    mlflow.end_run()
     for stick in ("first", "second"):
         shutil.copytree(spool, tmp_path / stick)
         assert cli.main(["sync", "--spool-dir", stick, "--tracking-uri", server.uri]) == 0
@@ -111,7 +112,7 @@ def test_damage_costs_only_what_it_touches(store, offline, spool, capsys):
     (flipped / "records").write_bytes(data.replace(b'"loss":6.0}}\n', b'"loss":6.0}}\0'))
     for name in ("header", "records"):
         (lost / name).write_bytes(os.urandom(300))
-    (future / "header").write_bytes(lines.encode({"op": "open", "time": 0, "format": 2}))
+    (future / "header").write_bytes(lines.encode({"op": "open", "time": 0, "format": 3}))
     (headless / "header").unlink()
 
     assert cli.main(["sync"]) == 1
@@ -122,7 +123,7 @@ def test_damage_costs_only_what_it_touches(store, offline, spool, capsys):
         "headless": ("FINISHED", list(range(10))),
     }
     printed = capsys.readouterr().out
-    assert "damaged bytes" in printed and "header is missing" in printed and "format 2" in printed
+    assert "damaged bytes" in printed and "header is missing" in printed and "format 3" in printed
     assert sorted(spool.iterdir()) == [flipped, lost, future]
 
 
@@ -250,7 +251,9 @@ def test_resuming_a_run_sends_what_its_dead_process_left_first(store, spool):
         mlflow.start_run()
         fit(callbacks=on(train_end=lambda logs: os._exit(0)))
     """
-    jobs.run(code, MLFLOW_PADDLE_OFFLINE="1")
+    with mlflow.start_run() as run:
+        pass
+    jobs.run(code, MLFLOW_PADDLE_OFFLINE="1", MLFLOW_RUN_ID=run.info.run_id)
     mlflow.paddle.autolog(log_every_n_step=6)
     with mlflow.start_run(store.run.info.run_id):
         fit()

@@ -75,7 +75,8 @@ def test_offline_refuses_what_the_store_would(remote, proxy, offline):
     with mlflow.start_run():
         codes = [getattr(error, "error_code", type(error)) for error in errors_of_wrong_calls()]
     assert codes == [*["INVALID_PARAMETER_VALUE"] * 3, FileNotFoundError, "RESOURCE_ALREADY_EXISTS"]
-    assert (proxy.requests, sync(), remote.run.data.params) == ([], 0, {"mine": "first"})
+    assert proxy.requests == [] and sync() == 0
+    assert remote.run.data.params == {"mine": "first"}
 
 
 def test_a_run_that_we_never_recorded_into_is_left_to_mlflow(remote, proxy, spool, monkeypatch):
@@ -139,7 +140,7 @@ def test_offline_changes_arrive_in_their_order(remote, proxy, offline):
         mlflow.log_metrics({"nan": float("nan"), "step": 1}, step=3)
     client.update_run(run.info.run_id, name="renamed")
     held = mlflow.search_runs(output_format="list")
-    assert (proxy.requests, sync()) == ([], 0)
+    assert proxy.requests == [] and sync() == 0
     for [found] in (held, remote.runs()):
         assert (found.info.run_name, found.info.status) == ("renamed", "FINISHED")
         assert (found.data.tags["kept"], "gone" in found.data.tags) == ("1", False)
@@ -184,7 +185,7 @@ def test_another_flavors_model_offline(remote, proxy, offline):
             name="doubler", python_model="doubler.py", pip_requirements=[]
         )
     assert mlflow.pyfunc.load_model(info.model_uri).predict([2]) == [4]
-    assert (proxy.requests, sync()) == ([], 0)
+    assert proxy.requests == [] and sync() == 0
     assert [metric.key for metric in remote.model.metrics] == ["score"]
     assert remote.values("score") == [1]
     assert mlflow.pyfunc.load_model(remote.model_uri).predict([3]) == [6]
