@@ -109,7 +109,8 @@ class Dispatcher:
                 if key and key not in self._models_sought:
                     models.link(self._to, key)
                     self._models_sought.add(key)
-                points += points_of(operation, self._to.progress.models)
+                if not operation.again or key in self._to.progress.models:
+                    points += points_of(operation, self._to.progress.models)
         if self._retries.is_unconfirmed:
             points = [point for point in points if not has_arrived(self._to, point)]
         items = [*points, *tags.items()]

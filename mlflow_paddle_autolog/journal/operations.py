@@ -59,6 +59,7 @@ class Points(Operation):
     values: dict[str, float]
     model: str | None = None  # the key or the id of a model that they also belong to
     dataset: list[str] | None = None  # the name and digest of what they were measured on
+    again: bool = False  # the run has them already, so they are sent only for the model's sake
 
     def batch_size(self) -> int:
         return len(self.values)
@@ -69,6 +70,8 @@ class Points(Operation):
             record["model"] = self.model
         if self.dataset:
             record["dataset"] = self.dataset
+        if self.again:
+            record["again"] = True
         return record
 
 

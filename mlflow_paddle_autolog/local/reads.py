@@ -66,6 +66,16 @@ def history(catalog: Catalog, run: RunCopy, key: str) -> PagedList[Metric]:
     return PagedList(list(found.values()), None)
 
 
+def has_points(catalog: Catalog, run: RunCopy, points: ops.Points) -> bool:
+    """As when `log_model` logs the run's points once more, with the id of its new model."""
+    if not points.model or points.time > catalog.model(offline_ids.of_model(points.model)).created:
+        return False
+    return all(
+        any((m.timestamp, m.step) == (points.time, points.step) for m in history(catalog, run, key))
+        for key in points.values
+    )
+
+
 def _registered(catalog: Catalog, given: Given) -> RegisteredCopy:
     return _held(catalog.registered.get(given["name"]))
 

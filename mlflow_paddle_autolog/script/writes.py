@@ -119,7 +119,10 @@ class Write:
         if self._run and method in changes.BATCHES:
             batch = mlflow_validation.checked_batch(*changes.batch_of(self._request))
             _refuse_changed_params(self._run, {param.key: str(param.value) for param in batch[1]})
-            return changes.of_batch(*batch, now)
+            operations = changes.of_batch(*batch, now)
+            for points in (each for each in operations if isinstance(each, ops.Points)):
+                points.again = reads.has_points(catalog, self._run, points)
+            return operations
         mlflow_validation.check_call(method, self._given)
         if method == "create_run":
             self._run = catalog.add_run(self._new_header())

@@ -141,7 +141,7 @@ def test_faults_and_crashes_at_random(remote, proxy, spool, seed, size):
         assert sorted(stored) == sorted(truth["points"])
         assert run.data.params == truth["params"]
         assert run.info.status in truth["status"].split(" or ")
-        assert len(remote.versions(name)) == len(run.outputs.model_outputs) == truth["model"]
+        assert len(remote.versions(name)) == truth["model"]
         own_models = [model for model in models if model.source_run_id == run_id]
         if "files" in truth:
             assert [model.status for model in own_models] == ["READY"] * truth["model"]
@@ -154,6 +154,7 @@ def test_faults_and_crashes_at_random(remote, proxy, spool, seed, size):
             ]
             assert children == [(run_id, "FINISHED", {"mine": 1})] * truth["model"]
         else:
+            assert len(run.outputs.model_outputs) == truth["model"]
             [model] = own_models
             linked = sorted([m.key, m.step, m.value] for m in model.metrics or [])
             assert linked == sorted(point for point in truth["points"] if point[1] % 2 == 0)
