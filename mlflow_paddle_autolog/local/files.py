@@ -4,15 +4,24 @@ import posixpath
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from mlflow.entities import FileInfo
 
+# `log_table` reads a table back to add rows to it, so the latest ones outlast their delivery.
+MOST_TABLES, LARGEST_TABLE = 16, 4 * 2**20
+_TABLE_SUFFIXES = (".json", ".parquet")
 
-class _File(NamedTuple):
+
+@dataclass
+class _File:
     size: int
-    content: Path | bytes | None  # None if it went straight to the store
+    staged: Path | None = None  # until it is delivered
+    content: bytes | None = None
+
+
+_tables: list[_File] = []
 
 
 def joined(*parts: str | None) -> str:
@@ -25,12 +34,25 @@ class FileIndex:
         self._files: dict[str, _File] = {}
 
     def add_folder(self, path: str | None, sizes: Mapping[str, int], folder: Path | None) -> None:
+        """Without a `folder`, the files went straight to the store."""
         for name, size in sizes.items():
+            if replaced := self._files.get(joined(path, name)):
+                replaced.content = None
             self._files[joined(path, name)] = _File(size, folder / name if folder else None)
 
     def add_text(self, path: str, text: str) -> None:
         content = text.encode(errors="replace")
-        self._files[joined(path)] = _File(len(content), content)
+        self._files[joined(path)] = _File(len(content), content=content)
+
+    def keep_if_table(self, path: str, source: Path) -> None:
+        """For a file that was just added to the folder `path`."""
+        file = self._files.get(joined(path, source.name))
+        if file and source.suffix in _TABLE_SUFFIXES and file.size <= LARGEST_TABLE:
+            file.content = source.read_bytes()
+            kept = [*(table for table in _tables if table.content is not None), file]
+            for table in kept[:-MOST_TABLES]:
+                table.content = None
+            _tables[:] = kept[-MOST_TABLES:]
 
     def forget(self, path: str) -> None:
         for name in self.under(path):
@@ -41,8 +63,8 @@ class FileIndex:
         return [name for name in list(self._files) if not path or f"{name}/".startswith(f"{path}/")]
 
     def has_content(self, path: str) -> bool:
-        content = self._files[path].content if path in self._files else None
-        return content.is_file() if isinstance(content, Path) else content is not None
+        file = self._files.get(path, _File(0))
+        return file.content is not None or bool(file.staged and file.staged.is_file())
 
     def listing(self, path: str) -> dict[str, FileInfo]:
         found = {}
@@ -55,10 +77,10 @@ class FileIndex:
 
     def copy_out(self, path: str, target: str) -> bool:
         """Returns False for a file that only the store has."""
-        content = self._files[path].content if path in self._files else None
-        if isinstance(content, bytes):
+        file = self._files.get(path, _File(0))
+        if (content := file.content) is not None:
             Path(target).write_bytes(content)
             return True
-        with suppress(FileNotFoundError):  # once delivered, it leaves the spool
-            return content is not None and bool(shutil.copyfile(content, target))
+        with suppress(FileNotFoundError):
+            return file.staged is not None and bool(shutil.copyfile(file.staged, target))
         return False

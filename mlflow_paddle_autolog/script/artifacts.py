@@ -1,11 +1,11 @@
 """What MLflow gets in the place of the artifact repository of a run or a model."""
 
-import os
 import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository, verify_artif
 from .. import offline
 from ..delivery.failures import NotYet
 from ..delivery.outage import NoAnswer
+from ..internals import mlflow_seam
 from ..journal import offline_ids
 from ..journal.operations import ModelFiles
 from ..journal.reader import sizes_in
@@ -34,6 +35,13 @@ _RUNS_URI = re.compile(r"(?<=^runs:/)\w+")
 def _run_of(owner: ArtifactOwner) -> RunCopy | None:
     run = owner.run if isinstance(owner, ModelCopy) else owner
     return run if isinstance(run, RunCopy) else None
+
+
+def _files_at(source: Path) -> tuple[Path, dict[str, int]]:
+    """A folder and the sizes of the files in it that `source` names."""
+    if source.is_dir():
+        return source, sizes_in(source)
+    return source.parent, {source.name: source.stat().st_size}
 
 
 def _copy_files(source: Path, names: list[str], folder: Path) -> None:
@@ -55,23 +63,29 @@ class _Artifacts(ArtifactRepository):
     def _session(self) -> Session:
         return Session.of(self.tracking_uri)
 
+    def _ask(self, request: Callable[[Any], T]) -> T:
+        if self._real is None:
+            uri = self._session.ids.in_text(self.artifact_uri)
+            if uri.startswith(offline_ids.SCHEME):
+                raise NotYet(f"it does not have {self._owner.id}")
+            self._real = self._open_real(uri)
+        return request(self._real)
+
     def _send(self, request: Callable[[Any], T]) -> T:
-        session = self._session
+        return self._session.call(partial(self._ask, request))
 
-        def send() -> T:
-            if self._real is None:
-                if (uri := session.ids.in_text(self.artifact_uri)).startswith(offline_ids.SCHEME):
-                    raise NotYet(f"it does not have {self._owner.id}")
-                self._real = self._open_real(uri)
-            return request(self._real)
-
-        return session.call(send)
-
-    def _send_or_fail(self, what: str, request: Callable[[Any], T]) -> T:
+    def _insist(self, what: str, request: Callable[[Any], T]) -> T:
+        """For what only the store can do."""
+        owner = self._owner
         try:
             return self._send(request)
         except (NoAnswer, NotYet) as error:
-            raise self._session.unavailable(what, error) from error
+            # For `runs:/<id>/model` MLflow asks the run first, and only then its models.
+            copies = [owner, *owner.outputs] if isinstance(owner, RunCopy) else [owner]
+            if offline.covers_script() or any(copy.waits() for copy in copies):
+                raise self._session.unavailable(what, error) from error
+        with mlflow_seam.bypassed():
+            return self._ask(request)  # with MLflow's own patience
 
     def _is_behind(self) -> bool:
         """Whether the store is away, or lacks something that was logged here."""
@@ -79,55 +93,39 @@ class _Artifacts(ArtifactRepository):
         return self._session.is_offline or owner.waits() or bool(run and run.waits())
 
     def log_artifact(self, local_file: str, artifact_path: str | None = None) -> None:
-        file = Path(local_file)
-        sizes = partial(lambda: {file.name: file.stat().st_size})
-        upload = lambda real: real.log_artifact(local_file, artifact_path)  # noqa: E731
-        self._log(upload, file.parent, sizes, artifact_path, is_one_file=True)
+        self._log("log_artifact", local_file, artifact_path)
+        self._owner.files.keep_if_table(joined(self._path, artifact_path), Path(local_file))
 
     def log_artifacts(self, local_dir: str, artifact_path: str | None = None) -> None:
-        def sizes() -> dict[str, int]:
-            os.listdir(local_dir)  # raises for what is no folder
-            return sizes_in(Path(local_dir))
+        self._log("log_artifacts", local_dir, artifact_path)
 
-        upload = lambda real: real.log_artifacts(local_dir, artifact_path)  # noqa: E731
-        self._log(upload, Path(local_dir), sizes, artifact_path, is_one_file=False)
-
-    def _log(
-        self,
-        upload: Callable[[Any], None],
-        folder: Path,
-        sizes: Callable[[], dict[str, int]],
-        artifact_path: str | None,
-        is_one_file: bool,
-    ) -> None:
-        session, owner, path = self._session, self._owner, joined(self._path, artifact_path)
+    def _log(self, method: str, source: str, artifact_path: str | None) -> None:
+        owner, path = self._owner, joined(self._path, artifact_path)
         owner.is_written_here = True
         if not self._is_behind():
             with suppress(NoAnswer, NotYet):
-                self._send(upload)
+                self._send(methodcaller(method, source, artifact_path))
                 with suppress(OSError):
-                    owner.files.add_folder(path, sizes(), None)
+                    owner.files.add_folder(path, _files_at(Path(source))[1], None)
                 return
         verify_artifact_path(artifact_path)
-        names = list(sizes())
-        write = partial(_copy_files, folder, names)
+        folder, sizes = _files_at(Path(source))
+        write, session = partial(_copy_files, folder, list(sizes)), self._session
         with session.writing_to(session.run_of(_run_of(owner))) as client:
             if isinstance(owner, RunCopy):
                 # A file that is logged again and again takes room on the disk only once.
-                slot = f"script {joined(path, names[0])}" if is_one_file else None
+                slot = f"script {joined(path, *sizes)}" if len(sizes) == 1 else None
                 client.log_files(path, write, slot=slot)
             else:
-                key, staged = offline_ids.model_key(owner.offline_id), client.stage(write)
-                client.journal.append(
-                    ModelFiles(
-                        time=session.clock.now(),
-                        model=key,
-                        step=0,
-                        path=path or None,
-                        by_script=True,
-                        **staged,
-                    )
+                files = ModelFiles(
+                    time=session.clock.now(),
+                    model=offline_ids.model_key(owner.offline_id),
+                    step=0,
+                    path=path or None,
+                    by_script=True,
+                    **client.stage(write),
                 )
+                client.journal.append(files)
 
     def list_artifacts(self, path: str | None = None) -> list[FileInfo]:
         owner, session = self._owner, self._session
@@ -149,19 +147,20 @@ class _Artifacts(ArtifactRepository):
 
     def download_artifacts(self, artifact_path: str, dst_path: str | None = None) -> str:
         owner, path = self._owner, joined(self._path, artifact_path)
+        download = methodcaller("download_artifacts", artifact_path, dst_path)
         names = owner.files.under(path)
         if any(map(owner.files.has_content, names)):
+            if not self._is_behind():
+                with suppress(NoAnswer, NotYet):
+                    return self._send(download)
             return super().download_artifacts(artifact_path, dst_path)
         if not (names or owner.stored_id) and owner.waits():
             raise MlflowException(f"{owner.id} has no artifact {path!r}.", RESOURCE_DOES_NOT_EXIST)
-        return self._send_or_fail(
-            f"Downloading {self.artifact_uri}/{artifact_path or ''}",
-            lambda real: real.download_artifacts(artifact_path, dst_path),
-        )
+        return self._insist(f"Downloading {self.artifact_uri}/{artifact_path or ''}", download)
 
     def _download_file(self, remote_file_path: str, local_path: str) -> None:
         if not self._owner.files.copy_out(joined(self._path, remote_file_path), local_path):
-            self._send_or_fail(
+            self._insist(
                 f"Downloading {self.artifact_uri}/{remote_file_path}",
                 lambda real: real._download_file(remote_file_path, local_path),
             )
@@ -169,7 +168,7 @@ class _Artifacts(ArtifactRepository):
     def delete_artifacts(self, artifact_path: str | None = None) -> None:
         if self._is_behind():
             raise self._session.unavailable("delete_artifacts", "the spool cannot hold a deletion")
-        self._send_or_fail("delete_artifacts", lambda real: real.delete_artifacts(artifact_path))
+        self._insist("delete_artifacts", methodcaller("delete_artifacts", artifact_path))
         self._owner.files.forget(joined(self._path, artifact_path))
 
 

@@ -76,14 +76,13 @@ class _StandIn:
             found.append(catalog.experiments.get(str(given.get("experiment_id", named))))
         return list(filter(None, found))
 
-    def _is_watched(self, session: Session, request: Request, subjects: list[Copy]) -> bool:
+    def _is_for_recorded_run(
+        self, session: Session, request: Request, subjects: list[Copy]
+    ) -> bool:
+        if request.method == "search_logged_models":  # as for `runs:/<id>/model`
+            return session.recorded_run() is not None
         runs = [each.run if isinstance(each, ModelCopy) else each for each in subjects]
-        return (
-            offline.covers_script()
-            or any(isinstance(run, RunCopy) and run.is_recorded for run in runs)
-            or request.mentions_offline_ids()
-            or (request.method == "search_logged_models" and session.recorded_run() is not None)
-        )
+        return any(isinstance(run, RunCopy) and run.is_recorded for run in runs)
 
     def _translated(self, session: Session, request: Request) -> Request:
         return request.with_ids(session.ids.in_text)
@@ -99,7 +98,11 @@ class _StandIn:
         if is_read:
             effects.read_spool(session.catalog)
         subjects = self._subjects(session, request)
-        if not self._is_watched(session, request, subjects):
+        must_pass_here = offline.covers_script() or request.mentions_offline_ids()
+        is_known = method in changes.METHODS or method in reads.METHODS
+        if not (
+            must_pass_here or (is_known and self._is_for_recorded_run(session, request, subjects))
+        ):
             return request.made_on(self._real)
         send = partial(self._send, session)
         if method in changes.METHODS:
@@ -111,7 +114,7 @@ class _StandIn:
                 return reads.perform(session, request, subjects, send)
             return send(request, is_read)
         except (NoAnswer, NotYet) as error:
-            if offline.covers_script() or request.mentions_offline_ids() or not is_read:
+            if must_pass_here:
                 raise session.unavailable(method, error) from error
         return request.made_on(self._real)  # with MLflow's own patience
 
@@ -128,7 +131,11 @@ class _TrackingStore(_StandIn):
             return None
         if method.removesuffix("_async") in changes.BATCHES and method.endswith("_async"):
             request = Request.of(self._interface, method, args, kwargs)
-            is_watched = self._is_watched(session, request, self._subjects(session, request))
+            is_watched = (
+                offline.covers_script()
+                or request.mentions_offline_ids()
+                or self._is_for_recorded_run(session, request, self._subjects(session, request))
+            )
             return request.made_on(
                 session.start_queue(self.log_batch) if is_watched else self._real
             )
@@ -142,9 +149,10 @@ class _Registry(_StandIn):
         copy = session.catalog.registered.get(str(request.given.get("name")))
         return [*filter(None, [copy]), *super()._subjects(session, request)]
 
-    def _is_watched(self, session: Session, request: Request, subjects: list[Copy]) -> bool:
-        is_known = request.method in changes.METHODS or request.method in reads.METHODS
-        return (is_known and session.recorded_run() is not None) or super()._is_watched(
+    def _is_for_recorded_run(
+        self, session: Session, request: Request, subjects: list[Copy]
+    ) -> bool:
+        return session.recorded_run() is not None or super()._is_for_recorded_run(
             session, request, subjects
         )
 

@@ -112,6 +112,8 @@ class Write:
     def _checked_operations(self) -> list[ops.Operation]:
         """Raises what the store would, as far as the copies can tell."""
         catalog, method, now = self._catalog, self._method, self._session.clock.now()
+        if self._run and not (self._run.is_known or self._run.stored_id):
+            raise self._session.unavailable(method, f"the spool has no run {self._run.id}")
         if self._run and self._run.is_deleted and method != "restore_run":
             raise MlflowException.invalid_parameter_value(
                 f"The run {self._run.id} is deleted. Restore it before you write to it."

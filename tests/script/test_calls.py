@@ -9,6 +9,7 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 from mlflow_paddle_autolog import cli
+from mlflow_paddle_autolog.delivery import outage
 from mlflow_paddle_autolog.journal import spool as spools
 from mlflow_paddle_autolog.script import session
 
@@ -189,3 +190,31 @@ def test_another_flavors_model_offline(remote, proxy, offline):
     assert [metric.key for metric in remote.model.metrics] == ["score"]
     assert remote.values("score") == [1]
     assert mlflow.pyfunc.load_model(remote.model_uri).predict([3]) == [6]
+
+
+def test_a_table_grows_through_an_outage(remote, proxy):
+    with mlflow.start_run():
+        record()
+        mlflow.log_table({"epoch": [0]}, "scores.json")
+        proxy.down()
+        mlflow.log_table({"epoch": [1]}, "scores.json")
+    proxy.up()
+    assert sync() == 0
+    assert json.loads(remote.file("scores.json").read_text())["data"] == [[0], [1]]
+
+
+def test_a_download_outlasts_a_restart_as_in_mlflow(remote, proxy, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
+    monkeypatch.setattr(outage, "PAUSES_IN_A_BLIP", ())
+    with mlflow.start_run():
+        record()
+        mlflow.log_text("text", "a.txt")
+        uri, faults = mlflow.get_artifact_uri("a.txt"), [503] * 4
+        proxy.fault = lambda *request: faults.pop() if faults else None
+        assert mlflow.artifacts.load_text(uri) == "text"
+
+
+def test_an_offline_id_that_the_spool_lacks_makes_no_run(remote, offline, spool):
+    with pytest.raises(MlflowException, match="the spool has no run 0ff11e00"):
+        mlflow.MlflowClient().log_metric("0ff11e00" + "a" * 24, "score", 1)
+    assert not spool.exists()
