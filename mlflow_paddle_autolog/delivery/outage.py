@@ -53,25 +53,20 @@ class Watch:
         """Make a request, and wait for as long as the store answers others. Raises `NoAnswer`."""
         pauses = iter(PAUSES_IN_A_BLIP)
         while True:
-            try:
-                result = self._wait_for(request)
-            except NoAnswer:
-                raise
-            except Exception as error:
-                if not failures.is_on_the_way(error):
-                    raise
-                is_safe = may_repeat or failures.is_rate_limit(error)
-                is_expected = self.is_away or offline.is_forced()
-                if is_safe and not is_expected and (pause := next(pauses, None)):
-                    time.sleep(pause)
-                    continue
+            task = self._wait_for(request)
+            # Judged before it is raised here, where an error in hand would replace its causes.
+            if task.error is None or not failures.is_on_the_way(task.error):
+                if offline.is_forced():
+                    self.why_away = None
+                return task.result()
+            is_safe = may_repeat or failures.is_rate_limit(task.error)
+            is_expected = self.is_away or offline.is_forced()
+            if not is_safe or is_expected or (pause := next(pauses, None)) is None:
                 self.check()
-                raise NoAnswer(describe(error)) from error
-            if offline.is_forced():
-                self.why_away = None
-            return result
+                raise NoAnswer(describe(task.error)) from task.error
+            time.sleep(pause)
 
-    def _wait_for(self, request: Callable[[], T]) -> T:
+    def _wait_for(self, request: Callable[[], T]) -> Task[T]:
         def send() -> T:
             with mlflow_store.single_attempts(), mlflow_seam.bypassed(self._uri):
                 return request()
@@ -81,7 +76,7 @@ class Watch:
         while not task.is_done:
             if not bell.wait(SECONDS_BEFORE_PROBE) and not self._answers(bell, unless=task):
                 raise NoAnswer(self.why_away)
-        return task.result()
+        return task
 
     def check(self) -> bool:
         """Ask the store now, unless it is known to be away. Returns whether it answers."""

@@ -44,6 +44,7 @@ def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -
         with suppress(NotHeld):
             return reads.ANSWERS[method](catalog, given)
         if method == "get_experiment_by_name":
+            session.experiments_thought_absent.add(given["experiment_name"])
             return None  # so it is made offline, and `sync` uses the store's if there is one
         if method == "get_experiment" and is_choosing:
             return ExperimentCopy("", str(given["experiment_id"])).as_experiment()

@@ -105,6 +105,7 @@ class Session:
         self.ids = _Ids(uri, self.catalog)
         self.clock = Clock()
         self.queue: AbstractStore | None = None
+        self.experiments_thought_absent: set[str] = set()  # the store could not be asked
         self._open: dict[Run, None] = {}  # the one written last comes last
         self._without_run: dict[str | None, Run] = {}
 

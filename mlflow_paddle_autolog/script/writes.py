@@ -43,9 +43,16 @@ class Write:
             return self._catalog.run(run_id)
         return next((each.run for each in self._subjects if isinstance(each, ModelCopy)), None)
 
+    @property
+    def _follows_a_guess(self) -> bool:
+        """The script was told that the experiment is absent, so making it must not fail."""
+        is_experiment = self._method == "create_experiment"
+        return is_experiment and self._given["name"] in self._session.experiments_thought_absent
+
     def perform(self, send: Callable[[Request, bool], Any]) -> Any:
         try:
-            if self._session.is_offline or any(each.waits() for each in self._subjects):
+            is_behind = any(each.waits() for each in self._subjects)
+            if self._session.is_offline or is_behind or self._follows_a_guess:
                 return self._journal(may_have_arrived=False)
             try:
                 result = send(self._with_key(), self._is_repeatable())
@@ -129,7 +136,10 @@ class Write:
         if method == "create_run":
             self._run = catalog.add_run(self._new_header())
             return [ops.Tags(time=now, values={RUN_TAG: self._key})]
-        self._refuse_second_of_name()
+        if self._follows_a_guess:
+            self._session.experiments_thought_absent.discard(self._given["name"])
+        else:
+            self._refuse_second_of_name()
         request, before = self._request, list[ops.Operation]()
         if method == "create_logged_model":
             request = request.having(

@@ -218,3 +218,25 @@ def test_an_offline_id_that_the_spool_lacks_makes_no_run(remote, offline, spool)
     with pytest.raises(MlflowException, match="the spool has no run 0ff11e00"):
         mlflow.MlflowClient().log_metric("0ff11e00" + "a" * 24, "score", 1)
     assert not spool.exists()
+
+
+def test_an_experiment_that_could_not_be_looked_up_is_chosen_all_the_same(remote, proxy, auto):
+    del os.environ["MLFLOW_EXPERIMENT_NAME"]
+    faults = [503] * 5
+    proxy.fault = lambda _, path, body: faults.pop() if faults and "by-name" in path else None
+    mlflow.set_experiment(remote.experiment)
+    with mlflow.start_run():
+        pass
+    assert (faults, remote.run.info.status) == ([], "FINISHED")
+
+
+def test_a_call_from_an_except_block_outlasts_an_outage(remote, proxy):
+    with mlflow.start_run():
+        record()
+        try:
+            mlflow.log_metric("no;good", 1)
+        except MlflowException:
+            proxy.down()
+            mlflow.set_tag("problem", "bad key")
+    proxy.up()
+    assert (sync(), remote.run.data.tags["problem"]) == (0, "bad key")
