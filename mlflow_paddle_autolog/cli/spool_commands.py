@@ -136,7 +136,7 @@ def _progress_bar(journal: Journal, label: str) -> Callable[[Progress], None]:
 
 
 def _label(journal: Journal) -> str:
-    return _printable(journal.header.run_name if journal.is_readable() else journal.name)
+    return _printable((journal.is_readable() and journal.header.run_name) or journal.name)
 
 
 def _send(journal: Journal, given: argparse.Namespace, away: dict[str, Result]) -> Result:

@@ -15,8 +15,8 @@ from .destination import Destination
 def send(to: Destination, call: Call) -> None:
     method, given = call.method, dict(call.arguments)
     key = offline_ids.model_key(str(given.pop("model_id", "")))
-    if source := offline_ids.version_source(given.get("version")):
-        given["version"] = versions.number_of(to.registry, to.ids, given["name"], source)
+    if parts := offline_ids.version_parts(given.get("version")):
+        given["version"] = versions.number_of(to.registry, to.ids, given["name"], *parts)
     if method == "log_outputs":
         for output in given["models"]:
             models.add_output(to, offline_ids.model_key(output["model_id"]), output["step"])

@@ -16,10 +16,11 @@ from .destination import Destination
 from .ids import Ids
 
 VERSIONS_TAG = "mlflow.modelVersions"
+VERSION_KEY_TAG = "mlflow_paddle_key"  # not every registry takes dots in a tag
 _PENDING = "PENDING_REGISTRATION"
 
 
-def _made_from(client: MlflowClient, name: str, source: str) -> Iterator[Any]:
+def _made_from(client: MlflowClient, name: str, key: str | None, source: str) -> Iterator[Any]:
     model_id = source.removeprefix("models:/") if source.startswith("models:/m-") else None
     # Some registries search by name alone, but not every name can be quoted.
     query = f"name = '{name}'" if re.fullmatch(r"[\w.-]+", name) else None
@@ -29,20 +30,22 @@ def _made_from(client: MlflowClient, name: str, source: str) -> Iterator[Any]:
         for version in page:
             is_of_model = model_id and model_id in f"{version.model_id}{version.source}"
             if version.name == name and (is_of_model or version.source == source):
-                yield version
+                whole = client.get_model_version(name, version.version)  # a search may omit tags
+                if whole.tags.get(VERSION_KEY_TAG) == key:
+                    yield whole
         if not (token := page.token):
             return
 
 
-def number_of(client: MlflowClient, ids: Ids, name: str, source: str) -> str:
+def number_of(client: MlflowClient, ids: Ids, name: str, key: str | None, source: str) -> str:
     """The number that the registry gave the version which was made from `source` offline."""
 
     def find() -> int | None:
-        found = _made_from(client, name, ids.in_text(source))
+        found = _made_from(client, name, key, ids.in_text(source))
         return max((int(each.version) for each in found if each.status == "READY"), default=None)
 
     if (number := find()) is None:
-        ids.wait_for(Register(time=0, name=name, uri=source).makes)
+        ids.wait_for(Register(time=0, name=name, uri=source, key=key).makes)
         if (number := find()) is None:
             raise JournalError(f"{source} was not registered as {name!r}")
     return str(number)
@@ -76,7 +79,7 @@ def register(to: Destination, request: Register) -> None:
             client.create_registered_model(name)
 
     def find() -> Any:
-        for version in list(_made_from(client, name, source)):
+        for version in list(_made_from(client, name, request.key, source)):
             if [name, str(version.version)] in receipts.values():
                 continue
             if version.status == "READY":
@@ -88,6 +91,7 @@ def register(to: Destination, request: Register) -> None:
 
     def create() -> Any:
         tags = to.ids.in_values(request.tags or {})
+        tags |= {VERSION_KEY_TAG: request.key} if request.key else {}
         return client.create_model_version(
             *(name, source, run_id, tags),
             description=request.description,

@@ -54,10 +54,12 @@ def experiment_name(identifier: str | None) -> str | None:
     return str(identifier).removeprefix(_EXPERIMENT) if is_offline else None
 
 
-def of_version(source: str) -> str:
-    """Stands for the number that the registry will give the version made from `source`."""
-    return _VERSION + source
+def of_version(key: str | None, source: str) -> str:
+    """Stands for the number that the registry will give a version."""
+    return f"{_VERSION}{key or ''}:{source}"
 
 
-def version_source(version: object) -> str | None:
-    return str(version).removeprefix(_VERSION) if str(version).startswith(_VERSION) else None
+def version_parts(version: object) -> tuple[str | None, str] | None:
+    """The key and the source in the offline id of a version."""
+    key, _, source = str(version).removeprefix(_VERSION).partition(":")
+    return (key or None, source) if str(version).startswith(_VERSION) else None

@@ -170,6 +170,7 @@ class Register(Operation):
     run_id: str | None = None
     tags: dict[str, str] | None = None
     description: str | None = None
+    key: str | None = None  # tells it from other versions of the same source
 
     @property
     def source(self) -> str:
@@ -177,7 +178,7 @@ class Register(Operation):
 
     @property
     def makes(self) -> str:
-        return f"{self.name} {offline_ids.of_version(self.source)}"
+        return f"{self.name} {offline_ids.of_version(self.key, self.source)}"
 
 
 @dataclass(slots=True, kw_only=True)

@@ -31,7 +31,10 @@ class Catalog:
         self.runs: dict[str, RunCopy] = {}
         self.models: dict[str, ModelCopy] = {}
         self.registered: dict[str, RegisteredCopy] = {}
-        self.own_journals: set[str] = set()
+        self.settled_journals: set[str] = set()  # there is nothing to read in these
+        self.others_journals: dict[
+            str, tuple[Journal, int]
+        ] = {}  # with the offset that was reached
         self._located: dict[str, ArtifactOwner] = {}
 
     def is_destination_of(self, journal: Journal) -> bool:
@@ -115,7 +118,7 @@ class Catalog:
 
     def follow(self, journal: Journal, copy: RunCopy) -> None:
         """For a journal of this process, whose operations are applied as they are written."""
-        self.own_journals.add(journal.name)
+        self.settled_journals.add(journal.name)
         copy.journals.append(journal)
         copy.is_written_here = True
         if copy.stored_id is None:

@@ -1,5 +1,7 @@
 """Copies of experiments, runs and logged models, kept up to date from what is written to them."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from mlflow import entities
@@ -123,10 +125,19 @@ class RunCopy(ArtifactOwner):
             self.status, self.end_time = info.status, info.end_time
             self.is_deleted = info.lifecycle_stage == "deleted"
         for point in mlflow_store.latest_points(stored):
-            values = {point.key: point.value}
-            self.add_points(ops.Points(time=point.timestamp, step=point.step, values=values))
+            step = point.step if isinstance(point.step, int) else 0  # SQLite keeps NumPy's as bytes
+            self.add_points(
+                ops.Points(time=point.timestamp, step=step, values={point.key: point.value})
+            )
+        self._list_tables(data.tags.get("mlflow.loggedArtifacts", "[]"))
         for used in stored.inputs.dataset_inputs if stored.inputs else ():
             self.add_dataset(used)
+
+    def _list_tables(self, tag: str) -> None:
+        """`log_table` would replace a table that an offline listing lacks."""
+        with suppress(ValueError, TypeError, KeyError):
+            for table in json.loads(tag):
+                self.files.note_name(table["path"])
 
     def _read_others_points(self) -> None:
         for journal, offset in list(self.unread.items()):

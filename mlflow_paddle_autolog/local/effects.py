@@ -5,7 +5,6 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelStatus
 
@@ -72,7 +71,7 @@ def _register(catalog: Catalog, journal: Journal | None, request: ops.Register) 
     copy = catalog.registered_model(request.name)
     number = copy.next_number()
     copy.versions[number] = Version(
-        *(number, request.source, request.time, True),
+        *(number, request.source, request.time, True, request.key),
         model=catalog.model(offline_ids.of_model(request.model)) if request.model else None,
         run_id=request.run_id,
         description=request.description,
@@ -85,8 +84,7 @@ def _apply_call(catalog: Catalog, run: RunCopy, journal: Journal | None, call: o
     method, given = call.method, calls.decode(call.arguments)
     if method in calls.TO_REGISTRY:
         copy = catalog.registered_model(given["name"])
-        source = offline_ids.version_source(number := given.get("version", ""))
-        copy.change(method, given, copy.made_from(source) if source else copy.versions.get(number))
+        copy.change(method, given, copy.referred_to(given.get("version")))
         copy.is_declared, copy.created = True, copy.created or call.time
         copy.mark(journal)
     elif "experiment" in method:
@@ -130,36 +128,35 @@ def _change_model(
     model.is_deleted = call.method == "delete_logged_model"
 
 
-_read_until: WeakKeyDictionary[Catalog, dict[str, tuple[Journal, int]]] = WeakKeyDictionary()
 _locks: "dict[int, threading.RLock]" = {}
 
 
 def read_spool(catalog: Catalog) -> None:
     """Take in what other processes have left for this store, if the script may run offline."""
-    if not offline.covers_script():
-        return
-    with _locks.setdefault(os.getpid(), threading.RLock()):
-        seen = _read_until.setdefault(catalog, {})
-        with suppress(OSError):
-            for found in spool.journals(spool.default_folder(), but=catalog.own_journals):
-                journal, offset = seen.get(found.name, (found, 0))
-                if journal.is_readable() and catalog.is_destination_of(journal):
-                    seen[journal.name] = journal, _read_journal(catalog, journal, offset)
+    if offline.covers_script():
+        with _locks.setdefault(os.getpid(), threading.RLock()), suppress(OSError):
+            for journal in spool.journals(spool.default_folder(), but=catalog.settled_journals):
+                if not journal.is_readable():
+                    continue
+                if not catalog.is_destination_of(journal) or _read_on(catalog, journal):
+                    catalog.settled_journals.add(journal.name)
 
 
-def _read_journal(catalog: Catalog, journal: Journal, offset: int) -> int:
-    if (length := journal.length()) <= offset:
-        return offset
+def _read_on(catalog: Catalog, journal: Journal) -> bool:
+    """Returns whether the journal has been read to its close."""
+    journal, offset = catalog.others_journals.get(journal.name, (journal, 0))
+    if journal.length() <= offset:
+        return False
     header = journal.header
     run = catalog.add_run(header) if header.has_run else catalog.run(header.run_key)
     if journal not in run.unread:
         run.unread[journal] = 0
         run.journals.append(journal)
-    for entry in journal.entries(offset, with_points=False):
-        # `sync` names what it cannot use.
-        with suppress(JournalError, KeyError, TypeError, ValueError):
-            if entry.operation:
-                apply(catalog, run, journal, entry.operation)
-        offset = entry.end
+    last = None
+    for last in journal.entries(offset, with_points=False):
+        with suppress(JournalError, KeyError, TypeError, ValueError):  # `sync` names these
+            if last.operation:
+                apply(catalog, run, journal, last.operation)
     run.mark(journal)
-    return offset if journal.is_being_written() else max(offset, length)
+    catalog.others_journals[journal.name] = journal, last.end if last else offset
+    return bool(last and isinstance(last.operation, ops.Close))

@@ -40,6 +40,10 @@ class FileIndex:
                 replaced.content = None
             self._files[joined(path, name)] = _File(size, folder / name if folder else None)
 
+    def note_name(self, path: str) -> None:
+        """For a file that the store is known to have."""
+        self._files.setdefault(joined(path), _File(0))
+
     def add_text(self, path: str, text: str) -> None:
         content = text.encode(errors="replace")
         self._files[joined(path)] = _File(len(content), content=content)

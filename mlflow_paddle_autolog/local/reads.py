@@ -1,7 +1,7 @@
 """Answers a store's reads from the copies."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from mlflow.entities import Metric
@@ -66,14 +66,18 @@ def history(catalog: Catalog, run: RunCopy, key: str) -> PagedList[Metric]:
     return PagedList(list(found.values()), None)
 
 
-def has_points(catalog: Catalog, run: RunCopy, points: ops.Points) -> bool:
-    """As when `log_model` logs the run's points once more, with the id of its new model."""
-    if not points.model or points.time > catalog.model(offline_ids.of_model(points.model)).created:
-        return False
-    return all(
-        any((m.timestamp, m.step) == (points.time, points.step) for m in history(catalog, run, key))
-        for key in points.values
-    )
+def mark_repeats(catalog: Catalog, run: RunCopy, operations: list[ops.Operation]) -> None:
+    """`log_model` logs points of the run once more, with the id of its new model."""
+
+    @cache
+    def places(key: str) -> set[tuple[int, int]]:
+        return {(point.timestamp, point.step) for point in history(catalog, run, key)}
+
+    for points in operations:
+        if isinstance(points, ops.Points) and points.model:
+            is_older = points.time <= catalog.model(offline_ids.of_model(points.model)).created
+            place = points.time, points.step
+            points.again = is_older and all(place in places(key) for key in points.values)
 
 
 def _registered(catalog: Catalog, given: Given) -> RegisteredCopy:

@@ -6,6 +6,7 @@ from typing import Any
 from mlflow.entities import model_registry as entities
 
 from .. import offline
+from ..journal import offline_ids
 from .copies import Copy, ModelCopy
 
 # In an outage, the script may still mean the registry's own versions by their numbers.
@@ -18,11 +19,17 @@ class Version:
     source: str
     created: int
     is_provisional: bool  # the registry will give it a number of its own
+    key: str | None = None
     model: ModelCopy | None = None
     run_id: str | None = None
     description: str | None = None
     stage: str = "None"
     tags: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def reference(self) -> str:
+        """What a journal calls it."""
+        return offline_ids.of_version(self.key, self.source) if self.is_provisional else self.number
 
 
 class RegisteredCopy(Copy):
@@ -39,8 +46,8 @@ class RegisteredCopy(Copy):
         first = 1 if offline.is_forced() else FIRST_NUMBER_IN_OUTAGE
         return str(max([first, *(int(number) + 1 for number in self.versions.copy())]))
 
-    def made_from(self, source: str) -> Version | None:
-        found = [version for version in self.versions.copy().values() if version.source == source]
+    def referred_to(self, reference: object) -> Version | None:
+        found = [each for each in self.versions.copy().values() if each.reference == reference]
         return found[-1] if found else None
 
     def change(self, method: str, given: dict[str, Any], version: Version | None) -> None:

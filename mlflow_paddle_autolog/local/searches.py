@@ -1,6 +1,7 @@
 """Runs a store's searches on the copies, with MLflow's own filters and orders."""
 
 from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mlflow.entities import LifecycleStage, ViewType
@@ -8,31 +9,36 @@ from mlflow.store.entities import PagedList
 from mlflow.utils import search_utils
 
 from .catalog import Catalog
-from .copies import Copy
+from .copies import Copy, RunCopy
 
 Given = Mapping[str, Any]
 Candidates = Iterator[tuple[Copy, Any]]  # each with its entity, or None if that is not in view
+_is_own = attrgetter("is_written_here")
 
 
 def _is_in_view(stage: str, view: int | None) -> bool:
     return LifecycleStage.matches_view_type(view or ViewType.ACTIVE_ONLY, stage)
 
 
-def _in_experiments(catalog: Catalog, copies: Mapping[str, Any], given: Given) -> Iterator[Any]:
+def _in_experiments(catalog: Catalog, copies: Mapping[str, Any], given: Given) -> list[Any]:
     wanted = {catalog.experiments.get(str(each)) for each in given["experiment_ids"]}
-    for copy in dict.fromkeys(list(copies.values())):
-        if copy.is_known and copy.is_written_here and copy.experiment in wanted:
-            yield copy
+    distinct = dict.fromkeys(list(copies.values()))
+    return [copy for copy in distinct if copy.is_known and copy.experiment in wanted]
+
+
+def runs_in(catalog: Catalog, given: Given) -> list[RunCopy]:
+    """Those of the experiments that a search covers."""
+    return _in_experiments(catalog, catalog.runs, given)
 
 
 def _runs(catalog: Catalog, given: Given) -> Candidates:
-    for copy in _in_experiments(catalog, catalog.runs, given):
+    for copy in filter(_is_own, runs_in(catalog, given)):
         run = copy.as_run()
         yield copy, run if _is_in_view(run.info.lifecycle_stage, given["run_view_type"]) else None
 
 
 def _models(catalog: Catalog, given: Given) -> Candidates:
-    for copy in _in_experiments(catalog, catalog.models, given):
+    for copy in filter(_is_own, _in_experiments(catalog, catalog.models, given)):
         yield copy, None if copy.is_deleted else copy.as_model()
 
 
@@ -57,9 +63,8 @@ class Search(NamedTuple):
 
     def matching(self, found: list[Any], given: Given) -> list[Any]:
         if self.helper is search_utils.SearchLoggedModelsUtils:
-            return self.helper.filter_logged_models(
-                found, given.get("filter_string"), given.get("datasets")
-            )
+            datasets = filter(None, [given.get("datasets")])  # MLflow 3.1 takes none
+            return self.helper.filter_logged_models(found, given.get("filter_string"), *datasets)
         return self.helper.filter(found, given.get("filter_string"))
 
     def page(self, found: list[Any], given: Given) -> PagedList[Any]:

@@ -84,7 +84,7 @@ def _of_update(given: dict[str, Any], run: RunCopy, now: int) -> list[ops.Operat
     return found
 
 
-def _of_version(given: dict[str, Any], now: int) -> ops.Register:
+def _of_version(given: dict[str, Any], now: int, key: str | None) -> ops.Register:
     source = given["source"]
     is_model = source.startswith("models:/m-") and source.count("/") == 1
     model_id = given.get("model_id") or (source.removeprefix("models:/") if is_model else None)
@@ -96,6 +96,7 @@ def _of_version(given: dict[str, Any], now: int) -> ops.Register:
         run_id=given.get("run_id"),
         tags={tag.key: tag.value for tag in given.get("tags") or ()},
         description=given.get("description"),
+        key=key,
     )
 
 
@@ -107,10 +108,7 @@ def _of_call(catalog: Catalog, request: Request, now: int, makes: str | None) ->
     if "version" in given:
         versions = catalog.registered_model(given["name"]).versions
         version = versions.get(number := str(given["version"]))
-        is_provisional = version and version.is_provisional
-        given["version"] = (
-            offline_ids.of_version(version.source) if version and is_provisional else number
-        )
+        given["version"] = version.reference if version else number
     if method == "set_logged_model_tags":  # delivery lists the versions, by their final numbers
         given["tags"] = [tag for tag in given["tags"] if tag.key != VERSIONS_TAG]
     arguments = {name: calls.encode(value) for name, value in given.items()}
@@ -120,12 +118,12 @@ def _of_call(catalog: Catalog, request: Request, now: int, makes: str | None) ->
 def operations_of(
     catalog: Catalog, request: Request, now: int, makes: str | None = None
 ) -> list[ops.Operation]:
-    """For any write but `create_run`. `makes` is the offline id of what it creates."""
+    """For any write but `create_run`. `makes` is the offline id or the key of what it creates."""
     method, given = request.method, request.given
     if method in BATCHES:
         return of_batch(*batch_of(request), now)
     if method == "update_run_info":
         return _of_update(given, catalog.run(given["run_id"]), now)
     if method == "create_model_version":
-        return [_of_version(given, now)]
+        return [_of_version(given, now, makes)]
     return [_of_call(catalog, request, now, makes)]

@@ -13,7 +13,7 @@ from ..internals import mlflow_seam
 from ..local import reads
 from ..local.copies import Copy, ExperimentCopy
 from ..local.reads import NotHeld
-from ..local.searches import SEARCHES
+from ..local.searches import SEARCHES, runs_in
 from .request import Request
 from .session import Session, reporter
 
@@ -38,7 +38,9 @@ def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -
                 return reads.ANSWERS[method](catalog, given)
             if is_choosing and session.is_offline:
                 raise NoAnswer(session.watch.why_away)
-        catalog.note(found := send(request, True))
+        found = send(request, True)
+        with reporter().guard("a copy for use offline"):
+            catalog.note(found)
         return found
     except (NoAnswer, NotYet):
         with suppress(NotHeld):
@@ -75,13 +77,16 @@ def _search(session: Session, request: Request, subjects: list[Copy], send: Send
     def held() -> list[Any]:
         return [entity for _, entity in search.candidates(catalog, given) if entity]
 
-    if not (session.is_offline and held()):
+    # For each `runs:/` URI, MLflow searches the experiment for models that the run may not have.
+    runs = runs_in(catalog, given) if request.method == "search_logged_models" else []
+    is_own = [run.is_written_here for run in runs]
+    if not (session.is_offline and (runs or held()) and all(is_own)):
         try:
             return search.merge(catalog, send(request, True), given)
         except (NoAnswer, NotYet):
-            if not (held() or request.mentions_offline_ids()):
+            if not (any(is_own) or held() or request.mentions_offline_ids()):
                 raise
-    if not offline.is_forced():
+    if not (offline.is_forced() or runs):
         _warn_of_gaps(session, request.method)
     return search.page(search.matching(held(), given), given)
 

@@ -12,7 +12,7 @@ from ..journal import calls, offline_ids
 
 @cache
 def _parameters(interface: type, method: str) -> list[str]:
-    if not hasattr(interface, method):  # stores have `delete_tag`, but not every interface does
+    if not hasattr(interface, method):
         return calls.PARAMETERS[method]
     return list(inspect.signature(getattr(interface, method)).parameters)[1:]
 

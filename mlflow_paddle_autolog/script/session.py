@@ -157,7 +157,7 @@ class Session:
         if copy:
             return Run.of(copy, target, self.catalog)
         if target.registry_uri not in self._without_run:
-            header = Header("", _NO_RUN, "", self.clock.now(), has_run=False)
+            header = Header("", _NO_RUN, "(calls outside runs)", self.clock.now(), has_run=False)
             run = Run(header, target, self.catalog, self.catalog.run(_NO_RUN))
             self._without_run.setdefault(target.registry_uri, run)
         return self._without_run[target.registry_uri]

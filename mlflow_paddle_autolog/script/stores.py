@@ -1,6 +1,6 @@
 """What MLflow gets in the place of a tracking store or a registry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from .. import offline
 from ..delivery import versions
 from ..delivery.failures import NotYet
 from ..delivery.outage import NoAnswer
-from ..journal import offline_ids
+from ..journal import calls, offline_ids
 from ..local import effects
 from ..local.copies import Copy, ModelCopy, RunCopy
 from . import changes, reads
@@ -29,6 +29,7 @@ class _StandIn:
     """Passes every call on, and looks only at those in the store's public interface."""
 
     _interface: ClassVar[type]
+    _journaled: ClassVar[Container[str]]
     _registry_uri: str | None = None
 
     def __init__(self, open_real: Callable[[], Any], tracking_uri: str) -> None:
@@ -57,7 +58,7 @@ class _StandIn:
 
     def __getattr__(self, name: str) -> Any:
         is_public = name[0] != "_" and callable(getattr(self._interface, name, None))
-        if is_public or name == "delete_tag":
+        if is_public or name in self._journaled:  # the interface lacks some that stores have
             return partial(self._handle, name)
         if name.startswith("__") or "_open_real" not in vars(self):  # as while it is being copied
             raise AttributeError(name)
@@ -121,6 +122,7 @@ class _StandIn:
 
 class _TrackingStore(_StandIn):
     _interface = AbstractStore
+    _journaled = calls.TO_TRACKING
 
     def _handle(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         session = self._session
@@ -144,6 +146,7 @@ class _TrackingStore(_StandIn):
 
 class _Registry(_StandIn):
     _interface = AbstractRegistry
+    _journaled = calls.TO_REGISTRY
 
     def _subjects(self, session: Session, request: Request) -> list[Copy]:
         copy = session.catalog.registered.get(str(request.given.get("name")))
@@ -162,7 +165,9 @@ class _Registry(_StandIn):
         version = copy.versions.get(str(given.get("version"))) if copy else None
         if version and version.is_provisional:
             client = MlflowClient(session.uri, self._registry_uri)
-            number = versions.number_of(client, session.ids, given["name"], version.source)
+            number = versions.number_of(
+                client, session.ids, given["name"], version.key, version.source
+            )
             request = request.having(version=number)
         return super()._translated(session, request)
 

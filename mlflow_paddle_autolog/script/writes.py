@@ -59,7 +59,8 @@ class Write:
             except (NoAnswer, NotYet) as error:
                 may_have_arrived = isinstance(error, NoAnswer)
             else:
-                self._note(result)
+                with reporter().guard("a copy for use offline"):
+                    self._note(result)
                 return result
             return self._journal(may_have_arrived)
         finally:
@@ -95,7 +96,11 @@ class Write:
 
     def _journal(self, may_have_arrived: bool) -> Any:
         session, catalog, method, given = self._session, self._catalog, self._method, self._given
-        effects.read_spool(catalog)
+        if not (self._run and self._run.is_known and method in changes.BATCHES):
+            effects.read_spool(catalog)
+        # A version that may have arrived has done so without a key.
+        if method == "create_model_version" and not may_have_arrived:
+            self._key = offline_ids.new_key()
         operations = self._checked_operations()
         if method == "create_experiment" and not (
             given.get("tags") or given.get("artifact_location")
@@ -114,7 +119,8 @@ class Write:
     def _makes(self) -> str | None:
         if self._method == "create_experiment":
             return offline_ids.of_experiment(self._given["name"])
-        return offline_ids.of_model(self._key) if self._key else None
+        is_model = self._method == "create_logged_model"
+        return offline_ids.of_model(self._key) if is_model else self._key or None
 
     def _checked_operations(self) -> list[ops.Operation]:
         """Raises what the store would, as far as the copies can tell."""
@@ -129,8 +135,7 @@ class Write:
             batch = mlflow_validation.checked_batch(*changes.batch_of(self._request))
             _refuse_changed_params(self._run, {param.key: str(param.value) for param in batch[1]})
             operations = changes.of_batch(*batch, now)
-            for points in (each for each in operations if isinstance(each, ops.Points)):
-                points.again = reads.has_points(catalog, self._run, points)
+            reads.mark_repeats(catalog, self._run, operations)
             return operations
         mlflow_validation.check_call(method, self._given)
         if method == "create_run":

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import mlflow
+import numpy as np
 import pytest
 from mlflow.exceptions import MlflowException
 
@@ -240,3 +241,38 @@ def test_a_call_from_an_except_block_outlasts_an_outage(remote, proxy):
             mlflow.set_tag("problem", "bad key")
     proxy.up()
     assert (sync(), remote.run.data.tags["problem"]) == (0, "bad key")
+
+
+def test_a_table_from_before_training_is_not_replaced_in_an_outage(remote, proxy):
+    with mlflow.start_run():
+        mlflow.log_table({"epoch": [0]}, "tables/old.json")
+        record()
+        proxy.down()
+        mlflow.log_table({"epoch": [1]}, "tables/new.json")
+        mlflow.log_table({"epoch": [2]}, "tables/new.json")
+        with pytest.raises(MlflowException):
+            mlflow.log_table({"epoch": [1]}, "tables/old.json")
+    proxy.up()
+    assert sync() == 0
+    tables = [json.loads(remote.file(f"tables/{age}.json").read_text()) for age in ("old", "new")]
+    assert [table["data"] for table in tables] == [[[0]], [[1], [2]]]
+
+
+def test_offline_changes_reach_the_right_one_of_a_models_versions(remote, offline):
+    client, name = mlflow.MlflowClient(), remote.experiment
+    with mlflow.start_run():
+        model = mlflow.create_external_model("external")
+        mlflow.log_model_params({"depth": "3"}, model.model_id)
+    first, second, _ = (mlflow.register_model(model.model_uri, name).version for _ in range(3))
+    client.set_registered_model_alias(name, "first", first)
+    client.set_model_version_tag(name, second, "checked", "yes")
+    assert client.get_model_version_by_alias(name, "first").version == first
+    assert sync() == 0 and remote.model.params == {"depth": "3"}
+    assert remote.client.get_model_version_by_alias(name, "first").version == "1"
+    assert [v.version for v in remote.versions(name) if "checked" in v.tags] == ["2"]
+
+
+def test_a_numpy_step_on_a_healthy_sqlite_store(store, auto):
+    with mlflow.start_run() as run:
+        mlflow.log_metrics({"score": 1}, step=np.int64(3))
+        assert mlflow.get_run(run.info.run_id).data.metrics == {"score": 1}
