@@ -117,10 +117,29 @@ def test_a_journal_that_a_tracker_shared_with_a_fit_that_failed(store, spool):
     assert (run.epoch["step"].tolist(), run.train["step"].tolist()) == ([5, 11], [7])
 
 
-@pytest.mark.parametrize("name", ["spool_v1", "spool_v1_shared"])
+def test_the_journals_of_a_whole_script(store, spool):
+    shutil.copytree(FIXTURES / "spool_v2", spool)
+    assert cli.main(["sync", "--tracking-uri", store.uri]) == 0
+    store.experiment = "journal v2"
+    parent, child = store.runs()
+    assert store.client.get_experiment_by_name("journal v2").tags["owner"] == "vision"
+    assert [used.dataset.name for used in parent.inputs.dataset_inputs] == ["rows"]
+    assert (parent.info.status, child.info.status) == ("FINISHED", "FINISHED")
+    assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
+    assert child.data.params.items() >= {"epochs": "2", "script.epochs": "two"}.items()
+    assert store.steps("loss", child) == [0, 1]
+    assert mlflow.artifacts.load_text(f"{child.info.artifact_uri}/docs/notes.txt") == "notes"
+    champion = store.client.get_model_version_by_alias("journal-v2", "champion")
+    assert (champion.source, store.model.status) == (store.model_uri, "READY")
+    if not IS_PADDLE_2:
+        assert_close(mlflow.pyfunc.load_model("models:/journal-v2@champion").predict(X), EXPECTED)
+
+
+@pytest.mark.parametrize("name", ["spool_v1", "spool_v1_shared", "spool_v2"])
 def test_operations_are_written_as_they_were_released(name):
-    [folder] = (FIXTURES / name).iterdir()
-    for line in (folder / "records").read_bytes().splitlines()[1:]:
+    journals = [path.read_bytes() for path in (FIXTURES / name).glob("*/records")]
+    assert journals
+    for line in (line for records in journals for line in records.splitlines()[1:]):
         [(stored, _)] = lines.decode(line)
         written = operations.from_record(stored).to_record()
         # The older fixture lacks some optional fields.

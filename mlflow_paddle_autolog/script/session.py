@@ -25,7 +25,7 @@ from ..journal import offline_ids, spool
 from ..journal.clock import Clock
 from ..journal.operations import Call, Header
 from ..local.catalog import Catalog
-from ..local.copies import RunCopy
+from ..local.copies import ExperimentCopy, RunCopy
 from ..runs.run import Run, current_target
 from ..signals.shutdown import at_exit
 
@@ -158,7 +158,7 @@ class Session:
             return Run.of(copy, target, self.catalog)
         if target.registry_uri not in self._without_run:
             header = Header("", _NO_RUN, "(calls outside runs)", self.clock.now(), has_run=False)
-            run = Run(header, target, self.catalog, self.catalog.run(_NO_RUN))
+            run = Run(header, target, self.catalog, RunCopy(_NO_RUN, None, ExperimentCopy("")))
             self._without_run.setdefault(target.registry_uri, run)
         return self._without_run[target.registry_uri]
 
