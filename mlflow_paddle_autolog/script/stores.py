@@ -25,15 +25,22 @@ _READ_PREFIXES = ("get_", "search_", "list_", "batch_get_", "query_")
 _QUEUE_CONTROLS = ("end_async_logging", "flush_async_logging", "shut_down_async_logging")
 
 
+def _must_pass_here(request: Request) -> bool:
+    """Whether the call cannot be left to MLflow, whichever run it is about."""
+    return offline.covers_script() or request.mentions_offline_ids()
+
+
 class _StandIn:
     """Passes every call on, and looks only at those in the store's public interface."""
 
     _interface: ClassVar[type]
     _journaled: ClassVar[Container[str]]
-    _registry_uri: str | None = None
 
-    def __init__(self, open_real: Callable[[], Any], tracking_uri: str) -> None:
-        self._open_real, self._tracking_uri = open_real, tracking_uri
+    def __init__(
+        self, open_real: Callable[[], Any], tracking_uri: str, registry_uri: str | None = None
+    ) -> None:
+        self._open_real = open_real
+        self._tracking_uri, self._registry_uri = tracking_uri, registry_uri
         # Opening a database connects to it, and it may be what keeps our run from being made.
         recorded = self._session.recorded_run()
         if not (offline.covers_script() or (recorded and recorded.stored_id is None)):
@@ -99,7 +106,7 @@ class _StandIn:
         if is_read:
             effects.read_spool(session.catalog)
         subjects = self._subjects(session, request)
-        must_pass_here = offline.covers_script() or request.mentions_offline_ids()
+        must_pass_here = _must_pass_here(request)
         is_known = method in changes.METHODS or method in reads.METHODS
         if not (
             must_pass_here or (is_known and self._is_for_recorded_run(session, request, subjects))
@@ -133,10 +140,8 @@ class _TrackingStore(_StandIn):
             return None
         if method.removesuffix("_async") in changes.BATCHES and method.endswith("_async"):
             request = Request.of(self._interface, method, args, kwargs)
-            is_watched = (
-                offline.covers_script()
-                or request.mentions_offline_ids()
-                or self._is_for_recorded_run(session, request, self._subjects(session, request))
+            is_watched = _must_pass_here(request) or self._is_for_recorded_run(
+                session, request, self._subjects(session, request)
             )
             return request.made_on(
                 session.start_queue(self.log_batch) if is_watched else self._real
@@ -189,6 +194,4 @@ def tracking_store(open_real: Callable[[], Any], uri: str) -> Any:
 
 
 def registry(open_real: Callable[[], Any], tracking_uri: str, registry_uri: str | None) -> Any:
-    stand_in = _Registry(open_real, str(tracking_uri))
-    vars(stand_in)["_registry_uri"] = registry_uri
-    return stand_in
+    return _Registry(open_real, str(tracking_uri), registry_uri)
