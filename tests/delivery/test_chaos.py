@@ -117,7 +117,7 @@ def pytest_generate_tests(metafunc):
     schedules = metafunc.config.getoption("--schedules")
     size = 4 if schedules < 100 else 10
     seeds = range(1, math.ceil(schedules / size) + 1)
-    marks = {seed: [pytest.mark.long] * (seed > 1) for seed in seeds}
+    marks = {seed: [pytest.mark.slow] * (seed > 1) for seed in seeds}
     metafunc.parametrize("seed", [pytest.param(seed, marks=marks[seed]) for seed in seeds])
     metafunc.parametrize("size", [size])
 

@@ -93,6 +93,7 @@ def test_journals_are_removed_where_an_open_file_pins_its_folder(store, spool, m
     assert (store.model.status, list(spool.iterdir())) == ("READY", [])
 
 
+@pytest.mark.slow
 def test_the_spool_of_a_long_healthy_run_stays_bounded(store, spool, monkeypatch):
     monkeypatch.setattr(writer, "MAX_DELIVERED_BYTES", 20_000)
     network = paddle.nn.Linear(4, 10_000)

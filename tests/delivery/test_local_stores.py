@@ -32,7 +32,7 @@ def test_a_change_of_folder_leaves_one_store(store):
     assert len(here.versions("moved")) == 1
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_locked_store_is_like_a_server_that_is_away(store):
     shutil.copy(store.uri.removeprefix("sqlite:///"), "locked.db")
     locked = Store(f"sqlite:///{Path.cwd()}/locked.db", store.experiment)

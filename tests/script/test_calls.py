@@ -158,6 +158,7 @@ def test_a_file_that_is_logged_again_and_again_waits_once(remote, offline, spool
     assert json.loads(remote.file("state.json").read_text()) == {"epoch": 19}
 
 
+@pytest.mark.slow
 def test_many_runs_that_never_end_keep_few_files_open(remote, offline, spool):
     client = mlflow.MlflowClient()
     experiment_id = mlflow.set_experiment(remote.experiment).experiment_id

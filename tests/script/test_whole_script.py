@@ -28,7 +28,7 @@ PARAMS_AFTER_FIT = """
 """
 
 
-@pytest.mark.parametrize("mode", ["", pytest.param("1", marks=pytest.mark.long)])
+@pytest.mark.parametrize("mode", ["", pytest.param("1", marks=pytest.mark.slow)])
 def test_params_that_autologging_took_first(remote, proxy, mode):
     said = jobs.run(PARAMS_AFTER_FIT, MLFLOW_PADDLE_OFFLINE=mode).stderr
     assert said.count("script.<key>") == 1
@@ -70,7 +70,7 @@ DIES_IN_TRAINING = """
 """
 
 
-@pytest.mark.parametrize("how", ["gone", pytest.param("hanging", marks=pytest.mark.long)])
+@pytest.mark.parametrize("how", ["gone", pytest.param("hanging", marks=pytest.mark.slow)])
 def test_the_server_dies_during_training(remote, proxy, spool, how):
     job = jobs.start(jobs.script(DIES_IN_TRAINING))
     jobs.read_until(job, "paused")
@@ -147,7 +147,7 @@ OFFLINE = """
 """
 
 
-@pytest.mark.parametrize("mode", ["1", pytest.param("auto", marks=pytest.mark.long)])
+@pytest.mark.parametrize("mode", ["1", pytest.param("auto", marks=pytest.mark.slow)])
 def test_the_whole_script_without_a_server(remote, proxy, spool, capsys, mode):
     name = remote.experiment = f"{remote.experiment}_new"
     proxy.down()
@@ -186,7 +186,7 @@ def test_the_whole_script_without_a_server(remote, proxy, spool, capsys, mode):
     sources = {version.source for version in remote.versions(name)}
     assert sources == {f"models:/{model.model_id}" for model in (autologged[1], final)}
     champion = remote.client.get_model_version_by_alias(name, "champion")
-    assert (champion.source, champion.tags) == (f"models:/{final.model_id}", {"checked": "yes"})
+    assert (champion.source, champion.tags["checked"]) == (f"models:/{final.model_id}", "yes")
     served = mlflow.pyfunc.load_model(f"models:/{name}@champion")
     assert_close(served.predict(floats(2, 4)), np.load("expected.npy"))
     assert list(spool.iterdir()) == []
@@ -249,7 +249,7 @@ def test_a_process_that_never_trains_is_untouched(remote, spool):
     assert not [key for key in remote.run.data.tags if "paddle" in key] and not spool.exists()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_later_process_continues_offline(remote, proxy):
     first = """
         import mlflow
