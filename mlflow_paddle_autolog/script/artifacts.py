@@ -24,7 +24,7 @@ from ..journal.reader import sizes_in
 from ..local import effects
 from ..local.copies import ArtifactOwner, ModelCopy, RunCopy
 from ..local.files import joined
-from .session import Session
+from .session import Session, reporter
 
 T = TypeVar("T")
 Open = Callable[[str], Any]
@@ -156,7 +156,12 @@ class _Artifacts(ArtifactRepository):
             return super().download_artifacts(artifact_path, dst_path)
         if not (names or owner.stored_id) and owner.waits():
             raise MlflowException(f"{owner.id} has no artifact {path!r}.", RESOURCE_DOES_NOT_EXIST)
-        return self._insist(f"Downloading {self.artifact_uri}/{artifact_path or ''}", download)
+        try:
+            return self._insist(f"Downloading {self.artifact_uri}/{artifact_path or ''}", download)
+        except MlflowException as error:
+            if names and error.error_code == "TEMPORARILY_UNAVAILABLE":
+                reporter().warn(error.message)  # for a `runs:/` URI, MLflow drops the reason
+            raise
 
     def _download_file(self, remote_file_path: str, local_path: str) -> None:
         if not self._owner.files.copy_out(joined(self._path, remote_file_path), local_path):

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from mlflow.exceptions import MlflowException
 from mlflow.store.entities import PagedList
 
 from .. import offline
-from ..delivery.failures import NotYet
+from ..delivery.failures import NotYet, is_unknown_route
 from ..delivery.outage import NoAnswer
 from ..internals import mlflow_seam
 from ..local import reads
@@ -83,6 +84,10 @@ def _search(session: Session, request: Request, subjects: list[Copy], send: Send
     if not (session.is_offline and (runs or held()) and all(is_own)):
         try:
             return search.merge(catalog, send(request, True), given)
+        except MlflowException as error:
+            if not (runs and is_unknown_route(error)):
+                raise
+            return PagedList([], None)  # a server without logged models
         except (NoAnswer, NotYet):
             if not (any(is_own) or held() or request.mentions_offline_ids()):
                 raise

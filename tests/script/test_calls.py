@@ -244,15 +244,16 @@ def test_a_call_from_an_except_block_outlasts_an_outage(remote, proxy):
     assert (sync(), remote.run.data.tags["problem"]) == (0, "bad key")
 
 
-def test_a_table_from_before_training_is_not_replaced_in_an_outage(remote, proxy):
+def test_a_table_from_before_training_is_not_replaced_in_an_outage(remote, proxy, said):
     with mlflow.start_run():
         mlflow.log_table({"epoch": [0]}, "tables/old.json")
         record()
         proxy.down()
         mlflow.log_table({"epoch": [1]}, "tables/new.json")
         mlflow.log_table({"epoch": [2]}, "tables/new.json")
-        with pytest.raises(MlflowException):
+        with pytest.raises((MlflowException, AttributeError)):  # the second in MLflow 3.1
             mlflow.log_table({"epoch": [1]}, "tables/old.json")
+        assert "old.json needs the store at" in said[-1].replace("/ ", " ")
     proxy.up()
     assert sync() == 0
     tables = [json.loads(remote.file(f"tables/{age}.json").read_text()) for age in ("old", "new")]
