@@ -217,6 +217,7 @@ def test_a_tracker_leaves_the_epochs_alone_that_another_process_logs(store):
 
 
 @pytest.mark.parametrize("late", ["fit", "tracker"])
+@pytest.mark.long
 def test_epochs_outrank_steps_whichever_arrives_last(store, late):
     work = {"fit": "training.fit()", "tracker": "mlflow.paddle.Tracker().log_eval({'f1': 1})"}
     code = "import mlflow, training; mlflow.paddle.autolog(log_models=False); {}"

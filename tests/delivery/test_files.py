@@ -22,6 +22,7 @@ EACH_EPOCH = {"checkpoint": True, "checkpoint_save_best_only": False, "log_model
 
 
 @pytest.mark.parametrize("answer", ["login page", 200])
+@pytest.mark.long
 def test_a_proxy_that_only_seems_to_take_uploads(remote, proxy, spool, answer):
     proxy.fault = lambda method, path, body: answer if method == "PUT" else None
     mlflow.paddle.autolog(**EACH_EPOCH, flush_timeout=2)
@@ -32,6 +33,7 @@ def test_a_proxy_that_only_seems_to_take_uploads(remote, proxy, spool, answer):
     assert len(remote.artifacts("checkpoints")) == 2
 
 
+@pytest.mark.long
 def test_metrics_do_not_wait_for_an_artifact_store_that_hangs(remote, proxy):
     proxy.fault = lambda method, path, body: "hang" if method == "PUT" else None
     mlflow.paddle.autolog(**EACH_EPOCH, flush_timeout=3)

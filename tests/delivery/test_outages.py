@@ -60,7 +60,7 @@ def assert_whole(remote, spool):
     assert list(spool.iterdir()) == []
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_server_away_for_20_seconds(remote, proxy, spool):
     job = start()
     jobs.read_until(job, "paused")
@@ -77,6 +77,7 @@ def test_server_away_for_20_seconds(remote, proxy, spool):
 
 
 @pytest.mark.parametrize("how", ["gone", "hanging"])
+@pytest.mark.long
 def test_server_gone_or_hanging(remote, proxy, spool, how):
     job = start(flush_timeout=2)
     jobs.read_until(job, "paused")
@@ -92,6 +93,7 @@ def test_server_gone_or_hanging(remote, proxy, spool, how):
     assert_whole(remote, spool)
 
 
+@pytest.mark.long
 def test_server_down_before_fit(remote, proxy, spool):
     proxy.down()
     job = start()
@@ -107,6 +109,7 @@ def test_server_down_before_fit(remote, proxy, spool):
 
 
 @pytest.mark.parametrize("fault", [503, 429, "lose reply"])
+@pytest.mark.slow
 def test_every_call_fails_at_first(remote, proxy, spool, fault):
     seen = collections.Counter()
 

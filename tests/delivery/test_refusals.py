@@ -129,6 +129,7 @@ def test_a_resumed_run_that_opens_late_keeps_its_position(remote, proxy, monkeyp
         tracker.log({"loss": 2}, step=50)
 
 
+@pytest.mark.long
 def test_uploads_that_time_out_hold_up_no_metrics(remote, proxy):
     proxy.fault = lambda method, path, body: 504 if method == "PUT" else None
     mlflow.paddle.autolog(
