@@ -216,6 +216,19 @@ class ModelCopy(ArtifactOwner):
         )
 
 
+def run_of(copy: Copy | None) -> RunCopy | None:
+    """A run itself, or the run that made a model."""
+    run = copy.run if isinstance(copy, ModelCopy) else copy
+    return run if isinstance(run, RunCopy) else None
+
+
+def change_tags(tags: dict[str, str], given: dict[str, Any]) -> None:
+    """`given` are the arguments of a call that sets or deletes tags."""
+    added = [given["tag"]] if "tag" in given else given.get("tags") or ()
+    tags.update({tag.key: tag.value for tag in added})
+    tags.pop(given.get("key", ""), None)
+
+
 def as_metric(key: str, points: ops.Points, run_id: str | None, model_id: str | None) -> Metric:
     dataset: list[Any] = points.dataset or [None, None]
     return Metric(key, points.values[key], points.time, points.step, model_id, *dataset, run_id)

@@ -13,7 +13,7 @@ from ..journal import calls, offline_ids, spool
 from ..journal import operations as ops
 from ..journal.reader import Journal, JournalError, sizes_in
 from .catalog import Catalog
-from .copies import ArtifactOwner, ModelCopy, RunCopy
+from .copies import ArtifactOwner, ModelCopy, RunCopy, change_tags
 from .registry import Version
 
 
@@ -91,7 +91,7 @@ def _apply_call(catalog: Catalog, run: RunCopy, journal: Journal | None, call: o
         experiment = catalog.experiment(call.offline_id or given["experiment_id"])
         experiment.location = given.get("artifact_location") or experiment.location
         experiment.is_promised = False
-        _change_tags(experiment.tags, given)
+        change_tags(experiment.tags, given)
         experiment.mark(journal)
     elif "logged_model" in method:
         model = _changed_model(catalog, call.offline_id or given["model_id"], journal)
@@ -103,15 +103,9 @@ def _apply_call(catalog: Catalog, run: RunCopy, journal: Journal | None, call: o
     elif method == "log_outputs":
         run.outputs |= {catalog.model(made.model_id): made.step for made in given["models"]}
     elif method == "delete_tag":
-        _change_tags(run.tags, given)
+        change_tags(run.tags, given)
     else:
         run.is_deleted = method == "delete_run"
-
-
-def _change_tags(tags: dict[str, str], given: dict[str, Any]) -> None:
-    added = [given["tag"]] if "tag" in given else given.get("tags") or ()
-    tags.update({tag.key: tag.value for tag in added})
-    tags.pop(given.get("key", ""), None)
 
 
 def _change_model(
@@ -122,7 +116,7 @@ def _change_model(
         model.experiment = catalog.experiment(given["experiment_id"])
         model.begin(given["name"], call.time, catalog.run(run_id) if run_id else None)
         model.model_type = given.get("model_type")
-    _change_tags(model.tags, given)
+    change_tags(model.tags, given)
     model.params |= {param.key: param.value for param in given.get("params") or ()}
     model.status = given.get("status", model.status)
     model.is_deleted = call.method == "delete_logged_model"

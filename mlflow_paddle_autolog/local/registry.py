@@ -7,7 +7,7 @@ from mlflow.entities import model_registry as entities
 
 from .. import offline
 from ..journal import offline_ids
-from .copies import Copy, ModelCopy
+from .copies import Copy, ModelCopy, change_tags
 
 # In an outage, the script may still mean the registry's own versions by their numbers.
 FIRST_NUMBER_IN_OUTAGE = 1_000_001
@@ -64,11 +64,8 @@ class RegisteredCopy(Copy):
             for other in self.versions.values() if given.get("archive_existing_versions") else ():
                 other.stage = "Archived" if other.stage == stage else other.stage
             changed.stage = stage
-        elif "key" in given:
-            changed.tags.pop(given["key"], None)
         else:
-            tags = [given["tag"]] if "tag" in given else given.get("tags") or ()
-            changed.tags |= {tag.key: tag.value for tag in tags}
+            change_tags(changed.tags, given)
             changed.description = given.get("description") or changed.description
 
     def as_version(self, version: Version) -> entities.ModelVersion:

@@ -22,7 +22,7 @@ from ..journal import offline_ids
 from ..journal.operations import ModelFiles
 from ..journal.reader import sizes_in
 from ..local import effects
-from ..local.copies import ArtifactOwner, ModelCopy, RunCopy
+from ..local.copies import ArtifactOwner, RunCopy, run_of
 from ..local.files import joined
 from .session import Session, reporter
 
@@ -30,11 +30,6 @@ T = TypeVar("T")
 Open = Callable[[str], Any]
 
 _RUNS_URI = re.compile(r"(?<=^runs:/)\w+")
-
-
-def _run_of(owner: ArtifactOwner) -> RunCopy | None:
-    run = owner.run if isinstance(owner, ModelCopy) else owner
-    return run if isinstance(run, RunCopy) else None
 
 
 def _files_at(source: Path) -> tuple[Path, dict[str, int]]:
@@ -89,7 +84,7 @@ class _Artifacts(ArtifactRepository):
 
     def _is_behind(self) -> bool:
         """Whether the store is away, or lacks something that was logged here."""
-        owner, run = self._owner, _run_of(self._owner)
+        owner, run = self._owner, run_of(self._owner)
         return self._session.is_offline or owner.waits() or bool(run and run.waits())
 
     def log_artifact(self, local_file: str, artifact_path: str | None = None) -> None:
@@ -111,7 +106,7 @@ class _Artifacts(ArtifactRepository):
         verify_artifact_path(artifact_path)
         folder, sizes = _files_at(Path(source))
         write, session = partial(_copy_files, folder, list(sizes)), self._session
-        with session.writing_to(session.run_of(_run_of(owner))) as client:
+        with session.writing_to(session.run_of(run_of(owner))) as client:
             if isinstance(owner, RunCopy):
                 # A file that is logged again and again takes room on the disk only once.
                 slot = f"script {joined(path, *sizes)}" if len(sizes) == 1 else None
@@ -190,7 +185,7 @@ def artifact_repository(open_real: Open, uri: str, tracking_uri: str) -> Any:
     if owner is None and (match := offline_ids.LOCATION.match(uri)):
         is_model = match["id"].startswith("m-")
         owner = catalog.model(match["id"]) if is_model else catalog.run(match["id"])
-    run = _run_of(owner) if owner else None
+    run = run_of(owner)
     is_watched = offline.covers_script() or offline_ids.are_in(uri) or (run and run.is_recorded)
     if owner and is_watched:
         return _Artifacts(open_real, uri, session.uri, owner, path)

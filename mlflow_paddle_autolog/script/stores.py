@@ -15,7 +15,7 @@ from ..delivery.failures import NotYet
 from ..delivery.outage import NoAnswer
 from ..journal import calls, offline_ids
 from ..local import effects
-from ..local.copies import Copy, ModelCopy, RunCopy
+from ..local.copies import Copy, run_of
 from . import changes, reads
 from .request import Request
 from .session import Session
@@ -89,8 +89,7 @@ class _StandIn:
     ) -> bool:
         if request.method == "search_logged_models":  # as for `runs:/<id>/model`
             return session.recorded_run() is not None
-        runs = [each.run if isinstance(each, ModelCopy) else each for each in subjects]
-        return any(isinstance(run, RunCopy) and run.is_recorded for run in runs)
+        return any(run and run.is_recorded for run in map(run_of, subjects))
 
     def _translated(self, session: Session, request: Request) -> Request:
         return request.with_ids(session.ids.in_text)
