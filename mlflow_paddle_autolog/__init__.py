@@ -19,10 +19,12 @@ _HOMES = {
     "save_model": "flavor.saving",
     "log_model": "flavor.saving",
     "load_model": "flavor.loading",
+    "load_weights": "flavor.loading",
     "_load_pyfunc": "flavor.loading",
     "get_default_pip_requirements": "flavor.requirements",
     "get_default_conda_env": "flavor.requirements",
     "load_checkpoint": "training.resume",
+    "list_checkpoints": "training.resume",
     "MlflowCallback": "integrations.hapi.callbacks",
     "LiveCurves": "integrations.hapi.callbacks",
     "PaddleSegCallback": "integrations.paddleseg.callback",
@@ -40,20 +42,22 @@ __all__ = [
     "get_default_conda_env",
     "get_default_pip_requirements",
     "history",
+    "list_checkpoints",
     "load_checkpoint",
     "load_model",
+    "load_weights",
     "log_model",
     "save_model",
 ]
 
 if TYPE_CHECKING:
     from .autologging import autolog
-    from .flavor.loading import load_model
+    from .flavor.loading import load_model, load_weights
     from .flavor.requirements import get_default_conda_env, get_default_pip_requirements
     from .flavor.saving import log_model, save_model
     from .integrations.hapi.callbacks import LiveCurves, MlflowCallback
     from .integrations.paddleseg.callback import PaddleSegCallback
-    from .training.resume import load_checkpoint
+    from .training.resume import list_checkpoints, load_checkpoint
     from .training.tracker import Tracker
     from .views.history import history
 

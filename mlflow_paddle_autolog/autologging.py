@@ -20,6 +20,7 @@ from mlflow.utils.autologging_utils import (
 
 from . import FLAVOR_NAME, integrations
 from .faults import Reporter
+from .flavor.model_config import with_config_read
 from .flavor.requirements import INSTALL_HINT
 from .internals import mlflow_fluent, mlflow_store
 from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
@@ -58,6 +59,8 @@ def autolog(
     live_curves: bool = False,
     disable_for_unsupported_versions: bool = False,
     export_timeout: float = 600,
+    checkpoint_save_last: bool = False,
+    model_config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
 ) -> None:
     """Log every Paddle training from now on: params, metrics, data sets and the model.
 
@@ -87,8 +90,11 @@ def autolog(
         live_curves: Draw learning curves in the notebook while training.
         disable_for_unsupported_versions: Leave untested versions of a front end unlogged.
         export_timeout: Seconds after which saving gives the graph up, and keeps a pickle.
+        checkpoint_save_last: Keep `checkpoints/latest` beside the best, to resume from.
+        model_config: The logged model's defaults for predicting, as `save_model` takes them.
     """
     options = Options(**locals()).updated(json.loads(os.environ.get(FLAGS_VARIABLE, "{}")))
+    options = with_config_read(options)
     if (
         not options.disable
         and "paddle" not in sys.modules

@@ -1,6 +1,7 @@
 """The logging options, checked when they are given."""
 
 import numbers
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -55,6 +56,10 @@ _RULES: dict[str, _Rule] = {
         "'epoch' or a positive number of steps",
     ),
     "model_weights": (lambda v: v in ("last", "best"), "'last' or 'best'"),
+    "model_config": (
+        lambda v: v is None or isinstance(v, (Mapping, str, os.PathLike)),
+        "a dictionary, a file or None",
+    ),
     "export_timeout": (_is_seconds, "a number of seconds, 0 or more"),
     "flush_timeout": (_is_seconds, "a number of seconds, 0 or more"),
 }
@@ -86,6 +91,8 @@ class Options:
     live_curves: bool = False
     disable_for_unsupported_versions: bool = False
     export_timeout: float = 600
+    checkpoint_save_last: bool = False
+    model_config: Mapping[str, Any] | str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -20,7 +20,13 @@ def _frequency(text: str) -> str | int:
     return int(text) if text.isdigit() else text
 
 
+def _config(text: str) -> Any:
+    """JSON, or the name of a file."""
+    return json.loads(text) if text.lstrip().startswith("{") else os.path.abspath(text)
+
+
 _TYPES = {
+    "model_config": _config,
     "log_every_n_epoch": int,
     "log_every_n_step": int,
     "flush_timeout": float,

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mlflow.exceptions import MlflowException
 
@@ -20,6 +21,12 @@ class Contents:
     outputs: list[Output] = field(default_factory=list)  # empty if they are not known
     sample: Sample | None = None
     imported: Collection[str] = ()  # the packages that a pickle needs
+    is_made_up: bool = False  # the sample
+    config: dict[str, Any] = field(default_factory=dict)  # defaults that the network implies
+
+    @property
+    def real_sample(self) -> Sample | None:
+        return None if self.is_made_up else self.sample
 
 
 class Diverged(MlflowException):
@@ -36,4 +43,4 @@ def from_graph_files(graph: Path, weights: Path, folder: Path, export: Export) -
     found = export.call(jobs.describe_graph, folder.absolute() / PREFIX)
     if found.has_diverged:
         raise Diverged("a weight of its graph")
-    return Contents(Manifest(inputs=found.inputs), found.outputs)
+    return Contents(Manifest(inputs=found.inputs, activation=found.activation), found.outputs)

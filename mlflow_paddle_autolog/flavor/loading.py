@@ -1,21 +1,80 @@
-"""`load_model`, for our models and for those that stock saved."""
+"""`load_model` and `load_weights`, for our models and for those that stock saved."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import paddle
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from .. import FLAVOR_NAME
+from ..credentials import mask_credentials
+from ..faults import logger
 from ..internals import mlflow_models
+from . import filling, origins, weights_index
 from .runtime import predictor
 from .runtime.graphs import open_graph
 from .runtime.manifest import Manifest, require_trust
 from .runtime.pickles import open_pickle
 from .state import NAME_TABLE, Trainee, read_paddle_file
 
+Network = TypeVar("Network")
+
 # Stock's models name `mlflow.paddle` as their pyfunc loader.
 _load_pyfunc = predictor._load_pyfunc
+
+
+class _Saved(NamedTuple):
+    prefix: Path
+    manifest: Manifest
+    flavor: dict[str, Any]
+    origin: origins.Origin
+
+
+def _fetch(model_uri: str, dst_path: str | None) -> _Saved:
+    require_trust()
+    folder = Path(mlflow_models.download(str(model_uri), dst_path))
+    manifest, described = Manifest.read(folder), Model.load(str(folder))
+    origin = origins.Origin(mask_credentials(str(model_uri)), described.model_id)
+    return _Saved(folder / manifest.pickled_model, manifest, described.flavors[FLAVOR_NAME], origin)
+
+
+def _weights_of(saved: _Saved) -> dict[str, np.ndarray]:
+    if (path := saved.prefix.with_suffix(".pdparams")).exists():
+        weights = read_paddle_file(path)
+        return {key: value for key, value in weights.items() if isinstance(value, np.ndarray)}
+    if weights_index.INDEX in saved.manifest.files:
+        return weights_index.read(saved.prefix.parent)
+    maker = {0: "MLflow's own mlflow.paddle saved it", 1: "it has model format 1"}
+    why = maker.get(saved.manifest.format_version, "it was made from an exported graph")
+    raise MlflowException(
+        f"The weights of this model cannot be matched to a network's: {why}, and so it has only "
+        "a graph, in which they have lost their keys. If its run has checkpoints, use "
+        "load_checkpoint. Otherwise log the network again; load_model still opens this model."
+    )
+
+
+def load_weights(
+    model: Network, model_uri: str, skip_mismatch: bool = False, *, dst_path: str | None = None
+) -> Network:
+    """Fill your own network or `paddle.Model` with the weights of a model, and return it.
+
+        network = mlflow.paddle.load_weights(MyNetwork(), "models:/digits@champion")
+
+    A training of it then records that model as an input of its run.
+
+    Args:
+        skip_mismatch: Leave as they are the weights that the model lacks or has in another shape,
+            as for a new head. Without it, such a weight raises and nothing is changed.
+        dst_path: An existing folder to download into.
+    """
+    trainee = Trainee.of(model)
+    saved = _fetch(model_uri, dst_path)
+    if skipped := filling.fill(trainee, _weights_of(saved), skip_mismatch):
+        logger.info("load_weights skipped %s.", skipped)
+    origins.note(trainee.network, saved.origin)
+    return model
 
 
 def load_model(
@@ -31,27 +90,31 @@ def load_model(
         dst_path: An existing folder to download into.
         kwargs: For `paddle.jit.load`; with `model`, `skip_mismatch` and `reset_optimizer`.
     """
-    require_trust()
-    folder = Path(mlflow_models.download(str(model_uri), dst_path))
-    manifest = Manifest.read(folder)
-    mlflow_models.add_code_to_path(folder, Model.load(str(folder)).flavors[FLAVOR_NAME])
-    prefix = folder / manifest.pickled_model
+    prefix, manifest, flavor, origin = _fetch(model_uri, dst_path)
+    mlflow_models.add_code_to_path(prefix.parent, flavor)
     if model is not None:
-        return _load_into(model, prefix, **kwargs)
-    if manifest.kind == "pickle":
-        return open_pickle(prefix)
-    return open_graph(prefix, manifest.paddle_version, **kwargs)
+        loaded = _load_into(model, prefix, **kwargs)
+    elif manifest.kind == "pickle":
+        loaded = open_pickle(prefix)
+    else:
+        loaded = open_graph(prefix, manifest.paddle_version, **kwargs)
+    origins.note(Trainee.of(loaded).network, origin)
+    return loaded
 
 
 def _load_into(
     model: Any, prefix: Path, skip_mismatch: bool = False, reset_optimizer: bool = False
 ) -> Any:
     if not isinstance(model, paddle.Model):
-        raise TypeError(f"Invalid object type `{type(model)}`: `model` takes a `paddle.Model`.")
+        raise TypeError(
+            f"Invalid object type `{type(model)}`: `model` takes a `paddle.Model`. "
+            "To fill a layer, call mlflow.paddle.load_weights(layer, uri)."
+        )
     if not prefix.with_suffix(".pdparams").exists():
         raise TypeError(
             "This model can't be loaded into `model`: it has no '.pdparams' file, because it was "
-            "saved without `training=True`. Leave `model` out to get a layer that predicts."
+            "saved without `training=True`. Call mlflow.paddle.load_weights(model, uri) to fill it "
+            "with the weights, or leave `model` out to get a layer that predicts."
         )
     weights = read_paddle_file(prefix.with_suffix(".pdparams"))
     trainee = Trainee.of(model)

@@ -6,7 +6,7 @@ import platform
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from importlib import resources
 from pathlib import Path
@@ -19,10 +19,12 @@ from mlflow.protos.databricks_pb2 import RESOURCE_ALREADY_EXISTS
 
 from .. import FLAVOR_NAME
 from ..internals import mlflow_models
-from . import requirements, runtime
+from . import requirements, runtime, signatures, weights_index
 from .contents import Contents
+from .model_config import read_config
+from .runtime import transforms
+from .runtime.config import checked_config
 from .runtime.manifest import FORMAT_VERSION, PREFIX
-from .runtime.predictor import checked_config
 
 _CODE = "code"
 
@@ -78,29 +80,32 @@ def write_package(
     model: Model,
     environment: Environment,
     *,
-    self_checked: bool,
+    is_enforced: bool,
     warn: Callable[[str], None],
 ) -> None:
+    """`is_enforced` says that the signature is the user's, and that MLflow is to enforce it."""
     manifest = contents.manifest
     manifest.format_version, manifest.paddle_version = FORMAT_VERSION, paddle.__version__
-    manifest.files = {path.name: path.stat().st_size for path in sorted(folder.glob(f"{PREFIX}.*"))}
+    files = [*folder.glob(f"{PREFIX}.*"), folder / weights_index.INDEX, folder / weights_index.REST]
+    manifest.files = {path.name: path.stat().st_size for path in sorted(files) if path.exists()}
     code_paths = environment.code_paths
     if isinstance(code_paths, list):
         code_paths = [str(path) for path in code_paths]
     users_code = mlflow_models.copy_code_paths(code_paths, folder, _CODE)
     if manifest.kind != "weights":
-        config = environment.model_config
-        if isinstance(config, (str, os.PathLike)):
-            config = mlflow_models.read_model_config(str(config))
+        config = checked_config(contents.config | read_config(environment.model_config))
+        if model.signature and not is_enforced:
+            with suppress(MlflowException):  # predicting says why there is no such output
+                model.signature = signatures.for_output(model.signature, contents, config)
         # Not through `mlflow.pyfunc`, which takes a tenth of a second to import.
         model.add_flavor(
             "python_function",
-            loader_module=_ship_loader(folder / _CODE) + (".self_checked" if self_checked else ""),
+            loader_module=_ship_loader(folder / _CODE) + ("" if is_enforced else ".self_checked"),
             code=_CODE,
             model_path=PREFIX,
             env={"conda": "conda.yaml", "virtualenv": "python_env.yaml"},
             python_version=platform.python_version(),
-            config=checked_config(config),
+            config=config,
         )
     section = {key: value for key, value in asdict(manifest).items() if value not in (None, [])}
     if note := requirements.serving_note():
@@ -115,6 +120,7 @@ def write_package(
         pip_requirements=environment.pip_requirements,
         extra_pip_requirements=environment.extra_pip_requirements,
         imported=contents.imported,
+        picture_libraries=transforms.libraries(manifest.images),
         warn=warn,
     )
     for cache in list(folder.rglob("__pycache__")):

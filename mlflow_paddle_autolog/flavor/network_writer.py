@@ -13,10 +13,10 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from ..faults import Reporter, describe
-from ..internals import paddle_graphs, paddle_hapi, paddle_static
+from ..internals import paddle_core, paddle_graphs, paddle_hapi, paddle_static
 from ..options import Options
 from ..signals.interruptions import is_interruption
-from . import samples, unchecked
+from . import samples, unchecked, usage, weights_index
 from .contents import Contents
 from .copying import copies
 from .exporter import jobs
@@ -62,6 +62,8 @@ class NetworkWriter:
     options: dict[str, Any] = field(default_factory=dict)  # for `paddle.jit.save`
     must_predict: bool = False  # raise, rather than save the weights alone
     layer_shapes: dict[str, str] | None = None  # filled, if one is given
+    transform: Any = None
+    classes: list[Any] | None = None
 
     def __call__(self, folder: Path) -> Contents:
         if unknown := self.options.keys() - _RESHAPING_OPTIONS - _SAVE_OPTIONS:
@@ -72,14 +74,34 @@ class NetworkWriter:
         finally:
             shutil.rmtree(folder / SCRATCH, ignore_errors=True)
         manifest = contents.manifest
+        network = unchecked.network_of(self.source)
+        trainee = None if network is None else Trainee.of(network)
         if manifest.kind != "graph":
             _remove(self._prefix, *_OF_A_GRAPH)
         elif not self.training or unchecked.is_function(self.source):
             _remove(self._prefix, ".pdparams")
+            # A loaded graph has lost the keys of the network that it was made from.
+            if trainee and not paddle_graphs.is_loaded_graph(trainee.network):
+                weights = trainee.weights_with(self.weights).items()
+                weights_index.write(folder, ((k, paddle_core.to_numpy(v)) for k, v in weights))
         if manifest.kind != "pickle":
             _remove(self._prefix, ".pkl")
         manifest.columns = samples.column_names(self.example, manifest.inputs)
+        contents.is_made_up = self.example is None and not self.has_trained
+        if manifest.kind != "weights":
+            usage.describe(contents, trainee, self.transform, self.classes, self.reporter)
         return contents
+
+    @property
+    def network(self) -> Any:
+        """None for a function that belongs to no layer."""
+        owner = unchecked.network_of(self.source)
+        return None if owner is None else Trainee.of(owner).network
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether autologging has seen a batch of this network."""
+        return not unchecked.is_function(self.source) and samples.has_trained(self.network)
 
     def _write(self) -> Contents:
         if unchecked.is_function(self.source):
@@ -195,6 +217,12 @@ class NetworkWriter:
             return self._pickle(candidates[0].few_rows(), str(error))
         if self.layer_shapes is not None:
             self.layer_shapes.update(trial.layer_shapes)
+        contents = self._write_tried(trial)
+        contents.manifest.outputs = [output.name for output in contents.outputs]
+        contents.manifest.activation, contents.manifest.by_row = trial.activation, trial.by_row
+        return contents
+
+    def _write_tried(self, trial: Trial) -> Contents:
         options = {name: value for name, value in self.options.items() if name != "input_spec"}
         for behaviour in trial.behaviours:
             try:
@@ -205,8 +233,7 @@ class NetworkWriter:
                 if isinstance(error, ExporterLost):
                     break
             else:
-                names = [output.name for output in behaviour.outputs]
-                manifest = Manifest(inputs=behaviour.sample.specs(), outputs=names)
+                manifest = Manifest(inputs=behaviour.sample.specs())
                 return Contents(manifest, behaviour.outputs, behaviour.sample)
         behaviour = trial.behaviours[0]
         if trial.replaced_kernel:
@@ -216,7 +243,6 @@ class NetworkWriter:
         else:
             contents = self._pickle(behaviour.sample, reason, _lacks(trial))
         contents.outputs = behaviour.outputs
-        contents.manifest.outputs = [output.name for output in behaviour.outputs]
         return contents
 
     def _as_pickle(self, sample: Sample | None) -> Contents:
@@ -247,6 +273,6 @@ class NetworkWriter:
         if self.must_predict:
             raise MlflowException(f"{problem} Its weights are in weights/.") from None
         self.reporter.warn(
-            f"{problem} Only its weights are saved: load them with load_model(uri, model=...)."
+            f"{problem} Only its weights are saved: load them with load_weights(network, uri)."
         )
         return Contents(Manifest(kind="weights"))

@@ -19,6 +19,9 @@ INSTALL_HINT = (
 )
 _OF_EVERY_MODEL = {"mlflow", "mlflow_paddle_autolog", "paddle", "setuptools"}
 _NEWEST_GPU_BUILD_ON_PYPI = Version("2.6.2")
+_BUILDS_OF_OPENCV = [
+    f"opencv{extra}-python{kind}" for extra in ("", "-contrib") for kind in ("-headless", "")
+]
 
 
 def _installed_version(name: str) -> str | None:
@@ -73,6 +76,16 @@ def _providing(modules: Collection[str]) -> list[str]:
     return [f"{name}=={Version(metadata.version(name)).public}" for name in sorted(names)]
 
 
+def _for_pictures(libraries: Collection[str], imported: Collection[str]) -> list[str]:
+    lines = [f"pillow=={metadata.version('pillow')}"] if "pillow" in libraries else []
+    if "opencv" in libraries and "cv2" not in imported:
+        # The headless build needs no graphics libraries, and each build fits only some NumPys.
+        version = next(filter(None, map(_installed_version, _BUILDS_OF_OPENCV)), None)
+        pinned = [f"{_BUILDS_OF_OPENCV[0]}=={version}", f"numpy=={metadata.version('numpy')}"]
+        lines += pinned if version else _BUILDS_OF_OPENCV[:1]
+    return lines
+
+
 def write_environment(
     folder: Path,
     *,
@@ -80,6 +93,7 @@ def write_environment(
     pip_requirements: Any,
     extra_pip_requirements: Any,
     imported: Collection[str],
+    picture_libraries: Collection[str],
     warn: Callable[[str], None],
 ) -> None:
     if conda_env is not None:
@@ -87,7 +101,8 @@ def write_environment(
     else:
         defaults = None
         if pip_requirements is None:
-            defaults = get_default_pip_requirements() + _providing(imported)
+            needed = _providing(imported) + _for_pictures(picture_libraries, imported)
+            defaults = get_default_pip_requirements() + list(dict.fromkeys(needed))
             if note := serving_note():
                 warn(note)
         conda_env, requirements, constraints = mlflow_models.process_pip_requirements(

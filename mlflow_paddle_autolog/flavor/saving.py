@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import mlflow
 import numpy as np
 import paddle
 from mlflow.models import Model
@@ -14,17 +15,21 @@ import mlflow_paddle_autolog
 from ..faults import Reporter
 from ..internals import mlflow_models
 from ..options import Options, options_in_force
-from . import samples
+from . import image_input, samples, signatures, training_data, usage
 from .contents import Contents
 from .exporter.messages import Output
+from .model_config import read_config
 from .model_folder import Environment, whole_or_nothing, write_package
 from .network_writer import NetworkWriter
+from .runtime.config import checked_config
 from .runtime.engines import Arrays, CheckedEngine, PlainEngine
 from .runtime.predictor import Predictor
-from .signatures import signature_of
 from .state import Trainee
 
 _AWAIT_REGISTRATION_SECONDS = 300
+
+# The ids of the runs in which this process has autologged a model.
+autologged_runs: set[str] = set()
 
 
 def _without_tensors(example: Any, pd_model: Any) -> Any:
@@ -68,6 +73,8 @@ def save_model(
     *,
     model_config: Any = None,
     export_timeout: float | None = None,
+    transform: Any = None,
+    classes: Any = None,
     **kwargs: Any,
 ) -> None:
     """Save a `paddle.Model` or a `paddle.nn.Layer` as an MLflow model in the folder `path`.
@@ -78,9 +85,12 @@ def save_model(
         training: Also save the weights and the optimizer, for `load_model(uri, model=...)`.
         input_example: A batch to export and check with, and to infer the signature from.
         signature: Enforced by MLflow. `False` saves none.
-        model_config: Defaults for `device`, `threads` and `engine` when predicting.
+        model_config: Defaults for predicting, such as `output`, `batch_size` and `device`.
         export_timeout: Seconds after which the graph is given up, and a pickle is saved. By
             default, `autolog`'s option of that name.
+        transform: The evaluation transform, so that the model takes pictures.
+        classes: The names of the classes, in the order of the network's outputs. Both are by
+            default those of the data sets on which autologging saw the network train.
         kwargs: For `paddle.jit.save`, such as `input_spec`.
 
     The other arguments mean what they do in every MLflow flavor.
@@ -91,6 +101,7 @@ def save_model(
     )
     timeout = checked_timeout(export_timeout, options_in_force() or Options())
     writer = NetworkWriter(pd_model, Reporter(), timeout, training, options=kwargs)
+    writer.transform, writer.classes = transform, usage.checked_classes(classes)
     with whole_or_nothing(path) as folder:
         write_explicit(
             folder, writer, mlflow_model, signature, input_example, metadata, environment
@@ -112,7 +123,10 @@ def write_explicit(
 ) -> Contents:
     """Write a model that the user asked for, described by what they passed."""
     model = model or Model()
-    example = _without_tensors(input_example, writer.source)
+    read_config(environment.model_config)  # a mistake shows before the export
+    dataset = writer.has_trained and training_data.of(writer.network).dataset
+    example = image_input.example_as_tensor(input_example, dataset or None, writer.transform)
+    example = _without_tensors(example, writer.source)
     saved_example = mlflow_models.save_example(model, example, folder)
     writer.example = saved_example.inference_data if saved_example else example
     given = signature or model.signature
@@ -121,13 +135,19 @@ def write_explicit(
     if given:
         model.signature = given
     elif signature is None and saved_example and contents.outputs:
-        predictor = Predictor(contents.manifest, CheckedEngine(lambda: _Blanks(contents.outputs)))
+        engine = CheckedEngine(lambda: _Blanks(contents.outputs))
+        predictor = Predictor(contents.manifest, engine, checked_config({"batch_size": 2**62}))
         model.signature = mlflow_models.infer_from_example(saved_example, predictor)
+        # Any other model has just the signature that stock infers.
+        if model.signature and (contents.manifest.classes or writer.transform):
+            model.signature = signatures.with_output_param(model.signature)
+    elif signature is None and writer.has_trained:
+        model.signature = signatures.signature_of(contents)
     if metadata is not None:
         model.metadata = metadata
-    inferred = model.signature is not None and not given
+    is_enforced = bool(given) and writer.transform is None  # or MLflow would refuse a picture
     warn = writer.reporter.warn
-    write_package(folder, contents, model, environment, self_checked=inferred, warn=warn)
+    write_package(folder, contents, model, environment, is_enforced=is_enforced, warn=warn)
     return contents
 
 
@@ -138,7 +158,7 @@ def write_autologged(
     with_signature: bool,
     with_example: bool,
     warn: Callable[[str], None],
-    extra_pip_requirements: list[str] | None = None,
+    environment: Environment,
 ) -> Contents:
     """Write a model that is described by the batch that it trained on."""
     contents = write_contents(folder)
@@ -146,10 +166,8 @@ def write_autologged(
     if with_example and contents.sample:
         mlflow_models.save_example(model, contents.sample.as_model_input(), folder)
     if with_signature:
-        model.signature = signature_of(contents)
-    environment = Environment(extra_pip_requirements=extra_pip_requirements)
-    self_checked = model.signature is not None
-    write_package(folder, contents, model, environment, self_checked=self_checked, warn=warn)
+        model.signature = signatures.signature_of(contents)
+    write_package(folder, contents, model, environment, is_enforced=False, warn=warn)
     return contents
 
 
@@ -182,4 +200,11 @@ def log_model(
     Takes `save_model`'s arguments, and those that `log_model` has in every MLflow flavor.
     """
     arguments = {key: value for key, value in locals().items() if key != "kwargs"}
+    run = mlflow.active_run()
+    if run and run.info.run_id in autologged_runs and (name or artifact_path) == "model":
+        Reporter((options_in_force() or Options()).silent).warn(
+            "Autologging has logged a model named 'model' in this run already. `runs:/.../model` "
+            "will now mean this one, while the training's metrics stay with the other. Choose "
+            "another `name`, or call autolog(log_models=False)."
+        )
     return mlflow_models.log(mlflow_paddle_autolog, arguments | kwargs)

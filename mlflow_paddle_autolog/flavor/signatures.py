@@ -1,14 +1,17 @@
-"""The signature of an autologged model."""
+"""The signatures that we infer."""
 
 from typing import Any
 
 import numpy as np
-from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, DataType, Schema, TensorSpec
+import pandas as pd
+from mlflow.models import ModelSignature, infer_signature
+from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema, TensorSpec
 from mlflow.types.schema import Array
 
 from .contents import Contents
 from .exporter.messages import Output
+from .runtime.answers import Batch, answer
+from .runtime.config import AS_CONFIGURED, Config
 
 # Past this, a line for each column makes MLmodel slow to read.
 _MOST_COLUMNS = 1000
@@ -44,4 +47,29 @@ def signature_of(contents: Contents) -> ModelSignature | None:
     specs = contents.manifest.inputs
     if not specs or any(spec["shape"] is None for spec in specs):
         return None
-    return ModelSignature(_input_schema(specs), _output_schema(contents.outputs))
+    signature = ModelSignature(_input_schema(specs), _output_schema(contents.outputs))
+    return with_output_param(signature)
+
+
+def with_output_param(signature: ModelSignature) -> ModelSignature:
+    """`spark_udf` passes on only the params that a signature lists."""
+    params = signature.params or ParamSchema([ParamSpec("output", DataType.string, AS_CONFIGURED)])
+    return ModelSignature(signature.inputs, signature.outputs, params)
+
+
+def for_output(signature: ModelSignature, contents: Contents, config: Config) -> ModelSignature:
+    """Describe what the model gives by default, where that is not the network's raw output."""
+    if config["output"] == "raw" or not contents.outputs:
+        return signature
+    manifest = contents.manifest
+    blanks = [np.zeros((1, *output.shape[1:]), output.dtype) for output in contents.outputs]
+    shape = tuple(map(abs, manifest.inputs[0]["shape"] or [1]))
+    # With no threshold to pass, a multi-label answer is never an empty list of unknown type.
+    given = answer(iter([Batch((1, *shape[1:]), blanks)]), 1, manifest, config | {"threshold": -1})
+    if isinstance(given, pd.DataFrame):
+        outputs = Schema([ColSpec(DataType.float, str(name)) for name in given.columns])
+    else:
+        rows = given.tolist() if isinstance(given, np.ndarray) else given
+        rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
+        outputs = infer_signature(rows if isinstance(rows[0], dict) else pd.Series(rows)).inputs
+    return ModelSignature(signature.inputs, outputs, signature.params)

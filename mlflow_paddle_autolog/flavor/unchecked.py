@@ -79,4 +79,4 @@ def write_graph(
             parts = inputs.split(example, names, samples.column_names(example, graph.inputs))
             arrays = [inputs.conform(*pair) for pair in zip(parts, graph.inputs, strict=True)]
             graph.outputs = export.call(jobs.run_graph, prefix, arrays)
-    return Contents(Manifest(inputs=graph.inputs), graph.outputs)
+    return Contents(Manifest(inputs=graph.inputs, activation=graph.activation), graph.outputs)

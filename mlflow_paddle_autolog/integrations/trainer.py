@@ -15,12 +15,15 @@ from ..credentials import without_secrets
 from ..flavor.contents import Contents
 from ..flavor.samples import forward_arguments
 from ..flavor.state import Trainee
+from ..flavor.training_data import class_names
+from ..flavor.usage import note_classes
 from ..internals.paddle_core import is_sliced, to_numpy
 from ..options import Options
 from ..training import Training, later_evaluations
 from .front_end import FrontEnd
 
 _LABELS = {"labels", "label", "label_ids", "start_positions", "end_positions"}
+_TASKS: dict[Any, str] = {"multi_label_classification": "multilabel", "regression": "regression"}
 _RENAMED = {"progress_or_epoch": "epoch"}
 
 
@@ -140,8 +143,16 @@ class _Callback:
         if hasattr(config, "save_pretrained"):
             config.save_pretrained(str(folder / "config"))
             _remove_secrets(folder / "config")
+        names = class_names(getattr(config, "id2label", None))
+        if names and names[0] != "LABEL_0":  # those are only placeholders
+            note_classes(contents, names, are_given=False)
+        if task := _TASKS.get(getattr(config, "problem_type", None)):
+            contents.config["task"] = task
         if (tokenizer := self._trainer.tokenizer) is None:
             return
+        if tokenizer.pad_token_id is not None:
+            contents.config["pad_value"] = tokenizer.pad_token_id
+            contents.config["pad_side"] = tokenizer.padding_side
         tokenizer.save_pretrained(str(folder / "tokenizer"))
         module = f"{self._training.front_end}.transformers"
         name = type(tokenizer).__name__

@@ -284,3 +284,8 @@ def restore_portable_random_states(states: list[Any]) -> None:
             state = current.__new__(type(current))
             state.__setstate__((current.__getstate__()[0], *saved[1:]))
             generator.set_state(state)
+
+
+def padding_index(embedding: Any) -> int | None:
+    index = getattr(embedding, "_padding_idx", None)
+    return None if index is None else int(index) % embedding.weight.shape[0]

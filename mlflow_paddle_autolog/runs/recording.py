@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from mlflow.entities import LoggedModelInput
+
 from .. import __version__, offline
 from ..delivery.client import WriteFiles
 from ..faults import Reporter
 from ..internals import mlflow_fluent
-from ..journal import offline_ids
+from ..journal import calls, offline_ids
 from ..journal import operations as ops
 from . import meanings, tags
 from .activation import Activation
@@ -47,6 +49,11 @@ class Recording:
     def run_id(self) -> str | None:
         """Until the store has made the run: None, or with `MLFLOW_PADDLE_OFFLINE` an offline id."""
         return self.run.copy.id if offline.covers_script() else self.run.copy.stored_id
+
+    @property
+    def run_ids(self) -> set[str]:
+        """A run that was begun offline has two."""
+        return {self.run.copy.key, self.run.copy.id}
 
     def open(self, extra_tags: Mapping[str, object] | None, *, activates: bool) -> None:
         """As the owner, wait a moment for the store to make or reopen the run."""
@@ -125,6 +132,12 @@ class Recording:
 
     def log_dataset(self, dataset: dict[str, Any], context: str) -> None:
         self.journal.append(ops.DatasetUse(time=self.now(), dataset=dataset, context=context))
+
+    def log_model_inputs(self, model_ids: list[str]) -> None:
+        if model_ids:
+            inputs = calls.encode(list(map(LoggedModelInput, model_ids)))
+            arguments = {"run_id": self.run.copy.id, "datasets": [], "models": inputs}
+            self.journal.append(ops.Call(time=self.now(), method="log_inputs", arguments=arguments))
 
     def log_text(self, path: str, text: str) -> None:
         self.journal.append(ops.Text(time=self.now(), path=path, text=text))

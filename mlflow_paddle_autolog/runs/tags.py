@@ -10,6 +10,7 @@ AXIS = "mlflow.paddle.axis"  # "epoch" if any training of the run had epochs, el
 BEST = "mlflow.paddle.best"  # where on that axis the checkpoint monitor was best
 POSITION = "mlflow.paddle.position"  # where the axes stand, as JSON
 FOLDER = "mlflow.paddle.folder"  # the digest of the output folder that the run was made from
+SOURCE = "paddle.source_model"  # the URIs of the models whose weights the training began with
 FRONT_END = "paddle.front_end"
 
 

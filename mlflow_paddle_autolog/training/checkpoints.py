@@ -1,5 +1,6 @@
 """Follows the monitored metric, for checkpoints and for the best weights."""
 
+import json
 import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -19,7 +20,9 @@ from .best import Best
 from .events import Metrics
 
 FOLDER = "checkpoints"
-BEST = "best"
+BEST, LATEST = "best", "latest"
+# Beside each checkpoint, so that listing them downloads no weights.
+POSITION_FILE = "position.json"
 
 
 class Checkpointer:
@@ -37,35 +40,48 @@ class Checkpointer:
         saves, frequency = options.checkpoint and is_own, options.checkpoint_save_freq
         self._saves_best = saves and options.checkpoint_save_best_only
         self._saves_all = saves and not options.checkpoint_save_best_only
+        self._saves_last = options.checkpoint_save_last and is_own
         self._judges = self._saves_best or self.keeps_best
         self._by_epoch = frequency == "epoch"
-        self._every = 0 if self._by_epoch or not (saves or self.keeps_best) else int(frequency)
+        is_wanted = saves or self.keeps_best or self._saves_last
+        self._every = int(frequency) if is_wanted and not self._by_epoch else 0
         self._keys_seen: set[str] = set()
         self._checked = b"", True  # a sample of the weights, and whether all were finite
         self._has_judged_steps = False
         self._copied_best: Path | None = None
+        self._saved_steps: dict[Path, int] = {}  # of the front end's own checkpoints
+        self._scores: dict[int | None, float] = {}  # by step, for those
+        self._is_own = is_own
 
     def is_due(self, global_step: int) -> bool:
         return self._every > 0 and global_step > 0 and global_step % self._every == 0
 
     def judges_at_once(self, metrics: Metrics) -> bool:
         """Where a loop has no epochs, the monitor's arrival marks the end of one."""
-        return self._judges and self._by_epoch and self.best.monitor in metrics
+        return (
+            (self._judges or self._saves_last) and self._by_epoch and self.best.monitor in metrics
+        )
 
     def after_step(self, metrics: Metrics, global_step: int, epoch: int | None) -> bool:
         """Returns whether the weights are the best so far."""
         is_best = self._judge(metrics, global_step, epoch)
         self._has_judged_steps |= self.best.monitor in self._by_key(metrics)
         if self._saves_all:
-            self._save(f"global_step_{global_step}", global_step, epoch)
+            self._save(f"global_step_{global_step}", metrics, global_step, epoch)
+        if self._saves_last:
+            self._save(LATEST, metrics, global_step, epoch)
         return is_best
 
     def after_epoch(self, metrics: Metrics, global_step: int, epoch: int | None) -> bool:
         """As `after_step`. It is also for an evaluation, where training has no epochs."""
+        if not self._is_own and (score := self.best.score_in(self._by_key(metrics))) is not None:
+            self._scores[global_step] = score
         is_best = not self._has_judged_steps and self._judge(metrics, global_step, epoch)
         if self._saves_all and self._by_epoch:
             name = f"global_step_{global_step}" if epoch is None else f"epoch_{epoch}"
-            self._save(name, global_step, epoch)
+            self._save(name, metrics, global_step, epoch)
+        if self._saves_last and self._by_epoch:
+            self._save(LATEST, metrics, global_step, epoch)
         return is_best
 
     def would_be_best(self, metrics: Metrics) -> bool:
@@ -99,40 +115,53 @@ class Checkpointer:
                 self.best_weights = self._trainee.copy_weights()
         # The run's best, not this training's: a resumed run must not replace it with worse.
         if self._saves_best and score is not None and self._best_of_run().is_beaten_by(score):
-            self._save(BEST, global_step, epoch, score)
+            self._save(BEST, metrics, global_step, epoch)
             self._recording.run.position.best_scores[self.best.monitor] = score
             self._recording.save_position()
         return is_best
 
-    def _save(
-        self, name: str, global_step: int, epoch: int | None, score: float | None = None
-    ) -> None:
+    def _save(self, name: str, metrics: Metrics, global_step: int, epoch: int | None) -> None:
+        score = self.best.score_in(self._by_key(metrics))
         position = {"epoch": epoch, "global_step": global_step, "score": score}
+        if name == LATEST and (key := self._trainee.diverged_weight()):
+            self._recording.reporter.warn(
+                f"{FOLDER}/{LATEST} is not replaced by weights that are not finite, as {key!r} is.",
+                topic=LATEST,
+            )
+            return
         weights_only = self._options.checkpoint_save_weights_only
-        self._log(
-            name,
-            lambda folder: checkpoint_file.write(
-                folder / checkpoint_file.FILE_NAME, self._trainee, position, weights_only
-            ),
-        )
+
+        def write(folder: Path) -> None:
+            path = folder / checkpoint_file.FILE_NAME
+            checkpoint_file.write(path, self._trainee, position, weights_only)
+
+        self._log(name, write, position)
 
     def copy_saved(
         self, copy: Callable[[Path, Path], object], folder: Path, best: Path | None, step: int
     ) -> None:
-        if not self._options.checkpoint:
-            return
-        if not self._options.checkpoint_save_best_only:
-            self._log(f"global_step_{step}", partial(copy, folder))
-        elif best is None:
-            self._log("latest", partial(copy, folder))
-        elif best != self._copied_best:
-            self._copied_best = best
-            self._log(BEST, partial(copy, best))
+        options = self._options
+        self._saved_steps[folder] = step
+        sources = {LATEST: folder} if options.checkpoint_save_last else {}
+        if options.checkpoint and not options.checkpoint_save_best_only:
+            sources[f"global_step_{step}"] = folder
+        elif options.checkpoint and best is None:
+            sources[LATEST] = folder
+        elif options.checkpoint and best and best != self._copied_best:
+            sources[BEST] = self._copied_best = best
+        for name, source in sources.items():
+            at = self._saved_steps.get(source)
+            position = {"epoch": None, "global_step": at, "score": self._scores.get(at)}
+            self._log(name, partial(copy, source), position)
 
-    def _log(self, name: str, write: WriteFiles) -> None:
+    def _log(self, name: str, write: WriteFiles, position: Metrics) -> None:
+        def write_all(folder: Path) -> None:
+            write(folder)
+            (folder / POSITION_FILE).write_text(json.dumps(position), encoding="utf-8")
+
         recording, is_numbered = self._recording, name[-1].isdigit()
         stamp = None if is_numbered else recording.run.position.next_stamp(recording.now())
-        recording.client.log_files(f"{FOLDER}/{name}", write, slot=name, stamp=stamp)
+        recording.client.log_files(f"{FOLDER}/{name}", write_all, slot=name, stamp=stamp)
 
     def warn_if_earlier_was_better(self) -> None:
         earlier = self._best_of_run().score

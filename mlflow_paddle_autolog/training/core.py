@@ -134,6 +134,9 @@ class Training(Lifecycle):
             trainee, self.recording, options, self.models, saves_checkpoints=saves_checkpoints
         )
         self.subscribe(Ending, lambda _: network.keep_unsaved_weights(), "the weights")
+        network.log_origins()
+        # Weights may also be loaded inside a Tracker's block.
+        self.subscribe(Ending, lambda _: network.log_origins(), "the model that it began with")
         return network
 
     def number_steps(
@@ -164,6 +167,9 @@ class Training(Lifecycle):
         self, data: object, context: str, batch: Sequence[Any] = (), inputs: int = 1
     ) -> None:
         """`batch` is a real one, whose first `inputs` fields are the network's."""
+        if self._network and data is not None:
+            with self.guard("the model's transform and classes"):
+                self._network.see_data(data, context, batch[inputs:])
         if self.options.log_datasets and data is not None:
             with self.guard(f"the {context} data set"):
                 from .datasets import log_dataset

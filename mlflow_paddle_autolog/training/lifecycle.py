@@ -112,9 +112,7 @@ class Lifecycle:
         return self.recording.run_id
 
     def is_in_run(self, run_id: str | None) -> bool:
-        """A run that was begun offline has two ids."""
-        copy = self.recording.run.copy
-        return run_id in (copy.key, copy.id)
+        return run_id in self.recording.run_ids
 
     @property
     def run_name(self) -> str:

@@ -15,6 +15,7 @@ from ..flavor.model_folder import Environment
 from ..flavor.network_writer import NetworkWriter
 from ..flavor.saving import checked_timeout, write_autologged, write_explicit
 from ..flavor.state import Trainee
+from ..flavor.usage import checked_classes
 from ..options import Options
 from ..runs.recording import Recording
 
@@ -41,7 +42,9 @@ def _autologged(
         with_signature=options.log_model_signatures,
         with_example=options.log_input_examples,
         warn=recording.reporter.warn,
-        extra_pip_requirements=requirements,
+        environment=Environment(
+            extra_pip_requirements=requirements, model_config=options.model_config
+        ),
     )
 
 
@@ -89,7 +92,7 @@ def as_requested(
     settings: Mapping[str, Any],
 ) -> WriteFiles:
     """A model that is described by `settings`, which are the arguments of `save_model`."""
-    rest = dict(settings)
+    rest = {"model_config": options.model_config, **settings}
     environment = Environment(**{f.name: rest.pop(f.name, None) for f in fields(Environment)})
     signature, example, metadata = (
         rest.pop(key, None) for key in ("signature", "input_example", "metadata")
@@ -101,6 +104,8 @@ def as_requested(
         rest.pop("training", False),
         trainee.optimizer,
         weights,
+        transform=rest.pop("transform", None),
+        classes=checked_classes(rest.pop("classes", None)),
         options=rest,
         layer_shapes=layer_shapes,
     )

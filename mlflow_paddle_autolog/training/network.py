@@ -1,13 +1,13 @@
 """The network that a training trains: its params, its best weights, and its way to a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import paddle
 
-from ..flavor import summary
+from ..flavor import origins, saving, summary, training_data
 from ..flavor.contents import Diverged
 from ..flavor.copying.copies import start_exporter
 from ..flavor.samples import BatchWatcher
@@ -15,6 +15,7 @@ from ..flavor.state import Trainee
 from ..internals import paddle_core
 from ..journal.operations import Points
 from ..options import Options
+from ..runs import tags
 from ..runs.recording import Recording
 from . import model_files, ranks
 from .checkpoints import Checkpointer
@@ -39,10 +40,23 @@ class TrainedNetwork:
         self._metrics = models.metrics
         self._evaluated: dict[str, bytes] = {}  # by key: the weights of its last evaluation
         self._logged: tuple[str, bytes] | None = None  # the last model's key, and its weights
+        self._data: training_data.TrainingData | None = None
+        self._origins: list[origins.Origin] = []
         self._unsaved: Callable[[Path], None] | None = None  # writes a model's weights
 
     def preload_exporter(self) -> None:
         start_exporter(self.trainee.network)
+
+    def see_data(self, data: object, context: str, labels: Sequence[Any]) -> None:
+        self._data = self._data or training_data.begin(self.trainee.network)
+        self._data.see(data, context, labels)
+
+    def log_origins(self) -> None:
+        """Record the models whose weights it was given as inputs of the run."""
+        if new := [each for each in origins.of(self.trainee.network) if each not in self._origins]:
+            self._origins += new
+            self._recording.set_tags({tags.SOURCE: ", ".join(each.uri for each in self._origins)})
+            self._recording.log_model_inputs([each.model_id for each in new if each.model_id])
 
     def size_params(self) -> dict[str, int]:
         return {**summary.parameter_counts(self.trainee.network), "world_size": ranks.world_size()}
@@ -104,6 +118,7 @@ class TrainedNetwork:
             )
             key = self._models.log(write, at, points)
             self._unsaved = None
+            saving.autologged_runs.update(recording.run_ids)
             self._note_model(key, weights)
         self._log_layer_table(shapes)
         self.keep_unsaved_weights()

@@ -1,89 +1,28 @@
-"""`load_checkpoint`."""
+"""`load_checkpoint` and `list_checkpoints`."""
 
-import posixpath
-import tempfile
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import mlflow
+import pandas as pd
 from mlflow.exceptions import MlflowException
 
-from .. import offline
-from ..delivery import ids, waiting
-from ..faults import describe, logger
+from ..faults import Reporter
 from ..flavor import checkpoint_file
-from ..flavor.checkpoint_file import FILE_NAME
 from ..flavor.state import Trainee
-from ..internals import mlflow_store
-from ..journal import stamps
-from ..journal.operations import Files
-from .checkpoints import BEST, FOLDER
+from ..options import Options, options_in_force
+from ..runs.position import Position
+from . import saved_checkpoints
+from .checkpoints import BEST, FOLDER, LATEST
 from .current import default_run
+from .saved_checkpoints import Checkpoint
 
-Readers = dict[str, Callable[[], dict[str, Any]]]
-
-
-class _NotOurFormat(MlflowException):
-    pass
+_refuse = MlflowException.invalid_parameter_value
 
 
-def _stored(run_id: str) -> tuple[Any, dict[str, str]]:
-    """A run's artifacts and tags. MLflow's client asks for logged models, which 2.x lacks."""
-    uri = mlflow.get_tracking_uri()
-    run = ids.find_run(mlflow_store.open_store(uri), run_id)
-    return mlflow_store.artifact_repository(run.info.artifact_uri, uri), run.data.tags
-
-
-def _download(run_id: str, name: str) -> dict[str, Any]:
-    artifacts, _ = _stored(run_id)
-    folder = f"{FOLDER}/{name}"
-    if f"{folder}/{FILE_NAME}" not in [item.path for item in artifacts.list_artifacts(folder)]:
-        raise _NotOurFormat.invalid_parameter_value(
-            f"{folder} has no {FILE_NAME}. If a Trainer wrote it, download it with "
-            "mlflow.artifacts.download_artifacts and pass it as `resume_from_checkpoint`."
-        )
-    with tempfile.TemporaryDirectory() as scratch:
-        path = artifacts.download_artifacts(f"{folder}/{FILE_NAME}", scratch)
-        return checkpoint_file.read(Path(path))
-
-
-def _read_spooled(path: Path, run_id: str | None, name: str) -> dict[str, Any]:
-    with suppress(FileNotFoundError) if run_id else nullcontext():
-        return checkpoint_file.read(path)
-    return _download(str(run_id), name)  # delivered since we looked
-
-
-def _find(run: str) -> Readers:
-    """After a crash, the newest checkpoint may be one that never left the spool."""
-    journals, run_id = waiting.locate(run)
-    spooled: Readers = {}
-    written: dict[str, Files] = {}
-    for journal in journals:
-        for files in journal.operations(with_points=False):
-            if isinstance(files, Files) and posixpath.dirname(files.path) == FOLDER:
-                name, path = posixpath.basename(files.path), journal.staged(files.source)
-                if (path / FILE_NAME).exists():
-                    spooled[name] = partial(_read_spooled, path / FILE_NAME, run_id, name)
-                    written[name] = files
-    if run_id is None or (spooled and offline.is_forced()):
-        return spooled
-    try:
-        with mlflow_store.single_attempts(10) if spooled else nullcontext():
-            artifacts, tags = _stored(run_id)
-            listed = artifacts.list_artifacts(FOLDER)
-    except Exception as error:
-        if not spooled:
-            raise
-        logger.warning("Only checkpoints in the spool are considered: %s", describe(error))
-        return spooled
-    names = [posixpath.basename(item.path) for item in listed if item.is_dir]
-    newer = {
-        n: read for n, read in spooled.items() if not stamps.files_are_outdated(written[n], tags)
-    }
-    return {name: partial(_download, run_id, name) for name in names} | newer
+def _run(run_id: str | None) -> str:
+    if (run := run_id or default_run()) is None:
+        raise _refuse("There is no active or recent run to take checkpoints from. Pass `run_id`.")
+    return run
 
 
 def _number(name: str) -> int:
@@ -91,35 +30,53 @@ def _number(name: str) -> int:
     return int(digits) if digits.isdigit() else -1
 
 
-def _latest(readers: Readers) -> dict[str, Any]:
-    """Read the last checkpoint of each kind of name, and return the one with the most steps."""
-    last_of_kind = {name.rstrip("0123456789"): name for name in sorted(readers, key=_number)}
-    latest, refusal = None, None
-    for name in sorted(last_of_kind.values(), key=lambda name: (name == BEST, name)):
-        try:
-            state = readers[name]()
-        except _NotOurFormat as error:
-            refusal = error
-        else:
-            if latest is None or state["global_step"] > latest["global_step"]:
-                latest = state
-    if latest is None:
-        assert refusal is not None
-        raise refusal
-    return latest
-
-
-def _chosen(readers: Readers, run: str, unit: str, wanted: int) -> dict[str, Any]:
-    if read := readers.get(f"{unit}_{wanted}"):
-        return read()
-    names = sorted(readers, key=_number)
-    if BEST in readers:
-        if (best := readers[BEST]())[unit] == wanted:
-            return best
-        names[names.index(BEST)] = f"{BEST} ({unit} {best[unit]})"
-    raise MlflowException.invalid_parameter_value(
-        f"Run {run} has no checkpoint at {unit} {wanted}. It has: {', '.join(names)}."
+def _oldest_first(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
+    return sorted(
+        checkpoints, key=lambda c: (c.position["global_step"] or 0, c.name != BEST, c.name)
     )
+
+
+def _newest_first(found: Mapping[str, Checkpoint]) -> list[Checkpoint]:
+    """The last of each kind of name, by their steps."""
+    last_of_kind = {name.rstrip("0123456789"): found[name] for name in sorted(found, key=_number)}
+    return _oldest_first(last_of_kind.values())[::-1]
+
+
+def _at(found: Mapping[str, Checkpoint], run: str, unit: str, wanted: int) -> list[Checkpoint]:
+    if numbered := found.get(f"{unit}_{wanted}"):
+        return [numbered]
+    at = {name: found[name].position[unit] for name in (LATEST, BEST) if name in found}
+    if matching := [found[name] for name in at if at[name] == wanted]:
+        return matching
+    names = (f"{n} ({unit} {at[n]})" if n in at else n for n in sorted(found, key=_number))
+    raise _refuse(f"Run {run} has no checkpoint at {unit} {wanted}. It has: {', '.join(names)}.")
+
+
+def _warn_if_behind(name: str, state: Mapping[str, Any], run: Position) -> None:
+    # A step's number may be one less than the count of steps, as an epoch's is.
+    unit, count = ("step", run.steps) if state["epoch"] is None else ("epoch", run.epochs)
+    at = state["global_step" if unit == "step" else unit]
+    if count > at + 1:
+        advice = " To keep the newest too, set checkpoint_save_last=True." * (name == BEST)
+        Reporter((options_in_force() or Options()).silent).warn(
+            f"{FOLDER}/{name} is from {unit} {at}, and is behind its run, which has reached {unit} "
+            f"{count - 1}. What was learned since is not in it.{advice}"
+        )
+
+
+def list_checkpoints(run_id: str | None = None) -> pd.DataFrame:
+    """Return the `name`, `epoch`, `step` and `score` of each checkpoint of a run, oldest first.
+
+        checkpoints = mlflow.paddle.list_checkpoints(run_id)
+        epochs_done = int(checkpoints["epoch"].max()) + 1 if len(checkpoints) else 0
+
+    `run_id` is by default the active run, or else the last one. Epochs count from 0, and the score
+    is that of `checkpoint_monitor`.
+    """
+    found = _oldest_first(saved_checkpoints.find(_run(run_id)).checkpoints.values())
+    rows = [[checkpoint.name, *checkpoint.position.values()] for checkpoint in found]
+    table = pd.DataFrame(rows, columns=["name", "epoch", "step", "score"])
+    return table.astype({"epoch": "Int64", "step": "Int64", "score": float})
 
 
 def load_checkpoint(
@@ -129,6 +86,7 @@ def load_checkpoint(
     global_step: int | None = None,
     *,
     optimizer: Any = None,
+    name: str | None = None,
 ) -> Any:
     """Restore a checkpoint into `model`, and return it.
 
@@ -138,19 +96,27 @@ def load_checkpoint(
     Args:
         model: A prepared `paddle.Model`, or a `paddle.nn.Layer` with its `optimizer`.
         run_id: By default the active run, or else the last one.
-        epoch, global_step: Which checkpoint. With neither: the best one when only the best is
-            kept, else the latest.
+        epoch, global_step, name: Which checkpoint; a name is one of `list_checkpoints`. With none
+            of them: the one with the most steps behind it.
     """
-    refuse = MlflowException.invalid_parameter_value
     trainee = Trainee.of(model, optimizer)
-    if epoch is not None and global_step is not None:
-        raise refuse("Pass `epoch` or `global_step`, not both.")
-    if (run := run_id or default_run()) is None:
-        raise refuse("There is no active or recent run to load a checkpoint of. Pass `run_id`.")
-    readers = _find(run)
-    if not readers:
-        raise refuse(f"Run {run} has no checkpoints. They are saved with `checkpoint=True`.")
+    if [epoch, global_step, name].count(None) < 2:
+        raise _refuse("Pass `epoch` or `global_step`, not both, and neither with `name`.")
+    found = saved_checkpoints.find(run := _run(run_id))
+    if not (by_name := found.checkpoints):
+        raise _refuse(f"Run {run} has no checkpoints. They are saved with `checkpoint=True`.")
     unit, wanted = ("epoch", epoch) if epoch is not None else ("global_step", global_step)
-    state = _latest(readers) if wanted is None else _chosen(readers, run, unit, wanted)
-    checkpoint_file.restore(state, trainee)
-    return model
+    if name is None:
+        chosen = _newest_first(by_name) if wanted is None else _at(by_name, run, unit, wanted)
+    elif not (chosen := [by_name[name]] if name in by_name else []):
+        raise _refuse(f"Run {run} has no checkpoint {name!r}. It has: {', '.join(by_name)}.")
+    for checkpoint in chosen:
+        if state := checkpoint.state():
+            checkpoint_file.restore(state, trainee)
+            _warn_if_behind(checkpoint.name, state, found.position)
+            return model
+    raise _refuse(
+        f"{FOLDER}/{chosen[0].name} has no {checkpoint_file.FILE_NAME}. If a Trainer wrote it, "
+        "download it with mlflow.artifacts.download_artifacts and pass it as "
+        "`resume_from_checkpoint`."
+    )

@@ -60,7 +60,8 @@ class Tracker:
         defaults = options_in_force() or Options()
         defaults = defaults.with_default_monitor("eval_loss", defaults.checkpoint_mode)
         self._options = options_for_one_training(defaults, options)
-        if model is None and (options.get("checkpoint") or options.get("model_weights") == "best"):
+        saves = options.get("checkpoint") or options.get("checkpoint_save_last")
+        if model is None and (saves or options.get("model_weights") == "best"):
             raise OptionError("Checkpoints and the best weights need `model`.")
         if model is not None:
             Trainee.of(model)  # raises for what is no network

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import paddle
 
@@ -24,11 +24,16 @@ MOST_HALVES_TO_WIDEN = 10**9
 MOST_BYTES_OF_IMPORTS = 2**20
 
 
-class _SmallFile(io.BytesIO):
+class _Limited:
+    """A file that refuses to grow past `limit` bytes."""
+
+    def __init__(self, file: IO[bytes], limit: float) -> None:
+        self._file, self._limit = file, limit
+
     def write(self, data: Any, /) -> int:
-        if self.tell() > MOST_BYTES_OF_IMPORTS:
-            raise OverflowError
-        return super().write(data)
+        if self._file.tell() + memoryview(data).nbytes > self._limit:
+            raise OverflowError(f"its copy is larger than {self._limit / 2**20:g} MB")
+        return self._file.write(data)
 
 
 def can_widen(network: Any) -> bool:
@@ -62,7 +67,8 @@ def _with_imported_modules(changed: object, arguments: object, references: Refer
     with suppress(OverflowError):
         while True:  # they import others
             modules = {name: sys.modules[name] for name in references.users_modules}
-            NetworkPickler(small := _SmallFile(), references).write((changed, modules, arguments))
+            limited: Any = _Limited(small := io.BytesIO(), MOST_BYTES_OF_IMPORTS)
+            NetworkPickler(limited, references).write((changed, modules, arguments))
             if references.users_modules == modules.keys():
                 return small.getvalue()
     NetworkPickler(file := io.BytesIO(), references).write((changed, {}, arguments))
@@ -70,18 +76,26 @@ def _with_imported_modules(changed: object, arguments: object, references: Refer
 
 
 def write_pickle(
-    source: Any, network: Any, prefix: Path, *, widen: bool, arguments: object = None
+    source: Any,
+    network: Any,
+    prefix: Path,
+    *,
+    widen: bool,
+    arguments: object = None,
+    limit: float = math.inf,
 ) -> NetworkCopy:
     """Write `source`, which is `network` or a function, beside the weights of `write_weights`.
 
     Args:
         widen: Whether half-precision tensors become float32 when the pickle is opened.
         arguments: For the exporter. They may hold tensors and the user's classes.
+        limit: The bytes past which the pickle raises `OverflowError`.
     """
     references = References()
     weights = None if network is None else Trainee(network).weights()
     with open(prefix.with_suffix(".pkl"), "wb") as file:
-        NetworkPickler(file, references, weights, widen=widen).write(source, network)
+        limited: Any = _Limited(file, limit)
+        NetworkPickler(limited, references, weights, widen=widen).write(source, network)
     packages, classes = set(references.packages), _installed_classes(network)
     changed = list(changes.possible_changes(classes, references.modules, references.names))
     rest = _with_imported_modules(changed, arguments, references)

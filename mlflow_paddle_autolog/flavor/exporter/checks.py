@@ -85,6 +85,20 @@ def compare(graph: PlainEngine, live: LiveNetwork) -> None:
             raise NotExportable(f"its graph gives other results than it does, on {kind} {shapes}")
 
 
+def is_by_row(live: LiveNetwork) -> bool:
+    """Whether a row gets the same result alone as in a batch, so that requests may be cut."""
+    batch, together = live.sample, live.outputs
+    rows = {array.shape[:1] for array in [*batch.arrays, *together]}
+    if len(rows) != 1 or rows & {(), (0,)}:
+        return False
+    if all(np.array_equal(array[0], array[-1]) for array in batch.arrays):
+        batch = _far_from(batch.with_rows(3))
+        together = live.try_on(batch) or []
+    alone = live.try_on(replace(batch, arrays=[array[-1:] for array in batch.arrays]))
+    is_laid_out = all(len(array) == len(batch.arrays[0]) for array in together)
+    return alone is not None and is_laid_out and agree(alone, [array[-1:] for array in together])
+
+
 def rule_out_side_effects(live: LiveNetwork, operations: Collection[str]) -> None:
     """Paddle traces these in-place operations as if they left their input as it was.
 

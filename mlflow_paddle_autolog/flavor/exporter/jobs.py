@@ -11,6 +11,7 @@ import numpy as np
 import paddle
 
 from ...internals import (
+    paddle_activations,
     paddle_attention,
     paddle_core,
     paddle_graphs,
@@ -51,10 +52,12 @@ def try_network(copy: NetworkCopy, candidates: list[Sample], with_layer_shapes: 
         paddle_attention.replaced.clear()
         live = first_accepted(_open(copy), candidates)
         behaviours = live.behaviours()
+        by_row, activation = checks.is_by_row(live), live.activation()
         shapes = live.layer_shapes() if with_layer_shapes else {}
         kernel = min(paddle_attention.replaced, default=None)
         changed = sorted(circumstances.changed_names)
-        return Trial(behaviours, shapes, kernel, changed, circumstances.users_modules())
+        modules = circumstances.users_modules()
+        return Trial(behaviours, shapes, kernel, changed, modules, activation, by_row)
 
 
 def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
@@ -137,7 +140,7 @@ def describe_graph(prefix: Path) -> Graph:
     outputs = [_declared(*each) for each in enumerate(paddle_graphs.graph_outputs(layer))]
     arrays = (paddle_core.to_numpy(weight) for weight in layer.parameters())
     has_diverged = any(paddle_core.has_diverged(array, is_frozen=True) for array in arrays)
-    return Graph(graph_inputs(layer), outputs, has_diverged)
+    return Graph(graph_inputs(layer), outputs, has_diverged, paddle_activations.of_graph(layer))
 
 
 def run_graph(prefix: Path, arrays: Arrays) -> list[Output]:

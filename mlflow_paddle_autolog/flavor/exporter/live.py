@@ -3,12 +3,17 @@
 import re
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import paddle
+
+from ...internals import paddle_activations
 from ...internals.stand_ins import Absent
 from ...signals.limits import OutOfTime, cpu_time_limit
-from ..runtime.engines import Arrays, PlainEngine, named_tensors
+from ..runtime.engines import Arrays, PlainEngine, named_tensors, scored_output
 from ..runtime.graphs import short_reason
 from ..sample import Sample
 from .messages import BadCopy, Behaviour, InputRefused, Output
@@ -55,6 +60,27 @@ class LiveNetwork:
                 others = resized[1] if resized and len(resized[1]) == len(self.outputs) else None
                 found.append(Behaviour(freed, describe_outputs(self.names, self.outputs, others)))
         return found
+
+    def activation(self) -> str | None:
+        """Whether its scores come out of a softmax or a sigmoid."""
+        place = scored_output(self.names)
+        scores = self.outputs[place] if self.outputs else np.zeros(0)
+        if scores.dtype.kind != "f" or not (scores.size and 0 <= scores.min() <= scores.max() <= 1):
+            return None
+        with suppress(Exception):  # not every network runs with gradients
+            if found := paddle_activations.of_tensor(self._traced_outputs()[place]):
+                return found
+        axes = [axis for axis in (1, -1) if scores.ndim > 1 and scores.shape[axis] > 1]
+        sums_to_one = any(np.allclose(scores.sum(axis), 1, atol=1e-3) for axis in axes)
+        return "softmax" if sums_to_one else None
+
+    def _traced_outputs(self) -> list[Any]:
+        for parameter in self.network.parameters():
+            parameter.stop_gradient = False
+        tensors, keywords = list(map(paddle.to_tensor, self.sample.arrays)), self.sample.keywords
+        named = dict(zip(keywords, tensors, strict=True)) if keywords else {}
+        output = self.network(**named) if named else self.network(*tensors)
+        return [tensor for _, tensor in named_tensors(output)]
 
     def layer_shapes(self) -> dict[str, str]:
         """The shape of each layer's output, for one row if the network takes that."""

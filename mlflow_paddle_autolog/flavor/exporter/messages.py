@@ -53,6 +53,8 @@ class Trial:
     replaced_kernel: str | None  # one that a CPU lacks, and that only the exporter does without
     changed_names: list[str]  # of what the user has replaced in installed packages
     imported_modules: list[str]  # the user's, which functions import when they run
+    activation: str | None  # as in the manifest
+    by_row: bool  # likewise
 
 
 @dataclass
@@ -60,6 +62,14 @@ class Graph:
     inputs: list["Spec"]
     outputs: list[Output]
     has_diverged: bool
+    activation: str | None
+
+
+@dataclass
+class StoredTransform:
+    reading: dict[str, str]
+    steps: list[dict[str, Any]]
+    dropped: list[str]  # the names of its random parts
 
 
 class InputRefused(Exception):

@@ -1,7 +1,9 @@
 """The ways to run a network, and the choice between them."""
 
 import logging
+import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,11 @@ def named_tensors(output: Any, name: str = "") -> list[tuple[str, Any]]:
     ]
 
 
+def scored_output(names: list[str]) -> int:
+    """Which of a network's outputs has the scores of its classes."""
+    return names.index("logits") if "logits" in names else 0
+
+
 def _to_numpy(tensor: Any) -> np.ndarray:
     if "bf" in str(tensor.dtype).lower():  # NumPy has no bfloat16
         tensor = tensor.astype("float32")
@@ -63,6 +70,7 @@ class PlainEngine:
     """Calls a layer."""
 
     name = "plain"
+    has_run = False
 
     def __init__(
         self, layer: Any, keywords: Sequence[str] | None = None, place: Any = None
@@ -75,6 +83,7 @@ class PlainEngine:
         import paddle
 
         with _plain_lock, dynamic_mode(self._place), paddle.no_grad():
+            self.has_run = True
             tensors = [paddle.to_tensor(array) for array in arrays]
             if self._keywords:
                 output = self.layer(**dict(zip(self._keywords, tensors, strict=True)))
@@ -90,7 +99,7 @@ class InferenceEngine:
     """Paddle Inference."""
 
     def __init__(
-        self, name: str, prefix: Path, input_names: Sequence[str], gpu: int | None, threads: int
+        self, prefix: Path, name: str, inputs: Sequence[str], gpu: int | None, threads: int
     ) -> None:
         from paddle import inference
 
@@ -109,12 +118,12 @@ class InferenceEngine:
             config.disable_mkldnn()
         self._predictor = predictor = inference.create_predictor(config)
         taken = predictor.get_input_names()
-        self._inputs = [predictor.get_input_handle(n) if n in taken else None for n in input_names]
+        self._inputs = [predictor.get_input_handle(n) if n in taken else None for n in inputs]
         self._output_names = predictor.get_output_names()
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
 
     def run(self, arrays: Arrays) -> Arrays:
-        with self._lock:
+        with self.lock:
             for handle, array in zip(self._inputs, arrays, strict=True):
                 if handle is not None:
                     handle.copy_from_cpu(array)
@@ -137,6 +146,16 @@ class CheckedEngine:
         self._lock = threading.RLock()
         self._trusted = False
         self._fast = self._next_engine()
+        _open_engines.add(self)
+
+    def after_fork(self) -> None:
+        """A graph that has run waits for threads that a forked process lacks, so it opens anew."""
+        self._lock = threading.RLock()
+        if self._fast:
+            self._fast.lock = threading.Lock()
+        if self._plain and self._plain.has_run:
+            _inherited.append(self._plain)  # freeing it would wait for them too
+            self._plain = None
 
     @property
     def name(self) -> str:
@@ -179,3 +198,18 @@ class CheckedEngine:
                 self._trusted, self._fast = False, None
                 self._fast = self._next_engine()
             return expected
+
+
+_open_engines: "weakref.WeakSet[CheckedEngine]" = weakref.WeakSet()
+_inherited: list[PlainEngine] = []
+
+
+def _after_fork() -> None:
+    global _plain_lock
+    _plain_lock = threading.RLock()
+    for engine in _open_engines:
+        engine.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -5,3 +5,10 @@ def mlflow_error(message: str) -> Exception:
     from mlflow.exceptions import MlflowException
 
     return MlflowException(message)
+
+
+def refuse(message: str) -> Exception:
+    """For a fault of the caller's, to which a server answers 400."""
+    from mlflow.exceptions import MlflowException
+
+    return MlflowException.invalid_parameter_value(message)

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from mlflow.exceptions import MlflowException
 
-
-def refuse(message: str) -> MlflowException:
-    return MlflowException.invalid_parameter_value(message)
+from .errors import refuse
+from .shapes import fits, without_ones
 
 
 def _numbers(values: Any, label: str) -> np.ndarray:
@@ -61,7 +59,7 @@ def table_to_array(table: pd.DataFrame, columns: Sequence[str] | None = None) ->
     return np.stack(parts, axis=1)
 
 
-def _is_records(data: Any) -> bool:
+def is_records(data: Any) -> bool:
     is_list = isinstance(data, list) or (isinstance(data, np.ndarray) and data.ndim > 0)
     return is_list and len(data) > 0 and isinstance(data[0], Mapping)
 
@@ -74,7 +72,7 @@ def _is_column(values: Any) -> bool:
 
 def as_table(data: Any) -> pd.DataFrame | None:
     """A table in any of its spellings: records, one record, or a dictionary of columns."""
-    if _is_records(data):
+    if is_records(data):
         return pd.DataFrame(list(data))
     if isinstance(data, Mapping) and data and all(map(_is_column, data.values())):
         parts = {key: np.atleast_1d(value) for key, value in data.items()}
@@ -82,11 +80,20 @@ def as_table(data: Any) -> pd.DataFrame | None:
     return data if isinstance(data, pd.DataFrame) else None
 
 
+def named(data: Any, names: Sequence[str]) -> Any:
+    """Several inputs may come as a list of arrays, in their order."""
+    is_list = isinstance(data, (list, tuple)) and len(data) == len(names) > 1
+    if is_list and all(hasattr(part, "shape") for part in data):
+        return dict(zip(names, data, strict=True))
+    return data
+
+
 def split(
     data: Any, names: Sequence[str], columns: Sequence[str] | None = None
 ) -> list[np.ndarray]:
     """One array of numbers for each named input."""
-    if _is_records(data):
+    data = named(data, names)
+    if is_records(data):
         data = as_table(data)
     elif isinstance(data, pd.Series) and columns and columns[0] in map(str, data.index):
         data = data.to_frame().T
@@ -105,10 +112,6 @@ def split(
         )
     if len(names) == 1:
         return [_numbers(data, f"input {names[0]!r}")]
-    if isinstance(data, (list, tuple)) and [hasattr(x, "shape") for x in data] == [True] * len(
-        names
-    ):
-        return [_numbers(part, f"input {name!r}") for part, name in zip(data, names, strict=True)]
     raise refuse(f"Expected a dictionary of the inputs {list(names)}, not {type(data).__name__}.")
 
 
@@ -126,31 +129,21 @@ def cast(array: np.ndarray, dtype: str, name: str) -> np.ndarray:
     return converted
 
 
-def _fits(shape: Sequence[int], wanted: Sequence[int]) -> bool:
-    return len(shape) == len(wanted) and all(
-        w in (-1, s) for s, w in zip(shape, wanted, strict=True)
-    )
-
-
-def _without_ones(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
 def reshape(array: np.ndarray, wanted: Sequence[int], name: str) -> np.ndarray:
     """Allow only what cannot mix values up: axes of size 1, flat rows, and a lone sample."""
     if not wanted:
         if array.size == 1:
             return array.reshape(())
-    elif array.ndim and _fits(array.shape[1:], wanted[1:]):
+    elif array.ndim and fits(array.shape[1:], wanted[1:]):
         return array
     elif -1 not in wanted[1:]:
         row = list(wanted[1:])
         is_flat = 2 in (array.ndim, len(wanted)) and math.prod(array.shape[1:]) == math.prod(row)
-        if array.ndim and (is_flat or _without_ones(array.shape[1:]) == _without_ones(row)):
+        if array.ndim and (is_flat or without_ones(array.shape[1:]) == without_ones(row)):
             return array.reshape(len(array), *row)
-        if _without_ones(array.shape) == _without_ones(row):
+        if without_ones(array.shape) == without_ones(row):
             return array.reshape(1, *row)
-    elif _fits(array.shape, wanted[1:]):
+    elif fits(array.shape, wanted[1:]):
         return array[np.newaxis]
     shown = ", ".join(["batch", *("any" if size == -1 else str(size) for size in wanted[1:])])
     raise refuse(f"Input {name!r} has shape {array.shape}; expected shape ({shown}).")

@@ -10,7 +10,7 @@ import yaml
 
 from .errors import mlflow_error
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PREFIX = "model"
 GRAPH_SUFFIXES = (".json", ".pdmodel")
 
@@ -23,6 +23,11 @@ class Manifest:
     by_keyword: bool = False
     columns: list[str] | None = None
     preprocessor: dict[str, Any] | None = None
+    images: dict[str, Any] | None = None  # `reading` and `steps`, or else `refusal`
+    normalised: bool = False  # its one input is a picture whose values were scaled down
+    classes: list[Any] | None = None
+    activation: str | None = None  # "softmax" or "sigmoid", if the network ends in one
+    by_row: bool = False  # each row's result is the same in any batch
     needs: str | None = None  # in words, for a network that does not run on a CPU
     files: dict[str, int] = field(default_factory=dict)  # path: size
     pickled_model: str = PREFIX  # stock's name for the prefix of Paddle's files

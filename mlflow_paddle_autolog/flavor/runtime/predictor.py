@@ -1,44 +1,44 @@
 """The pyfunc model."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
-from . import inputs
+from . import batches, images, inputs, padding, travel
+from .answers import Batch, answer
+from .config import Config, checked_config, with_params
 from .engines import Arrays, CheckedEngine, InferenceEngine, PlainEngine
+from .errors import refuse
 from .graphs import dynamic_mode, graph_file, graph_inputs, open_graph, short_reason
 from .manifest import Manifest, require_trust
 from .pickles import open_pickle
 from .preprocessing import Preprocessor, preprocessor_for
+from .snapshot import Snapshot
 
-DEFAULT_CONFIG = {"device": "auto", "threads": 1, "engine": "auto"}
-ENGINES = ("auto", "onednn", "inference", "plain")
 _WIDE_LAYER = 512
-
-
-def present(outputs: Arrays, names: list[str]) -> Any:
-    if len(outputs) != 1:
-        known = len(names) == len(outputs)
-        return {names[i] if known else f"output_{i}": array for i, array in enumerate(outputs)}
-    if outputs[0].ndim > 2:
-        return outputs[0]
-    return pd.DataFrame(np.atleast_1d(outputs[0]), copy=False)
 
 
 class Predictor:
     def __init__(
-        self, manifest: Manifest, engine: CheckedEngine, preprocess: Preprocessor | None = None
+        self,
+        manifest: Manifest,
+        engine: CheckedEngine,
+        config: Config,
+        preprocess: Preprocessor | None = None,
+        snapshot: Snapshot | None = None,
     ) -> None:
-        self._manifest = manifest
+        self._manifest, self._engine, self._config = manifest, engine, config
+        self._preprocess, self._snapshot = preprocess, snapshot
         self._names = [spec["name"] for spec in manifest.inputs]
-        self._engine = engine
-        self._preprocess = preprocess
+        self._takes_tokens = padding.takes_tokens(manifest.inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        assert self._snapshot
+        return travel.reduction(self._snapshot.files(), self._config)
 
     @property
     def engine(self) -> str:
@@ -49,39 +49,49 @@ class Predictor:
         return self._engine.plain.layer
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
-        if self._preprocess:
-            data = self._preprocess(data)
-        specs = self._manifest.inputs
-        parts = inputs.split(data, self._names, self._manifest.columns)
-        arrays = [inputs.conform(part, spec) for part, spec in zip(parts, specs, strict=True)]
+        config, manifest = with_params(self._config, params), self._manifest
+        index = data.index if isinstance(data, (pd.DataFrame, pd.Series)) else None
+        if (pictures := images.pictures_in(data, manifest)) is not None:
+            result = answer(self._run_pictures(pictures), len(pictures), manifest, config)
+        else:
+            data = self._prepared(data)
+            parts = batches.of_inputs(data, self._to_arrays, config, manifest.by_row)
+            run = (Batch(arrays[0].shape, self._run(arrays)) for arrays in parts)
+            result = answer(run, batches.row_count(data), manifest, config)
+        if index is not None and isinstance(result, pd.DataFrame) and len(result) == len(index):
+            result.index = index
+        return result
+
+    def _prepared(self, data: Any) -> Any:
+        data = inputs.named(self._preprocess(data) if self._preprocess else data, self._names)
+        if self._takes_tokens:
+            return padding.pad(data, self._manifest.inputs, self._config)
+        return data
+
+    def _to_arrays(self, data: Any) -> Arrays:
+        manifest = self._manifest
+        parts = inputs.split(data, self._names, manifest.columns)
+        arrays = [inputs.conform(*pair) for pair in zip(parts, manifest.inputs, strict=True)]
+        if manifest.normalised:
+            images.refuse_raw_pixels(parts[0], manifest)
+        return arrays
+
+    def _run_pictures(self, pictures: Any) -> Iterator[Batch]:
+        for stacked, trails in images.in_batches(pictures, self._manifest, self._config):
+            array = inputs.conform(stacked, self._manifest.inputs[0])
+            yield Batch(array.shape, self._run([array]), trails)
+
+    def _run(self, arrays: Arrays) -> Arrays:
         try:
-            outputs = self._engine.run(arrays)
+            return self._engine.run(arrays)
         except MlflowException:
             raise
         except Exception as error:
             shapes = {name: array.shape for name, array in zip(self._names, arrays, strict=True)}
             needs = f" It needs {self._manifest.needs}." if self._manifest.needs else ""
-            raise inputs.refuse(
+            raise refuse(
                 f"The network refused the input {shapes}: {short_reason(error)}{needs}"
             ) from None
-        return present(outputs, self._manifest.outputs)
-
-
-def checked_config(model_config: Mapping[str, Any] | None) -> dict[str, Any]:
-    config: dict[str, Any] = {**DEFAULT_CONFIG, **(model_config or {})}
-    threads = config["threads"]
-    for name, is_right, wanted in (
-        (
-            "device",
-            re.fullmatch(r"auto|cpu|gpu(:\d+)?", str(config["device"])),
-            "auto, cpu or gpu:N",
-        ),
-        ("threads", type(threads) is int and threads > 0, "a positive integer"),
-        ("engine", config["engine"] in ENGINES, ", ".join(ENGINES)),
-    ):
-        if not is_right:
-            raise inputs.refuse(f"`{name}` in model_config takes {wanted}, not {config[name]!r}.")
-    return config
 
 
 def _gpu_index(device: str) -> int | None:
@@ -92,7 +102,7 @@ def _gpu_index(device: str) -> int | None:
     count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
     index = int(device.partition(":")[2] or 0)
     if device != "auto" and index >= count:
-        raise inputs.refuse(f"model_config asks for device {device!r}; Paddle sees {count} GPUs.")
+        raise refuse(f"model_config asks for device {device!r}; Paddle sees {count} GPUs.")
     return index if count else None
 
 
@@ -123,29 +133,39 @@ def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Pr
     require_trust()
     folder = Path(path)
     manifest = Manifest.read(folder)
-    prefix = folder / manifest.pickled_model
     config = checked_config(model_config)
     gpu = _gpu_index(config["device"])
     place = paddle.CPUPlace() if gpu is None else paddle.CUDAPlace(gpu)
+    snapshot = Snapshot(folder, manifest)
 
-    def open_plain() -> PlainEngine:
+    def open_plain(prefix: Path) -> PlainEngine:
         with dynamic_mode(place):
             if manifest.kind == "pickle":
                 keywords = [spec["name"] for spec in manifest.inputs if manifest.by_keyword]
                 return PlainEngine(open_pickle(prefix), keywords, place)
             return PlainEngine(open_graph(prefix, manifest.paddle_version), None, place)
 
-    plain = open_plain()
-    candidates = []
+    def from_snapshot(open_engine: Any) -> Any:
+        with snapshot.folder(manifest.pickled_model) as copy:
+            return open_engine(copy / manifest.pickled_model)
+
+    plain = open_plain(prefix := folder / manifest.pickled_model)
+    openers = []
     if manifest.kind != "pickle":
         specs = graph_inputs(plain.layer)
         manifest.inputs = manifest.inputs or specs
         # Stock often fixed the batch size, which only the plain graph overlooks.
         if all(spec["shape"][:1] in ([], [-1]) for spec in specs):
             names = [spec["name"] for spec in specs]
-            candidates = [
-                partial(InferenceEngine, engine, prefix, names, gpu, config["threads"])
-                for engine in _engine_names(config["engine"], plain.layer, prefix, gpu)
+            openers = [
+                partial(
+                    InferenceEngine, name=name, inputs=names, gpu=gpu, threads=config["threads"]
+                )
+                for name in _engine_names(config["engine"], plain.layer, prefix, gpu)
             ]
-    engine = CheckedEngine(open_plain, candidates, plain)
-    return Predictor(manifest, engine, preprocessor_for(folder, manifest))
+    # The first engine opens now, and so needs no copy.
+    candidates: list[Any] = [partial(opener, prefix) for opener in openers[:1]]
+    candidates += [partial(from_snapshot, opener) for opener in openers[1:]]
+    engine = CheckedEngine(partial(from_snapshot, open_plain), candidates, plain)
+    preprocess = preprocessor_for(snapshot, manifest)
+    return Predictor(manifest, engine, config, preprocess, snapshot)

@@ -4,14 +4,15 @@ import importlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .inputs import as_table, refuse, table_to_array
+from .errors import refuse
+from .inputs import as_table, table_to_array
 from .manifest import Manifest
+from .snapshot import Snapshot
 
 Preprocessor = Callable[[Any], Any]
 
@@ -27,7 +28,7 @@ def _texts(data: Any) -> list[str] | None:
     return None
 
 
-def _tokenizing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> Preprocessor:
+def _tokenizing(files: Snapshot, settings: Mapping[str, Any], names: list[str]) -> Preprocessor:
     @cache
     def tokenizer() -> Any:
         try:
@@ -37,7 +38,9 @@ def _tokenizing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> 
                 f"Text needs {settings['module'].partition('.')[0]} installed ({error}). "
                 f"Without it, pass the inputs {names}."
             ) from None
-        return getattr(module, settings["class"]).from_pretrained(str(folder / settings["path"]))
+        with files.folder(settings["path"]) as folder:
+            kind = getattr(module, settings["class"])
+            return kind.from_pretrained(str(folder / settings["path"]))
 
     def tokenize(data: Any) -> Any:
         if (texts := _texts(data)) is None:
@@ -65,13 +68,14 @@ def _as_times(column: pd.Series) -> pd.Series:
     raise refuse(f"Expected numbers or dates in column {column.name!r}, not {column.iloc[0]!r}.")
 
 
-def _windowing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> Preprocessor:
+def _windowing(files: Snapshot, settings: Mapping[str, Any], names: list[str]) -> Preprocessor:
     columns, length = settings["columns"], settings["length"]
     scaler = None
     if settings["scaler"]:
         import joblib
 
-        scaler = joblib.load(folder / settings["scaler"])
+        with files.folder(settings["scaler"]) as folder:
+            scaler = joblib.load(folder / settings["scaler"])
 
     def to_windows(data: Any) -> Any:
         if (table := as_table(data)) is None or "features" in table.columns:
@@ -104,8 +108,8 @@ def _windowing(folder: Path, settings: Mapping[str, Any], names: list[str]) -> P
     return to_windows
 
 
-def preprocessor_for(folder: Path, manifest: Manifest) -> Preprocessor | None:
+def preprocessor_for(files: Snapshot, manifest: Manifest) -> Preprocessor | None:
     if not manifest.preprocessor:
         return None
     build = {"tokenizer": _tokenizing, "time_series": _windowing}[manifest.preprocessor["kind"]]
-    return build(folder, manifest.preprocessor, [spec["name"] for spec in manifest.inputs])
+    return build(files, manifest.preprocessor, [spec["name"] for spec in manifest.inputs])

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from ...faults import describe
 from ...training import Training
+from . import image_models
 from .output import LOG_NAME, OutputFolder
 from .settings_file import UnreadableFile
+from .text import decode
 from .train_log import TrainLog
+from .weights_file import read_weights
 
 if TYPE_CHECKING:
     from ...flavor.contents import Contents
@@ -146,6 +149,22 @@ class FolderSession:
                     shutil.copyfile(path, to / name)
             settings = self._mapping(str(config)) if config else {}
             contents.manifest.preprocessor = _series_reader(settings, scaler is not None)
+            image_models.describe(contents, settings, decode(labels.read_bytes()) if labels else "")
+            if trained := folder.file(best.get("pdparams")):
+                self._index_weights(trained, to)
 
         needed = ["scikit-learn"] if scaler else None
         self._training.complete_with_graph(graph, weights, add_files=add_files, requirements=needed)
+
+    def _index_weights(self, trained: Path, to: Path) -> None:
+        """The trained weights have the keys by which `load_weights` fills a network."""
+        from ...flavor import weights_index
+
+        try:
+            weights = read_weights(trained)
+        except Exception as error:  # a damaged pickle raises nearly anything
+            self._training.warn(
+                f"load_weights will not work, as {trained.name} cannot be read: {describe(error)}"
+            )
+        else:
+            weights_index.write(to, weights.items())

@@ -1,0 +1,144 @@
+"""Finds the pictures in a request, and makes the network's inputs of them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from . import batches, inputs, pictures, transforms
+from .config import Config
+from .errors import refuse
+from .geometry import Trail
+from .manifest import Manifest
+from .shapes import fits, row_fits
+
+_ONE_PICTURE = (*pictures.ENCODED, Image.Image)
+_COLUMN_NAMES = ("image", "content")  # the second is that of Spark's reader of binary files
+_CHANNELS = (1, 3, 4)
+
+
+def _column(data: Any, name: str) -> Any:
+    """The one column of a table that could hold pictures. Other data is returned as it is."""
+    if inputs.is_records(data):
+        keys = list(data[0])
+    elif isinstance(data, (pd.DataFrame, Mapping)):
+        keys = list(data)
+    else:
+        return data
+    named = keys if len(keys) == 1 else [key for key in (name, *_COLUMN_NAMES) if key in keys]
+    if not named:
+        return None
+    return [row.get(named[0]) for row in data] if inputs.is_records(data) else data[named[0]]
+
+
+def _first_value(data: Any) -> tuple[Any, list[int]]:
+    """The first number in nested rows, and the shape that they would have if all were alike."""
+    shape = []
+    while (isinstance(data, (list, tuple)) or getattr(data, "ndim", 0) > 0) and len(data):
+        shape.append(len(data))
+        data = data[0]
+    return data, shape
+
+
+def _as_pixels(data: Any, spec: Mapping[str, Any]) -> Sequence[Any] | None:
+    """Integers are pictures if their last axis is one of channels, or if they have none."""
+    value, shape = _first_value(data)
+    wanted = spec["shape"] or []
+    if not isinstance(value, (int, np.integer)) or not 2 <= len(shape) <= 4:
+        return None
+    with suppress(ValueError):
+        if np.asarray(data[0]).dtype.kind in "fb":  # in JSON, a float may look like an integer
+            return None
+    is_channels_last = len(wanted) == 4 and wanted[3] in _CHANNELS and wanted[1] not in _CHANNELS
+    if len(shape) > 2 and fits(shape, wanted[-len(shape) :]):  # the network's own layout
+        is_grey = len(shape) == 3 and len(wanted) == 3
+        if spec["dtype"] == "uint8" or not (is_channels_last or is_grey):
+            return None
+    if len(shape) == 2:
+        return None if shape[1] == math.prod(wanted[1:]) else [data]
+    if shape[-1] in _CHANNELS:
+        return data if len(shape) == 4 else [data]
+    is_one_with_channels_first = len(wanted) == 4 and shape[0] == wanted[1] > 1
+    return None if len(shape) == 4 or is_one_with_channels_first else data
+
+
+def encoded_in(data: Any, name: str) -> Sequence[Any] | None:
+    """The pictures, if `data` has any that are not arrays."""
+    data = _column(data, name)
+    if isinstance(data, np.ndarray) and data.dtype.kind in "OUS":
+        data = data.ravel().tolist() if data.shape[1:] in ((), (1,)) else None
+    if isinstance(data, _ONE_PICTURE):
+        return [data]
+    if not isinstance(data, (list, tuple, pd.Series)):
+        return None
+    return list(data) if any(isinstance(item, _ONE_PICTURE) for item in data) else None
+
+
+def pictures_in(data: Any, manifest: Manifest) -> Sequence[Any] | None:
+    """None if `data` is the network's own input."""
+    if manifest.images is None:
+        return None
+    spec = manifest.inputs[0]
+    found = encoded_in(data, spec["name"])
+    if "refusal" in manifest.images:
+        if found is not None:
+            raise refuse(f"This model takes tensors only, because {manifest.images['refusal']}")
+        return None
+    if found is not None:
+        return found
+    column = _column(data, spec["name"])
+    return _as_pixels(column.tolist() if isinstance(column, pd.Series) else column, spec)
+
+
+def refuse_raw_pixels(array: np.ndarray, manifest: Manifest) -> None:
+    if array.dtype != np.uint8 and not (
+        pictures.LARGEST_NORMALISED < array.max(initial=0) <= 255
+        and array.min() >= 0
+        and (array == array.round()).all()
+    ):
+        return
+    advice = "Apply the evaluation transform first"
+    if manifest.images and "steps" in manifest.images:
+        advice += ", or send each picture as uint8[height, width, channels] and the model will"
+    raise refuse(
+        f"Input {manifest.inputs[0]['name']!r} holds raw pixels ({array.dtype}, up to "
+        f"{array.max(initial=0):g}), but the network was trained on normalised values. {advice}."
+    )
+
+
+def _transformed(row: int, picture: Any, manifest: Manifest, limit: int) -> tuple[Any, Trail]:
+    assert manifest.images
+    try:
+        pixels = pictures.decode(picture, manifest.images["reading"], limit)
+        array, trail = transforms.apply(manifest.images["steps"], pixels, limit)
+    except pictures.BadPicture as error:
+        raise refuse(f"The picture in row {row} {error}.") from None
+    wanted = manifest.inputs[0]["shape"]
+    if wanted and not row_fits(array.shape, wanted[1:]):
+        raise refuse(
+            f"The picture in row {row} has {pixels.shape[1]} x {pixels.shape[0]} pixels. The "
+            f"transform makes {list(array.shape)} of it, and the network takes {wanted[1:]}."
+        )
+    return array, trail
+
+
+def in_batches(
+    given: Sequence[Any], manifest: Manifest, config: Config
+) -> Iterator[tuple[np.ndarray, list[Trail]]]:
+    """Yield the transformed pictures in their order. A batch ends where the size changes."""
+    arrays: list[np.ndarray] = []
+    trails: list[Trail] = []
+    for row, picture in enumerate(given):
+        array, trail = _transformed(row, picture, manifest, config["max_pixels"])
+        if arrays and (
+            array.shape != arrays[0].shape or len(arrays) >= batches.size(config, array.size)
+        ):
+            yield np.stack(arrays), trails
+            arrays, trails = [], []
+        arrays.append(array)
+        trails.append(trail)
+    yield np.stack(arrays), trails

@@ -1,0 +1,128 @@
+"""What a network's data sets say about using it: their transform and the names of their classes.
+
+No data set is asked for a sample here. The exporter does that, with a copy.
+"""
+
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+
+from ..internals import paddle_core
+
+_TRANSFORM_NAMES = ("transform", "transforms")
+_CLASS_NAMES = ("classes", "class_names", "CLASSES", "class_to_idx")
+_ROWS_KEPT = 8
+
+
+@dataclass
+class DatasetParts:
+    """Enough of a data set to read its first sample. Not a copy, which could close its files."""
+
+    kind: type
+    attributes: dict[str, Any]
+    transform_name: str
+    collate: Any  # the loader's function, if it has its own
+
+
+def _parts_of(data: Any) -> Iterator[Any]:
+    """The data set and those inside it, outermost first."""
+    seen, waiting = set(), [data]
+    while waiting:
+        if id(part := waiting.pop(0)) not in seen:
+            seen.add(id(part))
+            yield part
+            inside = list(getattr(part, "__dict__", {}).values())
+            inside += part.datasets if isinstance(part, paddle.io.ConcatDataset) else []
+            waiting += [each for each in inside if isinstance(each, paddle.io.Dataset)]
+
+
+def _shortened(value: Any, length: int) -> Any:
+    is_sequence = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
+    if not is_sequence or len(value) != length or length <= _ROWS_KEPT:
+        return value
+    first = value[:_ROWS_KEPT]
+    return first.copy() if isinstance(first, np.ndarray) else first
+
+
+def _with_transform(data: Any, collate: Any) -> DatasetParts | None:
+    for part in _parts_of(data):
+        attributes = getattr(part, "__dict__", {})
+        for name in _TRANSFORM_NAMES:
+            if callable(value := attributes.get(name)) or (isinstance(value, list) and value):
+                is_stream = isinstance(part, paddle.io.IterableDataset)
+                length = 0 if is_stream or not hasattr(part, "__len__") else len(part)
+                kept = {
+                    k: v if v is value else _shortened(v, length) for k, v in attributes.items()
+                }
+                return DatasetParts(type(part), kept, name, collate)
+        # A wrapper of the user's may change the samples; Paddle's own only choose among them.
+        if type(part) not in (paddle.io.Subset, paddle.io.ConcatDataset):
+            break
+    return None
+
+
+def class_names(given: Any) -> list[Any] | None:
+    """From a sequence, or a mapping to or from the indices. None if it is neither."""
+    if isinstance(given, Mapping):
+        for by_index in (given, {str(index): name for name, index in given.items()}):
+            numbered = {str(index): name for index, name in by_index.items()}
+            if numbered.keys() == set(map(str, range(len(given)))):
+                return class_names([numbered[str(index)] for index in range(len(given))])
+        return None
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(given, (str, bytes)) or not isinstance(given, Sequence) or not given:
+        return None
+    names = [name.item() if isinstance(name, np.generic) else name for name in given]
+    if all(type(name) is int for name in names):
+        return names
+    return list(map(str, names)) if all(isinstance(name, str) for name in names) else None
+
+
+def _classes_of(data: Any) -> list[Any] | None:
+    for part in _parts_of(data):
+        attributes = {**vars(type(part)), **getattr(part, "__dict__", {})}
+        for name in _CLASS_NAMES:
+            if names := class_names(attributes.get(name)):
+                return names
+    return None
+
+
+def _has_several_labels_in_a_row(labels: Sequence[Any]) -> bool:
+    if len(labels) != 1 or len(getattr(labels[0], "shape", ())) != 2:
+        return False
+    array = paddle_core.to_numpy(labels[0])
+    return bool(np.isin(array, (0, 1)).all() and (array.sum(axis=1) > 1).any())
+
+
+@dataclass
+class TrainingData:
+    dataset: DatasetParts | None = None
+    classes: list[Any] | None = None
+    is_multilabel: bool = False
+
+    def see(self, data: Any, context: str, labels: Sequence[Any]) -> None:
+        """The evaluation's transform is preferred, and the training's classes, which are whole."""
+        is_loader, is_training = isinstance(data, paddle.io.DataLoader), context == "train"
+        collate, data = (data.collate_fn, data.dataset) if is_loader else (None, data)
+        if not (is_training and self.dataset):
+            self.dataset = _with_transform(data, collate) or self.dataset
+        if is_training or not self.classes:
+            self.classes = _classes_of(data) or self.classes
+        self.is_multilabel |= _has_several_labels_in_a_row(labels)
+
+
+_by_network: "weakref.WeakKeyDictionary[Any, TrainingData]" = weakref.WeakKeyDictionary()
+
+
+def begin(network: Any) -> TrainingData:
+    """For a new training, whose data sets replace those of any before it."""
+    data = _by_network[network] = TrainingData()
+    return data
+
+
+def of(network: Any) -> TrainingData:
+    return _by_network.get(network) or TrainingData()
