@@ -3,6 +3,8 @@
 import jobs
 import pytest
 
+from mlflow_paddle_autolog import cli
+
 pytestmark = pytest.mark.slow
 
 EXAMPLES = [
@@ -22,3 +24,19 @@ def test_example(store, package, name, key):
     jobs.finish(jobs.start(*through, jobs.ROOT / "examples" / name))
     assert store.run.info.status == "FINISHED" and len(store.steps(key)) > 1
     assert [model.status for model in store.models()] == ["READY"] * (package != "visualdl")
+
+
+def test_the_restartable_job_goes_on_where_it_was_killed(store):
+    killed_in_epoch_12 = f"""
+        import os, runpy, mlflow, paddle
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch == 12:
+                os.kill(os.getpid(), 9)
+        paddle.callbacks.LRScheduler.on_epoch_begin = on_epoch_begin
+        runpy.run_path({str(script := jobs.ROOT / "examples/restartable.py")!r})
+    """
+    jobs.run(killed_in_epoch_12, status=-9)
+    assert "behind" not in jobs.finish(jobs.start(script)).stderr
+    assert cli.main(["sync"]) == 0
+    assert (store.run.info.status, store.steps("loss")) == ("FINISHED", list(range(15)))
+    assert [model.status for model in store.models()].count("READY") == 1

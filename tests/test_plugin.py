@@ -39,6 +39,8 @@ def test_the_names_and_defaults_that_scripts_rely_on():
         "model_weights": "last",
         "flush_timeout": 30,
         "export_timeout": 600,
+        "checkpoint_save_last": False,
+        "model_config": None,
         "log_visualdl": False,
         "live_curves": False,
         "disable_for_unsupported_versions": False,

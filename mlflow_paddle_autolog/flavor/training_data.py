@@ -92,10 +92,9 @@ def _classes_of(data: Any) -> list[Any] | None:
 
 
 def _has_several_labels_in_a_row(labels: Sequence[Any]) -> bool:
-    if len(labels) != 1 or len(getattr(labels[0], "shape", ())) != 2:
-        return False
-    array = paddle_core.to_numpy(labels[0])
-    return bool(np.isin(array, (0, 1)).all() and (array.sum(axis=1) > 1).any())
+    is_one_tensor = len(labels) == 1 and hasattr(labels[0], "shape")
+    array = paddle_core.to_numpy(labels[0]) if is_one_tensor else np.empty(0)
+    return array.ndim == 2 and bool(np.isin(array, (0, 1)).all() and (array.sum(axis=1) > 1).any())
 
 
 @dataclass

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 import zipfile
 
 import jobs
@@ -139,8 +140,8 @@ def test_a_worse_second_fit_keeps_the_runs_best_checkpoint_and_says_so(store, sa
     with mlflow.start_run():
         _, seen = fit_with_eval_losses([3, 1])
         fit_with_eval_losses([4, 2])
-    assert weights(mlflow.paddle.load_checkpoint(prepared())) == seen[1][0]
     assert len(said) == 1 and "An earlier one in the run reached 1" in said[0]
+    assert weights(mlflow.paddle.load_checkpoint(prepared())) == seen[1][0]
 
 
 def test_warm_restarts_resume_in_the_middle_of_a_cycle(store):
@@ -179,3 +180,42 @@ def test_a_monitor_that_was_given_stays_even_if_it_is_the_default(store, said, g
             tracker.log_eval({"loss": loss, "loss_mean": mean}, step)
     with zipfile.ZipFile(store.file("checkpoints/best/checkpoint.zip")) as archive:
         assert (json.loads(archive.read("index.json"))["global_step"], said) == (best, [])
+
+
+def test_the_latest_is_kept_beside_the_best(store, said):
+    mlflow.paddle.autolog(log_models=False, checkpoint=True, checkpoint_save_last=True)
+    _, seen = fit_with_eval_losses([3, 1, 4, 2])
+    listed = mlflow.paddle.list_checkpoints()
+    assert list(listed) == ["name", "epoch", "step", "score"]
+    assert listed.to_numpy().tolist() == [["best", 1, 12, 1.0], ["latest", 3, 24, 2.0]]
+    assert (weights(mlflow.paddle.load_checkpoint(prepared())), said) == (seen[3][0], [])
+    assert weights(mlflow.paddle.load_checkpoint(prepared(), name="best")) == seen[1][0]
+    assert len(said) == 1 and "epoch 1, and is behind its run, which has reached epoch 3" in said[0]
+
+
+def test_checkpoints_are_listed_from_the_spool_and_without_a_position_file(store, monkeypatch):
+    with mlflow.start_run() as run:
+        assert mlflow.paddle.list_checkpoints().empty
+        mlflow.log_artifact(
+            shutil.copy(jobs.FIXTURES / "checkpoint_v1.zip", "checkpoint.zip"), "checkpoints/best"
+        )
+    assert mlflow.paddle.list_checkpoints(run.info.run_id)["step"].tolist() == [6]
+
+    monkeypatch.setenv("MLFLOW_PADDLE_OFFLINE", "1")
+    mlflow.paddle.autolog(log_models=False, checkpoint_save_last=True, checkpoint_save_freq=5)
+    fit()
+    listed = mlflow.paddle.list_checkpoints()
+    assert listed[["name", "epoch", "step"]].to_numpy().tolist() == [["latest", 1, 10]]
+
+
+def test_weights_that_diverged_do_not_replace_the_latest(store, said):
+    mlflow.paddle.autolog(log_models=False, checkpoint_save_last=True)
+    model = prepared()
+    bias = model.network[0].bias
+    fit(
+        model,
+        epochs=3,
+        callbacks=on(epoch_begin=lambda n, _: n == 2 and bias.set_value(bias * math.nan)),
+    )
+    assert mlflow.paddle.list_checkpoints()["epoch"].tolist() == [1]
+    assert len(said) == 1 and "not finite" in said[0]

@@ -1,5 +1,6 @@
 """From `fit` to the registry to where predictions are made."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
-from servers import Service
+from servers import Service, free_port
 from training import (
     Arrays,
     TwoInputs,
@@ -93,6 +94,30 @@ def test_a_model_with_two_inputs_over_http(serve):
     assert refusal.status_code == 400 and "takes int64" in refusal.text
 
 
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
+def test_from_a_folder_of_pictures_to_a_class_name_and_a_new_head(store):
+    example = jobs.ROOT / "examples/pictures"
+    jobs.finish(jobs.start(example / "train.py"))
+    uv("venv", "--python", sys.executable, "fresh")
+    needed = mlflow.pyfunc.get_model_dependencies("models:/pictures/latest")
+    uv("pip", "install", "--python", "fresh", "-r", needed)
+    assert not list(Path("fresh").glob("lib/*/site-packages/*paddle_autolog*"))
+    answer = subprocess.run(
+        [example / "ask.sh", "digits/test/zero/0.jpg", str(free_port())],
+        env={**os.environ, "PATH": f"{Path('fresh/bin').absolute()}{os.pathsep}{os.defpath}"},
+        capture_output=True,
+        check=True,
+    )
+    assert json.loads(answer.stdout) == {"predictions": ["zero"]}
+
+    assert "'label': 'even'" in jobs.finish(jobs.start(example / "fine_tune.py")).stdout
+    [used] = store.client.get_run(store.runs()[1].info.run_id).inputs.model_inputs
+    assert used.model_id == store.models()[0].model_id
+
+
 def test_models_predict_in_an_environment_made_from_their_requirements(store, tmp_path, said):
     Path("own_network.py").write_text(
         "import paddle, pytest_timeout\n"
@@ -120,9 +145,6 @@ def test_models_predict_in_an_environment_made_from_their_requirements(store, tm
     assert "pytest-timeout" in extra and not [
         name for name in extra if "jaraco" in name or "autolog" in name
     ]
-
-    def uv(*arguments):
-        subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
 
     uv("venv", "--python", sys.executable, "fresh")
     for index, folder in enumerate((graph, pickled)):

@@ -3,6 +3,7 @@ import sys
 import mlflow
 import numpy as np
 import pytest
+from pictures import CLASSES, classifier, encoded, expected, picture, text, usual
 from training import Arrays, TwoInputs, assert_close, fit, floats, integers, live, prepared
 
 sql = pytest.importorskip("pyspark.sql")
@@ -38,3 +39,18 @@ def test_batch_scoring_matches_the_network(store, spark):
         zip(numbers.tolist(), ids.tolist(), strict=True), ["numbers", "ids"]
     )
     assert_close(scored(frame, second("numbers", "ids")), live(two_inputs, numbers, ids))
+
+
+def test_pictures_to_labels(spark):
+    network, images = classifier(), [picture(seed, (20 + seed, 30)) for seed in range(5)]
+    mlflow.paddle.save_model(
+        network, "model", input_example=floats(2, 3, 12, 12), transform=usual(), classes=CLASSES
+    )
+    label = mlflow.pyfunc.spark_udf(spark, "model", "string", params={"output": "labels"})
+    raw = mlflow.pyfunc.spark_udf(spark, "model", "array<float>")
+    rows = [(encoded(i), text(encoded(i)), np.asarray(i).tolist()) for i in images]
+    frame = spark.createDataFrame(rows, ["content", "text", "pixels"])
+    found = frame.select(label("content"), raw("text"), raw("pixels")).collect()
+    wanted = expected(network, usual(), images)
+    assert [row[0] for row in found] == [CLASSES[index] for index in wanted.argmax(1)]
+    assert_close([row[1:] for row in found], np.stack([wanted, wanted], axis=1))

@@ -1,9 +1,11 @@
 import re
 import sys
+from pathlib import Path
 
 import mlflow
 import paddle
 import pytest
+from pictures import picture
 from training import assert_close, floats
 
 pytest.importorskip("paddleseg")
@@ -91,3 +93,37 @@ def test_switching_off_leaves_paddleseg_as_it_was(store):
     mlflow.paddle.autolog(disable=True)
     assert (module.train.__code__, module.evaluate, module.calculate_eta) == before
     assert store.steps("loss") == [2]
+
+
+def test_the_model_takes_pictures_and_gives_paddlesegs_own_masks(store):
+    from paddleseg import transforms as T
+    from paddleseg.core import infer
+    from paddleseg.datasets import Dataset
+
+    for number in range(4):
+        picture(number, (18 + number, 26)).save(f"{number}.jpg")
+        picture(number, (18 + number, 26)).convert("1").convert("L").point(bool).save(
+            f"{number}.png"
+        )
+    Path("list.txt").write_text("".join(f"{number}.jpg {number}.png\n" for number in range(4)))
+
+    def data(mode, *steps):
+        paths = {f"{mode}_path": "list.txt"}
+        return Dataset(mode=mode, dataset_root=".", transforms=list(steps), num_classes=2, **paths)
+
+    train = data("train", T.RandomPaddingCrop((8, 8)), T.Normalize())
+    steps = T.ResizeByLong(20), T.Resize((16, 12), keep_ratio=True), T.Padding((16, 16))
+    test = data("val", *steps, T.Normalize())
+    mlflow.paddle.autolog()
+    segmentation.run(segmentation.Segmenter(), train_dataset=train, val_dataset=test, iters=3)
+
+    network = mlflow.paddle.load_weights(segmentation.Segmenter(), store.model_uri)
+    network.eval()
+    files = [Path(f"{number}.jpg") for number in range(4)]
+    results = mlflow.pyfunc.load_model(store.model_uri).predict(files, {"output": "results"})
+    for number, result in enumerate(results):
+        sample = test[number]
+        mask, _ = infer.inference(
+            network, paddle.to_tensor(sample["img"][None]), sample["trans_info"]
+        )
+        assert result["mask"] == mask.numpy()[0, 0].tolist() and len(result["mask"]) == 18 + number

@@ -55,6 +55,9 @@ def test_params_metrics_and_the_model_with_its_tokenizer(trainers, store):
     assert_close(
         served.predict(texts), logits(trainer.model, **{n: np.array(encoded[n]) for n in names})
     )
+    ragged = {name: [rows[0], rows[1][:4]] for name, rows in inputs.items()}
+    assert served.model_config["pad_value"] == trainer.tokenizer.pad_token_id
+    assert len(served.predict(ragged)) == 2
     folder = Path(mlflow.artifacts.download_artifacts(store.model_uri))
     assert (folder / "tokenizer/tokenizer_config.json").exists()
     assert not [path for path in folder.glob("*/*.json") if "hunter2" in path.read_text()]

@@ -1,28 +1,31 @@
 """Reads a `.pdparams` file as plain arrays. The folder may be anyone's, so it runs no code."""
 
 import pickle
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-_ALLOWED = {
-    "numpy": {"ndarray", "dtype", "_reconstruct", "_frombuffer", "scalar"},
-    "collections": {"OrderedDict"},
-    "builtins": {"tuple"},
-    "_codecs": {"encode"},
+# What a pickle of arrays names. Nothing here can be made to do more than fill an array.
+_MEANINGS: dict[tuple[str, str], Any] = {
+    ("numpy", "_reconstruct"): lambda *_: np.empty(0),
+    ("numpy", "ndarray"): None,
+    ("numpy", "dtype"): lambda code, *_: np.dtype(np.dtype(code).str.replace("O", "V"), copy=True),
+    ("collections", "OrderedDict"): OrderedDict,
+    ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
 }
 
 
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if name not in _ALLOWED.get(module.partition(".")[0], ()):
+        if (key := (module.partition(".")[0], name)) not in _MEANINGS:
             raise pickle.UnpicklingError(f"it holds a {module}.{name}, which is no array")
-        return super().find_class(module, name)
+        return _MEANINGS[key]
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
     with open(path, "rb") as file:
         found = _ArraysOnly(file, encoding="latin1").load()
     arrays = {key: value for key, value in found.items() if isinstance(value, np.ndarray)}
-    return {str(key): array for key, array in arrays.items() if not array.dtype.hasobject}
+    return {str(key): array for key, array in arrays.items() if array.dtype.kind in "biufc"}

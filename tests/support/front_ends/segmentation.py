@@ -64,10 +64,10 @@ class Segmenter(nn.Layer):
 def run(network, fail=False, rate=0.1, **arguments):
     paddleseg_train(
         network,
-        Pictures("train"),
         optimizer=paddle.optimizer.SGD(rate, parameters=network.parameters()),
         losses={"types": [PixelLoss(fail)], "coef": [1]},
         **{
+            "train_dataset": Pictures("train"),
             "val_dataset": Pictures("val"),
             "iters": 6,
             "batch_size": 2,
