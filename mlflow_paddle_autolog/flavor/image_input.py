@@ -21,7 +21,7 @@ from .runtime.config import checked_config
 from .runtime.manifest import Manifest
 from .runtime.pictures import LARGEST_NORMALISED
 from .sample import Sample, Spec
-from .training_data import DatasetParts
+from .training_data import DatasetParts, TrainingData
 
 MOST_BYTES_OF_A_COPY = 2**27
 _SECONDS = 120
@@ -30,7 +30,11 @@ _NONE_KNOWN = {"refusal": f"no transform was found on its data set. {_ADVICE}"}
 
 
 def _stored(
-    dataset: DatasetParts | None, transform: Any, shape: list[int] | None, reporter: Reporter
+    dataset: DatasetParts | None,
+    transform: Any,
+    shape: list[int] | None,
+    reporter: Reporter,
+    is_grey: bool = False,
 ) -> StoredTransform:
     with tempfile.TemporaryDirectory() as folder:
         copies.write_weights(None, prefix := Path(folder, "transform"), None)
@@ -39,67 +43,92 @@ def _stored(
             copy = copies.write_pickle(
                 source, None, prefix, widen=False, limit=MOST_BYTES_OF_A_COPY
             )
-            export = Export("the transform", _SECONDS, reporter)
-            return export.call(
-                transform_proof.store, copy, shape, paddle.vision.get_image_backend()
+            arguments = copy, shape, paddle.vision.get_image_backend(), is_grey
+            stored = Export("the transform", _SECONDS, reporter).call(
+                transform_proof.store, *arguments
             )
         except Exception as error:
             if is_interruption(error) or isinstance(error, Unfaithful):
                 raise
             if dataset and transform is not None:
-                return _stored(None, transform, shape, reporter)
+                return _stored(None, transform, shape, reporter, is_grey)
             is_known = isinstance(error, (BadCopy, ExporterLost, OverflowError))
             reason = str(error) if is_known else describe(error)
             raise Unfaithful(f"its transform could not be checked ({reason})") from None
+    if stored.assumes_rgb:
+        (reporter.warn if "cv2" in copy.packages else reporter.inform)(
+            "The model takes the arrays in its data set to be in RGB order. If they were read with "
+            "cv2.imread, they are not, and it will answer wrongly: convert them when you load them."
+        )
+    return stored
 
 
 def describe_images(
-    specs: Sequence[Spec], dataset: DatasetParts | None, transform: Any, reporter: Reporter
+    specs: Sequence[Spec], data: TrainingData, transform: Any, reporter: Reporter
 ) -> dict[str, Any] | None:
     """The `images` of the manifest. `transform` is the user's, and replaces the data set's."""
-    shape = specs[0]["shape"] if len(specs) == 1 else []
-    if transform is None and (dataset is None or len(shape or ()) not in (3, 4)):
-        return dict(_NONE_KNOWN) if shape and len(shape) == 4 else None
+    shape = specs[0]["shape"] if len(specs) == 1 else None
+    rank, takes_ids = len(shape or ()), bool(specs) and str(specs[0]["dtype"]).startswith("int")
+    if transform is None and (data.dataset is None or rank not in (2, 3, 4) or takes_ids):
+        return dict(_NONE_KNOWN) if rank == 4 else None
     if len(specs) != 1:
         raise MlflowException.invalid_parameter_value(
             f"`transform` is for a network with one input, and this one has {len(specs)}."
         )
     try:
-        stored = _stored(dataset, transform, shape and shape[1:], reporter)
+        stored = _stored(data.dataset, transform, shape and shape[1:], reporter)
     except Unfaithful as reason:
-        if transform is None and len(shape) == 3:
-            return None  # sound or a series, more likely than pictures
-        reporter.warn(f"The model takes tensors only, not pictures, because {reason}.")
+        if transform is not None or rank == 4:  # else it is more likely to take rows or series
+            reporter.warn(f"The model takes tensors only, not pictures, because {reason}.")
         return {"refusal": f"{reason}. {_ADVICE}"}
     if stored.dropped:
         reporter.inform(f"The model's transform leaves out the random {', '.join(stored.dropped)}.")
+    if transform is None and data.lacks_evaluations_transform:
+        reporter.warn(
+            "No transform was found on the evaluation data set, so the model has that of the "
+            f"training data set. If they differ: {_ADVICE}"
+        )
     return {"reading": stored.reading, "steps": stored.steps}
 
 
-def is_normalised(manifest: Manifest, real: Sample | None) -> bool:
-    """Whether raw pixels would be far from all that the network has seen."""
-    if manifest.images is None:
-        return False
-    if "steps" in manifest.images:
-        steps = manifest.images["steps"]
-        return any(step.get("by", 1) > 1 or np.min(step.get("std", 1)) > 4 for step in steps)
-    if real is None or (array := real.arrays[0]).dtype.kind != "f":
-        return False
-    return bool(np.abs(array).max() < LARGEST_NORMALISED and (array != array.round()).any())
+def largest_value(manifest: Manifest, real: Sample | None) -> float | None:
+    """A bound on the network's input that raw pixels pass. None if it takes them, or may."""
+    if steps := (manifest.images or {}).get("steps"):
+        white = np.array([255.0])
+        for step in steps:
+            white = (white - step.get("mean", 0)) / step.get("std", 1) / step.get("by", 1)
+        return None if white.min() >= 255 else max(float(white.max()), LARGEST_NORMALISED)
+    if real is None or len(real.arrays) != 1 or (array := real.arrays[0]).dtype.kind != "f":
+        return None
+    could_be_pixels = array.ndim == 4 or (array.ndim in (2, 3) and array[:1].size >= 64)
+    is_scaled = could_be_pixels and np.abs(array).max(initial=0) < LARGEST_NORMALISED
+    return LARGEST_NORMALISED if is_scaled and (array != array.round()).any() else None
 
 
-def example_as_tensor(example: Any, dataset: DatasetParts | None, transform: Any) -> Any:
+def _pictures_in(example: Any, are_expected: bool) -> Sequence[Any] | None:
+    if found := images.encoded_in(example, "image"):
+        return found
+    first = example[0] if isinstance(example, list) and example else example
+    if are_expected and isinstance(first, np.ndarray) and first.dtype == np.uint8:
+        return images.as_pixels(example, {"shape": None, "dtype": None})
+    return None
+
+
+def example_as_tensor(example: Any, network: Any, data: TrainingData, transform: Any) -> Any:
     """An example may be pictures, and the network is exported with what the transform makes."""
-    if (transform is None and dataset is None) or not (
-        found := images.encoded_in(example, "image")
-    ):
+    if transform is None and data.dataset is None:
         return example
-    spec = {"name": "image", "shape": None, "dtype": None}
+    if (found := _pictures_in(example, transform is not None)) is None:
+        return example
+    kernel = next((p for p in network.parameters() if len(p.shape) == 4), None) if network else None
+    is_grey = getattr(found[0], "mode", "") == "L" or getattr(found[0], "ndim", 0) == 2
     try:
-        stored = _stored(dataset, transform, None, Reporter())
+        is_grey = is_grey if kernel is None else kernel.shape[1] == 1
+        stored = _stored(data.dataset, transform, None, Reporter(silent=True), is_grey)
     except Unfaithful as reason:
         raise MlflowException.invalid_parameter_value(
             f"`input_example` is a picture, but the model takes tensors only, because {reason}."
         ) from None
+    spec = {"name": "image", "shape": None, "dtype": None}
     manifest = Manifest(inputs=[spec], images={"reading": stored.reading, "steps": stored.steps})
     return next(images.in_batches(found, manifest, checked_config(None)))[0]

@@ -12,7 +12,7 @@ from .. import FLAVOR_NAME
 from ..credentials import mask_credentials
 from ..faults import logger
 from ..internals import mlflow_models
-from . import filling, origins, weights_index
+from . import filling, origins, usage, weights_index
 from .runtime import predictor
 from .runtime.graphs import open_graph
 from .runtime.manifest import Manifest, require_trust
@@ -28,7 +28,7 @@ _load_pyfunc = predictor._load_pyfunc
 class _Saved(NamedTuple):
     prefix: Path
     manifest: Manifest
-    flavor: dict[str, Any]
+    flavors: dict[str, Any]
     origin: origins.Origin
 
 
@@ -37,7 +37,7 @@ def _fetch(model_uri: str, dst_path: str | None) -> _Saved:
     folder = Path(mlflow_models.download(str(model_uri), dst_path))
     manifest, described = Manifest.read(folder), Model.load(str(folder))
     origin = origins.Origin(mask_credentials(str(model_uri)), described.model_id)
-    return _Saved(folder / manifest.pickled_model, manifest, described.flavors[FLAVOR_NAME], origin)
+    return _Saved(folder / manifest.pickled_model, manifest, described.flavors, origin)
 
 
 def _weights_of(saved: _Saved) -> dict[str, np.ndarray]:
@@ -90,15 +90,17 @@ def load_model(
         dst_path: An existing folder to download into.
         kwargs: For `paddle.jit.load`; with `model`, `skip_mismatch` and `reset_optimizer`.
     """
-    prefix, manifest, flavor, origin = _fetch(model_uri, dst_path)
-    mlflow_models.add_code_to_path(prefix.parent, flavor)
+    prefix, manifest, flavors, origin = _fetch(model_uri, dst_path)
+    mlflow_models.add_code_to_path(prefix.parent, flavors[FLAVOR_NAME])
     if model is not None:
         loaded = _load_into(model, prefix, **kwargs)
     elif manifest.kind == "pickle":
         loaded = open_pickle(prefix)
     else:
         loaded = open_graph(prefix, manifest.paddle_version, **kwargs)
-    origins.note(Trainee.of(loaded).network, origin)
+    origins.note(network := Trainee.of(loaded).network, origin)
+    if model is None:
+        usage.note_loaded(network, manifest, flavors.get("python_function", {}).get("config") or {})
     return loaded
 
 

@@ -13,12 +13,11 @@ _origins: "weakref.WeakKeyDictionary[Any, Origin]" = weakref.WeakKeyDictionary()
 
 
 def note(network: Any, origin: Origin) -> None:
-    for layer in network.sublayers():
-        _origins.pop(layer, None)
-    _origins[network] = origin
+    """For each of its layers, since another network may be made of some of them."""
+    _origins.update(dict.fromkeys(network.sublayers(include_self=True), origin))
 
 
 def of(network: Any) -> list[Origin]:
-    """Its own, and those of its parts, such as a backbone."""
+    """Those of all its layers."""
     layers = network.sublayers(include_self=True) if _origins else []
     return list(dict.fromkeys(_origins[layer] for layer in layers if layer in _origins))

@@ -124,8 +124,8 @@ def write_explicit(
     """Write a model that the user asked for, described by what they passed."""
     model = model or Model()
     read_config(environment.model_config)  # a mistake shows before the export
-    dataset = writer.has_trained and training_data.of(writer.network).dataset
-    example = image_input.example_as_tensor(input_example, dataset or None, writer.transform)
+    data = training_data.of(writer.network)
+    example = image_input.example_as_tensor(input_example, writer.network, data, writer.transform)
     example = _without_tensors(example, writer.source)
     saved_example = mlflow_models.save_example(model, example, folder)
     writer.example = saved_example.inference_data if saved_example else example

@@ -51,7 +51,8 @@ def _shortened(value: Any, length: int) -> Any:
 def _with_transform(data: Any, collate: Any) -> DatasetParts | None:
     for part in _parts_of(data):
         attributes = getattr(part, "__dict__", {})
-        for name in _TRANSFORM_NAMES:
+        composed = [k for k, v in attributes.items() if type(v) is paddle.vision.transforms.Compose]
+        for name in (*_TRANSFORM_NAMES, *composed):
             if callable(value := attributes.get(name)) or (isinstance(value, list) and value):
                 is_stream = isinstance(part, paddle.io.IterableDataset)
                 length = 0 if is_stream or not hasattr(part, "__len__") else len(part)
@@ -102,13 +103,17 @@ class TrainingData:
     dataset: DatasetParts | None = None
     classes: list[Any] | None = None
     is_multilabel: bool = False
+    lacks_evaluations_transform: bool = False
+    last_weights: bytes | None = None  # a sample of them, once the training has ended
 
     def see(self, data: Any, context: str, labels: Sequence[Any]) -> None:
         """The evaluation's transform is preferred, and the training's classes, which are whole."""
         is_loader, is_training = isinstance(data, paddle.io.DataLoader), context == "train"
         collate, data = (data.collate_fn, data.dataset) if is_loader else (None, data)
         if not (is_training and self.dataset):
-            self.dataset = _with_transform(data, collate) or self.dataset
+            found = _with_transform(data, collate)
+            self.dataset = found or self.dataset
+            self.lacks_evaluations_transform = not (is_training or found)
         if is_training or not self.classes:
             self.classes = _classes_of(data) or self.classes
         self.is_multilabel |= _has_several_labels_in_a_row(labels)
@@ -124,4 +129,4 @@ def begin(network: Any) -> TrainingData:
 
 
 def of(network: Any) -> TrainingData:
-    return _by_network.get(network) or TrainingData()
+    return (network is not None and _by_network.get(network)) or TrainingData()

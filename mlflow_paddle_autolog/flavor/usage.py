@@ -1,6 +1,8 @@
 """Notes in a model how it is used: what it takes besides tensors, and what its outputs mean."""
 
 import re
+import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import paddle
@@ -11,12 +13,19 @@ from ..internals import paddle_core, paddle_hapi
 from . import image_input, training_data
 from .contents import Contents
 from .runtime.engines import scored_output
+from .runtime.manifest import Manifest
 from .state import Trainee
+from .training_data import TrainingData
 
 _TASKS_BY_LOSS = {
     "multilabel": r"bce|binary_?cross|multi_?label|sigmoid",
     "regression": r"^(mse|l1|smooth_?l1|huber)_?loss$|^square_error_cost$",
 }
+_FOUND_SETTINGS = ("task", "pad_value", "pad_side", "from_logits")
+
+_loaded: "weakref.WeakKeyDictionary[Any, tuple[Manifest, dict[str, Any]]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def checked_classes(given: Any) -> list[Any] | None:
@@ -52,14 +61,17 @@ def note_classes(contents: Contents, classes: list[Any] | None, *, are_given: bo
         contents.manifest.classes = classes
 
 
-def _task(trainee: Trainee, contents: Contents) -> str | None:
-    loss = paddle_hapi.loss_of(trainee.model) if trainee.model else None
-    name = getattr(loss, "__name__", type(loss).__name__).lower()
-    found = (task for task, pattern in _TASKS_BY_LOSS.items() if re.search(pattern, name))
-    task = next(found, "multilabel" if training_data.of(trainee.network).is_multilabel else None)
-    if task == "regression" and (contents.manifest.activation or contents.manifest.classes):
-        return None
-    return task or ("multiclass" if name in ("crossentropyloss", "cross_entropy") else None)
+def _loss_name(model: Any) -> str:
+    loss = paddle_hapi.loss_of(model) if model else None
+    return getattr(loss, "__name__", type(loss).__name__).lower()
+
+
+def _task(loss: str, data: TrainingData, manifest: Manifest) -> str | None:
+    if manifest.activation == "softmax" or loss in ("crossentropyloss", "cross_entropy"):
+        return "multiclass"
+    found = (task for task, pattern in _TASKS_BY_LOSS.items() if re.search(pattern, loss))
+    task = next(found, "multilabel" if data.is_multilabel else None)
+    return None if task == "regression" and (manifest.activation or manifest.classes) else task
 
 
 def _pad_value(network: Any) -> int | None:
@@ -70,6 +82,19 @@ def _pad_value(network: Any) -> int | None:
     return values.pop() if len(values) == 1 else None
 
 
+def note_loaded(network: Any, manifest: Manifest, config: Mapping[str, Any]) -> None:
+    """So that a model which is loaded and saved again is used as before."""
+    _loaded[network] = manifest, {name: config[name] for name in _FOUND_SETTINGS if name in config}
+
+
+def _warn_if_trained_since(network: Any, data: TrainingData, what: str, reporter: Reporter) -> None:
+    if what and data.last_weights not in (None, Trainee(network).weights_sample()):
+        reporter.warn(
+            f"The model has the {what} of the training that autologging saw last, though the "
+            "weights have changed since. If it was trained on other data, pass your own."
+        )
+
+
 def describe(
     contents: Contents,
     trainee: Trainee | None,
@@ -78,13 +103,26 @@ def describe(
     reporter: Reporter,
 ) -> None:
     """`transform` and `classes` are the user's. Without them, those of the data sets are taken."""
-    manifest = contents.manifest
-    data = training_data.of(trainee.network) if trainee else training_data.TrainingData()
-    note_classes(contents, classes or data.classes, are_given=classes is not None)
-    manifest.images = image_input.describe_images(
-        manifest.inputs, data.dataset, transform, reporter
+    manifest, network = contents.manifest, trainee and trainee.network
+    data = training_data.of(network)
+    earlier, settings = _loaded.get(network, (Manifest(), {})) if trainee else (Manifest(), {})
+    note_classes(
+        contents, classes or data.classes or earlier.classes, are_given=classes is not None
     )
-    manifest.normalised = image_input.is_normalised(manifest, contents.real_sample)
-    if trainee:
-        found = {"task": _task(trainee, contents), "pad_value": _pad_value(trainee.network)}
-        contents.config |= {name: value for name, value in found.items() if value is not None}
+    if earlier.images and transform is None and data.dataset is None:
+        manifest.images, manifest.largest_value = earlier.images, earlier.largest_value
+    else:
+        manifest.images = image_input.describe_images(manifest.inputs, data, transform, reporter)
+        manifest.largest_value = image_input.largest_value(manifest, contents.real_sample)
+    manifest.by_row |= earlier.by_row
+    if trainee is None:
+        return
+    taken = ["`transform`"] * (transform is None and "steps" in (manifest.images or {}))
+    taken += ["`classes`"] * (classes is None and manifest.classes is not None)
+    _warn_if_trained_since(network, data, " and ".join(taken), reporter)
+    loss = _loss_name(trainee.model)
+    # These losses take nothing but probabilities.
+    told = "sigmoid" if loss in ("bceloss", "binary_cross_entropy") else earlier.activation
+    manifest.activation = manifest.activation or told
+    found = {"task": _task(loss, data, manifest), "pad_value": _pad_value(network)}
+    contents.config |= settings | {k: value for k, value in found.items() if value is not None}

@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-# These change no value.
-_TRANSPARENT = re.compile(r"reshape|squeeze|flatten|transpose|cast|assign|shadow_output|scale")
+# After these, probabilities are still probabilities.
+_TRANSPARENT = re.compile(
+    "reshape|squeeze|flatten|transpose|cast|assign|shadow_output|scale"
+    "|slice|split|gather|index|concat|stack|combine|clip"
+)
 
 
 def _activation(names_backwards: Iterator[str]) -> str | None:

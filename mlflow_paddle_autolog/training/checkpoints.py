@@ -47,7 +47,7 @@ class Checkpointer:
         self._every = int(frequency) if is_wanted and not self._by_epoch else 0
         self._keys_seen: set[str] = set()
         self._checked = b"", True  # a sample of the weights, and whether all were finite
-        self._has_judged_steps = False
+        self._has_judged_steps = self._has_ended_an_epoch = False
         self._copied_best: Path | None = None
         self._saved_steps: dict[Path, int] = {}  # of the front end's own checkpoints
         self._scores: dict[int | None, float] = {}  # by step, for those
@@ -74,6 +74,7 @@ class Checkpointer:
 
     def after_epoch(self, metrics: Metrics, global_step: int, epoch: int | None) -> bool:
         """As `after_step`. It is also for an evaluation, where training has no epochs."""
+        self._has_ended_an_epoch = True
         if not self._is_own and (score := self.best.score_in(self._by_key(metrics))) is not None:
             self._scores[global_step] = score
         is_best = not self._has_judged_steps and self._judge(metrics, global_step, epoch)
@@ -170,6 +171,13 @@ class Checkpointer:
                 f"The logged model has this training's best {self.best.monitor}, "
                 f"{self.best.score:g}. An earlier one in the run reached {earlier:g}: "
                 "load_checkpoint restores that."
+            )
+
+    def warn_if_latest_is_missing(self) -> None:
+        if self._saves_last and self._by_epoch and not self._has_ended_an_epoch:
+            self._recording.reporter.warn(
+                f"{FOLDER}/{LATEST} is saved after each epoch or evaluation, and there was none. "
+                "Set checkpoint_save_freq to a number of steps."
             )
 
     def warn_if_monitor_is_missing(self, logged_keys: Collection[str]) -> None:

@@ -135,8 +135,7 @@ class Training(Lifecycle):
         )
         self.subscribe(Ending, lambda _: network.keep_unsaved_weights(), "the weights")
         network.log_origins()
-        # Weights may also be loaded inside a Tracker's block.
-        self.subscribe(Ending, lambda _: network.log_origins(), "the model that it began with")
+        self.subscribe(Ending, lambda _: network.end(), "the model that it began with")
         return network
 
     def number_steps(
@@ -418,6 +417,7 @@ class Training(Lifecycle):
         if self._network:
             self.flush()
             self._network.checkpoints.warn_if_monitor_is_missing(self.logged_keys())
+            self._network.checkpoints.warn_if_latest_is_missing()
             self._network.checkpoints.warn_if_earlier_was_better()
 
     def complete(

@@ -51,6 +51,11 @@ class TrainedNetwork:
         self._data = self._data or training_data.begin(self.trainee.network)
         self._data.see(data, context, labels)
 
+    def end(self) -> None:
+        self.log_origins()  # weights may also be loaded inside a Tracker's block
+        if self._data and (self._data.dataset or self._data.classes):
+            self._data.last_weights = self.trainee.weights_sample()
+
     def log_origins(self) -> None:
         """Record the models whose weights it was given as inputs of the run."""
         if new := [each for each in origins.of(self.trainee.network) if each not in self._origins]:

@@ -219,3 +219,9 @@ def test_weights_that_diverged_do_not_replace_the_latest(store, said):
     )
     assert mlflow.paddle.list_checkpoints()["epoch"].tolist() == [1]
     assert len(said) == 1 and "not finite" in said[0]
+
+
+def test_a_loop_without_evaluations_is_told_how_to_get_a_latest(store, said):
+    with mlflow.paddle.Tracker(mlp(), checkpoint_save_last=True) as tracker:
+        tracker.log({"loss": 1})
+    assert len(said) == 1 and "Set checkpoint_save_freq" in said[0]

@@ -115,7 +115,7 @@ def test_a_training_records_the_model_that_it_began_with(store):
     mlflow.paddle.autolog(log_models=False)
     backbone = mlflow.paddle.load_weights(mlp(), uri)
     assert weights(backbone) == weights(first)
-    fit(prepared(nn.Sequential(backbone, nn.Linear(3, 3))))
+    fit(prepared(nn.Sequential(*list(backbone.children())[:-1], nn.Linear(8, 3))))
     with mlflow.paddle.Tracker(network := mlp()):
         mlflow.paddle.load_weights(network, uri)
     fit()

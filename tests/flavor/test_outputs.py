@@ -69,9 +69,38 @@ def test_binary_heads():
         assert found.tolist() == ["spam" if p > 0.6 else "ham" for p in positive]
 
 
+class Ending(nn.Linear):
+    def __init__(self, end):
+        super().__init__(4, 2)
+        self.end = end
+
+    def forward(self, x):
+        return self.end(super().forward(x))
+
+
+@pytest.mark.parametrize(
+    ("end", "loss", "config"),
+    [
+        (lambda z: paddle.clip(nn.functional.sigmoid(z)[:, 0], 1e-7, 1), None, {}),
+        (lambda z: nn.functional.softmax(z)[:, 1:], None, {}),
+        (lambda z: 1 / (1 + paddle.exp(-z[:, 0])), nn.BCELoss(), {}),
+        (lambda z: 1 / (1 + paddle.exp(-z[:, 0])), None, {"from_logits": False}),
+    ],
+)
+def test_other_ways_to_end_in_a_probability(end, loss, config):
+    model = served(prepared(network := Ending(end), metrics=None, loss=loss), model_config=config)
+    assert_close(ask(model, "probabilities")[1], live(network, X).ravel())
+
+
+def test_a_softmax_has_one_label_whatever_the_loss():
+    network = nn.Sequential(nn.Linear(4, 3), nn.Softmax())
+    model = served(prepared(network, metrics=None, loss=nn.BCELoss()))
+    assert ask(model, "labels").tolist() == live(network, X).argmax(1).tolist()
+
+
 def test_a_graph_that_is_saved_again_still_knows_its_sigmoid():
     served(network := Squeezed(4, 1), path="first")
-    model = served(mlflow.paddle.load_model("first"))
+    model = served(paddle.jit.load("first/model"))
     assert_close(ask(model, "probabilities")[1], live(network, X))
 
 

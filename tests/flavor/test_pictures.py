@@ -15,7 +15,7 @@ from mlflow.models import Model, infer_signature
 from paddle.vision import transforms as T
 from paddle.vision.datasets import DatasetFolder
 from pictures import CLASSES, classifier, encoded, expected, folder, picture, tensors, text, usual
-from PIL import Image
+from PIL import Image, ImageOps
 from training import assert_close, fit, floats, live, prepared
 
 from mlflow_paddle_autolog.faults import Reporter
@@ -41,7 +41,7 @@ def described(data=None, transform=None, shape=(-1, 3, 12, 12)):
     seen = TrainingData()
     seen.see(data, "eval", ())
     spec = {"name": "x", "shape": list(shape), "dtype": "float32"}
-    return image_input.describe_images([spec], seen.dataset, transform, Reporter())
+    return image_input.describe_images([spec], seen, transform, Reporter())
 
 
 def applied(images, data):
@@ -223,6 +223,65 @@ def test_a_data_set_of_the_users_is_followed_and_never_asked(read, transform):
     assert_close(applied(images, Path(data.files[7])), np.asarray(data[7][0]))
 
 
+def test_a_first_picture_that_hides_what_the_data_set_does(said):
+    data = Own(cv2.imread)
+    picture(size=(16, 16)).convert("L").save(data.files[0])
+    assert_close(applied(described(data), Path(data.files[7])), np.asarray(data[7][0]))
+
+    data.read = lambda path: ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+    (exif := Image.Exif())[0x0112] = 6
+    IMAGES[0].save(data.files[7], exif=exif)
+    assert_close(applied(described(data), Path(data.files[7])), np.asarray(data[7][0]))
+
+    data.read = lambda path: Image.open(path).convert("RGB").resize((16, 16))
+    assert "changes each picture before" in described(data)["refusal"]
+
+
+def test_a_network_that_takes_flat_rows():
+    data = Own(Image.open, after=lambda tensor: tensor.flatten())
+    images = described(data, shape=(-1, 3 * 12 * 12))
+    assert_close(applied(images, Path(data.files[7])).ravel(), np.asarray(data[7][0]))
+
+
+def test_a_transform_that_may_not_be_the_evaluations_is_said_to(store, said):
+    mlflow.paddle.autolog()
+    test = paddle.io.TensorDataset([floats(2, 3, 12, 12), np.int64([0, 1])])
+    model = fit(prepared(classifier()), DatasetFolder(folder(), transform=usual()), test, epochs=1)
+    assert len(said) == 1 and "No transform was found on the evaluation data set" in said[0]
+    model.train_batch([floats(2, 3, 12, 12)], [np.int64([[0], [1]])])
+    mlflow.paddle.save_model(model, "model", transform=usual())
+    assert len(said) == 2 and "the `classes` of the training that autologging saw last" in said[1]
+
+
+def test_a_model_that_is_loaded_and_saved_again_still_takes_pictures(saved):
+    mlflow.paddle.save_model(mlflow.paddle.load_model(saved[2]), "again")
+    again, labels = mlflow.pyfunc.load_model("again"), {"output": "labels"}
+    table = pd.DataFrame({"id": ["a", "b"], "photo": list(map(encoded, IMAGES))})
+    assert again.predict(table, labels).tolist() == saved[0].predict(IMAGES, labels).tolist()
+
+
+def test_sixteen_bits(saved):
+    grey = np.asarray(IMAGES[0].convert("L"))
+    assert_close(
+        saved[0].predict(encoded(Image.fromarray(grey * np.uint16(257)))), saved[0].predict(grey)
+    )
+
+
+def test_raw_pixels_for_other_layouts_and_scales():
+    raw, flat = np.asarray(picture(size=(12, 12))), paddle.nn.Linear(432, 2)
+    mlflow.paddle.save_model(flat, "flat", input_example=raw.reshape(1, -1) / 255)
+    centred = T.Compose([T.Transpose(), T.Normalize([123, 117, 104], [1, 1, 1])])
+    mlflow.paddle.save_model(
+        network := classifier(), "centred", input_example=raw, transform=centred
+    )
+    for path, data in (("flat", raw.reshape(1, -1)), ("centred", raw.transpose(2, 0, 1))):
+        with pytest.raises(MlflowException, match="holds raw pixels"):
+            mlflow.pyfunc.load_model(path).predict(data)
+    white = [Image.new("RGB", (12, 12), "white")]
+    found = mlflow.pyfunc.load_model("centred").predict(tensors(centred, white))
+    assert_close(found, expected(network, centred, white))
+
+
 def test_pictures_in_memory():
     data = Own(lambda pixels: pixels)
     data.files = np.stack([np.asarray(picture(seed)) for seed in range(12)])
@@ -266,12 +325,12 @@ def test_an_opencv_model_names_it_and_follows_exif_as_it_does():
 
 
 def test_a_picture_as_the_example_and_a_signature_of_the_users():
-    network, signature = classifier(), infer_signature(floats(2, 3, 12, 12))
+    network, signature = classifier(channels=1), infer_signature(floats(2, 1, 12, 12))
     mlflow.paddle.save_model(
-        network, "model", input_example=IMAGES[:1], signature=signature, transform=usual()
+        network, "model", input_example=IMAGES[:1], signature=signature, transform=GREY
     )
-    served = mlflow.pyfunc.load_model("model")
-    assert_close(served.predict(IMAGES), expected(network, usual(), IMAGES))
+    wanted = expected(network, GREY, [image.convert("L") for image in IMAGES])
+    assert_close(mlflow.pyfunc.load_model("model").predict(IMAGES), wanted)
 
 
 def test_masks_have_each_pictures_own_size():

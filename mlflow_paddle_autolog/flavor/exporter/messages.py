@@ -67,9 +67,10 @@ class Graph:
 
 @dataclass
 class StoredTransform:
-    reading: dict[str, str]
+    reading: dict[str, Any]
     steps: list[dict[str, Any]]
     dropped: list[str]  # the names of its random parts
+    assumes_rgb: bool  # of arrays that the data set holds in memory
 
 
 class InputRefused(Exception):

@@ -87,22 +87,25 @@ def _as_one(transform: Any) -> Any:
     return paddle.vision.transforms.Compose(list(transform)) if is_list else transform
 
 
-def store(copy: NetworkCopy, shape: Sequence[int] | None, backend: str) -> StoredTransform:
+def store(
+    copy: NetworkCopy, shape: Sequence[int] | None, backend: str, is_grey: bool
+) -> StoredTransform:
     """The copy is of a data set's parts and of a transform that replaces its own. One may be None.
 
-    `shape` is that of one row of the network's input, if it is known.
+    `shape` is that of one row of the network's input, if it is known. Otherwise `is_grey` says
+    what the network is likely to take.
     """
-    with as_in_training_process(copy), first_sample.files_noted() as opened:
+    with as_in_training_process(copy), first_sample.Files() as files:
         paddle.vision.set_image_backend(backend)
         with opening():
             parts, given = read_pickle(copy.prefix)
         transform = _as_one(parts.attributes[parts.transform_name] if given is None else given)
         dropped = transform_steps.drop_augmentation(transform)
-        sources = _usual_sources(transform, backend)
+        sources = _usual_sources(transform, backend)[:: -1 if is_grey else 1]
         transform_steps.steps_of(transform, sources[0].form)  # run no step that is not known
         # A transform that the user names is theirs to vouch for, if the data set says nothing.
         with suppress(*[Unfaithful] * (given is not None)):
-            if parts and (source := first_sample.observe(parts, transform, opened)):
+            if parts and (source := first_sample.observe(parts, transform, files)):
                 sources = [source]
         refusals = []
         for source in sources:
@@ -111,5 +114,6 @@ def store(copy: NetworkCopy, shape: Sequence[int] | None, backend: str) -> Store
             except Unfaithful as refusal:
                 refusals.append(refusal)
             else:
-                return StoredTransform(source.reading, steps, dropped)
+                assumes_rgb = source.form != "image" and np.ndim(source.real) == 3
+                return StoredTransform(source.reading, steps, dropped, assumes_rgb)
         raise refusals[0]

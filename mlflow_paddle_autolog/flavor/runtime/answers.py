@@ -47,6 +47,8 @@ class _Classifier:
     def __init__(self, manifest: Manifest, config: Config) -> None:
         self._manifest, self._config, self._output = manifest, config, config["output"]
         self._rows_done = 0
+        told = config["from_logits"]
+        self._from_logits = manifest.activation is None if told is None else told
         if config["task"] == "regression":
             raise refuse(
                 f"output={self._output!r} is for classifiers, and this network was trained for "
@@ -75,7 +77,7 @@ class _Classifier:
         return task == "multilabel" or (task == "auto" and self._manifest.activation == "sigmoid")
 
     def _probabilities(self, scores: np.ndarray, is_multilabel: bool) -> np.ndarray:
-        if self._manifest.activation is None:
+        if self._from_logits:
             activate = _sigmoid if is_multilabel or scores.shape[1] == 1 else _softmax
             with np.errstate(invalid="ignore"):
                 scores = activate(scores.astype(np.promote_types(scores.dtype, "float32")))
@@ -116,7 +118,7 @@ class _Classifier:
         highest = next(planes)
         mask = np.zeros(highest.shape, "int32")
         if len(scores) == 1:
-            chance = highest if self._manifest.activation else _sigmoid(np.nan_to_num(highest))
+            chance = _sigmoid(np.nan_to_num(highest)) if self._from_logits else highest
             mask[chance > self._config["threshold"]] = 1
         for index, plane in enumerate(planes, 1):  # one at a time, since a picture may be large
             mask[plane > highest] = index

@@ -41,6 +41,7 @@ _SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "pad_side": ("right", _one_of("right", "left")),
     "output": ("raw", _one_of("raw", "probabilities", "labels", "results")),
     "task": ("auto", _one_of("auto", "multiclass", "multilabel", "regression")),
+    "from_logits": (None, (lambda value: value in (None, True, False), "True, False or None")),
     "top_k": (5, _COUNT),
     "threshold": (
         0.5,

@@ -17,6 +17,7 @@ from .manifest import Manifest
 from .shapes import fits, row_fits
 
 _ONE_PICTURE = (*pictures.ENCODED, Image.Image)
+_NOT_TEXT = tuple(kind for kind in _ONE_PICTURE if kind is not str)
 _COLUMN_NAMES = ("image", "content")  # the second is that of Spark's reader of binary files
 _CHANNELS = (1, 3, 4)
 
@@ -30,6 +31,9 @@ def _column(data: Any, name: str) -> Any:
     else:
         return data
     named = keys if len(keys) == 1 else [key for key in (name, *_COLUMN_NAMES) if key in keys]
+    if not named and not isinstance(data, Mapping) and len(data):
+        first = data[0] if inputs.is_records(data) else data.iloc[0]
+        named = [key for key, value in first.items() if isinstance(value, _NOT_TEXT)]
     if not named:
         return None
     return [row.get(named[0]) for row in data] if inputs.is_records(data) else data[named[0]]
@@ -44,7 +48,7 @@ def _first_value(data: Any) -> tuple[Any, list[int]]:
     return data, shape
 
 
-def _as_pixels(data: Any, spec: Mapping[str, Any]) -> Sequence[Any] | None:
+def as_pixels(data: Any, spec: Mapping[str, Any]) -> Sequence[Any] | None:
     """Integers are pictures if their last axis is one of channels, or if they have none."""
     value, shape = _first_value(data)
     wanted = spec["shape"] or []
@@ -78,6 +82,10 @@ def encoded_in(data: Any, name: str) -> Sequence[Any] | None:
     return list(data) if any(isinstance(item, _ONE_PICTURE) for item in data) else None
 
 
+def _is_short_text(value: Any) -> bool:
+    return isinstance(value, str) and len(value) < 32
+
+
 def pictures_in(data: Any, manifest: Manifest) -> Sequence[Any] | None:
     """None if `data` is the network's own input."""
     if manifest.images is None:
@@ -85,28 +93,33 @@ def pictures_in(data: Any, manifest: Manifest) -> Sequence[Any] | None:
     spec = manifest.inputs[0]
     found = encoded_in(data, spec["name"])
     if "refusal" in manifest.images:
-        if found is not None:
+        # Shorter text may be a number.
+        if any(isinstance(p, _ONE_PICTURE) and not _is_short_text(p) for p in found or ()):
             raise refuse(f"This model takes tensors only, because {manifest.images['refusal']}")
         return None
     if found is not None:
         return found
     column = _column(data, spec["name"])
-    return _as_pixels(column.tolist() if isinstance(column, pd.Series) else column, spec)
+    return as_pixels(column.tolist() if isinstance(column, pd.Series) else column, spec)
 
 
 def refuse_raw_pixels(array: np.ndarray, manifest: Manifest) -> None:
-    if array.dtype != np.uint8 and not (
-        pictures.LARGEST_NORMALISED < array.max(initial=0) <= 255
-        and array.min() >= 0
-        and (array == array.round()).all()
-    ):
+    # Elsewhere, small integers or floats may well be features.
+    is_picture = len(manifest.inputs[0]["shape"] or ()) == 4 or "steps" in (manifest.images or {})
+    bound = manifest.largest_value or math.inf
+    if array.dtype == np.uint8:
+        is_raw = array.max() > (1 if is_picture else bound)
+    else:
+        is_in_range = is_picture and bound < array.max() <= 255 and array.min() >= 0
+        is_raw = is_in_range and (array == array.round()).all()
+    if not is_raw:
         return
     advice = "Apply the evaluation transform first"
     if manifest.images and "steps" in manifest.images:
         advice += ", or send each picture as uint8[height, width, channels] and the model will"
     raise refuse(
         f"Input {manifest.inputs[0]['name']!r} holds raw pixels ({array.dtype}, up to "
-        f"{array.max(initial=0):g}), but the network was trained on normalised values. {advice}."
+        f"{array.max():g}), but the network was trained on normalised values. {advice}."
     )
 
 

@@ -24,7 +24,7 @@ class Manifest:
     columns: list[str] | None = None
     preprocessor: dict[str, Any] | None = None
     images: dict[str, Any] | None = None  # `reading` and `steps`, or else `refusal`
-    normalised: bool = False  # its one input is a picture whose values were scaled down
+    largest_value: float | None = None  # of a normalised input, to tell raw pixels from it
     classes: list[Any] | None = None
     activation: str | None = None  # "softmax" or "sigmoid", if the network ends in one
     by_row: bool = False  # each row's result is the same in any batch

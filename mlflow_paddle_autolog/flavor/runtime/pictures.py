@@ -17,7 +17,9 @@ ENCODED = (bytes, bytearray, memoryview, str, os.PathLike)
 # Normalised values stay below this, and raw pixels rarely do.
 LARGEST_NORMALISED = 32
 
-Reading = Mapping[str, str]  # `library`: pillow or opencv; `mode`: RGB, BGR, RGBA or L
+# `library` is pillow or opencv, and `mode` RGB, BGR, RGBA or L. With `upright`, Pillow follows the
+# EXIF orientation, as OpenCV always does.
+Reading = Mapping[str, Any]
 
 
 class BadPicture(ValueError):
@@ -93,10 +95,13 @@ def _decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
         image = picture if isinstance(picture, Image.Image) else _from_array(picture)
     check_size(image.height, image.width, max_pixels)
     image.load()  # for OpenCV too, which would fill a truncated picture with grey
-    if data and reading["library"] == "opencv":
-        if (array := _with_opencv(data, mode)) is not None:
-            return array
+    uses_opencv = reading["library"] == "opencv"
+    if data and uses_opencv and (array := _with_opencv(data, mode)) is not None:
+        return array
+    if uses_opencv or reading.get("upright"):
         image = ImageOps.exif_transpose(image) or image
+    if image.mode.startswith("I;16"):  # Pillow would make all but the darkest white
+        image = Image.fromarray((np.asarray(image) >> 8).astype("uint8"))
     if image.mode == "P" and mode != "RGBA":
         image = image.convert("RGBA")  # the same colours, without a warning about transparency
     array = np.asarray(image.convert("RGB" if mode == "BGR" else mode))

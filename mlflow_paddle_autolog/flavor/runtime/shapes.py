@@ -1,5 +1,6 @@
 """Compares a shape with the one that a network takes, in which -1 stands for any size."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -14,5 +15,6 @@ def without_ones(shape: Sequence[int]) -> list[int]:
 
 
 def row_fits(shape: Sequence[int], wanted: Sequence[int]) -> bool:
-    """Whether one row fits, if axes of size 1 may be added or dropped."""
-    return fits(shape, wanted) or without_ones(shape) == without_ones(wanted)
+    """Whether one row fits, if it may be flattened, and axes of size 1 added or dropped."""
+    is_flat = list(wanted) == [math.prod(shape)]
+    return is_flat or fits(shape, wanted) or without_ones(shape) == without_ones(wanted)

@@ -92,7 +92,7 @@ def describe(contents: "Contents", settings: Mapping[str, Any], label_file: str)
     takes_a_picture = [len(spec["shape"]) for spec in manifest.inputs] == [4]
     if takes_a_picture and {"PreProcess", "Deploy"} & settings.keys():
         manifest.images, manifest.by_row = _images(settings), True
-        manifest.normalised = image_input.is_normalised(manifest, None)
+        manifest.largest_value = image_input.largest_value(manifest, None)
     after = settings.get("PostProcess")
     for name in ("Topk", "MultiLabelThreshOutput"):
         if isinstance(after, Mapping) and isinstance(given := after.get(name), Mapping):
