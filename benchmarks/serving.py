@@ -60,9 +60,26 @@ def predict(folder, name):
     return result | {"memory": megabytes("VmHWM") - before}
 
 
+def predict_many(folder, rows):
+    import mlflow
+    from training import floats
+
+    model, table = mlflow.pyfunc.load_model(f"{folder}/MLP"), floats(rows, *ROWS["MLP"])
+    model.predict(table[:2000])
+    before = reset_peak()
+    answer = model.predict(table).to_numpy()
+    return megabytes("VmHWM") - before - answer.nbytes / 2**20
+
+
 def report():
     measure(save, "stock", True, stock=True)
     measure(save, "ours", False)
+    for rows in (10_000, 100_000):
+        stock, ours = (
+            measure(predict_many, "stock", rows, stock=True),
+            measure(predict_many, "ours", rows),
+        )
+        print(f"{rows:,} rows: {ours:.1f} MB beyond input and output (stock {stock:.1f})")
     for name in ROWS:
         # In turns, and the best of each, because a shared machine's speed drifts.
         rounds = [

@@ -53,6 +53,22 @@ def without_layer_labels() -> Iterator[None]:
 
 
 @contextmanager
+def attribute_lookups_unconverted() -> Iterator[None]:
+    """Once Paddle has converted a `__getattribute__`, its `super()` calls it again, without end."""
+
+    def convert(original: Any, function: Any) -> Any:
+        if getattr(function, "__name__", "") == "__getattribute__":
+            return getattr(function, "__func__", function)
+        return original(function)
+
+    with ExitStack() as undoing:
+        with suppress(ImportError, AttributeError):
+            calls = importlib.import_module("paddle.jit.dy2static.convert_call_func")
+            undoing.enter_context(Patch(calls, "convert_to_static", convert))
+        yield
+
+
+@contextmanager
 def leaving_nothing(folder: Path) -> Iterator[None]:
     """Paddle writes converted source into `folder`, not the home folder, and keeps no threads."""
 

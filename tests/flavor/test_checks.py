@@ -63,3 +63,30 @@ def test_what_is_right_stays_a_graph_though_it_overflows_or_works_in_place(finis
     assert (kind(), said) == ("graph", [])
     assert_predicts(network, X / 100)
     assert np.isfinite(mlflow.pyfunc.load_model("model").predict(X / 100)).all(axis=None)
+
+
+class Settings:
+    """As the configs of PaddleFormers are."""
+
+    factor = 2.0
+
+    def __getattribute__(self, name):
+        if name != "renamed" and name in super().__getattribute__("renamed"):
+            name = super().__getattribute__("renamed")[name]
+        return super().__getattribute__(name)
+
+    def get(self, name):
+        return self.__getattribute__(name)
+
+
+class Configured(paddle.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * self.settings.get("scale")
+
+
+def test_a_config_with_its_own_attribute_lookup_exports():
+    network, settings = Configured(4, 3), Settings()
+    network.settings, settings.renamed = settings, {"scale": "factor"}
+    mlflow.paddle.save_model(network, "model", input_example=X)
+    assert kind() == "graph"
+    assert_predicts(network)

@@ -48,7 +48,7 @@ def test_success_logs_each_point_once(front_end, store, spool, said):
         assert model.metrics and {m.key for m in model.metrics} <= run.data.metrics.keys()
     assert meanings.read(run.data.tags).keys() == run.data.metrics.keys()
     assert (mlflow.active_run(), list(spool.iterdir())) == (None, [])
-    assert [message.partition(" (")[0] for message in said] == getattr(front_end, "WARNINGS", [])
+    assert said == []
     read_back = mlflow.paddle.history()
     table = read_back.epoch if run.data.tags["mlflow.paddle.axis"] == "epoch" else read_back.train
     assert table[front_end.LOSS].dropna().tolist() == store.values(front_end.LOSS)

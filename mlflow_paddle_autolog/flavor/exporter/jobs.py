@@ -63,7 +63,12 @@ def try_network(copy: NetworkCopy, candidates: list[Sample], with_layer_shapes: 
 def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
     if isinstance(source, paddle.nn.Layer):
         paddle_core.recompute_normalized_weights(source)
-    with weights_streamed(), paddle_tracing.empty_tables(), paddle_tracing.without_layer_labels():
+    with (
+        weights_streamed(),
+        paddle_tracing.empty_tables(),
+        paddle_tracing.without_layer_labels(),
+        paddle_tracing.attribute_lookups_unconverted(),
+    ):
         paddle.jit.save(source, str(prefix), **options)
 
 

@@ -14,8 +14,6 @@ models = importlib.import_module(f"{SUITE}.transformers")
 
 LOSS, STEPS = "loss", [2, 4, 6]
 MODELS = 1
-# Paddle's exporter gives up on this network's source, so it takes the pickle path.
-WARNINGS = ["LlamaForCausalLM cannot be exported as a graph"] * (SUITE == "paddleformers")
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijk"]
 
 
