@@ -9,6 +9,7 @@ import paddle
 import pytest
 from jobs import FIXTURES
 from mlflow.exceptions import MlflowException
+from PIL import Image
 from training import assert_close, live, prepared
 
 from mlflow_paddle_autolog import cli
@@ -51,6 +52,24 @@ def test_a_graph_of_paddle_2_is_loaded_and_saved_again(saver):
 @pytest.mark.parametrize("name", ["model_v1_paddle2", "model_v1_paddle3", "model_stock_training"])
 def test_training_state(name):
     assert_close(live(mlflow.paddle.load_model(str(FIXTURES / name), linear()), X), EXPECTED)
+
+
+@pytest.mark.parametrize("major", [2, 3])
+def test_format_2(major):
+    folder, network = str(FIXTURES / f"model_v2_paddle{major}"), paddle.nn.Linear(4, 3)
+    network.unused = paddle.nn.Linear(1, 1, bias_attr=False)
+    mlflow.paddle.load_weights(network, folder)  # whichever Paddle wrote the graph
+    assert_close(live(network, X), EXPECTED)
+    assert network.unused.weight.item() == 7
+    if major == 3 and IS_PADDLE_2:
+        return
+    assert_close(live(mlflow.paddle.load_model(folder), X), EXPECTED)
+    picture = Image.fromarray(np.uint8([[0, 51], [102, 153]]).repeat(2, 0).repeat(2, 1))
+    # Through the loader in the model, and through today's.
+    for served in (mlflow.pyfunc.load_model(folder), mlflow.paddle._load_pyfunc(folder)):
+        assert_close(served.predict(X), EXPECTED)
+        assert_close(served.predict([picture]), EXPECTED[1:] / 5)
+        assert served.predict(X, {"output": "labels"}).tolist() == ["c", "c"]
 
 
 def test_stocks_weights_alone_say_what_to_do():

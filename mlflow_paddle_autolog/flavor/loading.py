@@ -36,7 +36,7 @@ def _fetch(model_uri: str, dst_path: str | None) -> _Saved:
     require_trust()
     folder = Path(mlflow_models.download(str(model_uri), dst_path))
     manifest, described = Manifest.read(folder), Model.load(str(folder))
-    origin = origins.Origin(mask_credentials(str(model_uri)), described.model_id)
+    origin = origins.Origin(mask_credentials(str(model_uri)), described.model_id, folder.absolute())
     return _Saved(folder / manifest.pickled_model, manifest, described.flavors, origin)
 
 

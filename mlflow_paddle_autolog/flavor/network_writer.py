@@ -16,7 +16,7 @@ from ..faults import Reporter, describe
 from ..internals import paddle_core, paddle_graphs, paddle_hapi, paddle_static
 from ..options import Options
 from ..signals.interruptions import is_interruption
-from . import samples, unchecked, usage, weights_index
+from . import origins, samples, unchecked, usage, weights_index
 from .contents import Contents
 from .copying import copies
 from .exporter import jobs
@@ -74,16 +74,14 @@ class NetworkWriter:
         finally:
             shutil.rmtree(folder / SCRATCH, ignore_errors=True)
         manifest = contents.manifest
-        network = unchecked.network_of(self.source)
-        trainee = None if network is None else Trainee.of(network)
+        owner = unchecked.network_of(self.source)
+        trainee = None if owner is None else Trainee.of(owner)
         if manifest.kind != "graph":
             _remove(self._prefix, *_OF_A_GRAPH)
         elif not self.training or unchecked.is_function(self.source):
             _remove(self._prefix, ".pdparams")
-            # A loaded graph has lost the keys of the network that it was made from.
-            if trainee and not paddle_graphs.is_loaded_graph(trainee.network):
-                weights = trainee.weights_with(self.weights).items()
-                weights_index.write(folder, ((k, paddle_core.to_numpy(v)) for k, v in weights))
+            if trainee:
+                self._index_weights(trainee, folder)
         if manifest.kind != "pickle":
             _remove(self._prefix, ".pkl")
         manifest.columns = samples.column_names(self.example, manifest.inputs)
@@ -102,6 +100,13 @@ class NetworkWriter:
     def has_trained(self) -> bool:
         """Whether autologging has seen a batch of this network."""
         return not unchecked.is_function(self.source) and samples.has_trained(self.network)
+
+    def _index_weights(self, trainee: Trainee, folder: Path) -> None:
+        if not paddle_graphs.is_loaded_graph(trainee.network):
+            weights = trainee.weights_with(self.weights).items()
+            weights_index.write(folder, ((k, paddle_core.to_numpy(v)) for k, v in weights))
+        elif sources := origins.of(trainee.network):  # the graph itself has lost the keys
+            weights_index.carry_over(sources[0].folder, folder)
 
     def _write(self) -> Contents:
         if unchecked.is_function(self.source):

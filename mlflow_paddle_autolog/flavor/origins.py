@@ -1,12 +1,14 @@
 """Remembers which saved model a network's weights came from."""
 
 import weakref
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
 class Origin(NamedTuple):
     uri: str
     model_id: str | None  # None for a model that was saved, and not logged
+    folder: Path  # where its files were when it was loaded
 
 
 _origins: "weakref.WeakKeyDictionary[Any, Origin]" = weakref.WeakKeyDictionary()

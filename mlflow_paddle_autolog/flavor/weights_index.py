@@ -103,3 +103,15 @@ def read(folder: Path) -> dict[str, np.ndarray]:
         return {key: _array(folder, entry) for key, entry in index.items()}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise MlflowException(f"The model's file {INDEX} is damaged: {error}") from None
+
+
+def _digests(folder: Path) -> set[bytes]:
+    with open(folder / _OF_THE_GRAPH, "rb") as file:
+        return set(_offsets_by_digest(file))
+
+
+def carry_over(source: Path, folder: Path) -> None:
+    """Index a graph that was loaded from `source`, if that is still there with the same weights."""
+    has_files = all((source / name).exists() for name in (INDEX, _OF_THE_GRAPH))
+    if has_files and _digests(source) == _digests(folder):
+        write(folder, read(source).items())

@@ -4,6 +4,7 @@ import contextvars
 import inspect
 import logging
 import math
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -190,3 +191,11 @@ def log_batch(
         store.get_host_creds(), _LOG_BATCH, "POST", json=body, raise_on_status=False
     )
     verify_rest_response(response, _LOG_BATCH)
+
+
+def download_quietly(repository: Any, path: str, folder: str) -> str:
+    """For small files, each of which would get a progress bar."""
+    if not hasattr(repository, "_download_file"):
+        return repository.download_artifacts(path, folder)
+    repository._download_file(path, local := os.path.join(folder, "file"))
+    return local

@@ -41,7 +41,7 @@ class TrainedNetwork:
         self._evaluated: dict[str, bytes] = {}  # by key: the weights of its last evaluation
         self._logged: tuple[str, bytes] | None = None  # the last model's key, and its weights
         self._data: training_data.TrainingData | None = None
-        self._origins: list[origins.Origin] = []
+        self._origins: set[tuple[str, str | None]] = set()  # the URIs and ids that are logged
         self._unsaved: Callable[[Path], None] | None = None  # writes a model's weights
 
     def preload_exporter(self) -> None:
@@ -58,10 +58,12 @@ class TrainedNetwork:
 
     def log_origins(self) -> None:
         """Record the models whose weights it was given as inputs of the run."""
-        if new := [each for each in origins.of(self.trainee.network) if each not in self._origins]:
-            self._origins += new
-            self._recording.set_tags({tags.SOURCE: ", ".join(each.uri for each in self._origins)})
-            self._recording.log_model_inputs([each.model_id for each in new if each.model_id])
+        found = {(each.uri, each.model_id) for each in origins.of(self.trainee.network)}
+        if new := found - self._origins:
+            self._origins |= new
+            uris = sorted({uri for uri, _ in self._origins})
+            self._recording.set_tags({tags.SOURCE: ", ".join(uris)})
+            self._recording.log_model_inputs(sorted({model for _, model in new if model}))
 
     def size_params(self) -> dict[str, int]:
         return {**summary.parameter_counts(self.trainee.network), "world_size": ranks.world_size()}

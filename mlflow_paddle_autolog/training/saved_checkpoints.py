@@ -40,10 +40,14 @@ class Checkpoint:
         if self.stored_run is None:
             return None
         artifacts, folder = self.stored_run(), f"{FOLDER}/{self.name}"
-        if f"{folder}/{file}" not in [item.path for item in artifacts.list_artifacts(folder)]:
+        if (path := f"{folder}/{file}") not in [
+            item.path for item in artifacts.list_artifacts(folder)
+        ]:
             return None
         with tempfile.TemporaryDirectory() as scratch:
-            return read(Path(artifacts.download_artifacts(f"{folder}/{file}", scratch)))
+            if file == POSITION_FILE:
+                return read(Path(mlflow_store.download_quietly(artifacts, path, scratch)))
+            return read(Path(artifacts.download_artifacts(path, scratch)))
 
     def state(self) -> dict[str, Any] | None:
         """None for a Trainer's checkpoint, which has that Trainer's format."""

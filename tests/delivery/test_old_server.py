@@ -4,11 +4,12 @@ import subprocess
 import uuid
 
 import mlflow
+import paddle
 import pytest
-from jobs import ROOT
+from jobs import FIXTURES, ROOT
 from servers import Service
 from stores import Store
-from training import assert_close, fit, floats, live, table
+from training import assert_close, fit, floats, live, prepared, table
 
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.script.session import Session
@@ -85,3 +86,11 @@ def test_the_scripts_own_log_model(old, monkeypatch, mode):
     monkeypatch.delenv("MLFLOW_PADDLE_OFFLINE")
     assert (old.run.info.status, old.steps("loss")) == ("FINISHED", [0, 1])
     assert_serves(model, f"runs:/{old.run.info.run_id}/final", f"models:/{old.experiment}/1")
+
+
+def test_a_training_from_a_model_of_a_newer_server(old, said, spool):
+    mlflow.paddle.autolog(log_models=False)
+    source = FIXTURES / "model_v2_paddle3"
+    fit(prepared(mlflow.paddle.load_weights(paddle.nn.Linear(4, 3), source, skip_mismatch=True)))
+    assert old.run.data.tags["paddle.source_model"] == str(source)
+    assert (old.run.info.status, said, list(spool.iterdir())) == ("FINISHED", [], [])

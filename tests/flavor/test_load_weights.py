@@ -12,6 +12,8 @@ from mlflow.exceptions import MlflowException
 from paddle import nn
 from training import CallsNumpy, fit, floats, integers, mlp, prepared, weights
 
+from mlflow_paddle_autolog.flavor.state import Trainee
+
 
 class Intricate(nn.Layer):
     def __init__(self, width=3):
@@ -68,6 +70,15 @@ def test_a_mismatch_is_named_and_changes_nothing(intricate):
     assert weights(other) == {k: v for k, v in weights(network).items() if k in before} | kept
     with pytest.raises(MlflowException, match="None of them fits"):
         mlflow.paddle.load_weights(mlp(), path, skip_mismatch=True)
+
+
+def test_a_model_that_was_loaded_and_saved_again(intricate):
+    mlflow.paddle.save_model(loaded := mlflow.paddle.load_model(intricate[0]), "again")
+    assert weights(mlflow.paddle.load_weights(Intricate(), "again")) == weights(intricate[1])
+    loaded.parameters()[0].set_value(loaded.parameters()[0] + 1)
+    mlflow.paddle.save_model(loaded, "changed")
+    with pytest.raises(MlflowException, match="made from an exported graph"):
+        mlflow.paddle.load_weights(Intricate(), "changed")
 
 
 def test_load_model_points_to_it(intricate):
@@ -138,3 +149,15 @@ def test_logging_by_hand_over_an_autologged_model_says_so(store, said):
         info = mlflow.paddle.log_model(model, name="model")
     assert len(said) == 1 and "Autologging has logged a model named 'model'" in said[0]
     assert len(info.signature.inputs) == 4
+
+
+def test_static_graph_mode(static_mode):
+    def make():
+        specs = [
+            paddle.static.InputSpec([None, n], kind) for n, kind in ((4, "float32"), (1, "int64"))
+        ]
+        return prepared(nn.Linear(4, 3), inputs=specs[0], labels=specs[1])
+
+    mlflow.paddle.save_model(trained := fit(make()), "model")
+    filled = mlflow.paddle.load_weights(make(), "model")
+    np.testing.assert_equal(*(Trainee.of(model).copy_weights() for model in (filled, trained)))
