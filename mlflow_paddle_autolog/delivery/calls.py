@@ -61,6 +61,8 @@ def _add_tags(store: Any, method: str, arguments: dict[str, Any]) -> None:
 
 
 def _is_done_already(to: Destination, method: str, error: Exception) -> bool:
+    if method == "log_inputs":  # a server without logged models knows only data sets as inputs
+        return failures.is_refusal(error) and "required parameter 'datasets'" in str(error)
     if method in ("delete_run", "restore_run") and failures.is_refusal(error):
         return (to.fetch_run().info.lifecycle_stage == "deleted") == (method == "delete_run")
     return method.startswith("delete_") and failures.is_missing(error)

@@ -72,7 +72,7 @@ def load_weights(
     trainee = Trainee.of(model)
     saved = _fetch(model_uri, dst_path)
     if skipped := filling.fill(trainee, _weights_of(saved), skip_mismatch):
-        logger.info("load_weights skipped %s.", skipped)
+        logger.info("load_weights skipped these: %s.", skipped)
     origins.note(trainee.network, saved.origin)
     return model
 

@@ -36,9 +36,8 @@ def _varints(data: bytes) -> Iterator[int]:
             value = shift = 0
 
 
-def _offsets_by_digest(file: IO[bytes]) -> dict[bytes, int]:
-    """It stops at what it does not understand, which then goes into the other file."""
-    found = {}
+def _tensors_in(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Yield each one's digest and offset, up to anything that is not understood."""
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
         _, levels, _, length = _HEADER.unpack(header)
         # A protocol buffer, in which each number follows its tag: the type, and then the shape.
@@ -50,8 +49,7 @@ def _offsets_by_digest(file: IO[bytes]) -> dict[bytes, int]:
         while left and (chunk := file.read(min(left, _CHUNK))):
             digest.update(chunk)
             left -= len(chunk)
-        found[digest.digest()] = offset
-    return found
+        yield digest.digest(), offset
 
 
 def widened(array: np.ndarray) -> np.ndarray:
@@ -69,7 +67,7 @@ def write(folder: Path, weights: Iterable[tuple[str, np.ndarray]]) -> None:
     places: dict[bytes, tuple[str, int]] = {}
     if (path := folder / _OF_THE_GRAPH).exists():
         with open(path, "rb") as file:
-            places = {key: (path.name, at) for key, at in _offsets_by_digest(file).items()}
+            places = {key: (path.name, at) for key, at in _tensors_in(file)}
     index = {}
     with open(folder / REST, "wb") as rest:
         for key, array in weights:
@@ -105,9 +103,9 @@ def read(folder: Path) -> dict[str, np.ndarray]:
         raise MlflowException(f"The model's file {INDEX} is damaged: {error}") from None
 
 
-def _digests(folder: Path) -> set[bytes]:
+def _digests(folder: Path) -> list[bytes]:
     with open(folder / _OF_THE_GRAPH, "rb") as file:
-        return set(_offsets_by_digest(file))
+        return sorted(digest for digest, _ in _tensors_in(file))
 
 
 def carry_over(source: Path, folder: Path) -> None:

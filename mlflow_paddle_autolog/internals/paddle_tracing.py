@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import paddle
@@ -52,14 +53,20 @@ def without_layer_labels() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def attribute_lookups_unconverted() -> Iterator[None]:
-    """Once Paddle has converted a `__getattribute__`, its `super()` calls it again, without end."""
+def _is_inherited_and_calls_super(method: Any) -> bool:
+    function = getattr(method, "__func__", None)
+    if not isinstance(function, FunctionType) or "__class__" not in function.__code__.co_freevars:
+        return False
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return cells["__class__"].cell_contents is not type(method.__self__)
 
-    def convert(original: Any, function: Any) -> Any:
-        if getattr(function, "__name__", "") == "__getattribute__":
-            return getattr(function, "__func__", function)
-        return original(function)
+
+@contextmanager
+def super_left_alone() -> Iterator[None]:
+    """Paddle rewrites `super()` by the object's class, so an inherited method would call itself."""
+
+    def convert(original: Any, method: Any) -> Any:
+        return method.__func__ if _is_inherited_and_calls_super(method) else original(method)
 
     with ExitStack() as undoing:
         with suppress(ImportError, AttributeError):

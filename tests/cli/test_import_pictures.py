@@ -54,7 +54,7 @@ def test_a_classifier(store):
 
 class Brightest(paddle.nn.Conv2D):
     def forward(self, x):
-        return (x + 0 * super().forward(x)).argmax(axis=1)
+        return (x + 0 * self.bias.sum()).argmax(axis=1)
 
 
 def test_a_segmenter(store):

@@ -37,6 +37,7 @@ def test_an_unmodified_script_keeps_its_arguments_and_exit_status(store):
     ],
     ids=["own calls", "spawn"],
 )
+@pytest.mark.long
 def test_flags_outlast_what_the_script_does(store, main):
     script = jobs.script(f"""
         import mlflow, paddle, training

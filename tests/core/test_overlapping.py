@@ -203,6 +203,7 @@ def test_an_evaluation_beside_a_slow_tensor_keeps_its_step(store, monkeypatch):
     assert mlflow.paddle.history().eval[["step", "epoch"]].values.tolist() == [[17, 2]]
 
 
+@pytest.mark.long
 def test_a_tracker_leaves_the_epochs_alone_that_another_process_logs(store):
     with mlflow.paddle.Tracker() as tracker:
         wait_for(lambda: "world_size" in store.run.data.params)

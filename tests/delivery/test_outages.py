@@ -159,6 +159,7 @@ def test_signals(remote, proxy, number, before, exit_status):
     assert (remote.steps("loss"), remote.steps("loss_step")) == ([0, 1], list(range(12)))
 
 
+@pytest.mark.long
 def test_a_handler_that_lets_training_go_on(remote, proxy, spool):
     job = start(HANDLER.format("None"))
     jobs.read_until(job, "paused")
@@ -203,6 +204,7 @@ def test_sigkill(remote, proxy, spool):
     assert os.listdir(spool) == []
 
 
+@pytest.mark.long
 def test_sigterm_ends_a_training_that_is_stuck_outside_python(remote, proxy):
     job = jobs.start(
         jobs.script("""

@@ -80,6 +80,7 @@ def test_the_file_store_gets_no_second_copy(tmp_path, offline, spool):
 
 
 @pytest.mark.delivery
+@pytest.mark.long
 def test_two_syncs_at_once_beside_live_training(remote, offline, spool):
     for _ in range(3):
         record(1500)
@@ -170,6 +171,7 @@ def test_journals_keep_their_order_in_the_temporary_folder(
 
 
 @pytest.mark.delivery
+@pytest.mark.long
 def test_a_disk_that_fills_during_training(remote, spool):
     job = jobs.script("""
         import os, mlflow
@@ -230,6 +232,7 @@ def test_sync_registers_in_a_store_that_is_not_the_one_in_force(store, offline):
     assert (len(store.versions(store.experiment)), os.path.exists("mlflow.db")) == (1, False)
 
 
+@pytest.mark.long
 def test_a_run_resumed_through_the_environment_follows_what_waits(store, spool, monkeypatch):
     experiment = store.client.get_experiment_by_name(store.experiment)
     monkeypatch.setenv(

@@ -68,25 +68,29 @@ def test_what_is_right_stays_a_graph_though_it_overflows_or_works_in_place(finis
 class Settings:
     """As the configs of PaddleFormers are."""
 
-    factor = 2.0
+    factor, renamed = 2.0, (("scale", "factor"),)
 
     def __getattribute__(self, name):
-        if name != "renamed" and name in super().__getattribute__("renamed"):
-            name = super().__getattribute__("renamed")[name]
+        if name != "renamed" and super().__getattribute__("renamed"):
+            name = dict(super().__getattribute__("renamed")).get(name, name)
         return super().__getattribute__(name)
 
     def get(self, name):
         return self.__getattribute__(name)
 
 
+class LlamaSettings(Settings):
+    pass
+
+
 class Configured(paddle.nn.Linear):
     def forward(self, x):
-        return super().forward(x) * self.settings.get("scale")
+        return x @ self.weight * self.settings.get("scale")
 
 
-def test_a_config_with_its_own_attribute_lookup_exports():
-    network, settings = Configured(4, 3), Settings()
-    network.settings, settings.renamed = settings, {"scale": "factor"}
+def test_an_inherited_method_that_calls_super_exports():
+    network = Configured(4, 3)
+    network.settings = LlamaSettings()
     mlflow.paddle.save_model(network, "model", input_example=X)
     assert kind() == "graph"
     assert_predicts(network)

@@ -65,6 +65,7 @@ def has_ended(exporter):
         return True
 
 
+@pytest.mark.long
 def test_one_exporter_starts_with_the_first_training_and_nothing_piles_up(store):
     jobs.run("""
         import multiprocessing, mlflow, psutil

@@ -10,6 +10,7 @@ import pytest
 from jobs import FIXTURES
 from mlflow.exceptions import MlflowException
 from paddle import nn
+from paddle.static import InputSpec
 from training import CallsNumpy, fit, floats, integers, mlp, prepared, weights
 
 from mlflow_paddle_autolog.flavor.state import Trainee
@@ -153,11 +154,10 @@ def test_logging_by_hand_over_an_autologged_model_says_so(store, said):
 
 def test_static_graph_mode(static_mode):
     def make():
-        specs = [
-            paddle.static.InputSpec([None, n], kind) for n, kind in ((4, "float32"), (1, "int64"))
-        ]
-        return prepared(nn.Linear(4, 3), inputs=specs[0], labels=specs[1])
+        inputs, labels = InputSpec([None, 4], "float32", "x"), InputSpec([None, 1], "int64", "y")
+        return prepared(nn.Linear(4, 3), inputs=inputs, labels=labels)
 
     mlflow.paddle.save_model(trained := fit(make()), "model")
+    wanted = Trainee.of(trained).copy_weights()  # before `prepare` runs the startup program again
     filled = mlflow.paddle.load_weights(make(), "model")
-    np.testing.assert_equal(*(Trainee.of(model).copy_weights() for model in (filled, trained)))
+    np.testing.assert_equal(Trainee.of(filled).copy_weights(), wanted)

@@ -51,7 +51,7 @@ def test_a_softmax_is_applied_once(last):
 
 class Squeezed(nn.Linear):
     def forward(self, x):
-        return paddle.nn.functional.sigmoid(super().forward(x)).squeeze(-1)
+        return paddle.nn.functional.sigmoid(x @ self.weight).squeeze(-1)
 
 
 def test_binary_heads():

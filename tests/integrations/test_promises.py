@@ -211,6 +211,7 @@ def test_what_a_signal_raises_in_our_work_comes_through(
     assert (store.run.info.status, store.model.status, said) == (status, "FAILED", [])
 
 
+@pytest.mark.long
 def test_a_signal_that_is_someone_elses_does_not_end_the_process(store):
     jobs.run("""
         import multiprocessing, signal, time, mlflow

@@ -99,6 +99,7 @@ def test_misuse_is_named(store):
 
 
 @pytest.mark.parametrize(("ending", "status"), [("", "FINISHED"), ("1 / 0", "FAILED")])
+@pytest.mark.long
 def test_a_tracker_that_is_never_finished_ends_with_the_process(store, ending, status):
     code = f"import mlflow, paddle; mlflow.paddle.Tracker().log({{'a': paddle.ones([])}}); {ending}"
     jobs.run(code, status=int(bool(ending)))

@@ -214,6 +214,7 @@ SWEEP = """
 """
 
 
+@pytest.mark.long
 def test_a_sweep_goes_on_through_an_outage(remote, proxy, spool):
     job = jobs.start(jobs.script(SWEEP), MLFLOW_PADDLE_OFFLINE="auto")
     for trial, change in enumerate([None, proxy.down, None, None, proxy.up]):

@@ -104,6 +104,7 @@ def test_unknown_and_empty_runs(store):
     assert run.plot().axes == []
 
 
+@pytest.mark.long
 def test_a_long_history_is_read_whole_and_thinned_with_its_spikes_and_gaps(remote):
     values = np.sin(np.arange(26_000) / 1000)
     values[12_345], values[20_001], values[777] = 50, -50, math.nan

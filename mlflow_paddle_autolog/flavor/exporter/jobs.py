@@ -67,7 +67,7 @@ def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
         weights_streamed(),
         paddle_tracing.empty_tables(),
         paddle_tracing.without_layer_labels(),
-        paddle_tracing.attribute_lookups_unconverted(),
+        paddle_tracing.super_left_alone(),
     ):
         paddle.jit.save(source, str(prefix), **options)
 
