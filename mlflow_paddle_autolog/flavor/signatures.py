@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from mlflow.models import ModelSignature, infer_signature
+from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema, TensorSpec
 from mlflow.types.schema import Array
 
@@ -57,6 +57,14 @@ def with_output_param(signature: ModelSignature) -> ModelSignature:
     return ModelSignature(signature.inputs, signature.outputs, params)
 
 
+def _type_of(value: Any) -> Any:
+    if isinstance(value, (list, np.ndarray)):
+        return Array(_type_of(value[0]))
+    if isinstance(value, str):
+        return DataType.string
+    return DataType.double if isinstance(value, float) else DataType.long
+
+
 def for_output(signature: ModelSignature, contents: Contents, config: Config) -> ModelSignature:
     """Describe what the model gives by default, where that is not the network's raw output."""
     if config["output"] == "raw" or not contents.outputs:
@@ -69,7 +77,6 @@ def for_output(signature: ModelSignature, contents: Contents, config: Config) ->
     if isinstance(given, pd.DataFrame):
         outputs = Schema([ColSpec(DataType.float, str(name)) for name in given.columns])
     else:
-        rows = given.tolist() if isinstance(given, np.ndarray) else given
-        rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
-        outputs = infer_signature(rows if isinstance(rows[0], dict) else pd.Series(rows)).inputs
+        row = given[0] if isinstance(given[0], dict) else {None: given[0]}
+        outputs = Schema([ColSpec(_type_of(value), name) for name, value in row.items()])
     return ModelSignature(signature.inputs, outputs, signature.params)

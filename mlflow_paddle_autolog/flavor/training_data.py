@@ -5,6 +5,7 @@ No data set is asked for a sample here. The exporter does that, with a copy.
 
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ import paddle
 from ..internals import paddle_core
 
 _TRANSFORM_NAMES = ("transform", "transforms")
-_CLASS_NAMES = ("classes", "class_names", "CLASSES", "class_to_idx")
+_CLASS_NAMES = ("classes", "class_names", "CLASSES", "class_to_idx", "label_list")
 _ROWS_KEPT = 8
 
 
@@ -41,8 +42,9 @@ def _parts_of(data: Any) -> Iterator[Any]:
 
 
 def _shortened(value: Any, length: int) -> Any:
-    is_sequence = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
-    if not is_sequence or len(value) != length or length <= _ROWS_KEPT:
+    shape: Any = value.shape if hasattr(type(value), "ndim") else ()
+    rows = len(value) if isinstance(value, (list, tuple)) else shape[0] if len(shape) else 0
+    if rows != length or length <= _ROWS_KEPT:
         return value
     first = value[:_ROWS_KEPT]
     return first.copy() if isinstance(first, np.ndarray) else first
@@ -54,8 +56,9 @@ def _with_transform(data: Any, collate: Any) -> DatasetParts | None:
         composed = [k for k, v in attributes.items() if type(v) is paddle.vision.transforms.Compose]
         for name in (*_TRANSFORM_NAMES, *composed):
             if callable(value := attributes.get(name)) or (isinstance(value, list) and value):
-                is_stream = isinstance(part, paddle.io.IterableDataset)
-                length = 0 if is_stream or not hasattr(part, "__len__") else len(part)
+                length = 0
+                with suppress(Exception):  # a stream has none
+                    length = len(part)
                 kept = {
                     k: v if v is value else _shortened(v, length) for k, v in attributes.items()
                 }

@@ -127,11 +127,12 @@ def test_a_regression_has_no_labels_unless_told():
 
 def test_params_work_with_any_signature_and_for_a_pickle(said):
     network = CallsNumpy()
-    for path, signature in (("none", False), ("given", infer_signature(X))):
+    for path, signature in (("none", False), ("given", infer_signature(X, params={"seed": 0}))):
         labels = ask(
             served(network, {1: "no", 0: "cat", 2: "鸟"}, path, signature=signature), "labels"
         )
         assert labels.tolist() == [NAMES[i] for i in live(network, X).argmax(1)]
+    assert not [message for message in said if "ignored" in message]
 
 
 def test_mistakes_are_named():
@@ -148,11 +149,16 @@ def test_mistakes_are_named():
 
 
 @pytest.mark.parametrize(
-    ("output", "kinds"), [("labels", ["string"]), ("probabilities", ["float"] * 3)]
+    ("output", "kinds"),
+    [
+        ("labels", ["string"]),
+        ("probabilities", ["float"] * 3),
+        ("results", ["string", "double", "array", "array", "array"]),
+    ],
 )
 def test_the_signature_describes_the_default_output(output, kinds):
     model = served(nn.Linear(4, 3), NAMES, model_config={"output": output})
-    assert [kind.name for kind in Model.load("model").signature.outputs.input_types()] == kinds
+    assert [column["type"] for column in Model.load("model").signature.outputs.to_dict()] == kinds
     assert np.array_equal(model.predict(X), ask(model, output))
 
 

@@ -133,7 +133,8 @@ def test_without_a_transform_it_says_so_and_knows_the_scale_of_its_example():
         scaled.predict([encoded(IMAGES[0])])
     with pytest.raises(MlflowException, match="holds raw pixels"):
         scaled.predict(raw)
-    assert_close(unscaled.predict(raw), live(network, np.float32(raw)))
+    for model in (unscaled, mlflow.pyfunc.load_model("scaled", model_config={"raw_pixels": True})):
+        assert_close(model.predict(raw), live(network, np.float32(raw)))
     assert "pillow" not in Path("scaled/requirements.txt").read_text()
 
 

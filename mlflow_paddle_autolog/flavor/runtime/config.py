@@ -13,7 +13,7 @@ _Rule = tuple[Callable[[Any], object], str]
 
 # As a param, it leaves the choice to `model_config`. MLflow wants a default for every param.
 AS_CONFIGURED = "default"
-_PARAMS = ("output", "top_k", "threshold")
+PARAMS = ("output", "top_k", "threshold")
 
 
 def _is_integer(value: Any) -> bool:
@@ -37,6 +37,7 @@ _SETTINGS: dict[str, tuple[Any, _Rule]] = {
         (lambda value: value == "auto" or _COUNT[0](value), "auto or a positive integer"),
     ),
     "max_pixels": (80_000_000, _COUNT),
+    "raw_pixels": (False, (lambda value: value in (True, False), "True or False")),
     "pad_value": (None, (lambda value: value is None or _is_integer(value), "an integer or None")),
     "pad_side": ("right", _one_of("right", "left")),
     "output": ("raw", _one_of("raw", "probabilities", "labels", "results")),
@@ -70,9 +71,9 @@ def with_params(config: Config, params: Mapping[str, Any] | None) -> Config:
         return config
     if not isinstance(params, Mapping):
         raise refuse(f"params takes a dictionary, not {type(params).__name__}.")
-    if others := [name for name in params if name not in _PARAMS]:
+    if others := [name for name in params if name not in PARAMS]:
         logging.getLogger("mlflow.paddle").warning(
-            "The params %s are ignored. This model takes %s.", others, ", ".join(_PARAMS)
+            "The params %s are ignored. This model takes %s.", others, ", ".join(PARAMS)
         )
-    given = {name: params[name] for name in _PARAMS if name in params}
+    given = {name: params[name] for name in PARAMS if name in params}
     return config | _checked({k: v for k, v in given.items() if v != AS_CONFIGURED}, "params")

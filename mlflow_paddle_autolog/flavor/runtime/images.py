@@ -117,9 +117,11 @@ def refuse_raw_pixels(array: np.ndarray, manifest: Manifest) -> None:
     advice = "Apply the evaluation transform first"
     if manifest.images and "steps" in manifest.images:
         advice += ", or send each picture as uint8[height, width, channels] and the model will"
+    else:
+        advice += ", or set `raw_pixels` in model_config if the network does take them"
     raise refuse(
         f"Input {manifest.inputs[0]['name']!r} holds raw pixels ({array.dtype}, up to "
-        f"{array.max():g}), but the network was trained on normalised values. {advice}."
+        f"{array.max():g}), but the model expects normalised values. {advice}."
     )
 
 

@@ -72,7 +72,7 @@ class Predictor:
         manifest = self._manifest
         parts = inputs.split(data, self._names, manifest.columns)
         arrays = [inputs.conform(*pair) for pair in zip(parts, manifest.inputs, strict=True)]
-        if manifest.largest_value:
+        if manifest.largest_value and not self._config["raw_pixels"]:
             images.refuse_raw_pixels(parts[0], manifest)
         return arrays
 

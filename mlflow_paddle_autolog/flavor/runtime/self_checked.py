@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import predictor
+from .config import PARAMS
 
 _wrapped: set[str] = set()
 
@@ -47,8 +48,11 @@ def _validate(original: Callable[..., Any], given: dict[str, Any]) -> Any:
         return original(**given)
     schema = None if loader == __name__ else given["input_schema"]
     data, defaults = original(**{**given, "input_schema": schema, "params": None})
-    params = given["params"] or {}
-    return data, (defaults or {}) | params if isinstance(params, dict) else params
+    listed, params = defaults or {}, given["params"] or {}
+    if not isinstance(params, dict):
+        return data, params
+    # Others that a signature lists mean nothing here, and are no mistake either.
+    return data, {k: v for k, v in (listed | params).items() if k in PARAMS or k not in listed}
 
 
 def _parse(original: Callable[..., Any], given: dict[str, Any]) -> Any:
