@@ -9,7 +9,9 @@ import json
 import math
 import os
 import struct
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,7 +26,9 @@ _BFLOAT16 = np.dtype("uint16")  # as Paddle hands it to NumPy
 # Before each tensor: two versions, a count of sequence levels, and the size of its description.
 _HEADER = struct.Struct("<IQIi")
 _BYTES_BY_TYPE = {0: 1, 1: 2, 2: 4, 3: 8, 4: 2, 5: 4, 6: 8, 20: 1, 21: 1, 22: 2, 23: 8, 24: 16}
-_CHUNK = 2**22
+_START, _CHUNK = 256, 2**20
+
+Place = tuple[IO[bytes], int]  # a file, and an offset in it
 
 
 def _varints(data: bytes) -> Iterator[int]:
@@ -36,20 +40,42 @@ def _varints(data: bytes) -> Iterator[int]:
             value = shift = 0
 
 
-def _tensors_in(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Yield each one's digest and offset, up to anything that is not understood."""
-    while len(header := file.read(_HEADER.size)) == _HEADER.size:
+def _tensors_in(file: IO[bytes]) -> Iterator[tuple[int, int]]:
+    """Yield each one's offset and size, up to anything that is not understood."""
+    end = 0
+    while len(header := _part(file, end, _HEADER.size)) == _HEADER.size:
         _, levels, _, length = _HEADER.unpack(header)
         # A protocol buffer, in which each number follows its tag: the type, and then the shape.
         numbers = list(_varints(file.read(length)))[1::2] if not levels and length > 0 else []
         if not numbers or numbers[0] not in _BYTES_BY_TYPE:
-            break
-        offset, left = file.tell(), math.prod(numbers[1:]) * _BYTES_BY_TYPE[numbers[0]]
-        digest = hashlib.sha256()
-        while left and (chunk := file.read(min(left, _CHUNK))):
-            digest.update(chunk)
-            left -= len(chunk)
-        yield digest.digest(), offset
+            return
+        offset, size = file.tell(), math.prod(numbers[1:]) * _BYTES_BY_TYPE[numbers[0]]
+        end = offset + size
+        yield offset, size
+
+
+def _part(file: IO[bytes], offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)
+
+
+class _Places:
+    """Where tensors lie, by their size and first bytes. Hashing all bytes would take far longer."""
+
+    def __init__(self) -> None:
+        self._by_start: defaultdict[tuple[int, bytes], list[Place]] = defaultdict(list)
+
+    def add(self, file: IO[bytes], offset: int, size: int) -> Place:
+        self._by_start[size, _part(file, offset, min(size, _START))].append((file, offset))
+        return file, offset
+
+    def find(self, data: memoryview) -> Place | None:
+        for file, offset in self._by_start[len(data), bytes(data[:_START])]:
+            file.seek(offset)
+            chunks = (data[at : at + _CHUNK] for at in range(0, len(data), _CHUNK))
+            if all(file.read(len(chunk)) == bytes(chunk) for chunk in chunks):
+                return file, offset
+        return None
 
 
 def widened(array: np.ndarray) -> np.ndarray:
@@ -64,23 +90,21 @@ def _bytes_of(array: np.ndarray) -> memoryview:
 
 
 def write(folder: Path, weights: Iterable[tuple[str, np.ndarray]]) -> None:
-    places: dict[bytes, tuple[str, int]] = {}
-    if (path := folder / _OF_THE_GRAPH).exists():
-        with open(path, "rb") as file:
-            places = {key: (path.name, at) for key, at in _tensors_in(file)}
-    index = {}
-    with open(folder / REST, "wb") as rest:
+    places, index = _Places(), {}
+    with ExitStack() as files:
+        if (folder / _OF_THE_GRAPH).exists():
+            graph = files.enter_context(open(folder / _OF_THE_GRAPH, "rb"))
+            for offset, size in _tensors_in(graph):
+                places.add(graph, offset, size)
+        rest = files.enter_context(open(folder / REST, "w+b"))
         for key, array in weights:
-            stored, digest = array, hashlib.sha256(_bytes_of(array)).digest()
-            if digest not in places and (wide := widened(array)) is not array:
-                of_wide = hashlib.sha256(_bytes_of(wide)).digest()
-                stored, digest = (wide, of_wide) if of_wide in places else (stored, digest)
-            if digest not in places:
-                places[digest] = REST, rest.tell()
-                rest.write(_bytes_of(array))
-            name, offset = places[digest]
-            dtype, shape = stored.dtype.name, list(array.shape)
-            index[key] = {"file": name, "offset": offset, "dtype": dtype, "shape": shape}
+            dtype, place = array.dtype, places.find(data := _bytes_of(array))
+            if place is None and (wide := widened(array)) is not array:
+                place = places.find(_bytes_of(wide))
+                dtype = wide.dtype if place else dtype
+            file, offset = place or places.add(rest, rest.seek(0, os.SEEK_END), rest.write(data))
+            where = {"file": Path(file.name).name, "offset": offset}
+            index[key] = where | {"dtype": dtype.name, "shape": list(array.shape)}
     if not os.path.getsize(folder / REST):
         (folder / REST).unlink()
     (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
@@ -105,7 +129,7 @@ def read(folder: Path) -> dict[str, np.ndarray]:
 
 def _digests(folder: Path) -> list[bytes]:
     with open(folder / _OF_THE_GRAPH, "rb") as file:
-        return sorted(digest for digest, _ in _tensors_in(file))
+        return sorted(hashlib.sha256(_part(file, *span)).digest() for span in _tensors_in(file))
 
 
 def carry_over(source: Path, folder: Path) -> None:

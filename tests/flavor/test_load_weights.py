@@ -50,6 +50,17 @@ def test_exactly_and_stored_once(intricate):
     assert not (path / "model.pdparams").exists() and stored < 1.05 * 2000 * 16 * 4
 
 
+def test_weights_that_begin_alike_are_told_apart():
+    def make():
+        return nn.Sequential(*(nn.Linear(20, 20) for _ in range(3)))
+
+    for number, layer in enumerate(network := make()):
+        layer.weight.set_value(np.float32(np.arange(400).reshape(20, 20) == 399 - number))
+    mlflow.paddle.save_model(network, "model", input_example=floats(2, 20))
+    assert weights(mlflow.paddle.load_weights(make(), "model")) == weights(network)
+    assert not Path("model/weights.bin").exists()
+
+
 def test_a_mismatch_is_named_and_changes_nothing(intricate):
     path, network = intricate
     other = Intricate(width=5)

@@ -11,7 +11,7 @@ from .errors import mlflow_error
 from .manifest import GRAPH_SUFFIXES, Manifest
 
 _OF_A_GRAPH = (*GRAPH_SUFFIXES, ".pdiparams", ".pdiparams.info")
-_CHUNK = 2**24
+_CHUNK = 2**22
 
 
 def _needed(folder: Path, manifest: Manifest) -> list[Path]:
@@ -35,7 +35,7 @@ class Snapshot:
                 for path in _needed(folder, manifest):
                     start = copy.tell()
                     with open(path, "rb") as file:
-                        shutil.copyfileobj(file, copy)
+                        shutil.copyfileobj(file, copy, _CHUNK)
                     self._spans[path.relative_to(folder).as_posix()] = start, copy.tell()
                 copy.flush()
                 # Unlike a file, a map has no position that forked processes would share.
