@@ -73,9 +73,7 @@ class NetworkWriter:
             contents = self._write()
         finally:
             shutil.rmtree(folder / SCRATCH, ignore_errors=True)
-        manifest = contents.manifest
-        owner = unchecked.network_of(self.source)
-        trainee = None if owner is None else Trainee.of(owner)
+        manifest, trainee = contents.manifest, self._trainee
         if manifest.kind != "graph":
             _remove(self._prefix, *_OF_A_GRAPH)
         elif not self.training or unchecked.is_function(self.source):
@@ -91,10 +89,14 @@ class NetworkWriter:
         return contents
 
     @property
-    def network(self) -> Any:
+    def _trainee(self) -> Trainee | None:
         """None for a function that belongs to no layer."""
         owner = unchecked.network_of(self.source)
-        return None if owner is None else Trainee.of(owner).network
+        return None if owner is None else Trainee.of(owner)
+
+    @property
+    def network(self) -> Any:
+        return trainee.network if (trainee := self._trainee) else None
 
     @property
     def has_trained(self) -> bool:

@@ -39,7 +39,9 @@ def _oldest_first(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
 def _newest_first(found: Mapping[str, Checkpoint]) -> list[Checkpoint]:
     """The last of each kind of name, by their steps."""
     last_of_kind = {name.rstrip("0123456789"): found[name] for name in sorted(found, key=_number)}
-    return _oldest_first(last_of_kind.values())[::-1]
+    last = list(last_of_kind.values())
+    # Without a position file, learning a checkpoint's step would download it a second time.
+    return _oldest_first(last)[::-1] if len(last) > 1 else last
 
 
 def _at(found: Mapping[str, Checkpoint], run: str, unit: str, wanted: int) -> list[Checkpoint]:

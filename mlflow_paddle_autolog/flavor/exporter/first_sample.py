@@ -14,6 +14,7 @@ import numpy as np
 import paddle
 from PIL import ExifTags, Image
 
+from ...internals.paddle_core import to_numpy
 from ...patching import Patch
 from ..runtime import pictures
 from ..runtime.graphs import short_reason
@@ -73,14 +74,10 @@ class Files:
         return original(source, *args, **kwargs)
 
 
-def as_array(value: Any) -> np.ndarray:
-    return value.numpy() if isinstance(value, paddle.Tensor) else np.array(value)
-
-
 def _first_field(sample: Any) -> np.ndarray:
     if isinstance(sample, Mapping):
-        return as_array(sample["img"] if "img" in sample else next(iter(sample.values())))
-    return as_array(sample[0] if isinstance(sample, (list, tuple)) else sample)
+        return to_numpy(sample["img"] if "img" in sample else next(iter(sample.values())))
+    return to_numpy(sample[0] if isinstance(sample, (list, tuple)) else sample)
 
 
 def _is_same(one: np.ndarray, other: np.ndarray) -> bool:
@@ -155,7 +152,7 @@ def observe(parts: DatasetParts, transform: Any, files: Files) -> Source | None:
     if isinstance(given, Mapping) and isinstance(given.get("img"), str):
         return None
     form = "image" if isinstance(given, Image.Image) else str(getattr(given, "dtype", ""))
-    pixels = as_array(given)
+    pixels = to_numpy(given)
     is_picture = pixels.ndim > 1 and pixels.shape[2:] in ((), (1,), (3,), (4,))
     if not is_picture or form not in ("image", "uint8", "float32", "float64"):
         found = f"{form or type(given).__name__}{list(pixels.shape)}"
@@ -168,7 +165,7 @@ def observe(parts: DatasetParts, transform: Any, files: Files) -> Source | None:
             # This picture may be grey, say, or of the very size that the data set makes.
             files.opened.clear()
             with files.replacing(data, telling := _telling_picture(reading["mode"])):
-                other = as_array(_given_to_transform(parts, None))
+                other = to_numpy(_given_to_transform(parts, None))
             is_cached = not files.opened
             if is_cached or (reading := _reading_of(other, library, telling)):
                 return Source(reading, form, data)

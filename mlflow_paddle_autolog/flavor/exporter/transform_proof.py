@@ -11,12 +11,13 @@ import numpy as np
 import paddle
 from PIL import Image
 
+from ...internals.paddle_core import to_numpy
 from ..runtime import pictures, transforms
 from ..runtime.pickles import read_pickle
 from ..runtime.shapes import row_fits
 from . import first_sample, transform_steps
 from .circumstances import as_in_training_process, opening
-from .first_sample import NO_LIMIT, Source, as_array
+from .first_sample import NO_LIMIT, Source
 from .messages import NetworkCopy, StoredTransform
 from .transform_steps import Unfaithful
 
@@ -41,7 +42,7 @@ def _users_result(transform: Any, source: Source, picture: Any) -> np.ndarray:
             return transform({"img": str(path)})["img"]
     pixels = pictures.decode(picture, source.reading, NO_LIMIT)
     given = Image.fromarray(pixels) if source.form == "image" else pixels.astype(source.form)
-    return as_array(transform(given))
+    return to_numpy(transform(given))
 
 
 def _proved_steps(transform: Any, source: Source, shape: Sequence[int] | None) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.transforms import Step
+from ..runtime.transforms import Step, interpolation_named, to_channels_first
 
 _OF_PADDLE = "paddle.vision.transforms.transforms"
 _OF_PADDLESEG = "paddleseg.transforms.transforms"
@@ -17,8 +17,6 @@ _AUGMENTATIONS = {
     *("ContrastTransform", "SaturationTransform", "HueTransform"),
     *("RandomNoise", "RandomBlur", "RandomDistort"),
 }
-_SEG_INTERPOLATIONS = {"LINEAR": "bilinear", "CUBIC": "bicubic", "LANCZOS4": "lanczos"}
-TO_CHANNELS_FIRST: Step = {"op": "transpose", "order": [2, 0, 1]}
 
 
 class Unfaithful(Exception):
@@ -35,8 +33,6 @@ def is_of_paddleseg(transform: Any) -> bool:
 
 
 def _parts(transform: Any) -> list[Any] | None:
-    if isinstance(transform, list):
-        return transform
     is_compose = is_of_paddleseg(transform) or _name_in(_OF_PADDLE, transform) == "Compose"
     return list(transform.transforms) if is_compose else None
 
@@ -137,7 +133,7 @@ def _of_paddleseg(given: Any) -> list[Step]:
     resize: Step = {"op": "resize", "library": "opencv", "interpolation": "bilinear"}
     match _name_in(_OF_PADDLESEG, given):
         case "Resize" if given.interp != "RANDOM":
-            method = _SEG_INTERPOLATIONS.get(given.interp, given.interp.lower())
+            method = interpolation_named(given.interp)
             size = {"within" if given.keep_ratio else "size": _numbers(given.target_size)[::-1]}
             return [resize | size | {"interpolation": method, "multiple_of": given.size_divisor}]
         case "ResizeByShort" if given.max_size >= 1e9:
@@ -162,7 +158,7 @@ def steps_of(transform: Any, form: str) -> list[Step]:
     steps: list[Step] = [] if are_bytes else [{"op": "divide", "by": 1}]
     if is_of_paddleseg(transform):
         found = [step for leaf in _leaves(transform) for step in _of_paddleseg(leaf)]
-        return [*steps, *found, dict(TO_CHANNELS_FIRST)]
+        return [*steps, *found, to_channels_first()]
     state = _Vision("pillow" if form == "image" else "opencv")
     for leaf in _leaves(transform):
         if (name := _name_in(_OF_PADDLE, leaf)) not in _METHODS:

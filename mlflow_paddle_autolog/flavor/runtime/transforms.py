@@ -16,6 +16,16 @@ Step = dict[str, Any]
 _IN_OPENCV = {"bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS4"}
 
 
+def interpolation_named(name: str) -> str:
+    """A step's name for a method, which the suites name as OpenCV does."""
+    ours = {theirs: ours for ours, theirs in _IN_OPENCV.items()}
+    return ours.get(name.upper(), name.lower())
+
+
+def to_channels_first() -> Step:
+    return {"op": "transpose", "order": [2, 0, 1]}
+
+
 def _new_size(step: Step, height: int, width: int) -> list[int]:
     short, long = sorted((height, width))
     if "size" in step:

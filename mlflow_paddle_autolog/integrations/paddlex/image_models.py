@@ -1,18 +1,16 @@
 """Reads from `inference.yml` how one of PaddleX's image models takes pictures and names classes."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ...flavor.contents import Contents
+from ...flavor import image_input, training_data, usage
+from ...flavor.contents import Contents
+from ...flavor.runtime.transforms import Step, interpolation_named, to_channels_first
 
-Step = dict[str, Any]
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-_METHODS = {"linear": "bilinear", "cubic": "bicubic", "lanczos4": "lanczos"}
 _KNOWN_METHODS = {"nearest", "bilinear", "bicubic", "lanczos", "area", "box"}
-_CHANNELS_FIRST = {"op": "transpose", "order": [2, 0, 1]}
 
 
 def _size(given: Any) -> list[int]:
@@ -22,7 +20,7 @@ def _size(given: Any) -> list[int]:
 
 
 def _resize(method: str, backend: str = "cv2", **size: Any) -> Step:
-    if (method := _METHODS.get(method.lower(), method.lower())) not in _KNOWN_METHODS:
+    if (method := interpolation_named(method)) not in _KNOWN_METHODS:
         raise ValueError(f"the interpolation {method!r}")
     library = {"cv2": "opencv", "pil": "pillow"}[backend]
     return {"op": "resize", "library": library, "interpolation": method, **size}
@@ -73,7 +71,8 @@ def _images(settings: Mapping[str, Any]) -> dict[str, Any]:
     except (ValueError, TypeError, KeyError, AttributeError, ZeroDivisionError) as error:
         what = error if isinstance(error, ValueError) else f"settings ({error!r})"
         return {"refusal": f"its inference.yml has {what}, which cannot be stored."}
-    return {"reading": {"library": "opencv", "mode": "RGB"}, "steps": [*steps, _CHANNELS_FIRST]}
+    reading = {"library": "opencv", "mode": "RGB"}
+    return {"reading": reading, "steps": [*steps, to_channels_first()]}
 
 
 def _label_names(text: str) -> list[str] | None:
@@ -84,10 +83,8 @@ def _label_names(text: str) -> list[str] | None:
     return ([pair[1] for pair in pairs] if is_numbered else lines) or None
 
 
-def describe(contents: "Contents", settings: Mapping[str, Any], label_file: str) -> None:
+def describe(contents: Contents, settings: Mapping[str, Any], label_file: str) -> None:
     """`label_file` is the text of `label_dict.txt`, which any kind of model may have."""
-    from ...flavor import image_input, training_data, usage
-
     manifest, names = contents.manifest, None
     takes_a_picture = [len(spec["shape"]) for spec in manifest.inputs] == [4]
     if takes_a_picture and {"PreProcess", "Deploy"} & settings.keys():

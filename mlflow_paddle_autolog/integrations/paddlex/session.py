@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from ...faults import describe
 from ...training import Training
-from . import image_models
 from .output import LOG_NAME, OutputFolder
 from .settings_file import UnreadableFile
 from .text import decode
@@ -140,6 +139,8 @@ class FolderSession:
         scaler = folder.file(str(weights.with_name("scaler.pkl"))) or folder.file("scaler.pkl")
 
         def add_files(to: Path, contents: "Contents") -> None:
+            from . import image_models
+
             for name, path in (
                 ("inference.yml", config),
                 ("scaler.pkl", scaler),
