@@ -4,6 +4,7 @@ Each runs in a process of its own, with its background threads at work. In a tig
 also pays for all that those do while they hold the GIL. Between steps, it pays for cold caches.
 """
 
+import gc
 import os
 import time
 from contextlib import contextmanager
@@ -60,6 +61,7 @@ def microseconds(way):
     """The mean for a call: in a tight loop, and after a step of a few milliseconds each."""
     matrix, spent = np.ones((400, 400)), 0.0
     with globals()[way]() as log:
+        gc.collect()  # the one that the imports have made due, or it falls in a loop by chance
         for step in range(CALLS_BETWEEN_STEPS):
             matrix @ matrix
             began = time.perf_counter()
