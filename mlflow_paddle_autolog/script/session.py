@@ -83,6 +83,10 @@ class _Queue(AbstractStore):
         self._log_batch(run_id, metrics, params, tags)
 
 
+# Nothing else of a store is used. MLflow enforces its abstract methods from 3.19, and adds to them.
+_Queue.__abstractmethods__ = frozenset()
+
+
 class Session:
     _all: ClassVar[dict[tuple[str, str | None, int], "Session"]] = {}
 
