@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
@@ -16,6 +17,8 @@ from ..options import Options, options_in_force
 from ..patching import Patch, Redirect
 from ..signals.interruptions import is_interruption
 from ..training import ranks
+
+_OF_A_CHECKOUT = "0.0.0"
 
 
 class _Interrupted(BaseException):
@@ -45,18 +48,19 @@ class FrontEnd:
                 getattr(sys.modules[self.name], "__version__", None) or metadata.version(self.name)
             )
         except metadata.PackageNotFoundError:
-            return "unknown"
+            return _OF_A_CHECKOUT
 
     def may_be_logged(self, options: Options) -> bool:
         """True on rank 0, unless the options rule this version out."""
         if not ranks.is_logging_rank():
             return False
-        try:
+        with suppress(InvalidVersion):
             release = Version(Version(self.version()).base_version)
+            # A checkout has no version. Its adapter says so if it does not find its hooks.
+            if release == Version(_OF_A_CHECKOUT):
+                return True
             if Version(self.oldest) <= release < Version(self.first_unknown):
                 return True
-        except InvalidVersion:
-            pass
         stays_off = options.disable_for_unsupported_versions
         if not options.silent:
             once_per_process.warn(

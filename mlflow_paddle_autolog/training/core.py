@@ -18,6 +18,7 @@ from ..runs import tags
 from ..runs.meanings import SUMMARY, Axis, Meaning
 from ..runs.params import as_params, public_params
 from .best import Best
+from .config_file import as_yaml
 from .events import Completed, Ending, EpochEnded, Evaluated, Metrics, StepEnded
 from .lifecycle import Lifecycle, Purpose, RunRequest
 from .live_curves import LiveCurvesView, show_live
@@ -161,6 +162,11 @@ class Training(Lifecycle):
         """Log further settings, nested or not, without their secrets."""
         with self.guard("params"):
             self.recording.log_params(settings, hide_secrets=True)
+
+    def log_config(self, config: object) -> None:
+        """Log a suite's whole configuration as `config.yaml`, without its secrets."""
+        with self.guard("config.yaml"):
+            self.log_text("config.yaml", as_yaml(config))
 
     def log_dataset(
         self, data: object, context: str, batch: Sequence[Any] = (), inputs: int = 1
