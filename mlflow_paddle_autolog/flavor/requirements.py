@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from ..internals import mlflow_models
+from .runtime import text_detection
 
 INSTALL_HINT = (
     "PaddlePaddle is not installed. Install `paddlepaddle` for the CPU or `paddlepaddle-gpu` "
@@ -78,7 +79,9 @@ def _providing(modules: Collection[str]) -> list[str]:
 
 def _for_pictures(libraries: Collection[str], imported: Collection[str]) -> list[str]:
     lines = [f"pillow=={metadata.version('pillow')}"] if "pillow" in libraries else []
-    if "opencv" in libraries and "cv2" not in imported:
+    if "paddlex" in libraries:  # it brings a build of OpenCV, and accepts no other
+        lines.append(text_detection.REQUIREMENT)
+    elif "opencv" in libraries and "cv2" not in imported:
         # The headless build needs no graphics libraries, and each build fits only some NumPys.
         version = next(filter(None, map(_installed_version, _BUILDS_OF_OPENCV)), None)
         pinned = [f"{_BUILDS_OF_OPENCV[0]}=={version}", f"numpy=={metadata.version('numpy')}"]

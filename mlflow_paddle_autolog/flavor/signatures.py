@@ -10,11 +10,18 @@ from mlflow.types.schema import Array
 
 from .contents import Contents
 from .exporter.messages import Output
-from .runtime.answers import Batch, answer
+from .runtime.answers import answer
+from .runtime.batches import Batch
 from .runtime.config import AS_CONFIGURED, Config
 
 # Past this, a line for each column makes MLmodel slow to read.
 _MOST_COLUMNS = 1000
+# A record of each decoder, for its types.
+_RECORDS: dict[str, dict[str, Any]] = {
+    "text": {"text": "", "score": 0.0},
+    "polygons": {"polygons": [[[0]]], "scores": [0.0]},
+    "boxes": {"boxes": [[0.0]], "labels": [""], "class_ids": [0], "scores": [0.0]},
+}
 
 
 def _input_schema(specs: list[dict[str, Any]]) -> Schema:
@@ -65,11 +72,21 @@ def _type_of(value: Any) -> Any:
     return DataType.double if isinstance(value, float) else DataType.long
 
 
+def _columns_of(record: dict[Any, Any]) -> Schema:
+    return Schema([ColSpec(_type_of(value), name) for name, value in record.items()])
+
+
 def for_output(signature: ModelSignature, contents: Contents, config: Config) -> ModelSignature:
     """Describe what the model gives by default, where that is not the network's raw output."""
     if config["output"] == "raw" or not contents.outputs:
         return signature
     manifest = contents.manifest
+    if manifest.decoder:
+        record = _RECORDS[manifest.decoder["kind"]]
+        if config["output"] == "labels":
+            record = {"labels": record.get("labels", "")}
+        pictures = Schema([ColSpec(DataType.binary, "image")])
+        return ModelSignature(pictures, _columns_of(record), signature.params)
     blanks = [np.zeros((1, *output.shape[1:]), output.dtype) for output in contents.outputs]
     shape = tuple(map(abs, manifest.inputs[0]["shape"] or [1]))
     # With no threshold to pass, a multi-label answer is never an empty list of unknown type.
@@ -77,6 +94,5 @@ def for_output(signature: ModelSignature, contents: Contents, config: Config) ->
     if isinstance(given, pd.DataFrame):
         outputs = Schema([ColSpec(DataType.float, str(name)) for name in given.columns])
     else:
-        row = given[0] if isinstance(given[0], dict) else {None: given[0]}
-        outputs = Schema([ColSpec(_type_of(value), name) for name, value in row.items()])
+        outputs = _columns_of(given[0] if isinstance(given[0], dict) else {None: given[0]})
     return ModelSignature(signature.inputs, outputs, signature.params)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from . import batches, geometry
+from . import batches, decoders, geometry
+from .batches import Batch
 from .config import Config
 from .engines import Arrays, scored_output
 from .errors import refuse
@@ -15,12 +16,6 @@ from .geometry import Change, Trail
 from .manifest import Manifest
 
 NO_CLASS = -1  # in a mask, where the transform cropped the picture
-
-
-class Batch(NamedTuple):
-    shape: tuple[int, ...]  # of the first input
-    outputs: Arrays
-    trails: list[Trail] | None = None  # if it was made of pictures
 
 
 def _raw(outputs: list[Any], names: list[str]) -> Any:
@@ -167,6 +162,10 @@ def _together(parts: Iterator[tuple[Batch, Arrays]], count: int) -> list[Any]:
 
 def answer(run: Iterator[Batch], count: int, manifest: Manifest, config: Config) -> Any:
     """`run` yields the batches of a request, which has `count` rows if there are several."""
+    if manifest.decoder and config["output"] != "raw":
+        return decoders.decode(run, manifest, config)
+    if decoders.finds_objects(manifest):
+        return _raw(batches.end_to_end(run), manifest.outputs)
     if config["output"] == "raw":
         return _raw(_together(((batch, batch.outputs) for batch in run), count), manifest.outputs)
     classifier = _Classifier(manifest, config)

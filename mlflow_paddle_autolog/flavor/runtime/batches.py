@@ -1,7 +1,7 @@
 """Cuts a large request into batches, and puts their outputs together."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,18 @@ from mlflow.exceptions import MlflowException
 from .config import Config
 from .engines import Arrays
 from .errors import refuse
+from .geometry import Trail
 
 _MOST_ROWS = 1024
 _MOST_VALUES = 2**22  # about 28 pictures of 224 x 224
 _VALUES_FOR_AN_ID = 256  # the network replaces each by its embedding
 _FEW_ROWS = 8
+
+
+class Batch(NamedTuple):
+    shape: tuple[int, ...]  # of the first input
+    outputs: Arrays
+    trails: list[Trail] | None = None  # if it was made of pictures
 
 
 def size(config: Config, values_in_a_row: int) -> int:
@@ -55,6 +62,14 @@ def of_inputs(
         yield to_arrays(data)
     else:
         yield from (to_arrays(_rows(data, at, at + step)) for at in range(0, count, step))
+
+
+def end_to_end(run: Iterable[Batch]) -> list[Any]:
+    """Each output of a detector, which has a row for each object and not for each picture."""
+    return [
+        np.concatenate(parts) if len({part.shape[1:] for part in parts}) == 1 else list(parts)
+        for parts in zip(*(batch.outputs for batch in run), strict=True)
+    ]
 
 
 def joined(parts: Iterable[tuple[int, Arrays]], count: int) -> list[Any]:

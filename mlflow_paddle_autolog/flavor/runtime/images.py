@@ -90,7 +90,7 @@ def pictures_in(data: Any, manifest: Manifest) -> Sequence[Any] | None:
     """None if `data` is the network's own input."""
     if manifest.images is None:
         return None
-    spec = manifest.inputs[0]
+    spec = manifest.picture_input
     found = encoded_in(data, spec["name"])
     if "refusal" in manifest.images:
         # Shorter text may be a number.
@@ -132,7 +132,7 @@ def _transformed(row: int, picture: Any, manifest: Manifest, limit: int) -> tupl
         array, trail = transforms.apply(manifest.images["steps"], pixels, limit)
     except pictures.BadPicture as error:
         raise refuse(f"The picture in row {row} {error}.") from None
-    wanted = manifest.inputs[0]["shape"]
+    wanted = manifest.picture_input["shape"]
     if wanted and not row_fits(array.shape, wanted[1:]):
         raise refuse(
             f"The picture in row {row} has {pixels.shape[1]} x {pixels.shape[0]} pixels. The "

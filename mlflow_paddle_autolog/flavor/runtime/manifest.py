@@ -25,6 +25,7 @@ class Manifest:
     preprocessor: dict[str, Any] | None = None
     images: dict[str, Any] | None = None  # `reading` and `steps`, or else `refusal`
     largest_value: float | None = None  # of a normalised input, to tell raw pixels from it
+    decoder: dict[str, Any] | None = None  # its `kind` is text, polygons or boxes
     classes: list[Any] | None = None
     activation: str | None = None  # "softmax" or "sigmoid", if the network ends in one
     by_row: bool = False  # each row's result is the same in any batch
@@ -33,6 +34,11 @@ class Manifest:
     pickled_model: str = PREFIX  # stock's name for the prefix of Paddle's files
     paddle_version: str = "unknown"
     format_version: int = 0  # 0: saved by stock
+
+    @property
+    def picture_input(self) -> dict[str, Any]:
+        """A detector has further inputs, which are worked out from the picture."""
+        return next((spec for spec in self.inputs if spec["name"] == "image"), self.inputs[0])
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

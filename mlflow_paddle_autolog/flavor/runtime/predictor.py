@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
-from . import batches, images, inputs, padding, travel
-from .answers import Batch, answer
+from . import batches, decoders, images, inputs, padding, travel
+from .answers import answer
+from .batches import Batch
 from .config import Config, checked_config, with_params
 from .engines import Arrays, CheckedEngine, InferenceEngine, PlainEngine
 from .errors import refuse
@@ -77,9 +78,14 @@ class Predictor:
         return arrays
 
     def _run_pictures(self, pictures: Any) -> Iterator[Batch]:
-        for stacked, trails in images.in_batches(pictures, self._manifest, self._config):
-            array = inputs.conform(stacked, self._manifest.inputs[0])
-            yield Batch(array.shape, self._run([array]), trails)
+        manifest, config = self._manifest, self._config
+        if decoders.finds_objects(manifest):  # the graphs of many detectors take no more
+            config = config | {"batch_size": 1}
+        for stacked, trails in images.in_batches(pictures, manifest, config):
+            array = inputs.conform(stacked, manifest.picture_input)
+            yield Batch(
+                array.shape, self._run(decoders.inputs_for(array, trails, manifest)), trails
+            )
 
     def _run(self, arrays: Arrays) -> Arrays:
         try:

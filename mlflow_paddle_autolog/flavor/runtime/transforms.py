@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from . import geometry
+from . import geometry, text_detection
 from .geometry import Change, Trail
 from .pictures import BadPicture, check_size, opencv
 
@@ -30,6 +30,10 @@ def _new_size(step: Step, height: int, width: int) -> list[int]:
     short, long = sorted((height, width))
     if "size" in step:
         size = list(step["size"])
+    elif "line_height" in step:  # a line of text keeps its proportions, within two widths
+        least, most = step["widths"]
+        natural = step["line_height"] * (width / height)
+        size = [step["line_height"], min(math.ceil(natural), max(int(natural), least), most)]
     elif step.get("rounding") == "down":
         size = [int(step["short_side"] * side / short) for side in (height, width)]
     else:
@@ -75,6 +79,10 @@ def _pad(array: np.ndarray, step: Step, _: int) -> tuple[np.ndarray, tuple[int, 
         left, top, right, bottom = 0, 0, step["size"][1] - width, step["size"][0] - height
         if min(right, bottom) < 0:
             raise BadPicture(f"is larger than {step['size'][::-1]}, the size that it is padded to")
+    elif "least_width" in step:
+        left, top, right, bottom = 0, 0, max(step["least_width"] - width, 0), 0
+    elif "multiple_of" in step:
+        left, top, right, bottom = 0, 0, -width % step["multiple_of"], -height % step["multiple_of"]
     else:
         left, top, right, bottom = step["sides"]
     if step.get("mode", "constant") == "constant":
@@ -107,6 +115,7 @@ _OF_GEOMETRY: dict[str, Callable[[np.ndarray, Step, int], tuple[np.ndarray, Any]
     "resize": _resize,
     "center_crop": _center_crop,
     "pad": _pad,
+    "text_resize": lambda array, step, _: (text_detection.resize(array, step["settings"]), None),
 }
 _OF_VALUES: dict[str, Callable[[np.ndarray, Step], np.ndarray]] = {
     "divide": lambda array, step: array.astype("float32") / np.float32(step["by"]),
@@ -132,8 +141,8 @@ def apply(steps: Sequence[Step], array: np.ndarray, max_pixels: int) -> tuple[np
 
 
 def libraries(images: Mapping[str, Any] | None) -> set[str]:
-    """Which of `pillow` and `opencv` a model needs, by the `images` of its manifest."""
+    """Which of `pillow`, `opencv` and `paddlex` a model needs, by the `images` of its manifest."""
     if not images or "steps" not in images:
         return set()
     used = {part.get("library") for part in [images["reading"], *images["steps"]]}
-    return {"pillow"} | (used & {"opencv"})
+    return {"pillow"} | (used & {"opencv", "paddlex"})
