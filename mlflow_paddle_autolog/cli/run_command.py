@@ -9,7 +9,7 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from ..options import FLAGS_VARIABLE, Options
+from ..options import FLAGS_VARIABLE, Options, options_in_force
 from .flags import add_flags, apply_flags, chosen_options
 
 
@@ -24,8 +24,6 @@ def add_to(commands: Any) -> None:
 
 
 def run(given: argparse.Namespace) -> int:
-    from ..training.current import shutdown
-
     command = given.command[1:] if given.command[:1] == ["--"] else given.command
     if not command:
         given.parser.error("name the script to run")
@@ -40,10 +38,27 @@ def run(given: argparse.Namespace) -> int:
     os.environ[FLAGS_VARIABLE] = json.dumps(chosen_options(given))
     sys.argv = command
     sys.path[0] = os.path.dirname(os.path.realpath(script))
-    try:
-        runpy.run_path(script, run_name="__main__")
-    except BaseException as error:
-        # Here the exit status is known, which it is not when the interpreter shuts down.
-        shutdown.finish_all(error)
-        raise
+    _run_script(script, chosen_options(given))
     return 0
+
+
+def _run_script(script: str, chosen: dict[str, Any]) -> None:
+    from ..training import outcomes, ranks
+    from ..training.current import shutdown
+    from .last_words import last_words
+
+    own_id, status = os.getpid(), "FINISHED"
+    with outcomes.watching() as done:
+        try:
+            runpy.run_path(script, run_name="__main__")
+        except BaseException as error:
+            # Here the exit status is known, which it is not when the interpreter shuts down.
+            status = shutdown.status_after(error)
+            shutdown.finish_all(error)
+            raise
+        finally:
+            options = options_in_force()
+            speaks = os.getpid() == own_id and ranks.is_logging_rank()
+            if speaks and status == "FINISHED" and options and not options.silent:
+                for line in last_words(chosen, done()):
+                    print(f"mlflow-paddle: {line}", file=sys.stderr)

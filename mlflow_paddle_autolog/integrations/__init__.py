@@ -12,6 +12,7 @@ from .front_end import FrontEnd
 
 _PADDLE = FrontEnd("paddle", "2.6", "4")
 _PADDLEX = FrontEnd("paddlex", "3.0", "3.8")
+_PADDLEDET = FrontEnd("ppdet", "2.6", "3")
 
 # The module to wait for, its adapter, and the versions that the adapter knows.
 ADAPTERS = {
@@ -24,6 +25,10 @@ ADAPTERS = {
     "paddlex.modules.ts_anomaly_detection.trainer": ("paddlex.train", _PADDLEX),
     "paddlex.modules.ts_classification.trainer": ("paddlex.train", _PADDLEX),
     "paddlex.modules.ts_forecast.trainer": ("paddlex.train", _PADDLEX),
+    "ppcls.engine.engine": ("vision.paddleclas", FrontEnd("ppcls", "2.3", "3")),
+    "ppdet.engine.trainer": ("vision.paddledet", _PADDLEDET),
+    "ppdet.engine.trainer_ssod": ("vision.paddledet", _PADDLEDET),
+    "tools.program": ("vision.paddleocr", FrontEnd("ppocr", "2.9", "4")),
     "propeller.paddle.train.trainer": ("propeller", FrontEnd("propeller", "0.2", "0.6")),
     "visualdl.writer.writer": ("visualdl.patches", FrontEnd("visualdl", "2.5", "2.6")),
 }

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 from mlflow.utils.autologging_utils import safe_patch
@@ -89,6 +90,14 @@ class FrontEnd:
         # `Training` manages the run: `manage_run` would wait for the store on the training thread.
         safe_patch(FLAVOR_NAME, owner, name, patched, manage_run=False)
         self.wrap(owner, name, _raising_interruptions)
+
+    def patch_each_class(
+        self, module: ModuleType, name: str, logged_call: Callable[..., Any]
+    ) -> None:
+        """As `patch`, for each class of the module that defines this method itself."""
+        for kind in list(vars(module).values()):
+            if isinstance(kind, type) and kind.__module__ == module.__name__ and name in vars(kind):
+                self.patch(kind, name, logged_call)
 
     def patch_function(self, function: Callable[..., Any], logged_call: Callable[..., Any]) -> None:
         """As `patch`, for a function that scripts may have imported by name already."""

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable, Collection
+import shutil
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from ..runs import tags
 from ..runs.recording import Recording
 from .best import Best
 from .events import Metrics
+from .outcomes import Outcome, note
 
 FOLDER = "checkpoints"
 BEST, LATEST = "best", "latest"
@@ -155,11 +157,39 @@ class Checkpointer:
             position = {"epoch": None, "global_step": at, "score": self._scores.get(at)}
             self._log(name, partial(copy, source), position)
 
+    def copy_kept(
+        self, files: Sequence[Path], step: int, score: float | None, *, is_best: bool
+    ) -> None:
+        """As `copy_saved`, for a front end that writes each checkpoint over an earlier one."""
+        options, earlier = self._options, self._best_of_run().score
+        names = [LATEST] * (options.checkpoint_save_last and not is_best)
+        if options.checkpoint and not is_best:
+            if not options.checkpoint_save_best_only:
+                names.append(f"global_step_{step}")
+            elif math.isnan(earlier):  # it may never evaluate
+                names = [LATEST]
+        elif options.checkpoint and score is not None and score < earlier:
+            # The suites forget their best score when they resume.
+            self._recording.reporter.warn(
+                f"{FOLDER}/{BEST} stays as it is for now: an earlier training in the run reached "
+                f"{earlier:g}, and this one's best is {score:g}.",
+                topic=BEST,
+            )
+        elif options.checkpoint:
+            names.append(BEST)
+        position = {"epoch": None, "global_step": step, "score": score}
+        for name in names:
+            self._log(name, lambda to: [shutil.copy(file, to) for file in files], position)
+        if BEST in names and score is not None:
+            self._recording.run.position.best_scores[self.best.monitor] = score
+            self._recording.save_position()
+
     def _log(self, name: str, write: WriteFiles, position: Metrics) -> None:
         def write_all(folder: Path) -> None:
             write(folder)
             (folder / POSITION_FILE).write_text(json.dumps(position), encoding="utf-8")
 
+        note(Outcome.CHECKPOINT)
         recording, is_numbered = self._recording, name[-1].isdigit()
         stamp = None if is_numbered else recording.run.position.next_stamp(recording.now())
         recording.client.log_files(f"{FOLDER}/{name}", write_all, slot=name, stamp=stamp)

@@ -24,9 +24,11 @@ from .lifecycle import Lifecycle, Purpose, RunRequest
 from .live_curves import LiveCurvesView, show_live
 from .metrics import BY_STEP, ReadMetrics, flat_copy, snapshot
 from .models import ModelLog
+from .outcomes import Outcome, note
 from .thinning import Thinning
 
 if TYPE_CHECKING:
+    from ..flavor.exporter import suite_job
     from .model_files import AddFiles, Weights
     from .network import TrainedNetwork
 
@@ -221,6 +223,7 @@ class Training(Lifecycle):
 
     def is_step_due(self, number: int) -> bool:
         """Whether `log_every_n_step` asks for this step."""
+        note(Outcome.CHOSE_INTERVAL)
         every = self.options.log_every_n_step
         return every is not None and number % every == 0
 
@@ -246,6 +249,7 @@ class Training(Lifecycle):
 
     def report(self, metrics: Metrics, number: int, time: int | None = None) -> None:
         """Take a report that the front end makes at its own interval. It is logged as it is."""
+        note(Outcome.REPORTED)
         step = self.advance(number)
         if values := snapshot(metrics):
             self.metrics.log_step_soon(values, step, time)
@@ -262,6 +266,7 @@ class Training(Lifecycle):
 
     def log_scalars(self, metrics: Metrics, step: int, time: int | None = None) -> None:
         """Log values at the run's own step, and do nothing else about them."""
+        note(Outcome.MIRRORED)
         if self.purpose is Purpose.STANDBY:
             self._counter.advance(step)
         self.metrics.log(metrics, step, BY_STEP, time=time)
@@ -415,6 +420,11 @@ class Training(Lifecycle):
         if self._network:
             self._network.checkpoints.copy_saved(copy, folder, best, self._position(None))
 
+    def checkpoint_kept(self, files: Sequence[Path], score: float | None, *, is_best: bool) -> None:
+        """Take a checkpoint that the front end has just saved over its last or its best one."""
+        if self._network:
+            self._network.checkpoints.copy_kept(files, self._position(None), score, is_best=is_best)
+
     def log_best_checkpoint_path(self, path: str) -> None:
         self.recording.set_tags({"best_model_checkpoint": path})
 
@@ -449,6 +459,15 @@ class Training(Lifecycle):
                 self._network.log_trained(at, best_weights, add_files)
         self._observers.tell_once(Completed())
 
+    def export_with_suite(
+        self, write: "suite_job.Write", settings: Any, weights: Path, scratch: Path, start: Path
+    ) -> Path:
+        """Have `write` export the weights in another process. See `suite_job.export`."""
+        from ..flavor.exporter import suite_job
+
+        export = exporter.Export("the model", self.options.export_timeout, self._reporter)
+        return suite_job.export(export, write, settings, weights, scratch, start)
+
     def complete_with_graph(
         self,
         graph: Path,
@@ -459,6 +478,8 @@ class Training(Lifecycle):
         requirements: list[str] | None = None,
     ) -> None:
         """As `complete`, for the two files of a model that the front end has exported."""
+        if self._network:
+            self._network.log_layer_table({})
         with self.guard("the model"):
             if self.options.log_models:
                 from ..flavor.contents import Diverged

@@ -21,6 +21,7 @@ from .counter import Counter
 from .current import current_training, shutdown, status_after
 from .events import E, Ended, Ending, Observers
 from .metrics import MetricLog
+from .outcomes import Outcome, note
 
 Self = TypeVar("Self", bound="Lifecycle")
 
@@ -93,6 +94,7 @@ class Lifecycle:
         return Outer(run_id, is_standby, self.owns_run, bool(self.metrics.latest))
 
     def _open(self, new_name: str | None) -> None:
+        note(Outcome.TRAINING)
         recording = self.recording
         with self.guard("the run"):
             recording.open(self.options.extra_tags, activates=self.purpose is Purpose.TRAINING)

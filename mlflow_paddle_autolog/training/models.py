@@ -9,6 +9,7 @@ from ..journal.operations import Points
 from ..options import Options
 from ..runs.recording import Recording
 from .metrics import MetricLog
+from .outcomes import Outcome, note
 
 
 class ModelLog:
@@ -47,6 +48,7 @@ class ModelLog:
         """Returns the model's key. `points` are linked to it, unless it was expected."""
         key = self.expected or self._recording.create_model(name)
         self._recording.log_model_files(key, write, step)
+        note(Outcome.MODEL)
         if not self.expected:
             self.metrics.link(points, key)
         if registered_name := registered_name or self._options.registered_model_name:

@@ -85,7 +85,7 @@ class TrainedNetwork:
         is_split = (getattr(p, "is_distributed", False) for p in network.parameters())
         return ranks.world_size() > 1 and (any(is_split) or "Sharded" in type(network).__name__)
 
-    def _log_layer_table(self, shapes: Mapping[str, str]) -> None:
+    def log_layer_table(self, shapes: Mapping[str, str]) -> None:
         with self._recording.reporter.guard("the layer table"):
             table = summary.layer_table(self.trainee.network, shapes)
             self._recording.log_text("model_summary.txt", table)
@@ -96,7 +96,7 @@ class TrainedNetwork:
             if self.batches.sample and not is_split:
                 timeout = self._options.export_timeout
                 shapes = summary.layer_shapes(self.trainee.network, timeout, reporter)
-        self._log_layer_table(shapes)
+        self.log_layer_table(shapes)
 
     def log_trained(
         self,
@@ -127,7 +127,7 @@ class TrainedNetwork:
             self._unsaved = None
             saving.autologged_runs.update(recording.run_ids)
             self._note_model(key, weights)
-        self._log_layer_table(shapes)
+        self.log_layer_table(shapes)
         self.keep_unsaved_weights()
 
     def log_requested(
@@ -143,7 +143,7 @@ class TrainedNetwork:
             return
         key = self._models.log(write, at, points, name=name, registered_name=registered_name)
         self._note_model(key, weights)
-        self._log_layer_table(shapes)
+        self.log_layer_table(shapes)
 
     def _makes_model(self, weights: model_files.Weights | None) -> bool:
         """If these weights make none, say why, and log what can be logged."""
@@ -156,7 +156,7 @@ class TrainedNetwork:
             self._models.warn_of(Diverged(repr(key)))
         else:
             return True
-        self._log_layer_table({})
+        self.log_layer_table({})
         return False
 
     def keep_unsaved_weights(self) -> None:

@@ -118,7 +118,7 @@ def load_checkpoint(
             _warn_if_behind(checkpoint.name, state, found.position)
             return model
     raise _refuse(
-        f"{FOLDER}/{chosen[0].name} has no {checkpoint_file.FILE_NAME}. If a Trainer wrote it, "
-        "download it with mlflow.artifacts.download_artifacts and pass it as "
-        "`resume_from_checkpoint`."
+        f"{FOLDER}/{chosen[0].name} has no {checkpoint_file.FILE_NAME}. If a suite wrote it, "
+        "download it with mlflow.artifacts.download_artifacts and resume as that suite does: a "
+        "Trainer takes it as `resume_from_checkpoint`."
     )

@@ -175,8 +175,11 @@ class Export:
         self._spent = 0.0
         self._next_notice = SECONDS_BEFORE_NOTICE
 
-    def call(self, function: Callable[..., T], *arguments: object) -> T:
-        """Return what the function returns in the exporter, or raise what it raises there."""
+    def call(self, function: Callable[..., T], *arguments: object, is_last: bool = False) -> T:
+        """Return what the function returns in the exporter, or raise what it raises there.
+
+        `is_last` is for a function that leaves the process unfit for any other.
+        """
         with _keeper.lend() as exporter:
             assert exporter
             try:
@@ -186,6 +189,8 @@ class Export:
             except BaseException:  # Ctrl-C among them
                 exporter.stop()
                 raise
+            if is_last:
+                exporter.stop()
         if error:
             raise error
         return value

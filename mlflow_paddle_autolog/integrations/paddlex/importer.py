@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ...options import Options
 from ...training import RunRequest, Training, imports
+from ..vision.settings_file import UnreadableFile
 from .output import LOG_NAME, RESULT_NAMES, OutputFolder
 from .session import CONFIG_NAME, FolderSession
-from .settings_file import UnreadableFile
 from .train_log import TrainLog
 
 

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .settings_file import read_settings
-from .text import decode
+from ..vision.settings_file import read_settings
+from ..vision.text import decode
 
 RESULT_NAMES = ("train_results.json", "train_result.json")
 LOG_NAME = "train.log"

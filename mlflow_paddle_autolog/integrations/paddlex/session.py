@@ -8,23 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from ...faults import describe
 from ...training import Training
+from ..vision.exported import GRAPH_SUFFIXES, complete_model
+from ..vision.settings_file import UnreadableFile, section
+from ..vision.text import decode
 from .output import LOG_NAME, OutputFolder
-from .settings_file import UnreadableFile
-from .text import decode
 from .train_log import TrainLog
-from .weights_file import read_weights
 
 if TYPE_CHECKING:
     from ...flavor.contents import Contents
 
 CONFIG_NAME = "config.yaml"
 ARCHIVE_NAME = "best_accuracy.pdparams.tar"
-
-
-def _section(settings: Any, *path: str) -> Mapping[str, Any]:
-    for name in path:
-        settings = settings.get(name) if isinstance(settings, Mapping) else None
-    return settings if isinstance(settings, Mapping) else {}
 
 
 def _score(value: Any) -> float | None:
@@ -36,7 +30,7 @@ def _score(value: Any) -> float | None:
 
 def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> dict[str, Any] | None:
     """How raw rows become the inputs of a time-series classifier."""
-    info, shapes = _section(inference, "info_params"), _section(inference, "input_data")
+    info, shapes = section(inference, "info_params"), section(inference, "input_data")
     if set(shapes) != {"features", "pad_mask"} or not info.get("target_cols"):
         return None
     if inference.get("scale") and not has_scaler:
@@ -100,7 +94,7 @@ class FolderSession:
         self._begin()
         with training.guard("the metrics"):
             self.read_log(to_the_end=error is None)
-        best = _section(result, "models", "best")
+        best = section(result, "models", "best")
         with training.guard("the score"):
             score = _score(best.get("score"))
             if score is None and error is None:
@@ -126,9 +120,7 @@ class FolderSession:
         folder = self._folder
         weights = folder.file(best.get("pdiparams") or "inference/inference.pdiparams")
         # The result file names a `.pdmodel` even where the graph was written as `.json`.
-        graphs = (
-            [weights.with_suffix(suffix) for suffix in (".json", ".pdmodel")] if weights else []
-        )
+        graphs = [weights.with_suffix(suffix) for suffix in GRAPH_SUFFIXES] if weights else []
         graph = next(filter(None, (folder.file(str(path)) for path in graphs)), None)
         if weights is None or graph is None:
             self._training.warn(f"No model is logged: {folder.path} holds no inference model.")
@@ -139,33 +131,20 @@ class FolderSession:
         scaler = folder.file(str(weights.with_name("scaler.pkl"))) or folder.file("scaler.pkl")
 
         def add_files(to: Path, contents: "Contents") -> None:
-            from . import image_models
+            from ..vision.tasks import label_names
 
-            for name, path in (
-                ("inference.yml", config),
-                ("scaler.pkl", scaler),
-                ("label_dict.txt", labels),
-            ):
-                if path is not None:
-                    shutil.copyfile(path, to / name)
             settings = self._mapping(str(config)) if config else {}
             contents.manifest.preprocessor = _series_reader(settings, scaler is not None)
-            image_models.describe(contents, settings, decode(labels.read_bytes()) if labels else "")
-            if trained := folder.file(best.get("pdparams")):
-                self._index_weights(trained, to)
+            complete_model(
+                self._training,
+                to,
+                contents,
+                settings,
+                names=label_names(decode(labels.read_bytes())) if labels else None,
+                files={"inference.yml": config, "scaler.pkl": scaler, "label_dict.txt": labels},
+                trained=folder.file(best.get("pdparams")),
+                gives_results=False,
+            )
 
         needed = ["scikit-learn"] if scaler else None
         self._training.complete_with_graph(graph, weights, add_files=add_files, requirements=needed)
-
-    def _index_weights(self, trained: Path, to: Path) -> None:
-        """The trained weights have the keys by which `load_weights` fills a network."""
-        from ...flavor import weights_index
-
-        try:
-            weights = read_weights(trained)
-        except Exception as error:  # a damaged pickle raises nearly anything
-            self._training.warn(
-                f"load_weights will not work, as {trained.name} cannot be read: {describe(error)}"
-            )
-        else:
-            weights_index.write(to, weights.items())

@@ -72,6 +72,4 @@ def _train(
 
 def install(module: ModuleType, front_end: FrontEnd) -> None:
     # The time-series trainers override `train` and never call the base class's.
-    for kind in list(vars(module).values()):
-        if isinstance(kind, type) and kind.__module__ == module.__name__ and "train" in vars(kind):
-            front_end.patch(kind, "train", _train)
+    front_end.patch_each_class(module, "train", _train)

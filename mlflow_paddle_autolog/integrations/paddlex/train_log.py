@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, cast
 
-from .text import LineReader
+from ..vision.text import LineReader
 
 Kind = Literal["step", "epoch", "eval"]
 

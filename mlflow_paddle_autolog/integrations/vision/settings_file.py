@@ -1,6 +1,7 @@
 """Reads a JSON or YAML file of settings as plain data, within limits."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,6 +86,13 @@ def _untagged(loader: Any, tag: str, node: yaml.Node) -> Any:
 
 
 _DataOnlyLoader.add_multi_constructor("", _untagged)
+
+
+def section(settings: Any, *path: str) -> Mapping[str, Any]:
+    """The settings under these names, or none."""
+    for name in path:
+        settings = settings.get(name) if isinstance(settings, Mapping) else None
+    return settings if isinstance(settings, Mapping) else {}
 
 
 def read_settings(path: Path) -> dict[str, Any]:

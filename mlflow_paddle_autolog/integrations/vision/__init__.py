@@ -1,0 +1,1 @@
+"""PaddleOCR, PaddleDetection and PaddleClas. PaddleX, which trains with them, shares parts."""

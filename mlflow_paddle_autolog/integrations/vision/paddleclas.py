@@ -1,0 +1,157 @@
+"""PaddleClas's `Engine.train`, which has no hooks: we listen where it reports its progress."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ...internals import suite_exports
+from ...options import Options
+from ...patching import Patch
+from ..front_end import FrontEnd
+from . import picture_steps, tasks
+from .session import Evaluation, Session, progress_metrics
+from .settings_file import section
+from .text import decode
+
+_FIGURE = re.compile(r"([^\s,:\]]+): +(-?(?:\d[\d.]*(?:e-?\d+)?|nan|inf))")
+_LOADERS = {
+    "train_dataloader": "train",
+    "eval_dataloader": "eval",
+    "query_dataloader": "eval",
+    "gallery_query_dataloader": "eval",
+}
+
+
+def _as_list(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given]
+
+
+class _Session(Session):
+    suite = "PaddleClas"
+
+    def listen(self, *subjects: Any) -> None:
+        [engine] = subjects
+        self._engine, self._config = engine, engine.config
+        self._resumed_at: int | None = None
+        self._plain_score: float | None = None  # of the weights beside a moving average
+        self._average_is_worse: dict[int, str] = {}  # by step
+        self.begin(engine.config, engine.config, engine.model, _as_list(engine.optimizer)[0])
+        for name, context in _LOADERS.items():
+            self.training.log_dataset(getattr(engine, name, None), context)
+        self.patch(sys.modules["ppcls.utils.save_load"], "save_model", self.save)
+        self.patch(type(engine), "eval", self._evaluate)
+        # Each kind of loop has imported the function by name.
+        loops = [m for n, m in list(sys.modules.items()) if n.startswith("ppcls.engine.train.")]
+        for loop in (loop for loop in loops if hasattr(loop, "log_info")):
+            self.patch(loop, "log_info", self._report)
+        self.patch(engine, "train_epoch_func", self._train_epoch)
+
+    @property
+    def _per_epoch(self) -> int:
+        return getattr(self._engine, "iter_per_epoch", None) or self._engine.max_iter
+
+    def _catch_up(self) -> None:
+        """The engine counts from 0 again when it resumes."""
+        self.advance((self._resumed_at or 0) + self._engine.global_step)
+
+    def _train_epoch(
+        self, original: Callable[..., Any], engine: Any, epoch: int, *rest: Any
+    ) -> Any:
+        with self.training.guard("the steps"):
+            if self._resumed_at is None:
+                self._resumed_at = (epoch - 1) * self._per_epoch
+                total = self._config["Global"]["epochs"] * self._per_epoch
+                self.number_steps(self._resumed_at, total)
+                if self._resumed_at:
+                    self.resume_best(Path(self._config["Global"]["checkpoints"]).parent, None)
+        result = original(engine, epoch, *rest)
+        with self.training.guard("the steps"):
+            self._catch_up()
+        return result
+
+    def _report(self, original: Callable[..., Any], engine: Any, size: int, *rest: Any) -> Any:
+        # First, since the suite resets its timers once it has printed them.
+        with self.training.guard("PaddleClas's metrics"):
+            self._catch_up()
+            metrics = {name: meter.avg for name, meter in engine.output_info.items()}
+            for index, optimizer in enumerate(_as_list(engine.optimizer)):
+                metrics[f"lr_{index}" if index else "lr"] = optimizer.get_lr()
+            batch, reader = (engine.time_info[name].avg for name in ("batch_cost", "reader_cost"))
+            metrics |= progress_metrics(batch, reader, size, self.step / self._per_epoch)
+            self.training.report(metrics, self.step)
+        return original(engine, size, *rest)
+
+    def _evaluate(
+        self, original: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        """It returns one figure. The others are only in the line that it prints."""
+        lines: list[str] = []
+
+        def hear(info: Callable[..., Any], text: Any, *rest: Any) -> Any:
+            lines.extend(str(text).split("[Avg]")[1:])
+            return info(text, *rest)
+
+        with Patch(sys.modules["ppcls.utils.logger"], "info", hear):
+            score = original(engine, *args, **kwargs)
+        if engine is self._engine:
+            with self.training.guard("the evaluation"):
+                self._on_evaluation(" ".join(lines), float(score))
+        return score
+
+    def _on_evaluation(self, line: str, score: float) -> None:
+        printed = {name: float(number) for name, number in _FIGURE.findall(line)}
+        scores = {k: score if f"{score:.5f}" == f"{v:.5f}" else v for k, v in printed.items()}
+        engine = self._engine
+        if not getattr(engine, "ema", False):
+            self.evaluated(Evaluation(scores, score))
+        elif engine.model is not engine.model_ema.module:
+            self._plain_score = score
+            self.training.evaluation_of_other_weights({f"eval_{k}": v for k, v in scores.items()})
+        else:
+            # It saves the average as the best weights, even if the others made the best score.
+            higher = max(score, self._plain_score or score)
+            if higher > score:
+                self._average_is_worse[self.step] = f"{score:g}, against {higher:g}"
+            self.evaluated(Evaluation({f"ema_{k}": v for k, v in scores.items()}, higher))
+
+    def complete(self) -> None:
+        super().complete()
+        if self.best and (scores := self._average_is_worse.get(self.best.step)):
+            self.training.warn(
+                f"PaddleClas's best weights are the EMA ones, which scored {scores} for the plain "
+                "ones. A short training needs a lower EMA.decay."
+            )
+
+    def _settings(self) -> dict[str, Any]:
+        """As `inference.yml` has them, which not every version writes."""
+        evaluation = section(self._config, "DataLoader", "Eval")
+        dataset = section(evaluation, "dataset") or section(evaluation, "Query", "dataset")
+        steps = dataset.get("transform_ops") or section(self._config, "Infer").get("transforms")
+        after = section(self._config, "Infer", "PostProcess")
+        named = {after["name"]: after} if "name" in after else {}
+        return {"PreProcess": {"transform_ops": steps}, "PostProcess": named}
+
+    def export_job(self) -> tuple[Callable[..., None], Any]:
+        config = suite_exports.as_dict(self._config)
+        # Nothing in training reads `image_shape`, so it is often left as it was.
+        for step in picture_steps.images_of(self._settings()).get("steps", ()):
+            if "size" in step:
+                config["Global"]["image_shape"] = [3, *step["size"]]
+        return suite_exports.paddleclas, config
+
+    def meanings(self, exported: dict[str, Any]) -> tuple[Mapping[str, Any], list[Any] | None]:
+        name = section(self._config, "Infer", "PostProcess").get("class_id_map_file")
+        path = self.folder / str(name)
+        text = decode(path.read_bytes()) if path.is_file() else ""
+        return self._settings(), tasks.label_names(text)
+
+
+def _train(options: Options, original: Callable[..., Any], engine: Any) -> Any:
+    return _Session.run(options, lambda: original(engine), engine)
+
+
+def install(module: ModuleType, front_end: FrontEnd) -> None:
+    front_end.patch(module.Engine, "train", _train)

@@ -1,0 +1,63 @@
+"""PaddleDetection's settings, which share one dictionary with its registry of classes."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import paddle
+
+
+def _is_entry(value: Any) -> bool:
+    return isinstance(value, dict) and hasattr(value, "schema")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if not hasattr(value, "__dict__") or isinstance(value, type):
+        return value
+    # An object that a tag such as `!CosineDecay` made. The suite reads this form as well.
+    names = inspect.signature(type(value)).parameters
+    given = {name: _plain(vars(value)[name]) for name in names if name in vars(value)}
+    return {"name": type(value).__name__, **given}
+
+
+def as_plain(cfg: Mapping[str, Any]) -> dict[str, Any]:
+    """All that was set, as data. `model` and `slim` are objects that compression has built."""
+    return {
+        key: _plain(value)
+        for key, value in cfg.items()
+        if (value or not _is_entry(value))
+        if not (key == "slim" or isinstance(value, paddle.nn.Layer))
+    }
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (Mapping, list, tuple)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _names_in(item)
+
+
+def in_use(cfg: Mapping[str, Any], plain: Mapping[str, Any]) -> dict[str, Any]:
+    """`plain` without the parts of other networks, which a base file may have set."""
+    unused = {
+        name
+        for name, value in cfg.items()
+        if _is_entry(value) and value.pymodule.__name__.startswith("ppdet.modeling.")
+    }
+    waiting = list(_names_in([value for name, value in plain.items() if name not in unused]))
+    while waiting:
+        if (name := waiting.pop()) in unused:
+            unused.remove(name)
+            waiting += _names_in([cfg[name][key] for key in {*cfg[name], *cfg[name].schema}])
+    return {name: value for name, value in plain.items() if name not in unused}
+
+
+def modules(cfg: Mapping[str, Any]) -> list[str]:
+    """Those that have registered classes, the user's own among them."""
+    found = {value.pymodule.__name__ for value in cfg.values() if _is_entry(value)}
+    return sorted(found - {"__main__"})
