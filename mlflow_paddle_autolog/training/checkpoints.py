@@ -166,8 +166,8 @@ class Checkpointer:
         if options.checkpoint and not is_best:
             if not options.checkpoint_save_best_only:
                 names.append(f"global_step_{step}")
-            elif math.isnan(earlier):  # it may never evaluate
-                names = [LATEST]
+            elif math.isnan(earlier):  # until an evaluation has judged, which may be never
+                names.append(BEST)
         elif options.checkpoint and score is not None and score < earlier:
             # The suites forget their best score when they resume.
             self._recording.reporter.warn(
@@ -180,7 +180,7 @@ class Checkpointer:
         position = {"epoch": None, "global_step": step, "score": score}
         for name in names:
             self._log(name, lambda to: [shutil.copy(file, to) for file in files], position)
-        if BEST in names and score is not None:
+        if is_best and BEST in names and score is not None:
             self._recording.run.position.best_scores[self.best.monitor] = score
             self._recording.save_position()
 

@@ -18,6 +18,9 @@ FRONT_ENDS = {
     ("paddleseg", "paddleseg"): "segmentation",
     ("paddleseg_callback", "paddleseg"): "iteration_protocol",
     ("paddlex", "paddlex"): "paddlex_replay",
+    ("vision_paddleocr", "paddle"): "ocr",
+    ("vision_paddledet", "paddle"): "detection",
+    ("vision_paddleclas", "paddle"): "classification",
     ("propeller", "propeller"): "ernie_propeller",
     ("visualdl", "visualdl"): "visualdl_loop",
 }

@@ -29,7 +29,7 @@ def as_plain(cfg: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: _plain(value)
         for key, value in cfg.items()
-        if (value or not _is_entry(value))
+        if not _is_entry(value) or value
         if not (key == "slim" or isinstance(value, paddle.nn.Layer))
     }
 

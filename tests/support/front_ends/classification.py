@@ -1,0 +1,27 @@
+import runpy
+
+import vision
+from training import weights
+
+vision.importable("paddleclas")
+_tool = runpy.run_path(str(vision.checkout("paddleclas") / "tools/train.py"))
+
+LOSS, STEPS = "loss", [1, 3, 5]
+MODELS = 1
+
+
+def _fail(*_):
+    raise OSError("boom")
+
+
+def run(*changes, fail=False):
+    vision.make_data()
+    engine = _tool["build"](vision.HERE / "classes.yml", *changes)
+    if fail:
+        engine.eval_func = _fail
+    _tool["train"](engine)
+    return engine
+
+
+def train(fail=False):
+    return weights(run(fail=fail).model)

@@ -1,0 +1,30 @@
+"""Stands in for PaddleClas's `tools/train.py`, around an engine from 2021: CONFIG [KEY=VALUE]."""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+import numpy as np
+import paddle
+from ppcls.engine.engine import Engine
+from ppcls.utils import config, logger
+
+
+def build(path, *changes):
+    logger._logger = None
+    settings = config.get_config(str(path), overrides=list(changes))
+    settings.profiler_options = None
+    return Engine(settings, mode="train")
+
+
+def train(engine):
+    numpy = paddle.Tensor.numpy
+    # That engine indexes its losses, which have had no axis since Paddle 2.5.
+    with mock.patch.object(paddle.Tensor, "numpy", lambda *given: np.atleast_1d(numpy(*given))):
+        engine.train()
+
+
+if __name__ == "__main__":
+    train(build(*sys.argv[1:]))

@@ -1,0 +1,23 @@
+"""Stands in for PaddleOCR's metrics. `scores` in its settings are given out in turn, if set."""
+
+import numpy as np
+
+
+class Metric:
+    def __init__(self, config):
+        self.main_indicator, self._hits = config["main_indicator"], []
+        self._scores = iter(config.get("scores") or ())
+
+    def __call__(self, result, batch):
+        if self.main_indicator == "acc":
+            self._hits += [found[0] == label[0] for found, label in zip(*result, strict=True)]
+        else:
+            self._hits += [len(page["points"]) == 1 for page in result]
+
+    def get_metric(self):
+        share, self._hits = next(self._scores, float(np.mean(self._hits))), []
+        others = ["norm_edit_dis"] if self.main_indicator == "acc" else ["precision", "recall"]
+        return dict.fromkeys([self.main_indicator, *others], share)
+
+
+build_metric = Metric
