@@ -1,4 +1,4 @@
-"""`mlflow-paddle import`: a run from a PaddleX output folder."""
+"""`mlflow-paddle import`: a run from the output folder of PaddleX or of a suite."""
 
 import argparse
 import sys
@@ -9,7 +9,7 @@ from .flags import add_flags, apply_flags
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("import", help="make a run from a finished PaddleX output folder")
+    parser = commands.add_parser("import", help="make a run from a suite's output folder")
     parser.add_argument("folder", type=Path, metavar="DIR")
     add_flags(parser, ["registered_model_name", "log_models", "flush_timeout"])
     parser.set_defaults(handle=_import)

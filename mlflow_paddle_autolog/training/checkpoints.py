@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -158,7 +158,7 @@ class Checkpointer:
             self._log(name, partial(copy, source), position)
 
     def copy_kept(
-        self, files: Sequence[Path], step: int, score: float | None, *, is_best: bool
+        self, files: Mapping[str, Path], step: int, score: float | None, *, is_best: bool
     ) -> None:
         """As `copy_saved`, for a front end that writes each checkpoint over an earlier one."""
         options, earlier = self._options, self._best_of_run().score
@@ -179,7 +179,7 @@ class Checkpointer:
             names.append(BEST)
         position = {"epoch": None, "global_step": step, "score": score}
         for name in names:
-            self._log(name, lambda to: [shutil.copy(file, to) for file in files], position)
+            self._log(name, lambda to: [shutil.copy(p, to / n) for n, p in files.items()], position)
         if is_best and BEST in names and score is not None:
             self._recording.run.position.best_scores[self.best.monitor] = score
             self._recording.save_position()

@@ -420,8 +420,10 @@ class Training(Lifecycle):
         if self._network:
             self._network.checkpoints.copy_saved(copy, folder, best, self._position(None))
 
-    def checkpoint_kept(self, files: Sequence[Path], score: float | None, *, is_best: bool) -> None:
-        """Take a checkpoint that the front end has just saved over its last or its best one."""
+    def checkpoint_kept(
+        self, files: Mapping[str, Path], score: float | None, *, is_best: bool
+    ) -> None:
+        """Take the files, by name, that the front end has just saved as its last or its best."""
         if self._network:
             self._network.checkpoints.copy_kept(files, self._position(None), score, is_best=is_best)
 

@@ -1,3 +1,5 @@
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import jobs
@@ -46,7 +48,8 @@ def test_flags_outlast_what_the_script_does(store, main):
         if __name__ == "__main__":
             {main}
     """)
-    jobs.command("run", "--run-name", "given", "--tag", "k=v", "--log-every-n-step", "3", script)
+    flags = "--run-name", "given", "--tag", "k=v", "--log-every-n-step", "3"
+    assert "mlflow-paddle: " not in jobs.command("run", *flags, script).stderr
     assert (store.run.info.run_name, store.run.data.tags["k"]) == ("given", "v")
     assert store.steps("loss_step") == [0, 3]
 
@@ -71,3 +74,27 @@ def test_mistakes_are_named(arguments, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main(arguments)
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "lines"),
+    [
+        ([], "print('hello')", ["No training was recorded"]),
+        (["--checkpoint"], "raise SystemExit(0)", ["No training was recorded"]),
+        (["--silent"], "print('hello')", []),
+        (["--checkpoint", "--checkpoint-monitor", "loss"], "fit(epochs=1)", []),
+        (
+            ["--registered-model-name", "m", "--checkpoint", "--log-visualdl"],
+            "with mlflow.paddle.Tracker() as tracker: tracker.log({'loss': 1})",
+            ["--registered-model-name had no", "--checkpoint had no", "--log-visualdl had no"],
+        ),
+    ],
+)
+def test_it_never_ends_in_silence(store, capsys, monkeypatch, flags, code, lines):
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    script = jobs.script(f"import mlflow\nfrom training import fit\n{code}")
+    with suppress(SystemExit):
+        cli.main(["run", *flags, str(script)])
+    said = [line for line in capsys.readouterr().err.splitlines() if "mlflow-paddle: " in line]
+    assert len(said) == len(lines) and all(map(str.__contains__, said, lines)), said

@@ -19,7 +19,9 @@ def test_a_training_and_its_model(store, said):
     assert len(store.run.inputs.dataset_inputs) == 2
     for key in ("loss", "CELoss", "top1", "lr", "samples_per_sec", "reader_cost"):
         assert store.steps(key) == classification.STEPS
-    printed = re.findall(r"\[Eval\].*\[Avg\].* loss: ([\d.]+)", next(Path().rglob("*.log")).read_text())
+    printed = re.findall(
+        r"\[Eval\].*\[Avg\].* loss: ([\d.]+)", next(Path().rglob("*.log")).read_text()
+    )
     assert store.values("eval_loss") == pytest.approx(list(map(float, printed)), abs=1e-5)
     assert store.steps("eval_top1") == store.steps("eval_top2") == [2, 4, 6]
     scores = store.values("eval_top1")  # of equal scores, this engine keeps the first
@@ -41,12 +43,12 @@ def test_a_training_and_its_model(store, said):
     assert said == []
 
 
-def test_resuming_from_the_runs_checkpoint_and_from_none_that_is_better(store):
+def test_resuming_from_the_runs_checkpoint(store):
     mlflow.paddle.autolog(checkpoint=True, log_models=False)
     classification.run("Global.epochs=1")
     os.environ["MLFLOW_RUN_ID"] = store.run.info.run_id
     mlflow.paddle.autolog()
-    best = store.file("checkpoints/best") / "best_model"
+    best = store.file("checkpoints/best") / "model"
     classification.run(f"Global.checkpoints={best}", "Global.eval_during_train=False")
     assert (store.steps("loss"), store.steps("eval_top1")) == (classification.STEPS, [2])
     assert store.model.status == "READY"

@@ -67,8 +67,12 @@ def test_a_training_and_its_model(store, said):
     assert said == []
 
     mlflow.paddle.autolog(log_models=False)
+    assert [Path(path).name for path in store.artifacts("checkpoints/best")] == [
+        *(f"model.{kind}" for kind in ("pdema", "pdopt", "pdparams")),
+        "position.json",
+    ]
     done = int(store.values("best_step")[0])
-    best = store.file("checkpoints/best") / "best_model"
+    best = store.file("checkpoints/best") / "model"
     detection.build(str(best), epoch=3).train()
     assert store.steps("loss", store.runs()[1])[0] == done + 1
 

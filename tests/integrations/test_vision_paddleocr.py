@@ -44,9 +44,12 @@ def test_from_the_suites_own_tool_to_text_over_rest(store, tmp_path):
         body = {"inputs": [base64.b64encode(path.read_bytes()).decode() for path in paths]}
         found = requests.post(f"{service.uri}/invocations", json=body).json()["predictions"]
     assert [each["text"] for each in found] == texts
+    # PaddleX knows no `CTCLabelEncode`, which does nothing to a picture.
+    steps = config["Eval"]["dataset"]["transforms"][::2]
+    settings = {"PreProcess": {"transform_ops": steps}}
     assert found == [
         {"text": each["rec_text"], "score": pytest.approx(each["rec_score"], abs=1e-5)}
-        for each in reference.predict(uri, "PP-OCRv4_mobile_rec", paths)
+        for each in reference.predict(uri, "PP-OCRv4_mobile_rec", paths, settings)
     ]
 
 
@@ -89,13 +92,13 @@ def test_resuming_from_the_runs_checkpoint(store, said):
     listed = mlflow.paddle.list_checkpoints()
     assert listed[["name", "step"]].values.tolist() == [["best", 2], ["latest", 4]]
     os.environ["MLFLOW_RUN_ID"] = store.run.info.run_id
-    ocr.run(f"Global.checkpoints={store.file('checkpoints/latest')}/latest", "Metric.scores=[0.25]")
+    ocr.run(f"Global.checkpoints={store.file('checkpoints/latest')}/model", "Metric.scores=[0.25]")
     assert (store.steps("loss"), store.steps("eval_acc")) == (ocr.STEPS, [2, 4, 6])
     assert store.values("lr")[-1] == pytest.approx(0.001 / 2**5)
     assert mlflow.paddle.list_checkpoints().values.tolist()[0][2:] == [2, 0.75]
     assert len(said) == 1 and "an earlier training in the run reached 0.75" in said[0]
 
-    ocr.run(f"Global.checkpoints={store.file('checkpoints/best')}/best_accuracy")
+    ocr.run(f"Global.checkpoints={store.file('checkpoints/best')}/model")
     assert store.steps("loss", store.runs()[1]) == [4, 5, 6]
 
 

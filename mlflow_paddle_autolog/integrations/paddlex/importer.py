@@ -5,8 +5,9 @@ from pathlib import Path
 from ...options import Options
 from ...training import RunRequest, Training, imports
 from ..vision.settings_file import UnreadableFile
+from . import suite_folder
 from .output import LOG_NAME, RESULT_NAMES, OutputFolder
-from .session import CONFIG_NAME, FolderSession
+from .session import FolderSession, has_ended
 from .train_log import TrainLog
 
 
@@ -18,31 +19,36 @@ def import_folder(path: Path, options: Options) -> imports.Imported:
     if not path.is_dir():
         raise NotImportable(f"{path} is not a folder.")
     folder = OutputFolder(path)
-    if (result_name := folder.result_file()) is None:
+    result_name = folder.result_file()
+    if not (result_name or suite_folder.weights_of(folder)):
         raise NotImportable(
             f"{path} has neither {' nor '.join(RESULT_NAMES)}, so it is not the output of a "
-            "PaddleX training that has ended."
+            "PaddleX training that has ended, nor the best or last weights of PaddleOCR, "
+            "PaddleDetection or PaddleClas."
         )
     try:
         result = folder.mapping(result_name) or {}
-        folder.mapping(CONFIG_NAME)
+        folder.mapping(folder.config_name())
     except UnreadableFile as error:
         raise NotImportable(str(error)) from None
-    if result.get("done_flag") is not True and "err_msg" not in result:
+    log = TrainLog()
+    if file := folder.file(LOG_NAME):
+        for _ in log.read(file):
+            pass
+    is_running = not has_ended({"done_flag": result.get("done_flag") is True}, log)
+    if result_name and is_running and "err_msg" not in result:
         raise NotImportable(f"{result_name} says that the training has not ended.")
 
     digest = folder.identity()
     with imports.one_at_a_time():
-        return imports.find(digest) or _record(folder, imports.options_for(digest, options))
+        return imports.find(digest) or _record(folder, log, imports.options_for(digest, options))
 
 
-def _record(folder: OutputFolder, options: Options) -> imports.Imported:
-    times = TrainLog()
-    if log := folder.file(LOG_NAME):
-        for _ in times.read(log):
-            pass
-    run = RunRequest(start_time=times.first_time)
+def _record(folder: OutputFolder, log: TrainLog, options: Options) -> imports.Imported:
+    is_whole = folder.result_file() or folder.file("model_final.pdparams")
+    status = "FINISHED" if is_whole or log.has_reached_last_epoch else "KILLED"
+    run = RunRequest(start_time=log.first_time)
     with Training("paddlex", options, axis="epoch", run=run) as training:
         succeeded = FolderSession(folder, training).complete()
-        training.finish("FINISHED" if succeeded else "FAILED", end_time=times.last_time)
+        training.finish(status if succeeded else "FAILED", end_time=log.last_time)
     return imports.Imported(training.run_id or training.run_name, True, training.is_delivered)

@@ -10,6 +10,7 @@ from ..vision.text import decode
 
 RESULT_NAMES = ("train_results.json", "train_result.json")
 LOG_NAME = "train.log"
+CONFIG_NAMES = ("config.yaml", "config.yml")  # PaddleOCR writes the second
 
 
 def _version(path: Path) -> tuple[int, int, int]:
@@ -39,6 +40,12 @@ class OutputFolder:
             pass
         return None
 
+    def glob(self, pattern: str) -> list[Path]:
+        return sorted(filter(None, (self.file(str(path)) for path in self.path.glob(pattern))))
+
+    def config_name(self) -> str | None:
+        return next(filter(self.file, CONFIG_NAMES), None)
+
     def mapping(self, name: Any) -> dict[str, Any] | None:
         return read_settings(path) if (path := self.file(name)) else None
 
@@ -48,7 +55,10 @@ class OutputFolder:
         for names in ([LOG_NAME], [self.result_file(), "config.yaml"]):
             paths = filter(None, map(self.file, names))
             words = words or [word for path in paths for word in decode(path.read_bytes()).split()]
-        return hashlib.sha256(" ".join(words).encode()).hexdigest()[:32]
+        digest = hashlib.sha256(" ".join(words).encode())
+        for path in () if words else self.glob("model_final.pdparams") or self.glob("*.pdparams"):
+            digest.update(path.read_bytes())  # PaddleDetection writes neither
+        return digest.hexdigest()[:32]
 
     def result_file(self) -> str | None:
         """Success and failure write under different names, and neither removes the other."""

@@ -11,13 +11,13 @@ from ...training import Training
 from ..vision.exported import GRAPH_SUFFIXES, complete_model
 from ..vision.settings_file import UnreadableFile, section
 from ..vision.text import decode
+from . import suite_folder
 from .output import LOG_NAME, OutputFolder
 from .train_log import TrainLog
 
 if TYPE_CHECKING:
     from ...flavor.contents import Contents
 
-CONFIG_NAME = "config.yaml"
 ARCHIVE_NAME = "best_accuracy.pdparams.tar"
 
 
@@ -45,6 +45,13 @@ def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> dict[str, 
     }
 
 
+def has_ended(result: Mapping[str, Any], log: TrainLog) -> bool:
+    """PaddleOCR sets the flag only if its last epoch is one of those that it saves."""
+    return result.get("done_flag") is not False or (
+        log.best_score is not None and log.has_reached_last_epoch
+    )
+
+
 class FolderSession:
     def __init__(
         self, folder: OutputFolder, training: Training, log_copy: Path | None = None
@@ -60,11 +67,14 @@ class FolderSession:
             self._training.warn(f"Skipped a file in {self._folder.path}: {describe(error)}")
             return {}
 
-    def _begin(self) -> None:
+    def _begin(self, *, expects_model: bool = True) -> None:
         """Called once the log exists, by which time the config has been written in full."""
         if not self._has_begun:
             self._has_begun = True
-            self._training.begin(self._mapping(CONFIG_NAME))
+            settings, log = self._mapping(self._folder.config_name()), self._folder.file(LOG_NAME)
+            if log and not settings:
+                settings = suite_folder.printed_settings(log)
+            self._training.begin(settings, expects_model=expects_model)
 
     def read_log(self, *, to_the_end: bool = False) -> None:
         training = self._training
@@ -82,21 +92,37 @@ class FolderSession:
             else:
                 training.evaluation(reading.metrics, time=reading.time)
 
+    def _read_saved_scores(self) -> None:
+        """PaddleDetection writes no log of its own."""
+        scores = suite_folder.saved_scores(self._folder)
+        for epoch, score in scores.items():
+            self._training.begin_epoch(epoch)
+            self._training.evaluation({"eval_map": score})
+        self._training.warn(
+            f"{self._folder.path} has no {LOG_NAME}, so the run has no "
+            f"{'losses' if scores else 'metrics'}. Save what the training printed under that name, "
+            "or train with `mlflow-paddle run`."
+        )
+
     def complete(self, error: str | None = None) -> bool:
         """Log what the ended training left. Returns whether it succeeded."""
         training, folder = self._training, self._folder
         result_name = folder.result_file()
-        result = self._mapping(result_name)
+        result = self._mapping(result_name) if result_name else suite_folder.as_result(folder)
+        best = section(result, "models", "best")
         if error is None and result.get("err_msg") is not None:
             error = f"{result.get('err_type', '')}: {result['err_msg']}".lstrip(": ")
-        if error is None and result.get("done_flag") is False:
-            error = "The training did not finish."
-        self._begin()
+        self._begin(expects_model=bool(result_name or "pdiparams" in best))
         with training.guard("the metrics"):
             self.read_log(to_the_end=error is None)
-        best = section(result, "models", "best")
+            if error is None and not folder.file(LOG_NAME):
+                self._read_saved_scores()
+        if error is None and not has_ended(result, self.log):
+            error = "The training did not finish."
         with training.guard("the score"):
-            score = _score(best.get("score"))
+            score = _score(
+                best.get("score") if self.log.best_score is None else self.log.best_score
+            )
             if score is None and error is None:
                 score = _score(self._mapping("score.json").get("metric"))
             if score is not None:
@@ -123,7 +149,12 @@ class FolderSession:
         graphs = [weights.with_suffix(suffix) for suffix in GRAPH_SUFFIXES] if weights else []
         graph = next(filter(None, (folder.file(str(path)) for path in graphs)), None)
         if weights is None or graph is None:
-            self._training.warn(f"No model is logged: {folder.path} holds no inference model.")
+            self._training.warn(
+                f"No model is logged: {folder.path} holds no inference model. "
+                "To add one, export it "
+                "into that folder's `inference` with the suite's tools/export_model.py, delete "
+                "this run and import the folder."
+            )
             return
         config = folder.file(best.get("inference_config")) or folder.file(
             str(weights.with_suffix(".yml"))
@@ -143,7 +174,7 @@ class FolderSession:
                 names=label_names(decode(labels.read_bytes())) if labels else None,
                 files={"inference.yml": config, "scaler.pkl": scaler, "label_dict.txt": labels},
                 trained=folder.file(best.get("pdparams")),
-                gives_results=False,
+                gives_results=folder.result_file() is None,
             )
 
         needed = ["scikit-learn"] if scaler else None

@@ -43,6 +43,9 @@ _DETECTION_SCORE = re.compile(
     rf"Average Precision +\(AP\) @\[ IoU=0.50:0.95 \| area= *all \|.*= ({_NUMBER})"
     rf"|mAP\(.*\) = ({_NUMBER})%"
 )
+_LAST_EPOCH = re.compile(r"(?:epoch: \[|\[Epoch )(\d+)/\1\]")
+# PaddleOCR's first figure is the one that it judges by. Its result file has another.
+_BEST_SCORE = re.compile(rf"best metric, \w+: ({_NUMBER})")
 _RENAMED = {
     "learning_rate": "lr",
     "ips": "samples_per_sec",
@@ -75,6 +78,8 @@ class TrainLog:
         self.first_time: int | None = None
         self.last_time: int | None = None
         self.epoch = 0
+        self.has_reached_last_epoch = False
+        self.best_score: float | None = None
         self._offset = 0
         self._lines = LineReader()
         self._epoch_start = 0
@@ -111,6 +116,9 @@ class TrainLog:
         if time := time_of(line):
             time = max(time, self.last_time or 0)  # the trainer's clock may have been set back
             self.first_time, self.last_time = self.first_time or time, time
+        self.has_reached_last_epoch |= bool(_LAST_EPOCH.search(line))
+        if best := _BEST_SCORE.search(line):
+            self.best_score = float(best[1])
         if score := _DETECTION_SCORE.search(line):
             value = float(score[1]) if score[1] else float(score[2]) / 100
             return Reading({"eval_map": value}, self.epoch, "eval", time)

@@ -11,8 +11,8 @@ _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _KNOWN_METHODS = {"nearest", "bilinear", "bicubic", "lanczos", "area", "box"}
 _BY_OPENCVS_NUMBER = ("nearest", "bilinear", "bicubic", "area", "lanczos")
 _WIDEST_LINE = 3200  # as in PaddleX
-# How PaddleOCR and PaddleX deploy a PP-OCR detector whose settings name no size.
-_PP_OCR_SIZE = {"limit_side_len": 960, "limit_type": "max"}
+# How PaddleOCR and PaddleX deploy a text detector whose settings name no size.
+_PAGE_SIZE = {"limit_side_len": 960, "limit_type": "max"}
 
 
 def _size(given: Any) -> list[int]:
@@ -71,8 +71,7 @@ def _of_classifier_or_ocr(settings: Mapping[str, Any], graph_width: int) -> Iter
         elif name == "ClsResizeImg":
             yield from _of_line(given, given["image_shape"][2])
         elif name == "DetResizeForTest":
-            is_pp_ocr = "PP-OCR" in str(settings.get("Global", {}).get("model_name"))
-            limits = dict(given or (_PP_OCR_SIZE if is_pp_ocr else {}))
+            limits = dict(given or _PAGE_SIZE)
             yield {"op": "text_resize", "library": "paddlex", "settings": limits}
         elif not (name in ("ToCHWImage", "KeepKeys") or name.endswith("LabelEncode")):
             raise ValueError(f"the step {name}")

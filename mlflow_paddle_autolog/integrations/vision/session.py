@@ -168,7 +168,9 @@ class Session(ABC):
                 return
         files += filter(Path.is_file, [optimizer.with_suffix(".states")])  # a plain pickle
         chosen = weights if self.training.options.checkpoint_save_weights_only else files
-        self.training.checkpoint_kept(chosen, saved.score, is_best=is_best)
+        # Under one name whatever the epoch, so that a later checkpoint replaces them all.
+        named = {path.name.replace(optimizer.stem, "model", 1): path for path in chosen}
+        self.training.checkpoint_kept(named, saved.score, is_best=is_best)
 
     def complete(self) -> None:
         training = self.training

@@ -1,4 +1,4 @@
-"""Reads a `.pdparams` file as plain arrays. The folder may be anyone's, so it runs no code."""
+"""Reads a suite's pickles as plain data. The folder may be anyone's, so it runs no code."""
 
 import pickle
 from collections import OrderedDict
@@ -12,6 +12,7 @@ _MEANINGS: dict[tuple[str, str], Any] = {
     ("numpy", "_reconstruct"): lambda *_: np.empty(0),
     ("numpy", "ndarray"): None,
     ("numpy", "dtype"): lambda code, *_: np.dtype(np.dtype(code).str.replace("O", "V"), copy=True),
+    ("numpy", "scalar"): lambda dtype, data: np.frombuffer(data, dtype)[0].item(),
     ("collections", "OrderedDict"): OrderedDict,
     ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
 }
@@ -24,8 +25,16 @@ class _ArraysOnly(pickle.Unpickler):
         return _MEANINGS[key]
 
 
-def read_weights(path: Path) -> dict[str, np.ndarray]:
+def _read(path: Path) -> dict[Any, Any]:
     with open(path, "rb") as file:
-        found = _ArraysOnly(file, encoding="latin1").load()
+        return _ArraysOnly(file, encoding="latin1").load()
+
+
+def read_numbers(path: Path) -> dict[str, float]:
+    return {key: value for key, value in _read(path).items() if isinstance(value, (int, float))}
+
+
+def read_weights(path: Path) -> dict[str, np.ndarray]:
+    found = _read(path)
     arrays = {key: value for key, value in found.items() if isinstance(value, np.ndarray)}
     return {str(key): array for key, array in arrays.items() if array.dtype.kind in "biufc"}

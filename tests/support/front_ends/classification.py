@@ -1,5 +1,6 @@
 import runpy
 
+import paddle
 import vision
 from training import weights
 
@@ -16,6 +17,7 @@ def _fail(*_):
 
 def run(*changes, fail=False):
     vision.make_data()
+    paddle.utils.unique_name.switch()  # resuming needs the names of a new process
     engine = _tool["build"](vision.HERE / "classes.yml", *changes)
     if fail:
         engine.eval_func = _fail

@@ -2,6 +2,7 @@ import random
 import runpy
 
 import numpy as np
+import paddle
 import vision
 from training import weights
 
@@ -22,6 +23,7 @@ class Fails(Callback):
 def build(resume=None, **changes):
     vision.make_data()
     random.seed(0), np.random.seed(0)
+    paddle.utils.unique_name.switch()  # resuming needs the names of a new process
     return _tool["build"](vision.HERE / "objects.yml", resume, **changes)
 
 

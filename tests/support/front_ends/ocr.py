@@ -20,7 +20,8 @@ def run(*changes, config="lines.yml", writer=None):
     with mock.patch.object(sys, "argv", arguments):
         settings, device, logger, _ = program.preprocess(is_train=True)
     tool.set_seed(1)
-    with mock.patch.object(tool, "set_signal_handlers"):  # they would kill the process group
+    # The handlers would kill the process group. Resuming needs the names of a new process.
+    with mock.patch.object(tool, "set_signal_handlers"), paddle.utils.unique_name.guard():
         tool.main(settings, device, logger, writer, 1)
 
 

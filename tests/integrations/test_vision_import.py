@@ -1,0 +1,45 @@
+"""`mlflow-paddle import`, on the folders that the real loops leave."""
+
+import subprocess
+import sys
+
+import mlflow
+import pytest
+import vision
+from front_ends import classification, ocr
+
+from mlflow_paddle_autolog import cli
+
+
+def run_tool(train, *changes):
+    """In a process of its own, since a suite opens its log only once in each."""
+    vision.make_data()
+    subprocess.run([sys.executable, *map(str, (train, *changes))], check=True, capture_output=True)
+
+
+def test_paddleocr(store, said):
+    root, config = vision.checkout("paddleocr"), vision.HERE / "lines.yml"
+    run_tool(root / "tools/train.py", "-c", config, "-o", "Metric.scores=[0.25,0.75,0.5]")
+    where = "Global.checkpoints=output/best_accuracy", "Global.save_inference_dir=output/inference"
+    run_tool(root / "tools/export_model.py", "-c", config, "-o", *where)
+    assert cli.main(["import", "output"]) == 0
+    run = store.run
+    assert (run.info.status, run.data.params["Architecture.algorithm"]) == ("FINISHED", "CRNN")
+    assert (store.steps("loss_step"), store.values("eval_acc")) == (ocr.STEPS, [0.25, 0.75, 0.5])
+    assert (run.data.metrics["best_score"], said) == (0.75, [])
+    [found] = mlflow.pyfunc.load_model(store.model_uri).predict([vision.line("b文a")])
+    assert found["text"] == "b文a"
+
+
+def test_paddleclas(store, said):
+    run_tool(vision.checkout("paddleclas") / "tools/train.py", vision.HERE / "classes.yml")
+    assert cli.main(["import", "output/PPLCNet_x0_25"]) == 0
+    params = store.run.data.params
+    assert (params["Arch.name"], params["DataLoader.Train.sampler.batch_size"]) == (
+        "PPLCNet_x0_25",
+        "4",
+    )
+    assert store.steps("loss_step") == [step - 1 for step in classification.STEPS]
+    assert store.values("best_score") == pytest.approx([max(store.values("eval_top1"))])
+    assert (store.run.info.status, store.models(), len(said)) == ("FINISHED", [], 1)
+    assert "tools/export_model.py" in said[0]
