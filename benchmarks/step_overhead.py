@@ -1,23 +1,16 @@
-"""Logging every step of a 3 ms training step: steps done in the same wall time, against bare.
-
-A shared machine's speed drifts by more than the effect, within seconds. So a bare and a logged
-training take turns on one core, a tenth of a second each, by SIGSTOP and SIGCONT. All of a
-training's threads run on that core and in its own turns. The server has another core.
-"""
+"""Logging every step of a 3 ms training step: steps done in the same wall time, against bare."""
 
 import gc
 import importlib.util
 import os
-import signal
 import time
-from statistics import mean, median, stdev
+from statistics import median
 
 import numpy as np
-from harness import main, measure, result_of, start, tracking_server
+from harness import main, measure, tracking_server
+from turns import STEPS, STOP, race, summary
 
 STEP_SECONDS = 0.003
-TURN_SECONDS = 0.1
-STEPS, STOP = 0, 1  # in the file that a training shares with this script
 
 
 def model_and_batch(width):
@@ -75,34 +68,6 @@ def train(way, width, path, core):
         assert len(mlflow.paddle.history(run_id).train) == shared[STEPS], "points were lost"
 
 
-def race(way, width, seconds, core):
-    """Seconds for a step: bare, and logged."""
-    jobs = []
-    for index, each in enumerate(["bare", way]):
-        shared = np.memmap(f"shared{index}", "int64", "w+", shape=2)
-        process = start(train, each, width, f"shared{index}", core)
-        while shared[STEPS] < 100 and process.poll() is None:
-            time.sleep(0.01)
-        process.send_signal(signal.SIGSTOP)
-        jobs.append((process, shared))
-    before, spent = [int(shared[STEPS]) for _, shared in jobs], [0.0, 0.0]
-    try:
-        while spent[0] < seconds:
-            for index, (process, _) in enumerate(jobs):
-                began = time.perf_counter()
-                process.send_signal(signal.SIGCONT)
-                time.sleep(TURN_SECONDS)
-                process.send_signal(signal.SIGSTOP)
-                spent[index] += time.perf_counter() - began
-        return [spent[i] / (jobs[i][1][STEPS] - before[i]) for i in (0, 1)]
-    finally:
-        for process, shared in jobs:
-            shared[STOP] = 1
-            process.send_signal(signal.SIGCONT)
-        for process, _ in jobs:
-            result_of(process)
-
-
 def report():
     ways = [("autolog", 0.1, 15, 6), ("bare", 0, 8, 4), ("log_metrics", 0, 3, 2)]
     ways.append(("async", 0, 3, 2))
@@ -113,14 +78,8 @@ def report():
     width = measure(width_for_the_step)
     with tracking_server() as proxy:
         for way, proxy.delay, seconds, races in ways:
-            times = [race(way, width, seconds, core) for _ in range(races)]
-            ratios = [logged / bare for bare, logged in times]
-            step, error = mean(bare for bare, _ in times), stdev(ratios) / races**0.5
-            print(
-                f"{way:12} {proxy.delay * 1000:3.0f} ms away, {step * 1000:.1f} ms step: "
-                f"{mean(ratios):.3f}x ± {error:.3f} ({min(ratios):.3f} to {max(ratios):.3f})",
-                flush=True,
-            )
+            times = [race(train, way, width, seconds, core) for _ in range(races)]
+            print(f"{way:12} {proxy.delay * 1000:3.0f} ms away, {summary(times)}", flush=True)
 
 
 main(globals())
