@@ -171,9 +171,18 @@ class Training(Lifecycle):
             self.log_text("config.yaml", as_yaml(config))
 
     def log_dataset(
-        self, data: object, context: str, batch: Sequence[Any] = (), inputs: int = 1
+        self,
+        data: object,
+        context: str,
+        batch: Sequence[Any] = (),
+        inputs: int = 1,
+        *,
+        content: object = None,
     ) -> None:
-        """`batch` is a real one, whose first `inputs` fields are the network's."""
+        """`batch` is a real one, whose first `inputs` fields are the network's.
+
+        The digest is that of `content`, if `data` holds more that changes from run to run.
+        """
         if self._network and data is not None:
             with self.guard("the model's transform and classes"):
                 self._network.see_data(data, context, batch[inputs:])
@@ -181,7 +190,7 @@ class Training(Lifecycle):
             with self.guard(f"the {context} data set"):
                 from .datasets import log_dataset
 
-                log_dataset(self.recording, data, context, batch, inputs)
+                log_dataset(self.recording, data, context, batch, inputs, content)
 
     def see_batch(
         self,

@@ -89,10 +89,19 @@ class PaddleDataset(Dataset):
 
 
 def log_dataset(
-    recording: Recording, data: object, context: str, batch: Sequence[Any], inputs: int
+    recording: Recording,
+    data: object,
+    context: str,
+    batch: Sequence[Any],
+    inputs: int,
+    content: object,
 ) -> None:
     # The store keeps one input for a name and digest, whatever its context.
     name = f"{type(_behind_loader(data)).__name__} ({context})"
     tags = {k: v for k, v in recording.run.header.tags.items() if k.startswith("mlflow.source.")}
-    described = PaddleDataset(data, name, batch=batch, inputs=inputs, source_tags=tags)
+    digest = None
+    if content is not None:
+        (fingerprint := Fingerprint()).add(content)
+        digest = fingerprint.digest()
+    described = PaddleDataset(data, name, digest, batch=batch, inputs=inputs, source_tags=tags)
     recording.log_dataset(described.to_dict(), context)

@@ -83,6 +83,7 @@ def test_resuming_into_the_same_run(store):
     os.environ["MLFLOW_RUN_ID"] = store.run.info.run_id
     detection.build("output/objects/model_final").train(validate=True)
     assert (store.steps("loss"), store.steps("eval_map")) == (detection.STEPS, [3, 6])
+    assert len(store.run.inputs.dataset_inputs) == 2  # the same data has the same digest
 
 
 def test_each_class_has_cocos_own_figure():

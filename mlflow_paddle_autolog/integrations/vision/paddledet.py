@@ -28,7 +28,7 @@ class _Session(Session):
         self.number_steps(trainer.start_epoch * self._per_epoch, cfg.epoch * self._per_epoch)
         params = paddledet_config.in_use(cfg, self._config)
         self.begin(self._config, params, trainer.model, trainer.optimizer)
-        self.training.log_dataset(trainer.dataset, "train")
+        self._log_dataset(trainer.dataset, "train")
         callbacks = sys.modules["ppdet.engine.callbacks"]
         # Here, and not as one more callback, an evaluation is heard before its checkpoint.
         self.patch(callbacks.ComposeCallback, "on_step_end", self._step_ended)
@@ -38,6 +38,10 @@ class _Session(Session):
         if "pycocotools" in sys.modules or "COCO" in str(cfg.get("metric")):
             coco = importlib.import_module("pycocotools.cocoeval")
             self.patch(coco.COCOeval, "accumulate", self._accumulate)
+
+    def _log_dataset(self, dataset: Any, context: str) -> None:
+        # Only its records, since each of its transforms has a random id.
+        self.training.log_dataset(dataset, context, content=getattr(dataset, "roidbs", None))
 
     def _step_ended(self, original: Callable[..., Any], callbacks: Any, status: Any) -> Any:
         try:
@@ -69,7 +73,7 @@ class _Session(Session):
                 self.evaluated(paddledet_scores.read(self._trainer, per_class))
                 if not self._has_evaluated:  # only now has the data set been read
                     self._has_evaluated = True
-                    self.training.log_dataset(self._trainer.cfg["EvalDataset"], "eval")
+                    self._log_dataset(self._trainer.cfg["EvalDataset"], "eval")
         return original(callbacks, status)
 
     def export_job(self) -> tuple[Callable[..., None], Any]:

@@ -54,8 +54,10 @@ class _Session(Session):
             score = earlier.get(self._indicator) or None  # it forgets an accuracy
             self.resume_best(Path(settings["save_model_dir"]), score)
         self.begin(self._config, self._config, given["model"], given["optimizer"])
-        self.training.log_dataset(given["train_dataloader"], "train")
-        self.training.log_dataset(given["valid_dataloader"], "eval")
+        for context, loader in (("train", "train_dataloader"), ("eval", "valid_dataloader")):
+            dataset = section(self._config, context.capitalize(), "dataset")
+            files = [dataset.get("label_file_list"), dataset.get("data_dir")]
+            self.training.log_dataset(given[loader], context, content=files)  # it is shuffled
         self.patch(module, "save_model", self.save)
         given["log_writer"] = _Writer(self, given.get("log_writer"))
 
