@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import jobs
 import mlflow
 import numpy as np
@@ -36,6 +38,19 @@ def test_every_kind_of_record(store):
     assert store.file("text/__/notes/00000003.txt").read_text(encoding="utf-8") == "你好"
     image = Image.open(store.file("images/sample/00000003.png"))
     assert (image.size, image.getpixel((0, 0))) == ((5, 4), (255, 0, 0))
+
+
+@pytest.mark.parametrize("around", [nullcontext, lambda: mlflow.paddle.Tracker()])
+def test_numbers_written_as_text(store, said, around):
+    mlflow.paddle.autolog(log_visualdl=True)
+    with around(), LogWriter("vdl") as writer:
+        for step, text in enumerate(["1.234567", "1e-3", b"2"]):
+            writer.add_scalar("loss", text, step)
+        writer.add_scalars("mAP", {"bbox": "0.5", "mask": 0.25}, 2)
+        with pytest.raises(ValueError, match="high"):  # VisualDL's own
+            writer.add_scalar("loss", "high", 3)
+    assert store.values("loss") == [1.234567, 0.001, 2]
+    assert (store.values("mAP/bbox"), store.values("mAP/mask"), said) == ([0.5], [0.25], [])
 
 
 def test_beside_another_adapter_only_what_is_new_is_mirrored(store):

@@ -76,6 +76,8 @@ class Mirror:
 
     def add_scalar(self, tag: str, value: Any, step: int, walltime: int | None = None) -> None:
         tag = self.trail.name_for(self.logdir, tag, step)
+        if isinstance(value, (str, bytes)):  # VisualDL has read it as a number already
+            value = float(value)
         if self.training.purpose is not Purpose.STANDBY:
             # The host may be about to log the same number, so a first point waits for the second.
             if tag in self._held:
