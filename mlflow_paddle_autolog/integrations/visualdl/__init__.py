@@ -1,1 +1,1 @@
-"""VisualDL. Mirroring it is what covers PaddleDetection and PaddleClas."""
+"""VisualDL. Mirroring it covers the code that has no adapter of its own."""
