@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import mlflow
+import numpy as np
 import paddle
 import pytest
 from pictures import picture
@@ -57,15 +58,69 @@ def test_the_averaged_model_has_keys_of_its_own(store):
     assert store.steps("eval_miou") == store.steps("eval_ema_miou") == [3, 6]
 
 
-def test_a_training_too_short_to_report_has_a_model(store):
+@pytest.mark.parametrize("kind", [segmentation.Segmenter, segmentation.SegmenterWithLoss])
+def test_a_training_too_short_to_report_has_a_model(store, kind):
     mlflow.paddle.autolog()
-    segmentation.run(segmentation.Segmenter(), iters=1, val_dataset=None)
+    segmentation.run(kind(), iters=1, val_dataset=None)
+    assert [each.dataset.name for each in store.run.inputs.dataset_inputs] == ["Pictures (train)"]
     assert mlflow.pyfunc.load_model(store.model_uri).predict(floats(1, 3, 8, 8)).shape == (
         1,
         2,
         8,
         8,
     )
+
+
+def test_a_network_with_its_own_loss_is_followed_past_the_last_report(store, said):
+    mlflow.paddle.autolog()
+    segmentation.run(network := segmentation.SegmenterWithLoss(), iters=5, val_dataset=None)
+    assert (store.steps("loss"), store.steps("loss_1"), said) == ([2, 4], [2, 4], [])
+    assert [model.step for model in store.run.outputs.model_outputs] == [5]
+    network.eval()
+    images = floats(1, 3, 12, 20)
+    found = mlflow.pyfunc.load_model(store.model_uri).predict(images)
+    assert_close(found, network(paddle.to_tensor(images))[0].numpy())
+
+
+def test_a_checkouts_version_is_no_cause_for_a_warning(store, said, monkeypatch):
+    monkeypatch.setattr("paddleseg.__version__", "0.0.0.dev0")
+    mlflow.paddle.autolog(log_models=False, disable_for_unsupported_versions=True)
+    segmentation.run(segmentation.Segmenter())
+    assert (store.steps("loss"), said) == ([2, 4, 6], [])
+
+
+@pytest.mark.parametrize(
+    ("renamed", "losses", "evaluations", "models"),
+    [
+        (["add_profiler_step"], [2, 4, 6], [3, 6], ["READY"]),
+        (["calculate_eta"], [], [3, 6], ["READY"]),
+        (["evaluate"], [2, 4, 6], [], ["READY"]),
+        (["add_profiler_step", "calculate_eta", "evaluate"], [], [], []),
+    ],
+)
+def test_a_loop_that_calls_other_functions_is_one_warning_and_trains_on(
+    store, said, monkeypatch, renamed, losses, evaluations, models
+):
+    mlflow.paddle.autolog(disable=True)
+    expected = segmentation.train()
+    module = sys.modules["paddleseg.core.train"]
+    for name in renamed:
+        owner = module if hasattr(module, name) else module.train_profiler
+        monkeypatch.setattr(owner, f"new_{name}", getattr(owner, name), raising=False)
+    code = module.train.__code__
+    names = tuple(f"new_{name}" if name in renamed else name for name in code.co_names)
+    monkeypatch.setattr(module.train, "__code__", code.replace(co_names=names))
+    monkeypatch.setattr("paddleseg.__version__", "0.0.0.dev0")
+    mlflow.paddle.autolog()
+    found = segmentation.train()
+    mlflow.paddle.autolog(disable=True)
+
+    np.testing.assert_equal(found, expected)
+    assert len(said) == 1 and re.findall(r"`(\w+)`", said[0]) == renamed
+    assert (store.run.info.status, store.run.data.params["iters"]) == ("FINISHED", "6")
+    assert (store.steps("loss"), store.steps("eval_miou")) == (losses, evaluations)
+    logged = store.client.search_logged_models([store.run.info.experiment_id])
+    assert [model.status for model in logged] == models
 
 
 def test_a_loop_with_other_variables_is_one_warning_that_names_one(
@@ -87,11 +142,16 @@ def test_a_loop_with_other_variables_is_one_warning_that_names_one(
 
 def test_switching_off_leaves_paddleseg_as_it_was(store):
     module = sys.modules["paddleseg.core.train"]
-    before = module.train.__code__, module.evaluate, module.calculate_eta
+
+    def patched():
+        profiler_step = module.train_profiler.add_profiler_step
+        return module.train.__code__, module.evaluate, module.calculate_eta, profiler_step
+
+    before = patched()
     mlflow.paddle.autolog(log_models=False)
     segmentation.run(segmentation.Segmenter(), iters=2)
     mlflow.paddle.autolog(disable=True)
-    assert (module.train.__code__, module.evaluate, module.calculate_eta) == before
+    assert patched() == before
     assert store.steps("loss") == [2]
 
 

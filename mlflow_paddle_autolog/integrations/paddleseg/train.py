@@ -21,8 +21,33 @@ _NOT_PARAMS = ("model", "train_dataset", "val_dataset", "optimizer", "losses", "
 _MONITOR = "eval_miou", "max"
 
 
+def _find_hooks(module: ModuleType, loop: CodeType, warn: Callable[[str], None]) -> dict[str, Any]:
+    """The functions to listen to, each with its owner. One warning names those that are missing."""
+    # The loop calls these whatever the network, and with or without VisualDL or a profiler.
+    owners = {
+        "add_profiler_step": getattr(module, "train_profiler", None),  # in each iteration
+        "calculate_eta": module,  # in each logging interval
+        "evaluate": module,
+    }
+    found = {n: owner for n, owner in owners.items() if n in loop.co_names and hasattr(owner, n)}
+    if missing := [f"`{name}`" for name in owners if name not in found]:
+        warn(
+            f"This version of paddleseg.core.train does not call {' or '.join(missing)}, which "
+            "autologging listens to. Training is unaffected, but "
+            f"{'its log may be incomplete' if found else 'only its settings are logged'}."
+        )
+    return found
+
+
 class _Session:
-    def __init__(self, training: Training, arguments: Mapping[str, Any], loop: CodeType) -> None:
+    def __init__(
+        self,
+        training: Training,
+        arguments: Mapping[str, Any],
+        loop: CodeType,
+        *,
+        sees_batches: bool,
+    ) -> None:
         self._training, self._arguments, self._loop = training, arguments, loop
         self._has_begun = False
         self._best = training.follow_best(*_MONITOR)
@@ -36,7 +61,8 @@ class _Session:
             losses = arguments["losses"]
             params["loss_name"] = ", ".join(type(loss).__name__ for loss in losses["types"])
             params["loss_coef"] = list(losses["coef"])
-        training.begin(params, network, arguments["optimizer"], monitor=_MONITOR)
+        optimizer = arguments["optimizer"]
+        training.begin(params, network, optimizer, monitor=_MONITOR, expects_model=sees_batches)
 
     def hear(self, name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Stands in for each of the functions that the loop calls."""
@@ -104,13 +130,13 @@ def install(module: ModuleType, front_end: FrontEnd) -> None:
             with training.guard("this training"):
                 call = inspect.signature(original).bind(*args, **kwargs)
                 call.apply_defaults()
-                session = _Session(training, call.arguments, loop)
-                # `calculate_eta` runs once in each logging interval, with or without VisualDL.
-                for name in ("loss_computation", "calculate_eta", "evaluate"):
-                    patches.enter_context(Patch(module, name, partial(session.hear, name)))
+                hooks = _find_hooks(module, loop, training.warn)
+                session = _Session(training, call.arguments, loop, sees_batches=bool(hooks))
+                for name, owner in hooks.items():
+                    patches.enter_context(Patch(owner, name, partial(session.hear, name)))
             result = original(*args, **kwargs)
             with training.guard("the model"):
-                if session:
+                if session and hooks:
                     session.complete()
             return result
 

@@ -61,6 +61,14 @@ class Segmenter(nn.Layer):
         return [self.body(x)]
 
 
+class SegmenterWithLoss(Segmenter):
+    """The loop leaves the losses to it, as it does to PIDNet and MaskFormer."""
+
+    def loss_computation(self, logits, losses, data):
+        loss = losses["types"][0](logits[0], data["label"])
+        return [loss, loss / 2]
+
+
 def run(network, fail=False, rate=0.1, **arguments):
     paddleseg_train(
         network,
