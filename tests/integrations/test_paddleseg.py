@@ -1,11 +1,15 @@
+import gc
 import re
 import sys
+import weakref
 from pathlib import Path
 
+import jobs
 import mlflow
 import numpy as np
 import paddle
 import pytest
+import yaml
 from pictures import picture
 from training import assert_close, floats
 
@@ -145,7 +149,8 @@ def test_switching_off_leaves_paddleseg_as_it_was(store):
 
     def patched():
         profiler_step = module.train_profiler.add_profiler_step
-        return module.train.__code__, module.evaluate, module.calculate_eta, profiler_step
+        build = segmentation.SegBuilder.model.func
+        return module.train.__code__, module.evaluate, module.calculate_eta, profiler_step, build
 
     before = patched()
     mlflow.paddle.autolog(log_models=False)
@@ -187,3 +192,83 @@ def test_the_model_takes_pictures_and_gives_paddlesegs_own_masks(store):
             network, paddle.to_tensor(sample["img"][None]), sample["trans_info"]
         )
         assert result["mask"] == mask.numpy()[0, 0].tolist() and len(result["mask"]) == 18 + number
+
+
+def config_params(run):
+    return {key: value for key, value in run.data.params.items() if key.startswith("config.")}
+
+
+def test_the_resolved_config_is_logged_beside_the_other_params(store, said):
+    mlflow.paddle.autolog(log_models=False)
+    builder = segmentation.builder(learning_rate=0.05, opts=["optimizer.weight_decay=0.001"])
+    segmentation.run(**segmentation.parts(builder), iters=2)
+
+    settings = dict(builder.config.dic)
+    assert settings.pop("api_key") == "hunter2"
+    assert yaml.safe_load(store.file("config.yaml").read_text()) == settings
+    expected = {
+        "iters": "2",
+        "learning_rate": "0.05",
+        "config.iters": "100",
+        "config.model.type": "ConfiguredSegmenter",
+        "config.lr_scheduler.learning_rate": "0.05",
+        "config.optimizer.weight_decay": "0.001",
+    }
+    assert store.run.data.params.items() >= expected.items()
+    assert "hunter2" not in str(store.run.data.params) and said == []
+
+
+@pytest.mark.parametrize("is_subclass", [False, True])
+def test_a_config_that_was_built_before_autolog_is_found(store, is_subclass):
+    class Own(segmentation.SegBuilder):
+        pass
+
+    mlflow.paddle.autolog(disable=True)
+    builder = segmentation.builder(Own if is_subclass else segmentation.SegBuilder)
+    parts = segmentation.parts(builder)
+    mlflow.paddle.autolog(log_models=False)
+    assert "val_dataset" not in vars(builder)
+    segmentation.run(**parts, iters=2)
+    assert store.run.data.params["config.iters"] == "100"
+
+
+def test_the_config_under_the_run_command_which_autologs_before_the_import(store):
+    script = jobs.script("""
+        import sys
+        assert "paddleseg" not in sys.modules
+        from front_ends import segmentation
+        segmentation.run(**segmentation.parts(segmentation.builder(iters=7)), iters=2)
+    """)
+    jobs.command("run", script)
+    assert yaml.safe_load(store.file("config.yaml").read_text())["iters"] == 7
+    assert store.run.data.params["config.iters"] == "7"
+
+
+def test_a_training_gets_only_the_config_that_built_it(store):
+    mlflow.paddle.autolog(log_models=False)
+    first, second = (segmentation.parts(segmentation.builder(iters=n)) for n in (7, 8))
+    mlflow.paddle.autolog(log_models=False)
+    own_optimizer = paddle.optimizer.Adam(parameters=first["network"].parameters())
+    for parts in (
+        first,
+        second,
+        {"network": segmentation.Segmenter()},
+        first | {"optimizer": own_optimizer},
+        first | {"train_dataset": second["train_dataset"]},
+    ):
+        segmentation.run(**parts, iters=1, val_dataset=None)
+    runs = store.runs()
+    assert [config_params(run).get("config.iters") for run in runs[:2]] == ["7", "8"]
+    assert len(runs) == 5
+    for run in runs[2:]:
+        files = [file.path for file in store.client.list_artifacts(run.info.run_id)]
+        assert not config_params(run) and "config.yaml" not in files
+
+
+def test_remembering_a_config_keeps_nothing_alive():
+    mlflow.paddle.autolog()
+    builder = segmentation.builder()
+    watched = list(map(weakref.ref, [builder.config, *segmentation.parts(builder).values()]))
+    del builder
+    gc.collect(), gc.collect()  # the config is let go when its parts are collected
+    assert [each() for each in watched] == [None] * 4

@@ -1,6 +1,7 @@
 """`paddleseg.core.train`, which has no hooks: we listen where it reports its progress."""
 
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -9,12 +10,13 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from ...faults import Reporter
 from ...flavor.state import Trainee
-from ...options import Options
+from ...options import Options, options_in_force
 from ...patching import Patch
 from ...training import Training, ranks
 from ..front_end import FrontEnd
-from . import snapshot
+from . import configs, snapshot
 from .snapshot import Report, Snapshot
 
 _NOT_PARAMS = ("model", "train_dataset", "val_dataset", "optimizer", "losses", "logger")
@@ -61,6 +63,10 @@ class _Session:
             losses = arguments["losses"]
             params["loss_name"] = ", ".join(type(loss).__name__ for loss in losses["types"])
             params["loss_coef"] = list(losses["coef"])
+        with training.guard("PaddleSeg's config"):
+            if config := configs.behind(arguments):
+                training.log_config(config)
+                params["config"] = config  # apart, since `train` may be given other `iters`, say
         optimizer = arguments["optimizer"]
         training.begin(params, network, optimizer, monitor=_MONITOR, expects_model=sees_batches)
 
@@ -141,3 +147,8 @@ def install(module: ModuleType, front_end: FrontEnd) -> None:
             return result
 
     front_end.patch_function(module.train, train)
+    # PaddleSeg has imported its builder by now, unless it is too old to have one.
+    builders, options = sys.modules.get("paddleseg.cvlibs.builder"), options_in_force()
+    if builders and options:
+        with Reporter(options.silent).guard("PaddleSeg's config"):
+            configs.follow(builders.SegBuilder, front_end)

@@ -1,9 +1,11 @@
 import random
+from pathlib import Path
 
 import numpy as np
 import paddle
 from paddle import nn
 from paddleseg.core import train as paddleseg_train  # taken before `autolog`, as scripts do
+from paddleseg.cvlibs import Config, SegBuilder, manager
 from paddleseg.utils import metrics
 from training import floats, weights
 
@@ -72,9 +74,9 @@ class SegmenterWithLoss(Segmenter):
 def run(network, fail=False, rate=0.1, **arguments):
     paddleseg_train(
         network,
-        optimizer=paddle.optimizer.SGD(rate, parameters=network.parameters()),
         losses={"types": [PixelLoss(fail)], "coef": [1]},
         **{
+            "optimizer": paddle.optimizer.SGD(rate, parameters=network.parameters()),
             "train_dataset": Pictures("train"),
             "val_dataset": Pictures("val"),
             "iters": 6,
@@ -84,6 +86,51 @@ def run(network, fail=False, rate=0.1, **arguments):
             **arguments,
         },
     )
+
+
+@manager.MODELS.add_component
+class ConfiguredSegmenter(Segmenter):
+    def __init__(self, **settings):
+        super().__init__()
+
+
+@manager.DATASETS.add_component
+class ConfiguredPictures(Pictures):
+    NUM_CLASSES, IMG_CHANNELS, IGNORE_INDEX = 2, 3, 255
+
+    def __init__(self, mode, **settings):
+        super().__init__(mode)
+
+
+BASE_CONFIG = """
+batch_size: 2
+iters: 100
+train_dataset: {type: ConfiguredPictures, mode: train, transforms: [{type: Normalize}]}
+val_dataset: {type: ConfiguredPictures, mode: val, transforms: [{type: Normalize}]}
+optimizer: {type: SGD}
+lr_scheduler: {type: PolynomialDecay, learning_rate: 0.1}
+loss: {types: [{type: CrossEntropyLoss}], coef: [1]}
+"""
+CONFIG = """
+_base_: base.yml
+model: {type: ConfiguredSegmenter, num_classes: 2, in_channels: 3}
+api_key: hunter2
+"""
+
+
+def builder(kind=SegBuilder, **overrides):
+    Path("base.yml").write_text(BASE_CONFIG)
+    Path("tiny.yml").write_text(CONFIG)
+    return kind(Config("tiny.yml", **overrides))
+
+
+def parts(builder):
+    """As arguments of `run`."""
+    return {
+        "network": builder.model,
+        "train_dataset": builder.train_dataset,
+        "optimizer": builder.optimizer,
+    }
 
 
 def train(fail=False):
