@@ -86,6 +86,13 @@ def test_resuming_into_the_same_run(store):
     assert len(store.run.inputs.dataset_inputs) == 2  # the same data has the same digest
 
 
+def test_the_mirror_adds_the_suites_own_tags_to_the_same_run(store):
+    mlflow.paddle.autolog(log_models=False, log_visualdl=True)
+    detection.build(use_vdl=True, epoch=1).train(validate=True)
+    assert store.values("bbox-mAP") == pytest.approx(store.values("eval_map"))
+    assert store.steps("loss") == detection.STEPS[:2]
+
+
 def test_each_class_has_cocos_own_figure():
     vision.make_data()
     truth = COCO("data/objects/val.json")

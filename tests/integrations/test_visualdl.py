@@ -68,15 +68,6 @@ def test_beside_another_adapter_only_what_is_new_is_mirrored(store):
     assert (list(tracked.data.metrics), store.steps("loss", tracked)) == (["loss"], [0, 1, 2])
 
 
-@pytest.mark.parametrize("module", ["ppdet.engine.callbacks", "ppcls.utils.logger"])
-def test_what_a_suite_with_an_adapter_writes_is_left_out(store, module):
-    mlflow.paddle.autolog(log_visualdl=True)
-    with LogWriter("vdl") as writer:
-        exec("writer.add_scalar('loss', 1, 0)", {"__name__": module, "writer": writer})
-        writer.add_scalar("mine", 2, 0)
-    assert store.run.data.metrics == {"mine": 2}
-
-
 def test_one_writer_follows_the_users_runs(store):
     mlflow.paddle.autolog(log_visualdl=True)
     with LogWriter("vdl") as writer:

@@ -20,14 +20,7 @@ from ..front_end import FrontEnd
 from .mirror import Mirror, Trail
 
 # These write to VisualDL what their own adapters already log.
-_COVERED = (
-    "paddle.hapi.",
-    "paddlenlp.trainer.",
-    "paddleformers.trainer.",
-    "paddleseg.core.train",
-    "ppdet.engine.callbacks",
-    "ppcls.utils.logger",
-)
+_COVERED = ("paddle.hapi.", "paddlenlp.trainer.", "paddleformers.trainer.", "paddleseg.core.train")
 _OWN = __name__.partition(".")[0]
 
 
