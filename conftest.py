@@ -1,3 +1,4 @@
+import collections.abc
 import logging
 import os
 import re
@@ -24,6 +25,9 @@ from mlflow_paddle_autolog.delivery import client
 from mlflow_paddle_autolog.delivery.outage import Watch
 from mlflow_paddle_autolog.local.catalog import Catalog
 from mlflow_paddle_autolog.script.session import Session
+
+# PaddleTS's wheel imports this from where Python 3.9 had it.
+collections.Iterable = collections.abc.Iterable
 
 
 def pytest_addoption(parser):

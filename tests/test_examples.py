@@ -12,6 +12,7 @@ EXAMPLES = [
     ("paddlenlp", "paddlenlp_trainer.py", "eval_loss"),
     ("paddleformers", "paddleformers_trainer.py", "loss"),
     ("paddleseg", "paddleseg_train.py", "eval_miou"),
+    ("paddlets", "paddlets_fit.py", "eval_mae"),
     ("propeller", "propeller_train.py", "eval_dev_loss"),
     ("visualdl", "visualdl_script.py", "train/loss"),
 ]

@@ -23,6 +23,7 @@ class Contents:
     imported: Collection[str] = ()  # the packages that a pickle needs
     is_made_up: bool = False  # the sample
     config: dict[str, Any] = field(default_factory=dict)  # defaults that the network implies
+    example: Any = None  # a request, if the model does not take its sample
 
     @property
     def real_sample(self) -> Sample | None:

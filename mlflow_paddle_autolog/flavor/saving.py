@@ -164,7 +164,8 @@ def write_autologged(
     contents = write_contents(folder)
     model = Model()
     if with_example and contents.sample:
-        mlflow_models.save_example(model, contents.sample.as_model_input(), folder)
+        example = contents.sample.as_model_input() if contents.example is None else contents.example
+        mlflow_models.save_example(model, example, folder)
     if with_signature:
         model.signature = signatures.signature_of(contents)
     write_package(folder, contents, model, environment, is_enforced=False, warn=warn)

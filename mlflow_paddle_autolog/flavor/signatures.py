@@ -1,5 +1,6 @@
 """The signatures that we infer."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from mlflow.types.schema import Array
 
 from .contents import Contents
 from .exporter.messages import Output
+from .runtime import forecasts
 from .runtime.answers import answer
 from .runtime.batches import Batch
 from .runtime.config import AS_CONFIGURED, Config
@@ -50,7 +52,21 @@ def _output_schema(outputs: list[Output]) -> Schema | None:
     return Schema(specs) if specs else None
 
 
+def _of_forecast(forecast: forecasts.Forecast) -> ModelSignature:
+    def table(time: DataType, names: Iterable[str]) -> Schema:
+        columns = [ColSpec(DataType.double, name) for name in names]
+        return Schema([ColSpec(time, forecast["time"]), *columns])
+
+    # MLflow reads no CSV for a `datetime` column.
+    has_dates = forecasts.has_dates(forecast)
+    taken, given = (DataType.string, DataType.datetime) if has_dates else (DataType.long,) * 2
+    inputs, outputs = forecasts.input_columns(forecast), forecasts.output_columns(forecast)
+    return ModelSignature(table(taken, inputs), table(given, outputs))
+
+
 def signature_of(contents: Contents) -> ModelSignature | None:
+    if forecast := contents.manifest.forecast:
+        return _of_forecast(forecast)
     specs = contents.manifest.inputs
     if not specs or any(spec["shape"] is None for spec in specs):
         return None
@@ -78,7 +94,7 @@ def _columns_of(record: dict[Any, Any]) -> Schema:
 
 def for_output(signature: ModelSignature, contents: Contents, config: Config) -> ModelSignature:
     """Describe what the model gives by default, where that is not the network's raw output."""
-    if config["output"] == "raw" or not contents.outputs:
+    if config["output"] == "raw" or not contents.outputs or contents.manifest.forecast:
         return signature
     manifest = contents.manifest
     if manifest.decoder:

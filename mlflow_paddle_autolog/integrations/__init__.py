@@ -11,6 +11,7 @@ from ..options import options_in_force
 from .front_end import FrontEnd
 
 _PADDLE = FrontEnd("paddle", "2.6", "4")
+_PADDLETS = FrontEnd("paddlets", "1.1", "1.2")
 _PADDLEX = FrontEnd("paddlex", "3.0", "3.8")
 _PADDLEDET = FrontEnd("ppdet", "2.6", "3")
 
@@ -21,6 +22,10 @@ ADAPTERS = {
     "paddlenlp.trainer.trainer": ("trainer", FrontEnd("paddlenlp", "2.8", "2.9")),
     "paddleformers.trainer.trainer": ("trainer", FrontEnd("paddleformers", "1.2", "1.3")),
     "paddleseg.core.train": ("paddleseg.train", FrontEnd("paddleseg", "2.8", "2.9")),
+    "paddlets.models.anomaly": ("paddlets.patches", _PADDLETS),
+    "paddlets.models.classify": ("paddlets.patches", _PADDLETS),
+    "paddlets.models.forecasting": ("paddlets.patches", _PADDLETS),
+    "paddlets.pipeline": ("paddlets.patches", _PADDLETS),
     "paddlex.modules.base.trainer": ("paddlex.train", _PADDLEX),
     "paddlex.modules.ts_anomaly_detection.trainer": ("paddlex.train", _PADDLEX),
     "paddlex.modules.ts_classification.trainer": ("paddlex.train", _PADDLEX),

@@ -17,6 +17,7 @@ FRONT_ENDS = {
     ("paddleformers", "paddleformers"): "trainers",
     ("paddleseg", "paddleseg"): "segmentation",
     ("paddleseg_callback", "paddleseg"): "iteration_protocol",
+    ("paddlets", "paddlets"): "forecasters",
     ("paddlex", "paddlex"): "paddlex_replay",
     ("vision_paddleocr", "paddle"): "ocr",
     ("vision_paddledet", "paddle"): "detection",

@@ -1,5 +1,6 @@
 """The exporter's main loop. The training process imports it too, to name its functions."""
 
+import collections.abc
 import gc
 import importlib
 import io
@@ -21,6 +22,8 @@ def warm_up() -> None:
     """Pay, before anyone waits, for what the first export would."""
     import zlib  # noqa: F401  (before Paddle, whose 2.6.2 wheels would make it crash)
 
+    # PaddleTS imports it from where Python 3.9 had it, so the training script has done the same.
+    vars(collections).setdefault("Iterable", collections.abc.Iterable)
     gc.disable()
     try:
         from . import jobs

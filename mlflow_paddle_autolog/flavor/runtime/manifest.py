@@ -24,6 +24,7 @@ class Manifest:
     columns: list[str] | None = None
     preprocessor: dict[str, Any] | None = None
     images: dict[str, Any] | None = None  # `reading` and `steps`, or else `refusal`
+    forecast: dict[str, Any] | None = None  # how a table of history becomes its inputs
     largest_value: float | None = None  # of a normalised input, to tell raw pixels from it
     decoder: dict[str, Any] | None = None  # its `kind` is text, polygons or boxes
     classes: list[Any] | None = None

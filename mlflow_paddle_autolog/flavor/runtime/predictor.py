@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
-from . import batches, decoders, images, inputs, padding, travel
+from . import batches, decoders, forecasts, images, inputs, padding, travel
 from .answers import answer
 from .batches import Batch
 from .config import Config, checked_config, with_params
@@ -51,6 +51,8 @@ class Predictor:
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
         config, manifest = with_params(self._config, params), self._manifest
+        if manifest.forecast:
+            return forecasts.predict(data, manifest.forecast, self._run_named)
         index = data.index if isinstance(data, (pd.DataFrame, pd.Series)) else None
         if (pictures := images.pictures_in(data, manifest)) is not None:
             result = answer(self._run_pictures(pictures), len(pictures), manifest, config)
@@ -76,6 +78,9 @@ class Predictor:
         if manifest.largest_value and not self._config["raw_pixels"]:
             images.refuse_raw_pixels(parts[0], manifest)
         return arrays
+
+    def _run_named(self, named: Mapping[str, Any]) -> Arrays:
+        return self._run(self._to_arrays(named))
 
     def _run_pictures(self, pictures: Any) -> Iterator[Batch]:
         manifest, config = self._manifest, self._config

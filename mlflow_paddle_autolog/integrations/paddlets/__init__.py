@@ -1,0 +1,1 @@
+"""PaddleTS, whose models have a `fit` of their own."""

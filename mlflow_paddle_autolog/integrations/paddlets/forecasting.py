@@ -1,0 +1,93 @@
+"""Describes how a forecaster reads a table, for `flavor/runtime/forecasts.py` to do the same."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...internals import paddlets_parts as parts
+
+_SCALERS = ("StandardScaler", "MinMaxScaler")
+
+
+def is_scaler(transform: Any) -> bool:
+    return parts.is_paddlets_own(type(transform)) and type(transform).__name__ in _SCALERS
+
+
+def _as_line(scaler: Any) -> dict[str, Any]:
+    if hasattr(scaler, "min_"):
+        bounds = list(map(float, scaler.feature_range)) if scaler.clip else None
+        return {"times": float(scaler.scale_[0]), "plus": float(scaler.min_[0]), "clip": bounds}
+    spread = float(scaler.scale_[0]) if scaler.with_std else 1.0
+    mean = float(scaler.mean_[0]) if scaler.with_mean else 0.0
+    return {"times": 1 / spread, "plus": -mean / spread, "clip": None}
+
+
+def _scaling(scalers: Sequence[Any]) -> dict[str, list[dict[str, Any]]]:
+    lines: dict[str, list[dict[str, Any]]] = {}
+    for transform in scalers:
+        for column, scaler in parts.scalers_of(transform).items():
+            lines.setdefault(str(column), []).append(_as_line(scaler))
+    return lines
+
+
+def _columns_by_input(data: Any) -> dict[str, list[Any]]:
+    """PaddleTS takes integers for categories, and sorts the static covariates by name."""
+    found = {"past_target": list(data.target.data.select_dtypes("floating"))}
+    static = {name: [value] for name, value in sorted((data.static_cov or {}).items())}
+    tables = {"known": data.known_cov, "observed": data.observed_cov}
+    tables = {kind: series.data for kind, series in tables.items() if series is not None}
+    for kind, table in {**tables, "static": pd.DataFrame(static)}.items():
+        found[f"{kind}_cov_numeric"] = list(table.select_dtypes("floating"))
+        found[f"{kind}_cov_categorical"] = list(table.select_dtypes("integer"))
+    return found
+
+
+def _plain(setting: Any) -> Any:
+    if isinstance(setting, (tuple, list)):
+        return list(map(_plain, setting))
+    if hasattr(setting, "strftime"):  # business hours
+        return setting.strftime("%H:%M")
+    return str(setting) if isinstance(setting, np.datetime64) else setting
+
+
+def _step(times: pd.Index) -> int | dict[str, Any]:
+    """A frequency goes by its class, since pandas 3 no longer reads `H` or `M`."""
+    if isinstance(times, pd.RangeIndex):
+        return int(times.step)
+    settings = {k: _plain(v) for k, v in times.freq.kwds.items() if k not in ("calendar", "offset")}
+    return {"offset": type(times.freq).__name__, "n": int(times.freq.n), **settings}
+
+
+def describe(
+    model: Any, data: Any, inputs: Collection[str], time: object, scalers: Sequence[Any]
+) -> dict[str, Any]:
+    """The manifest's `forecast`. `data` is a `TSDataset` that the model trained on."""
+    times, columns = data.target.time_index, _columns_by_input(data)
+    return {
+        "time": "time" if time is None else str(time),
+        "step": _step(times),
+        **parts.window_of(model),
+        "columns": {name: list(map(str, columns[name])) for name in inputs},
+        "quantiles": list(map(str, parts.quantiles_of(model))),
+        "scaling": _scaling(scalers),
+    }
+
+
+def example(data: Any, forecast: dict[str, Any]) -> pd.DataFrame:
+    """A request for the first window of a `TSDataset`."""
+    history, columns = forecast["history"], forecast["columns"]
+    known = [name for key in columns if key.startswith("known") for name in columns[key]]
+    rows = history + (forecast["skip"] + forecast["horizon"] if known else 0)
+    times = data.target.time_index[:rows]
+    table = data.to_dataframe().loc[times].assign(**_static(data)).rename(columns=str)
+    table = table[[name for names in columns.values() for name in names]].astype(float)
+    table.loc[times[history:], table.columns.difference(known)] = np.nan
+    stamps = times if isinstance(forecast["step"], int) else times.astype(str)
+    table.insert(0, forecast["time"], stamps)
+    return table.reset_index(drop=True)
+
+
+def _static(data: Any) -> dict[str, Any]:
+    return {str(name): value for name, value in (data.static_cov or {}).items()}
