@@ -354,3 +354,15 @@ def test_masks_have_each_pictures_own_size():
     wanted = np.full((40, 40), -1)
     wanted[10:30, 10:30] = masks[1][10:30, 10:30]
     assert cropped.tolist() == wanted.tolist()
+
+
+def test_a_network_that_answers_only_for_the_last_of_a_batch_gets_one_picture_at_a_time():
+    class Last(paddle.nn.Sequential):  # as PaddleSeg's MaskFormer does
+        def forward(self, x):
+            return super().forward(x)[-1:]
+
+    network = classifier()
+    example = floats(2, 3, 12, 12)
+    mlflow.paddle.save_model(Last(network), "model", input_example=example, transform=usual())
+    found = mlflow.pyfunc.load_model("model").predict(IMAGES)
+    assert_close(found, expected(network, usual(), IMAGES))

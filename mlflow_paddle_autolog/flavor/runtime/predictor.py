@@ -84,7 +84,10 @@ class Predictor:
 
     def _run_pictures(self, pictures: Any) -> Iterator[Batch]:
         manifest, config = self._manifest, self._config
-        if decoders.finds_objects(manifest):  # the graphs of many detectors take no more
+        # Pictures have nothing to do with each other, so one at a time is always right.
+        is_free = (manifest.picture_input["shape"] or [-1])[0] == -1
+        may_mix = config["batch_size"] == "auto" and is_free and not manifest.by_row
+        if may_mix or decoders.finds_objects(manifest):  # many detectors' graphs take no more
             config = config | {"batch_size": 1}
         for stacked, trails in images.in_batches(pictures, manifest, config):
             array = inputs.conform(stacked, manifest.picture_input)
