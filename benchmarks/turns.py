@@ -16,26 +16,41 @@ TURN_SECONDS = 0.1
 STEPS, STOP = 0, 1  # in the file that a training shares with this process
 
 
+def _warm_up(process, shared):
+    """For 100 steps, or for five seconds after the first."""
+    until = float("inf")
+    while shared[STEPS] < 100 and time.monotonic() < until and process.poll() is None:
+        time.sleep(0.01)
+        if shared[STEPS]:
+            until = min(until, time.monotonic() + 5)
+
+
+def _seconds_for_a_step(reached):
+    """`reached` has the time spent when each count was first seen. A step may outlast a turn."""
+    _, first, *_, last = reached
+    return (reached[last] - reached[first]) / (last - first)
+
+
 def race(train, way, subject, seconds, core):
     """Seconds for a step of `train(way, subject, shared file, core)`: bare, and logged."""
     jobs = []
     for index, each in enumerate(["bare", way]):
         shared = np.memmap(f"shared{index}", "int64", "w+", shape=2)
         process = start(train, each, subject, f"shared{index}", core)
-        while shared[STEPS] < 100 and process.poll() is None:
-            time.sleep(0.01)
+        _warm_up(process, shared)
         process.send_signal(signal.SIGSTOP)
         jobs.append((process, shared))
-    before, spent = [int(shared[STEPS]) for _, shared in jobs], [0.0, 0.0]
+    reached, spent = [{int(shared[STEPS]): 0.0} for _, shared in jobs], [0.0, 0.0]
     try:
         while spent[0] < seconds:
-            for index, (process, _) in enumerate(jobs):
+            for index, (process, shared) in enumerate(jobs):
                 began = time.perf_counter()
                 process.send_signal(signal.SIGCONT)
                 time.sleep(TURN_SECONDS)
                 process.send_signal(signal.SIGSTOP)
                 spent[index] += time.perf_counter() - began
-        return [spent[i] / (jobs[i][1][STEPS] - before[i]) for i in (0, 1)]
+                reached[index].setdefault(int(shared[STEPS]), spent[index])
+        return list(map(_seconds_for_a_step, reached))
     finally:
         for process, shared in jobs:
             shared[STOP] = 1

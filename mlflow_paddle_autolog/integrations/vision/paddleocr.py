@@ -1,7 +1,10 @@
-"""PaddleOCR's `tools.program.train`, which takes a writer for its metrics."""
+"""PaddleOCR's `tools.program.train`. We listen where it prints and evaluates.
+
+It takes a `log_writer` too, but then works out the median of every loss at every step.
+"""
 
 import inspect
-import sys
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -14,27 +17,6 @@ from .session import Evaluation, Session, progress_metrics
 from .settings_file import section
 
 
-class _Writer:
-    """Takes the place of the loop's `log_writer`, and passes every call on to the suite's own."""
-
-    def __init__(self, session: "_Session", own: Any) -> None:
-        self._session, self._own = session, own
-
-    def log_metrics(self, metrics: Any, prefix: str | None = None, step: Any = None) -> None:
-        try:
-            if prefix == "TRAIN":
-                self._session.on_step(metrics, step, lambda: sys._getframe(3).f_locals)
-            elif prefix == "EVAL":
-                self._session.on_evaluation(metrics)
-        except Exception as error:
-            self._session.training.report_fault("PaddleOCR's metrics", error)
-        if self._own is not None:
-            self._own.log_metrics(metrics=metrics, prefix=prefix, step=step)
-
-    def __getattr__(self, name: str) -> Any:
-        return (lambda *_, **__: None) if self._own is None else getattr(self._own, name)
-
-
 class _Session(Session):
     suite, best_name = "PaddleOCR", "best_accuracy"
 
@@ -43,12 +25,9 @@ class _Session(Session):
         self._config, self._decoder = given["config"], given["post_process_class"]
         self._indicator = given["eval_class"].main_indicator
         settings, earlier = self._config["Global"], given["pre_best_model_dict"]
-        self._interval = settings["print_batch_step"]
         self._per_epoch = len(given["train_dataloader"])
         resumed_at = (earlier.get("start_epoch", 1) - 1) * self._per_epoch
-        # When it resumes, the loop counts from 0 again.
-        self._offset = resumed_at - earlier.get("global_step", 0)
-        self._reported_at = resumed_at
+        self._module, self._reported_at = module, resumed_at
         self.number_steps(resumed_at, settings["epoch_num"] * self._per_epoch)
         if resumed_at:
             score = earlier.get(self._indicator) or None  # it forgets an accuracy
@@ -59,27 +38,38 @@ class _Session(Session):
             files = [dataset.get("label_file_list"), dataset.get("data_dir")]
             self.training.log_dataset(given[loader], context, content=files)  # it is shuffled
         self.patch(module, "save_model", self.save)
-        given["log_writer"] = _Writer(self, given.get("log_writer"))
+        self.patch(module, "eval", self._evaluate)
+        self.patch(module.TrainingStats, "update", self._count)
+        self.patch(module.TrainingStats, "log", self._report)
 
-    def on_step(
-        self, metrics: Mapping[str, Any], number: int, read_loop: Callable[[], Mapping[str, Any]]
-    ) -> None:
-        self.advance(step := self._offset + number)
-        if number % self._interval and step % self._per_epoch:
-            return
-        # The loop prints at these steps, and its sums go back to the last of them.
-        count, self._reported_at = max(step - self._reported_at, 1), step
-        loop, found = read_loop(), dict(metrics)
-        with self.training.guard("the throughput"):
-            found["lr"] = loop["lr"]  # the writer's is a median, rounded to six places
-            sums = (loop[n] for n in ("train_batch_cost", "train_reader_cost", "total_samples"))
-            batch_cost, reader_cost, samples = (total / count for total in sums)
-            found |= progress_metrics(batch_cost, reader_cost, samples, step / self._per_epoch)
-        self.training.report(found, step)
+    def _count(self, original: Callable[..., Any], stats: Any, values: Any) -> Any:
+        try:
+            if "lr" in values:  # and not the training metrics, which come first
+                self._rate = values["lr"]  # what it prints is a median, rounded to six places
+                self.advance(self.step + 1)
+        except Exception as error:
+            self.training.report_fault("PaddleOCR's steps", error)
+        return original(stats, values)
 
-    def on_evaluation(self, metrics: Mapping[str, Any]) -> None:
-        if self._indicator in metrics:  # and not the best so far, which follows
-            self.evaluated(Evaluation(dict(metrics), float(metrics[self._indicator])))
+    def _report(self, original: Callable[..., Any], stats: Any, *args: Any, **kwargs: Any) -> Any:
+        with self.training.guard("PaddleOCR's metrics"):
+            # The loop's sums go back to when it last printed.
+            count, self._reported_at = max(self.step - self._reported_at, 1), self.step
+            found = {**stats.get(), "lr": self._rate}
+            with self.training.guard("the throughput"):
+                frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+                loop = next(f.f_locals for f in frames if f.f_globals is vars(self._module))
+                names = "train_batch_cost", "train_reader_cost", "total_samples"
+                batch, reader, samples = (loop[name] / count for name in names)
+                found |= progress_metrics(batch, reader, samples, self.step / self._per_epoch)
+            self.training.report(found, self.step)
+        return original(stats, *args, **kwargs)
+
+    def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        scores = original(*args, **kwargs)
+        with self.training.guard("the evaluation"):
+            self.evaluated(Evaluation(dict(scores), float(scores[self._indicator])))
+        return scores
 
     def export_job(self) -> tuple[Callable[..., None], Any]:
         return suite_exports.paddleocr, self._config
@@ -103,6 +93,6 @@ def install(module: ModuleType, front_end: FrontEnd) -> None:
 
     def train(options: Options, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        return _Session.run(options, lambda: original(**given), module, given)
+        return _Session.run(options, lambda: original(*args, **kwargs), module, given)
 
     front_end.patch_function(module.train, train)
