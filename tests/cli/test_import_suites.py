@@ -1,6 +1,7 @@
 """Folders as later versions of the suites leave them than those that PyPI has."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,15 @@ def test_a_training_that_stopped_before_its_last_epoch(store):
     (text_detector(epoch=2) / "latest.pdparams").write_bytes(b"never opened")
     assert cli.main(["import", "output"]) == 0
     assert (store.run.info.status, store.values("eval_hmean")) == ("KILLED", [0.45])
+
+
+@pytest.mark.parametrize(("epoch", "status"), [(3, "FINISHED"), (2, "KILLED")])
+def test_without_a_log_paddleocrs_checkpoint_says_how_far_it_came(store, said, epoch, status):
+    paddle.save({"weight": np.ones(epoch)}, "output/latest.pdparams")
+    Path("output/latest.states").write_bytes(pickle.dumps({"epoch": epoch}, protocol=2))
+    Path("output/config.yml").write_text("Global: {epoch_num: 3}\n")
+    assert cli.main(["import", "output"]) == 0
+    assert store.run.info.status == status and "has no train.log" in said[0]
 
 
 def test_paddledetection_has_scores_but_no_log(store, said):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import mlflow
 import pytest
@@ -14,12 +15,15 @@ from mlflow_paddle_autolog import cli
 def run_tool(train, *changes):
     """In a process of its own, since a suite opens its log only once in each."""
     vision.make_data()
-    subprocess.run([sys.executable, *map(str, (train, *changes))], check=True, capture_output=True)
+    return subprocess.check_output([sys.executable, *map(str, (train, *changes))])
 
 
 def test_paddleocr(store, said):
     root, config = vision.checkout("paddleocr"), vision.HERE / "lines.yml"
-    run_tool(root / "tools/train.py", "-c", config, "-o", "Metric.scores=[0.25,0.75,0.5]")
+    scores = "Metric.scores=[0.25,0.75,0.5]"
+    # This version opens its logger too early to write the file itself.
+    printed = run_tool(root / "tools/train.py", "-c", config, "-o", scores)
+    Path("output/train.log").write_bytes(printed)
     where = "Global.checkpoints=output/best_accuracy", "Global.save_inference_dir=output/inference"
     run_tool(root / "tools/export_model.py", "-c", config, "-o", *where)
     assert cli.main(["import", "output"]) == 0

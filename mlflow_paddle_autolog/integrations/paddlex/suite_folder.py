@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..vision.exported import SETTINGS_NAMES
+from ..vision.settings_file import section
 from ..vision.text import decode
 from ..vision.weights_file import read_numbers
 from .output import OutputFolder
@@ -40,6 +41,13 @@ def as_result(folder: OutputFolder) -> dict[str, Any]:
         settings = next(filter(None, (folder.file(str(path)) for path in near)), "")
         best |= {"pdiparams": str(exported[0]), "inference_config": str(settings)}
     return {"models": {"best": best}}
+
+
+def has_saved_last_epoch(folder: OutputFolder) -> bool:
+    """PaddleDetection names those weights, and PaddleOCR notes the epoch beside its latest."""
+    epochs = section(folder.mapping(folder.config_name()) or {}, "Global").get("epoch_num")
+    saved = _state(folder.file("latest.states")).get("epoch", -1)
+    return bool(folder.file("model_final.pdparams")) or saved == epochs
 
 
 def saved_scores(folder: OutputFolder) -> dict[int, float]:
