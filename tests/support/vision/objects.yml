@@ -8,8 +8,9 @@ log_iter: 2
 worker_num: 0
 use_ema: true
 save_dir: output
-YOLOv3: {backbone: MobileNet, neck: YOLOv3FPN, yolo_head: YOLOv3Head, post_process: BBoxPostProcess}
+YOLOv3: {backbone: MobileNet, neck: PPYOLOTinyFPN, yolo_head: YOLOv3Head, post_process: BBoxPostProcess}
 MobileNet: {scale: 0.25, feature_maps: [13], with_extra_blocks: false, extra_block_filters: []}
+PPYOLOTinyFPN: {detection_block_channels: [16]}
 DarkNet: {depth: 53}
 YOLOv3Head: {anchors: &anchors [[24, 24], [36, 40]], anchor_masks: [[0, 1]]}
 YOLOv3Loss: {ignore_thresh: 0.6, downsample: [32]}
