@@ -57,6 +57,18 @@ def test_without_a_log_paddleocrs_checkpoint_says_how_far_it_came(store, said, e
     assert store.run.info.status == status and "has no train.log" in said[0]
 
 
+@pytest.mark.parametrize("counted", [(2, 3), (5, 6)])
+def test_paddleocrs_steps_go_on_after_a_resume(store, counted):
+    lines = []
+    for epoch, steps in ((1, (2, 3)), (2, counted)):
+        lines.append("ppocr INFO: train dataloader has 3 iters")
+        lines += [f"ppocr INFO: epoch: [{epoch}/2], global_step: {n}, loss: 1.5" for n in steps]
+    (text_detector(epoch=1) / "train.log").write_text("\n".join(lines))
+    Path("output/latest.pdparams").write_bytes(b"never opened")
+    assert cli.main(["import", "output"]) == 0
+    assert store.steps("loss_step") == [2, 3, 5, 6]
+
+
 def test_paddledetection_has_scores_but_no_log(store, said):
     object_detector("output", {2: 0.25, 10: 0.5, 12: 0.375})
     assert cli.main(["import", "output"]) == 0

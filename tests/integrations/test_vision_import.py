@@ -7,7 +7,7 @@ from pathlib import Path
 import mlflow
 import pytest
 import vision
-from front_ends import classification, ocr
+from front_ends import classification, detection, ocr
 
 from mlflow_paddle_autolog import cli
 
@@ -33,6 +33,20 @@ def test_paddleocr(store, said):
     assert (run.data.metrics["best_score"], said) == (0.75, [])
     [found] = mlflow.pyfunc.load_model(store.model_uri).predict([vision.line("b文a")])
     assert found["text"] == "b文a"
+
+
+def test_a_detector_does_not_take_cocos_names_for_its_own(store, said):
+    detection.build(epoch=1).train()
+    folder = Path("output/objects")
+    (folder / "config.yaml").write_text("num_classes: 3")
+    tool, old = vision.checkout("paddledet") / "tools/export_model.py", "FLAGS_enable_pir_api=0"
+    given = vision.HERE / "objects.yml", folder / "model_final", folder / "inference"
+    subprocess.check_output(["env", old, "ENABLE_FALL_BACK=False", sys.executable, tool, *given])
+    assert cli.main(["import", str(folder)]) == 0
+    assert "the export has 80 names for 3 classes" in said[-1]
+    model = mlflow.pyfunc.load_model(store.model_uri)
+    [found] = model.predict([Path("data/objects/9.png")], params={"threshold": 0.0})
+    assert found["labels"] == list(map(str, found["class_ids"])) != []
 
 
 def test_paddleclas(store, said):

@@ -43,6 +43,34 @@ def test_a_training_and_its_model(store, said):
     assert said == []
 
 
+def test_a_yes_or_no_classifier_has_the_suites_threshold_and_labels(store):
+    config = yaml.safe_load((vision.HERE / "classes.yml").read_bytes())
+    labels = {"label_0": "nobody", "label_1": "someone"}
+    config["Infer"]["PostProcess"] = {"name": "ThreshOutput", "threshold": 0.001, **labels}
+    config["Arch"]["class_num"], config["Global"]["epochs"] = 2, 1
+    for part in config["DataLoader"].values():
+        part["dataset"]["cls_label_path"] = "two.txt"
+    Path("two.txt").write_text("".join(f"{n}.png {int(n == 0)}\n" for n in range(8)))
+    Path("two.yml").write_text(yaml.safe_dump(config))
+    mlflow.paddle.autolog()
+    classification.run(config="two.yml")
+    model, picture = mlflow.pyfunc.load_model(store.model_uri), [Path("data/objects/1.png")]
+    [found] = model.predict(picture)
+    assert found["label"] == "someone" and found["score"] < 0.5
+    assert model.predict(picture, params={"threshold": 0.5})[0]["label"] == "nobody"
+
+
+def test_a_label_file_with_a_delimiter_of_its_own(store):
+    Path("names.txt").write_text("1,green grass\n0,red, or so\n2,blue sky\n")
+    config = yaml.safe_load((vision.HERE / "classes.yml").read_bytes())
+    config["Infer"]["PostProcess"] |= {"class_id_map_file": "names.txt", "delimiter": ","}
+    Path("named.yml").write_text(yaml.safe_dump(config))
+    mlflow.paddle.autolog()
+    classification.run("Global.epochs=1", config="named.yml")
+    names = mlflow.models.Model.load(store.model_uri).flavors["paddle"]["classes"]
+    assert names == ["red, or so", "green grass", "blue sky"]
+
+
 def test_resuming_from_the_runs_checkpoint(store):
     mlflow.paddle.autolog(checkpoint=True, log_models=False)
     classification.run("Global.epochs=1")

@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from vision import reference
 
-from mlflow_paddle_autolog.integrations.vision import paddledet_scores
+from mlflow_paddle_autolog.integrations.vision import paddledet_config, paddledet_scores
 
 
 def test_a_training_and_its_model(store, said):
@@ -91,6 +91,17 @@ def test_the_mirror_adds_the_suites_own_tags_to_the_same_run(store):
     detection.build(use_vdl=True, epoch=1).train(validate=True)
     assert store.values("bbox-mAP") == pytest.approx(store.values("eval_map"))
     assert store.steps("loss") == detection.STEPS[:2]
+
+
+def test_a_keypoint_data_set_can_be_built_again_from_the_logged_config():
+    from ppdet.data.source import KeypointTopDownCocoDataset
+
+    given = {"dataset_dir": "d", "image_dir": "i", "anno_path": "a", "trainsize": [9, 9]}
+    dataset = KeypointTopDownCocoDataset(**given, num_joints=17)
+    dataset.set_transform(lambda record: record)
+    logged = paddledet_config.as_plain({"TrainDataset": dataset})["TrainDataset"]
+    assert logged.pop("name") == "KeypointTopDownCocoDataset" and "transform" not in logged
+    assert KeypointTopDownCocoDataset(**logged).ann_info["num_joints"] == 17
 
 
 def test_each_class_has_cocos_own_figure():

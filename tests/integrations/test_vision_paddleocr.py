@@ -1,5 +1,6 @@
 import base64
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -100,6 +101,31 @@ def test_resuming_from_the_runs_checkpoint(store, said):
 
     ocr.run(f"Global.checkpoints={store.file('checkpoints/best')}/model")
     assert store.steps("loss", store.runs()[1]) == [4, 5, 6]
+
+
+@pytest.mark.parametrize("downloaded", ["checkpoints", "checkpoints/latest"])
+def test_a_resumed_training_that_never_beats_the_score_it_remembers(store, said, downloaded):
+    from ppocr.modeling.architectures import Recogniser
+
+    indicator = "Metric.main_indicator=hmean"  # it forgets only an accuracy
+    mlflow.paddle.autolog(checkpoint=True, checkpoint_save_last=True, log_models=False)
+    ocr.run(indicator, "Global.epoch_num=2", "Metric.scores=[0.75, 0.5]")
+    best, os.environ["MLFLOW_RUN_ID"] = ocr.saved("best_accuracy"), store.run.info.run_id
+    mlflow.artifacts.download_artifacts(
+        f"runs:/{store.run.info.run_id}/{downloaded}", dst_path="in"
+    )
+    [latest] = Path("in").rglob("latest/model.pdparams")
+    shutil.rmtree("output")
+    mlflow.paddle.autolog()
+    ocr.run(indicator, f"Global.checkpoints={latest.with_suffix('')}", "Metric.scores=[0.25]")
+
+    network = mlflow.paddle.load_weights(Recogniser(5), store.model_uri)
+    weights = {key: value.tolist() for key, value in network.state_dict().items()}
+    if downloaded == "checkpoints":
+        assert (weights, said) == (best, [])
+    else:
+        assert weights == ocr.saved("latest") and "saved none as its best" in said[0]
+    assert (store.run.data.metrics["best_value"], store.values("best_step")) == (0.75, [2])
 
 
 def test_the_suites_own_writer_still_gets_everything(store):

@@ -142,6 +142,17 @@ class FolderSession:
                 self._log_model(best, labels)
         return error is None
 
+    def _drop_foreign_names(self, inference: dict[str, Any]) -> None:
+        """PaddleDetection exports COCO's names if `TestDataset` was left as it came."""
+        names = inference.get("label_list")
+        count = self._mapping(self._folder.config_name()).get("num_classes")
+        if isinstance(names, list) and isinstance(count, int) and len(names) != count:
+            del inference["label_list"]
+            self._training.warn(
+                f"The model's labels are numbers: the export has {len(names)} names for {count} "
+                "classes. To get names, point TestDataset at your annotations and export again."
+            )
+
     def _log_model(self, best: Mapping[str, Any], labels: Path | None) -> None:
         folder = self._folder
         weights = folder.file(best.get("pdiparams") or "inference/inference.pdiparams")
@@ -165,6 +176,7 @@ class FolderSession:
             from ..vision.tasks import label_names
 
             settings = self._mapping(str(config)) if config else {}
+            self._drop_foreign_names(settings)
             contents.manifest.preprocessor = _series_reader(settings, scaler is not None)
             complete_model(
                 self._training,

@@ -43,6 +43,7 @@ _DETECTION_SCORE = re.compile(
     rf"Average Precision +\(AP\) @\[ IoU=0.50:0.95 \| area= *all \|.*= ({_NUMBER})"
     rf"|mAP\(.*\) = ({_NUMBER})%"
 )
+_OCR_START = re.compile(r"train dataloader has (\d+) iters")
 _LAST_EPOCH = re.compile(r"(?:epoch: \[|\[Epoch )(\d+)/\1\]")
 # PaddleOCR's first figure is the one that it judges by. Its result file has another.
 _BEST_SCORE = re.compile(rf"best metric, \w+: ({_NUMBER})")
@@ -82,7 +83,8 @@ class TrainLog:
         self.best_score: float | None = None
         self._offset = 0
         self._lines = LineReader()
-        self._epoch_start = 0
+        self._epoch_start = self._resumed_at = 0
+        self._new_epoch_length = 0  # until the first step after a start
         self._batch_epoch: int | None = None
         self._last_batch, self._stride = 0, 1
         self._reported: set[int] = set()
@@ -98,9 +100,12 @@ class TrainLog:
             yield reading
 
     def _step_of(self, epoch: int, found: dict[str, str | None]) -> int:
-        if found.get("step"):
-            return int(found["step"] or 0)
-        batch = int(found["batch"] or 0)
+        if step := int(found.get("step") or 0):
+            if self._new_epoch_length:  # PaddleOCR counts from 0 again when it resumes
+                done, self._new_epoch_length = epoch * self._new_epoch_length, 0
+                self._resumed_at = done if step <= done else 0
+            return self._resumed_at + step
+        batch = int(found.get("batch") or 0)
         if found.get("batches"):
             return epoch * int(found["batches"] or 0) + batch
         # PaddleTS does not say how long an epoch is, so its last report marks the end.
@@ -117,6 +122,8 @@ class TrainLog:
             time = max(time, self.last_time or 0)  # the trainer's clock may have been set back
             self.first_time, self.last_time = self.first_time or time, time
         self.has_reached_last_epoch |= bool(_LAST_EPOCH.search(line))
+        if start := _OCR_START.search(line):
+            self._new_epoch_length = int(start[1])
         if best := _BEST_SCORE.search(line):
             self.best_score = float(best[1])
         if score := _DETECTION_SCORE.search(line):

@@ -66,7 +66,9 @@ class _Session(Session):
                 total = self._config["Global"]["epochs"] * self._per_epoch
                 self.number_steps(self._resumed_at, total)
                 if self._resumed_at:
-                    self.resume_best(Path(self._config["Global"]["checkpoints"]).parent, None)
+                    given = self._config["Global"]
+                    output = Path(given["output_dir"])
+                    self.resume_best(Path(given["checkpoints"]), output, None)
         result = original(engine, epoch, *rest)
         with self.training.guard("the steps"):
             self._catch_up()
@@ -131,7 +133,7 @@ class _Session(Session):
         dataset = section(evaluation, "dataset") or section(evaluation, "Query", "dataset")
         steps = dataset.get("transform_ops") or section(self._config, "Infer").get("transforms")
         after = section(self._config, "Infer", "PostProcess")
-        named = {after["name"]: after} if "name" in after else {}
+        named = {after.get("func", after["name"]): after} if "name" in after else {}
         return {"PreProcess": {"transform_ops": steps}, "PostProcess": named}
 
     def export_job(self) -> tuple[Callable[..., None], Any]:
@@ -143,10 +145,10 @@ class _Session(Session):
         return suite_exports.paddleclas, config
 
     def meanings(self, exported: dict[str, Any]) -> tuple[Mapping[str, Any], list[Any] | None]:
-        name = section(self._config, "Infer", "PostProcess").get("class_id_map_file")
-        path = self.folder / str(name)
+        after = section(self._config, "Infer", "PostProcess")
+        path = self.folder / str(after.get("class_id_map_file"))
         text = decode(path.read_bytes()) if path.is_file() else ""
-        return self._settings(), tasks.label_names(text)
+        return self._settings(), tasks.label_names(text, after.get("delimiter"))
 
 
 def _train(options: Options, original: Callable[..., Any], engine: Any) -> Any:

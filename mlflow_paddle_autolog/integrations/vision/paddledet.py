@@ -24,7 +24,6 @@ class _Session(Session):
         self._per_epoch = len(trainer.loader)
         self._interval, self._batch_size = cfg.log_iter, cfg["TrainReader"]["batch_size"]
         self._per_class: dict[str, dict[str, float]] = {}
-        self._has_evaluated = False
         self.number_steps(trainer.start_epoch * self._per_epoch, cfg.epoch * self._per_epoch)
         params = paddledet_config.in_use(cfg, self._config)
         self.begin(self._config, params, trainer.model, trainer.optimizer)
@@ -70,9 +69,9 @@ class _Session(Session):
         with self.training.guard("the evaluation"):
             if status is self._trainer.status and status["mode"] == "eval":
                 per_class, self._per_class = self._per_class, {}
+                is_first = not self.has_evaluated
                 self.evaluated(paddledet_scores.read(self._trainer, per_class))
-                if not self._has_evaluated:  # only now has the data set been read
-                    self._has_evaluated = True
+                if is_first:  # only now has the data set been read
                     self._log_dataset(self._trainer.cfg["EvalDataset"], "eval")
         return original(callbacks, status)
 

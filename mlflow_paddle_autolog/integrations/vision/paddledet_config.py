@@ -1,6 +1,7 @@
 """PaddleDetection's settings, which share one dictionary with its registry of classes."""
 
 import inspect
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,8 +20,11 @@ def _plain(value: Any) -> Any:
     if not hasattr(value, "__dict__") or isinstance(value, type):
         return value
     # An object that a tag such as `!CosineDecay` made. The suite reads this form as well.
-    names = inspect.signature(type(value)).parameters
-    given = {name: _plain(vars(value)[name]) for name in names if name in vars(value)}
+    # A data set's `transform` is put there by its reader, and is no setting.
+    names = [name for name in inspect.signature(type(value)).parameters if name != "transform"]
+    # The keypoint data sets keep an argument inside a dictionary.
+    held = ChainMap(vars(value), *(each for each in vars(value).values() if type(each) is dict))
+    given = {name: _plain(held[name]) for name in names if name in held}
     return {"name": type(value).__name__, **given}
 
 

@@ -31,7 +31,7 @@ class _Session(Session):
         self.number_steps(resumed_at, settings["epoch_num"] * self._per_epoch)
         if resumed_at:
             score = earlier.get(self._indicator) or None  # it forgets an accuracy
-            self.resume_best(Path(settings["save_model_dir"]), score)
+            self.resume_best(Path(settings["checkpoints"]), Path(settings["save_model_dir"]), score)
         self.begin(self._config, self._config, given["model"], given["optimizer"])
         for context, loader in (("train", "train_dataloader"), ("eval", "valid_dataloader")):
             dataset = section(self._config, context.capitalize(), "dataset")

@@ -1,11 +1,12 @@
 """What the three suites have in common: they save their own best weights, and export them."""
 
+import json
 import shutil
 import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from ...flavor.exporter.suite_job import NotExported
 from ...options import Options
 from ...patching import Patch
 from ...training import Ending, Training, ranks
+from ...training.checkpoints import BEST, POSITION_FILE
 from .exported import GRAPH_SUFFIXES, SETTINGS_NAMES, complete_model
 from .settings_file import read_settings
 
@@ -55,7 +57,9 @@ class Session(ABC):
         self.training, self._patches = training, patches
         self.step = 0
         self.best: Saved | None = None
+        self._earlier_best: Saved | None = None  # from before a resume, at a step unknown
         self._last: Saved | None = None
+        self.has_evaluated = False
         self._held: tuple[Evaluation, int] | None = None  # until the suite has judged it
         self.folder = Path.cwd()  # where the paths in its settings lead from
         training.subscribe(Ending, lambda _: self._release(), "the last evaluation")
@@ -109,12 +113,16 @@ class Session(ABC):
         self.step = resumed_at
         self.training.number_steps(counts_from=1, resumed_at=resumed_at, total=total)
 
-    def resume_best(self, folder: Path, score: float | None) -> None:
-        """A resumed training may never beat the best weights that it finds in its folder."""
-        name = f"{self.best_name}.pdparams"
-        for path in (folder / name, folder / self.best_name / name):
-            if path.is_file():
-                self.best = Saved(path.absolute(), self.step, score)
+    def resume_best(self, checkpoint: Path, output: Path, score: float | None) -> None:
+        """A resumed training may never beat the best weights from before, so find those."""
+        name, ours = f"{self.best_name}.pdparams", checkpoint.absolute().parent.parent / BEST
+        folders = [checkpoint.parent, output]
+        paths = [path for each in folders for path in (each / name, each / self.best_name / name)]
+        with suppress(OSError, ValueError, LookupError):
+            if json.loads((ours / POSITION_FILE).read_bytes())["score"] is not None:
+                paths.insert(0, ours / "model.pdparams")
+        if path := next(filter(Path.is_file, paths), None):
+            self._earlier_best = Saved(path.absolute(), self.step, score)
 
     def advance(self, step: int) -> None:
         self._release()
@@ -123,7 +131,7 @@ class Session(ABC):
 
     def evaluated(self, evaluation: Evaluation) -> None:
         self._release()
-        self._held = evaluation, self.training.now()
+        self._held, self.has_evaluated = (evaluation, self.training.now()), True
 
     def _release(self, *, is_best: bool = False) -> float | None:
         """Log the evaluation that is held, and return its score."""
@@ -175,14 +183,21 @@ class Session(ABC):
     def complete(self) -> None:
         training = self.training
         self._release()
-        if self.best and self.best.score is not None:
-            at = training.on_run_axis(self.best.step)
-            training.summary({_BEST_VALUE: self.best.score, "best_step": at})
+        best = self.best or self._earlier_best
+        if best and best.score is not None:
+            at = {"best_step": training.on_run_axis(best.step)} if self.best else {}
+            training.summary({_BEST_VALUE: best.score, **at})
         if not training.options.log_models:
             return
-        if (saved := self.best or self._last) is None:
+        if (saved := best or self._last) is None:
             training.warn(f"No model is logged, because {self.suite} saved no weights.")
             return
+        if best is None and self.has_evaluated:
+            training.warn(
+                f"The model has the last weights, because {self.suite} saved none as its best. If "
+                "it resumed and did not beat its earlier best, those weights were not found: "
+                "download checkpoints/best beside the checkpoint that you resume from."
+            )
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             try:
                 folder = training.export_with_suite(

@@ -9,6 +9,11 @@ from ...flavor.contents import Contents
 from .picture_steps import images_of
 from .settings_file import section
 
+_CLASSIFIERS = {
+    "Topk": "multiclass",
+    "ThreshOutput": "multiclass",
+    "MultiLabelThreshOutput": "multilabel",
+}
 _OF_A_DETECTOR = {"image", "im_shape", "scale_factor"}
 _OF_A_TEXT_DETECTOR = {
     "thresh",
@@ -24,12 +29,13 @@ class _Undecodable(Exception):
     """Its text continues "... because"."""
 
 
-def label_names(text: str) -> list[str] | None:
+def label_names(text: str, delimiter: str | None = None) -> list[str] | None:
     """Each line of a label file has a name, which may follow its index."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    pairs = [line.split(maxsplit=1) for line in lines]
-    is_numbered = all(pair[0] == str(n) and len(pair) == 2 for n, pair in enumerate(pairs))
-    return ([pair[1] for pair in pairs] if is_numbered else lines) or None
+    pairs = (line.split(delimiter, maxsplit=1) for line in lines)
+    by_index = {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
+    indexes = [str(index) for index in range(len(lines))]
+    return ([by_index[i] for i in indexes] if by_index.keys() == set(indexes) else lines) or None
 
 
 def _note_threshold(contents: Contents, threshold: object) -> None:
@@ -73,10 +79,13 @@ def _as_ocr(contents: Contents, after: Mapping[str, Any], names: Any) -> None:
 
 
 def _as_classifier(contents: Contents, after: Mapping[str, Any], names: Any) -> None:
-    for name, task in (("Topk", "multiclass"), ("MultiLabelThreshOutput", "multilabel")):
+    for name, task in _CLASSIFIERS.items():
         if name in after:
             given, contents.config["task"] = section(after, name), task
-            names = training_data.class_names(given.get("label_list")) or names
+            listed = given.get("label_list")
+            if given.keys() & {"label_0", "label_1"}:
+                listed = [given.get(f"label_{index}", str(index)) for index in (0, 1)]
+            names = training_data.class_names(listed) or names
             _note_threshold(contents, given.get("threshold"))
     usage.note_classes(contents, names, are_given=False)
 

@@ -15,10 +15,10 @@ def _fail(*_):
     raise OSError("boom")
 
 
-def run(*changes, fail=False):
+def run(*changes, config=vision.HERE / "classes.yml", fail=False):
     vision.make_data()
     paddle.utils.unique_name.switch()  # resuming needs the names of a new process
-    engine = _tool["build"](vision.HERE / "classes.yml", *changes)
+    engine = _tool["build"](config, *changes)
     if fail:
         engine.eval_func = _fail
     _tool["train"](engine)

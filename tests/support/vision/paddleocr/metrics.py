@@ -9,7 +9,7 @@ class Metric:
         self._scores = iter(config.get("scores") or ())
 
     def __call__(self, result, batch):
-        if self.main_indicator == "acc":
+        if isinstance(result, tuple):  # texts and their labels
             self._hits += [found[0] == label[0] for found, label in zip(*result, strict=True)]
         else:
             self._hits += [len(page["points"]) == 1 for page in result]
