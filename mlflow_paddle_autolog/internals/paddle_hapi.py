@@ -1,6 +1,5 @@
 """What `paddle.Model` knows and does not tell its callbacks."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from types import FrameType, SimpleNamespace
@@ -9,6 +8,7 @@ from typing import Any
 import paddle
 
 from ..patching import Patch
+from .frames import nearest_caller
 
 
 def optimizer_of(model: Any) -> Any:
@@ -48,14 +48,12 @@ def inputs_were_inferred(model: Any) -> bool:
 
 
 def _caller(model: Any, name: str, with_local: str) -> FrameType | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
+    def is_wanted(frame: FrameType) -> bool:
         code = frame.f_code
         has_local = with_local in code.co_varnames or with_local in code.co_cellvars
-        if code.co_name == name and has_local and frame.f_locals.get("self") is model:
-            return frame
-        frame = frame.f_back
-    return None
+        return code.co_name == name and has_local and frame.f_locals.get("self") is model
+
+    return nearest_caller(is_wanted)
 
 
 def fit_locals(model: Any) -> dict[str, Any] | None:

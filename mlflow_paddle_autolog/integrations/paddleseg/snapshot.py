@@ -1,13 +1,14 @@
 """The variables of PaddleSeg's running loop. Nothing else reads its frame."""
 
 import numbers
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 import paddle
+
+from ...internals.frames import nearest_caller
 
 
 class UnknownLoop(Exception):
@@ -61,10 +62,7 @@ def _report(variables: Mapping[str, Any]) -> Report:
 
 def take(loop: CodeType, *, with_report: bool) -> Snapshot | None:
     """Read the loop that is calling us. None if the caller is some other code."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code is not loop:
-        frame = frame.f_back
-    if frame is None:
+    if (frame := nearest_caller(lambda each: each.f_code is loop)) is None:
         return None
     variables = frame.f_locals
     iteration, resumed_at, last_iteration, per_epoch = (

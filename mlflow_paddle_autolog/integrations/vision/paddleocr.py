@@ -4,13 +4,13 @@ It takes a `log_writer` too, but then works out the median of every loss at ever
 """
 
 import inspect
-import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ...internals import suite_exports
+from ...internals.frames import nearest_caller
 from ...options import Options
 from ..front_end import FrontEnd
 from .session import Evaluation, Session, progress_metrics
@@ -57,8 +57,8 @@ class _Session(Session):
             count, self._reported_at = max(self.step - self._reported_at, 1), self.step
             found = {**stats.get(), "lr": self._rate}
             with self.training.guard("the throughput"):
-                frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-                loop = next(f.f_locals for f in frames if f.f_globals is vars(self._module))
+                frame = nearest_caller(lambda each: each.f_globals is vars(self._module))
+                loop = frame.f_locals if frame else {}
                 names = "train_batch_cost", "train_reader_cost", "total_samples"
                 batch, reader, samples = (loop[name] / count for name in names)
                 found |= progress_metrics(batch, reader, samples, self.step / self._per_epoch)
