@@ -45,7 +45,7 @@ def _key(name: str) -> str:
 
 
 def _named(setting: Any) -> Any:
-    """The text of a function or a metric has its address in it, which differs in each run."""
+    """A function or a metric by its bare name, in a list too."""
     if isinstance(setting, list):
         return list(map(_named, setting))
     if callable(setting) or " at 0x" in repr(setting):

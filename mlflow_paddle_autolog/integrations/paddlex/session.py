@@ -144,9 +144,10 @@ class FolderSession:
 
     def _drop_foreign_names(self, inference: dict[str, Any]) -> None:
         """PaddleDetection exports COCO's names if `TestDataset` was left as it came."""
-        names = inference.get("label_list")
+        if not isinstance(names := inference.get("label_list"), list):
+            return
         count = self._mapping(self._folder.config_name()).get("num_classes")
-        if isinstance(names, list) and isinstance(count, int) and len(names) != count:
+        if isinstance(count, int) and len(names) != count:
             del inference["label_list"]
             self._training.warn(
                 f"The model's labels are numbers: the export has {len(names)} names for {count} "

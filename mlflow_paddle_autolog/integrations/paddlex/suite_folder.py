@@ -45,9 +45,10 @@ def as_result(folder: OutputFolder) -> dict[str, Any]:
 
 def has_saved_last_epoch(folder: OutputFolder) -> bool:
     """PaddleDetection names those weights, and PaddleOCR notes the epoch beside its latest."""
+    if folder.file("model_final.pdparams"):
+        return True
     epochs = section(folder.mapping(folder.config_name()) or {}, "Global").get("epoch_num")
-    saved = _state(folder.file("latest.states")).get("epoch", -1)
-    return bool(folder.file("model_final.pdparams")) or saved == epochs
+    return _state(folder.file("latest.states")).get("epoch", -1) == epochs
 
 
 def saved_scores(folder: OutputFolder) -> dict[int, float]:

@@ -100,12 +100,13 @@ class TrainLog:
             yield reading
 
     def _step_of(self, epoch: int, found: dict[str, str | None]) -> int:
-        if step := int(found.get("step") or 0):
+        if printed := found.get("step"):
+            step = int(printed)
             if self._new_epoch_length:  # PaddleOCR counts from 0 again when it resumes
                 done, self._new_epoch_length = epoch * self._new_epoch_length, 0
                 self._resumed_at = done if step <= done else 0
             return self._resumed_at + step
-        batch = int(found.get("batch") or 0)
+        batch = int(found["batch"] or 0)
         if found.get("batches"):
             return epoch * int(found["batches"] or 0) + batch
         # PaddleTS does not say how long an epoch is, so its last report marks the end.
