@@ -11,10 +11,11 @@ from mlflow.exceptions import MlflowException
 
 from ..faults import Reporter, describe
 from ..signals.interruptions import is_interruption
+from ..workers.process import WorkerLost
 from .copying import copies
 from .exporter import transform_proof
 from .exporter.messages import BadCopy, StoredTransform
-from .exporter.process import Export, ExporterLost
+from .exporter.process import Export
 from .exporter.transform_steps import Unfaithful
 from .runtime import images
 from .runtime.config import checked_config
@@ -52,7 +53,7 @@ def _stored(
                 raise
             if dataset and transform is not None:
                 return _stored(None, transform, shape, reporter, is_grey)
-            is_known = isinstance(error, (BadCopy, ExporterLost, OverflowError))
+            is_known = isinstance(error, (BadCopy, WorkerLost, OverflowError))
             reason = str(error) if is_known else describe(error)
             raise Unfaithful(f"its transform could not be checked ({reason})") from None
     if stored.assumes_rgb:

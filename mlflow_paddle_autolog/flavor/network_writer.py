@@ -16,12 +16,13 @@ from ..faults import Reporter, describe
 from ..internals import paddle_core, paddle_graphs, paddle_hapi, paddle_static
 from ..options import Options
 from ..signals.interruptions import is_interruption
+from ..workers.process import WorkerLost
 from . import origins, samples, unchecked, usage, weights_index
 from .contents import Contents
 from .copying import copies
 from .exporter import jobs
 from .exporter.messages import SCRATCH, BadCopy, InputRefused, NetworkCopy, NotExportable, Trial
-from .exporter.process import Export, ExporterLost
+from .exporter.process import Export
 from .runtime.manifest import PREFIX, Manifest
 from .sample import Sample, Spec
 from .state import Trainee, write_paddle_file
@@ -220,7 +221,7 @@ class NetworkWriter:
     def _write_from(self, candidates: list[Sample]) -> Contents:
         try:
             trial = self._try(candidates)
-        except ExporterLost as error:
+        except WorkerLost as error:
             return self._pickle(candidates[0].few_rows(), str(error))
         if self.layer_shapes is not None:
             self.layer_shapes.update(trial.layer_shapes)
@@ -234,10 +235,10 @@ class NetworkWriter:
         for behaviour in trial.behaviours:
             try:
                 self._export.call(jobs.export_checked, self._copy, behaviour.sample, options)
-            except (NotExportable, ExporterLost) as error:
+            except (NotExportable, WorkerLost) as error:
                 reason = str(error)
                 _remove(self._prefix, *_OF_A_GRAPH)
-                if isinstance(error, ExporterLost):
+                if isinstance(error, WorkerLost):
                     break
             else:
                 manifest = Manifest(inputs=behaviour.sample.specs())

@@ -8,11 +8,12 @@ from typing import Any
 
 from ..faults import Reporter
 from ..internals import paddle_core
+from ..workers.process import WorkerLost
 from . import samples
 from .copying import copies
 from .exporter import jobs
 from .exporter.messages import BadCopy, InputRefused
-from .exporter.process import Export, ExporterLost
+from .exporter.process import Export
 
 # Where no model is logged, a larger network is not worth copying for its shapes alone.
 MOST_PARAMS_TO_RUN = 250_000_000
@@ -41,7 +42,7 @@ def layer_shapes(network: Any, timeout: float, reporter: Reporter) -> dict[str, 
         try:
             export = Export("the layer table", timeout, reporter)
             return export.call(jobs.try_network, copy, candidates, True).layer_shapes
-        except ExporterLost as error:
+        except WorkerLost as error:
             reporter.warn(f"The layer table has no output shapes: {error}.")
         except (BadCopy, InputRefused):
             pass  # without shapes the table is still worth having

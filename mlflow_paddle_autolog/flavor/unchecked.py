@@ -12,12 +12,13 @@ from mlflow.exceptions import MlflowException
 
 from ..internals import paddle_graphs, paddle_static
 from ..internals.paddle_static import Declaration
+from ..workers.process import WorkerLost
 from . import samples
 from .contents import Contents
 from .copying import copies
 from .exporter import jobs
 from .exporter.messages import BadCopy
-from .exporter.process import Export, ExporterLost
+from .exporter.process import Export
 from .runtime import inputs
 from .runtime.graphs import graph_inputs
 from .runtime.manifest import Manifest
@@ -69,13 +70,13 @@ def write_graph(
     try:
         export.call(jobs.export_as_it_is, copy)
         graph = export.call(jobs.describe_graph, prefix)
-    except ExporterLost as error:
+    except WorkerLost as error:
         raise NoGraph(str(error)) from None
     except BadCopy as error:
         raise MlflowException(f"Cannot export the network: {error}.") from None
     if example is not None:
         names = [spec["name"] for spec in graph.inputs]
-        with suppress(MlflowException, ExporterLost, RuntimeError, ValueError):
+        with suppress(MlflowException, WorkerLost, RuntimeError, ValueError):
             parts = inputs.split(example, names, samples.column_names(example, graph.inputs))
             arrays = [inputs.conform(*pair) for pair in zip(parts, graph.inputs, strict=True)]
             graph.outputs = export.call(jobs.run_graph, prefix, arrays)

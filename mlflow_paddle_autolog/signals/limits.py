@@ -1,4 +1,4 @@
-"""Limits that the exporter process puts on itself."""
+"""Limits that a worker process puts on itself."""
 
 import ctypes
 import signal

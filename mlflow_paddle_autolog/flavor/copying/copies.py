@@ -12,7 +12,8 @@ from typing import IO, Any
 import paddle
 
 from ...internals import paddle_core
-from ..exporter import process, server
+from ...workers.process import environment as worker_environment
+from ..exporter import process, start_up
 from ..exporter.messages import NetworkCopy
 from ..state import Trainee, write_paddle_file
 from . import changes, users_code
@@ -51,7 +52,7 @@ def start_exporter(network: Any) -> None:
     """Let the exporter import, in the background, what it will need for this network."""
     classes = _installed_classes(network)
     modules = {kind.__module__ for kind in classes} | changes.modules_that_changed(classes)
-    process.start(server.preload, sorted(modules), list(sys.path))
+    process.start(start_up.preload, sorted(modules), list(sys.path))
 
 
 def write_weights(network: Any, prefix: Path, instead: Mapping[str, Any] | None) -> None:
@@ -111,7 +112,7 @@ def write_pickle(
         operator_libraries=sorted(references.operator_libraries),
         path=list(sys.path),
         folder=folder,
-        environment=process.environment(),
+        environment=worker_environment(),
         default_dtype=paddle.get_default_dtype(),
         recursion_limit=sys.getrecursionlimit(),
     )

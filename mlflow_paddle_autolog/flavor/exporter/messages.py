@@ -1,6 +1,5 @@
 """What passes between the training process and the exporter."""
 
-import io
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -87,24 +86,3 @@ class NotExportable(Exception):
 
 class BadCopy(Exception):
     """The pickle does not open, or lacks an object that the network needs."""
-
-
-def send(pipe: io.RawIOBase, message: bytes) -> None:
-    """The pipes have no buffers, whose locks a fork could leave held."""
-    for part in (len(message).to_bytes(8, "big"), message):
-        rest = memoryview(part)
-        while rest:
-            rest = rest[pipe.write(rest) :]
-
-
-def _read(pipe: io.RawIOBase, size: int) -> bytearray:
-    rest = memoryview(data := bytearray(size))
-    while rest:
-        if not (count := pipe.readinto(rest)):
-            raise EOFError
-        rest = rest[count:]
-    return data
-
-
-def receive(pipe: io.RawIOBase) -> bytearray:
-    return _read(pipe, int.from_bytes(_read(pipe, 8), "big"))

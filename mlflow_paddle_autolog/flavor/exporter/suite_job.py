@@ -7,8 +7,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from ...workers.process import WorkerLost, environment
 from ..runtime.graphs import format_mode, short_reason
-from .process import Export, ExporterLost, environment
+from .process import Export
 
 Write = Callable[[Any, Path, Path], None]  # takes the settings, the weights and a folder
 
@@ -50,6 +51,6 @@ def export(
             return folder
         except NotExported as error:
             reasons.append(str(error))
-        except ExporterLost as error:
+        except WorkerLost as error:
             raise NotExported(str(error)) from None
     raise NotExported(reasons[0])

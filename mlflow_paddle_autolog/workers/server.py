@@ -1,43 +1,27 @@
-"""The exporter's main loop. The training process imports it too, to name its functions."""
+"""A worker's main loop. The training process imports it too, to name its functions."""
 
-import collections.abc
 import gc
-import importlib
 import io
 import os
 import pickle
-import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
-from ...signals.limits import end_with_parent
-from . import messages
+from ..signals.limits import end_with_parent
+from . import pipes
 
 
-def warm_up() -> None:
-    """Pay, before anyone waits, for what the first export would."""
-    import zlib  # noqa: F401  (before Paddle, whose 2.6.2 wheels would make it crash)
-
-    # PaddleTS imports it from where Python 3.9 had it, so the training script has done the same.
-    vars(collections).setdefault("Iterable", collections.abc.Iterable)
+def prepare(warm_up: Callable[[], None]) -> None:
     gc.disable()
     try:
-        from . import jobs
-
-        jobs.warm_up()
+        warm_up()
     finally:
         gc.freeze()  # so that collecting after each job takes no time
         gc.enable()
-
-
-def preload(modules: Sequence[str], path: list[str]) -> None:
-    sys.path[:] = path
-    for name in modules:
-        importlib.import_module(name)
 
 
 def _reply_to(message: bytearray) -> bytes:
@@ -54,7 +38,7 @@ def _reply_to(message: bytearray) -> bytes:
 def _read_requests(pipe: io.RawIOBase, requests: SimpleQueue[bytearray]) -> None:
     try:
         while True:
-            requests.put(messages.receive(pipe))
+            requests.put(pipes.receive(pipe))
     finally:
         os._exit(0)  # the parent is gone, or has no more use for us
 
@@ -72,5 +56,5 @@ def serve() -> None:
     threading.Thread(target=_read_requests, args=(incoming, requests), daemon=True).start()
     while True:
         os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # only its last words are of use
-        messages.send(outgoing, _reply_to(requests.get()))
+        pipes.send(outgoing, _reply_to(requests.get()))
         gc.collect()
