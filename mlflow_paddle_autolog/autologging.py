@@ -24,6 +24,7 @@ from .flavor.model_config import with_config_read
 from .flavor.requirements import INSTALL_HINT
 from .internals import mlflow_fluent, mlflow_store
 from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
+from .training.observers import console
 
 # Nothing could be delivered without it, so this import fails and leaves the work to stock.
 mlflow_store.store_opener()
@@ -61,6 +62,12 @@ def autolog(
     export_timeout: float = 600,
     checkpoint_save_last: bool = False,
     model_config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    log_evaluation_report: bool = True,
+    log_samples: int = 0,
+    log_gradients: bool | int = False,
+    log_console: bool = False,
+    log_code: bool = False,
+    log_loops: bool = False,
 ) -> None:
     """Log every Paddle training from now on: params, metrics, data sets and the model.
 
@@ -92,6 +99,12 @@ def autolog(
         export_timeout: Seconds after which saving gives the graph up, and keeps a pickle.
         checkpoint_save_last: Keep `checkpoints/latest` beside the best, to resume from.
         model_config: The logged model's defaults for predicting, as `save_model` takes them.
+        log_evaluation_report: Log a confusion matrix, per-class scores or residuals.
+        log_samples: Log this many of the evaluation's worst samples, with their predictions.
+        log_gradients: Log norms of gradients and weights. A number gives the interval in steps.
+        log_console: Log what the script prints.
+        log_code: Log the script and the uncommitted changes.
+        log_loops: Record hand-written training loops, with no change to them.
     """
     options = Options(**locals()).updated(json.loads(os.environ.get(FLAGS_VARIABLE, "{}")))
     options = with_config_read(options)
@@ -104,6 +117,7 @@ def autolog(
     if "mlflow.autologging" in (extra_tags or {}):
         Reporter(silent).warn("The tag `mlflow.autologging` is MLflow's own, and is ignored.")
     integrations.disable()
+    console.listen_between_trainings(options.log_console and not options.disable)
     _configure(**{**vars(options), "extra_tags": extra_tags and dict(extra_tags)})
 
 

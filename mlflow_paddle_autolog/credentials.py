@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 MASK = "***"
@@ -50,6 +50,8 @@ _NAMED_VALUE = re.compile(
 _VALUE = re.compile(r"""'[^']{0,4000}'|"[^"]{0,4000}"|[^\s'"]{0,4000}[^\s'",)}\]]""")
 _VALUE_IN_QUERY = re.compile(r"""[^\s'"&;]{1,4000}""")
 _NO_VALUE = ("true", "false", "none", "null", "basic", "bearer", "token")
+# In code: text in quotes, or a word with a digit, as in a file of settings. Not a call or a name.
+_LITERAL = re.compile(r"""'[^{']+'|"[^{"]+"|(?=.*\d)[^(\[{.'"]{6,}""")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -66,7 +68,7 @@ def is_secret(name: str, value: object) -> bool:
     return not isinstance(value, (numbers.Number, Mapping)) and bool(_IF_TEXT.search(words))
 
 
-def _mask_named_values(text: str) -> str:
+def _mask_named_values(text: str, may_be_one: Callable[[str], object] = bool) -> str:
     parts, done = [], 0
     for named in _NAMED_VALUE.finditer(text):
         name, start, end = named["flag"] or named["name"], *named.span()
@@ -76,7 +78,7 @@ def _mask_named_values(text: str) -> str:
         if value := (_VALUE_IN_QUERY if is_query else _VALUE).match(text, end):
             plain = value[0].strip("'\"")
             typed = float(plain) if _NUMBER.fullmatch(plain) else plain
-            if plain.lower() not in _NO_VALUE and is_secret(name, typed):
+            if plain.lower() not in _NO_VALUE and is_secret(name, typed) and may_be_one(value[0]):
                 parts += [text[done:end], MASK]
                 done = value.end()
     return "".join([*parts, text[done:]])
@@ -86,6 +88,11 @@ def mask_credentials(text: str) -> str:
     """Take the secrets out of a message, a URL or a command line."""
     text = _BEARER.sub(rf"\1{MASK}", _USER_IN_TEXT.sub("", text))
     return _mask_named_values(_QUERY_IN_TEXT.sub(rf"\1{MASK}", text))
+
+
+def mask_in_code(text: str) -> str:
+    """Take out the secrets that are written in source code, and leave the code that handles one."""
+    return _mask_named_values(_USER_IN_TEXT.sub("", text), _LITERAL.fullmatch)
 
 
 def without_secrets(settings: Any) -> Any:

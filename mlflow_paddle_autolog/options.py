@@ -14,6 +14,7 @@ from . import FLAVOR_NAME
 
 # `mlflow-paddle run` leaves its flags here, as JSON, so that they outlast the script's own call.
 FLAGS_VARIABLE = "_MLFLOW_PADDLE_RUN_FLAGS"
+MOST_SAMPLES = 1000
 
 
 class OptionError(MlflowException, ValueError):
@@ -60,6 +61,14 @@ _RULES: dict[str, _Rule] = {
         lambda v: v is None or isinstance(v, (Mapping, str, os.PathLike)),
         "a dictionary, a file or None",
     ),
+    "log_samples": (
+        lambda v: v == 0 or (_is_count(v) and v <= MOST_SAMPLES),
+        f"a number of samples from 0 to {MOST_SAMPLES}",
+    ),
+    "log_gradients": (
+        lambda v: v in (True, False) or _is_count(v),
+        "True, False or a positive number of steps",
+    ),
     "export_timeout": (_is_seconds, "a number of seconds, 0 or more"),
     "flush_timeout": (_is_seconds, "a number of seconds, 0 or more"),
 }
@@ -93,6 +102,12 @@ class Options:
     export_timeout: float = 600
     checkpoint_save_last: bool = False
     model_config: Mapping[str, Any] | str | os.PathLike[str] | None = None
+    log_evaluation_report: bool = True
+    log_samples: int = 0
+    log_gradients: bool | int = False
+    log_console: bool = False
+    log_code: bool = False
+    log_loops: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -29,6 +29,7 @@ _TYPES = {
     "model_config": _config,
     "log_every_n_epoch": int,
     "log_every_n_step": int,
+    "log_samples": int,
     "flush_timeout": float,
     "export_timeout": float,
     "checkpoint_save_freq": _frequency,
@@ -48,6 +49,16 @@ def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> N
             details = {"action": argparse.BooleanOptionalAction}
         flag = f"--{name.replace('_', '-')}"
         group.add_argument(flag, default=argparse.SUPPRESS, help=f"default: {default}", **details)
+        if name == "log_gradients":  # a flag that may take a value would take the script's name
+            help_text = "as --log-gradients, every N steps"
+            group.add_argument(
+                f"{flag}-every",
+                dest=name,
+                default=argparse.SUPPRESS,
+                type=int,
+                metavar="N",
+                help=help_text,
+            )
     parser.set_defaults(parser=parser)
 
 

@@ -21,7 +21,7 @@ def last_words(chosen: Mapping[str, Any], done: Collection[Outcome]) -> Iterator
         mirror = "" if "log_visualdl" in changed else ", or --log-visualdl if it writes to VisualDL"
         yield (
             "No training was recorded, because the script ran none that autologging knows in this "
-            f"process. For a loop of its own, try mlflow.paddle.Tracker{mirror}."
+            f"process. For a loop of its own, try --log-loops or mlflow.paddle.Tracker{mirror}."
         )
         return
     to_log_one = "A warning above may say why; in a loop of your own, call Tracker.log_model."

@@ -11,9 +11,9 @@ from mlflow.entities import Run as StoredRun
 
 from .. import offline
 from ..faults import Reporter
-from ..journal import spool
+from ..journal import offline_ids, spool
 from ..journal.clock import Clock
-from ..journal.operations import Files, Header, Leave, ModelFiles
+from ..journal.operations import Files, Header, Leave
 from ..journal.reader import Journal, sizes_in
 from ..journal.writer import JournalWriter
 from . import targets
@@ -78,6 +78,12 @@ class QueueingClient:
     def model_id(self, model: str) -> str | None:
         return self._sender.courier.progress.models.get(model) if self._sender else None
 
+    def version_of(self, model: str) -> str | None:
+        """The number that a model got in the registry."""
+        receipts = self._sender.courier.progress.versions.copy() if self._sender else {}
+        made = offline_ids.of_version(None, f"models:/{offline_ids.of_model(model)}")
+        return next((number for key, (_, number) in receipts.items() if key.endswith(made)), None)
+
     def wait_for_run(self) -> None:
         if self._sender:
             uri = self._target.tracking_uri
@@ -106,11 +112,10 @@ class QueueingClient:
                 self.journal.discard(replaced)
             self._replaceable[slot] = staged["source"]
 
-    def log_model_files(self, model: str, write: WriteFiles, step: int) -> None:
+    def stage_model(self, write: WriteFiles) -> dict[str, Any]:
         if self._sender:
             self._sender.hurry()  # while the caller waits for the exporter, the GIL is free
-        staged = self.stage(write)
-        self.journal.append(ModelFiles(time=self._clock.now(), model=model, step=step, **staged))
+        return self.stage(write)
 
     def flush(self, patience: float, limit: float = math.inf) -> None:
         if not (offline.is_auto() and self._watch.is_away):

@@ -12,24 +12,32 @@ from mlflow.exceptions import MlflowException
 from ..internals import paddle_core
 from .state import Trainee
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "checkpoint.zip"
 _INDEX = "index.json"
 _ARRAY = "__array__"
 
 
+def _optimizer_state(trainee: Trainee) -> dict[str, Any]:
+    state: dict[str, Any] = {"optimizer": trainee.optimizer_state()}
+    if trainee.optimizer is not None:
+        state["learning_rate"] = paddle_core.learning_rate(trainee.optimizer)
+    return state
+
+
 def write(path: Path, trainee: Trainee, position: Mapping[str, Any], weights_only: bool) -> None:
-    state: dict[str, Any] = {"format_version": FORMAT_VERSION, **position}
-    state["weights"] = trainee.weights()
+    # Version 2 adds only `optimizers`, so a file without them stays one that version 1 reads.
+    state: dict[str, Any] = {"format_version": 1, **position, "weights": trainee.weights()}
     if not weights_only:
         state.update(
+            _optimizer_state(trainee),
             parameter_names=trainee.parameter_names(),
-            optimizer=trainee.optimizer_state(),
             scaler=trainee.scaler_state(),
             random=paddle_core.portable_random_states(),
         )
-        if trainee.optimizer is not None:
-            state["learning_rate"] = paddle_core.learning_rate(trainee.optimizer)
+        if several := trainee.by_optimizer():
+            state["optimizers"] = {name: _optimizer_state(each) for name, each in several.items()}
+            state["format_version"] = FORMAT_VERSION
 
     with zipfile.ZipFile(path, "w") as archive:
 
@@ -66,14 +74,22 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def restore(state: Mapping[str, Any], trainee: Trainee) -> None:
+    saved, several = state.get("optimizers", {}), trainee.by_optimizer()
+    wants_optimizer = (trainee.optimizer is not None or several) and "optimizer" in state
+    if wants_optimizer and saved.keys() != several.keys():
+        raise MlflowException.invalid_parameter_value(
+            f"The checkpoint is of {list(saved) or 'one optimizer'}, and `optimizer` is "
+            f"{list(several) or 'one'}. Pass the optimizers as they were passed to the Tracker."
+        )
     trainee.restore_weights(state["weights"])
-    if trainee.optimizer is None or "optimizer" not in state:
+    if not wants_optimizer:
         return
-    trainee.restore_optimizer(state["optimizer"], state["parameter_names"])
+    for each, own in [(several[name], saved[name]) for name in saved] or [(trainee, state)]:
+        each.restore_optimizer(own["optimizer"], state["parameter_names"])
+        rate = own.get("learning_rate")
+        is_constant = paddle_core.scheduler_of(each.optimizer) is None
+        if is_constant and rate not in (None, paddle_core.learning_rate(each.optimizer)):
+            each.optimizer.set_lr(rate)
     trainee.restore_scaler(state["scaler"])
-    rate = state.get("learning_rate")
-    is_constant = paddle_core.scheduler_of(trainee.optimizer) is None
-    if is_constant and rate not in (None, paddle_core.learning_rate(trainee.optimizer)):
-        trainee.optimizer.set_lr(rate)
     if state["random"]:
         paddle_core.restore_portable_random_states(state["random"])

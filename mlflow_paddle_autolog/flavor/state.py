@@ -4,8 +4,8 @@ import hashlib
 import math
 import pickle
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +32,53 @@ def _renamed(name: str, new_names: Mapping[str, str]) -> str:
     return name
 
 
+def _by_name(given: Any, what: str, accepts: Callable[[Any], bool]) -> dict[str, Any]:
+    """One thing, or several in a list or a dictionary. Those of a list are named by place."""
+    if isinstance(given, Mapping) and not isinstance(given, paddle.nn.Layer):
+        named = {str(name): each for name, each in given.items()}
+    else:
+        listed = given if isinstance(given, (list, tuple)) else [] if given is None else [given]
+        named = {str(place): each for place, each in enumerate(listed)}
+    for each in named.values():
+        if not accepts(each):
+            raise TypeError(
+                f"Invalid object type {type(each).__name__}: expected {what}, or several in a list "
+                "or a dictionary."
+            )
+    return named
+
+
+def optimizers_by_name(given: Any) -> dict[str, Any]:
+    return _by_name(given, "an optimizer", paddle_core.is_optimizer)
+
+
 @dataclass
 class Trainee:
     network: Any
     optimizer: Any = None
     model: Any = None  # the `paddle.Model` around them, if any
+    # Where there are several of either, by name. `network` then holds the networks.
+    parts: dict[str, Any] = field(default_factory=dict)
+    optimizers: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def together(cls, models: Any, optimizers: Any = None) -> "Trainee":
+        """As `of`, for one or several of each."""
+        kinds, what = (paddle.Model, paddle.nn.Layer), "a paddle.Model or a paddle.nn.Layer"
+        given = _by_name(models, what, lambda each: isinstance(each, kinds))
+        named = optimizers_by_name(optimizers)
+        only = next(iter(named.values())) if len(named) == 1 else None
+        if len(given) > 1:
+            parts = {name: cls.of(each).network for name, each in given.items()}
+            trainee = cls(paddle.nn.LayerDict(parts), only, parts=parts)
+        else:
+            trainee = cls.of(next(iter(given.values()), models), only)
+        if len(named) > 1:
+            trainee.optimizer, trainee.optimizers = None, named
+        return trainee
+
+    def by_optimizer(self) -> "dict[str, Trainee]":
+        return {name: Trainee(self.network, each) for name, each in self.optimizers.items()}
 
     @classmethod
     def of(cls, model: Any, optimizer: Any = None) -> "Trainee":

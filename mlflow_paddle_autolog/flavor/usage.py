@@ -61,16 +61,19 @@ def note_classes(contents: Contents, classes: list[Any] | None, *, are_given: bo
         contents.manifest.classes = classes
 
 
-def _loss_name(model: Any) -> str:
-    loss = paddle_hapi.loss_of(model) if model else None
+def loss_name(loss: Any) -> str:
     return getattr(loss, "__name__", type(loss).__name__).lower()
+
+
+def task_of_loss(name: str) -> str | None:
+    """ "multilabel" or "regression", if the name of the loss says so."""
+    return next((task for task, words in _TASKS_BY_LOSS.items() if re.search(words, name)), None)
 
 
 def _task(loss: str, data: TrainingData, manifest: Manifest) -> str | None:
     if manifest.activation == "softmax" or loss in ("crossentropyloss", "cross_entropy"):
         return "multiclass"
-    found = (task for task, pattern in _TASKS_BY_LOSS.items() if re.search(pattern, loss))
-    task = next(found, "multilabel" if data.is_multilabel else None)
+    task = task_of_loss(loss) or ("multilabel" if data.is_multilabel else None)
     return None if task == "regression" and (manifest.activation or manifest.classes) else task
 
 
@@ -120,7 +123,7 @@ def describe(
     taken = ["`transform`"] * (transform is None and "steps" in (manifest.images or {}))
     taken += ["`classes`"] * (classes is None and manifest.classes is not None)
     _warn_if_trained_since(network, data, " and ".join(taken), reporter)
-    loss = _loss_name(trainee.model)
+    loss = loss_name(trainee.model and paddle_hapi.loss_of(trainee.model))
     # These losses take nothing but probabilities.
     told = "sigmoid" if loss in ("bceloss", "binary_cross_entropy") else earlier.activation
     manifest.activation = manifest.activation or told

@@ -17,7 +17,7 @@ _PADDLEDET = FrontEnd("ppdet", "2.6", "3")
 
 # The module to wait for, its adapter, and the versions that the adapter knows.
 ADAPTERS = {
-    "paddle": ("hapi.patches", _PADDLE),
+    "paddle": ("framework", _PADDLE),
     "paddle.distributed": ("spawn", _PADDLE),
     "paddlenlp.trainer.trainer": ("trainer", FrontEnd("paddlenlp", "2.8", "2.9")),
     "paddleformers.trainer.trainer": ("trainer", FrontEnd("paddleformers", "1.2", "1.3")),

@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib import metadata
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from mlflow.utils.autologging_utils import safe_patch
 from packaging.version import InvalidVersion, Version
@@ -21,16 +22,29 @@ from ..training import ranks
 
 _OF_A_CHECKOUT = "0.0.0"
 
+_is_inside = ContextVar("is_inside_front_end", default=False)
+is_inside_front_end = _is_inside.get  # whether or not that call is logged
+
+
+class _Undoable(Protocol):
+    def undo(self) -> None: ...
+
+
+T = TypeVar("T", bound=_Undoable)
+
 
 class _Interrupted(BaseException):
     """Carries the user's exception past `safe_patch`, which would take it for a fault of ours."""
 
 
 def _raising_interruptions(safely: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    before = _is_inside.set(True)
     try:
         return safely(*args, **kwargs)
     except _Interrupted as carrier:
         [error] = carrier.args
+    finally:
+        _is_inside.reset(before)
     raise error
 
 
@@ -41,7 +55,7 @@ class FrontEnd:
     name: str
     oldest: str
     first_unknown: str
-    _patches: list[Patch | Redirect] = field(default_factory=list)
+    _patches: list[_Undoable] = field(default_factory=list)
 
     def version(self) -> str:
         try:
@@ -101,12 +115,16 @@ class FrontEnd:
 
     def patch_function(self, function: Callable[..., Any], logged_call: Callable[..., Any]) -> None:
         """As `patch`, for a function that scripts may have imported by name already."""
-        self._patches.append(redirect := Redirect(function))
-        self.patch(redirect, "call", logged_call)
+        self.patch(self.keep(Redirect(function)), "call", logged_call)
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """Replace a function with `wrapper(original, ...)`, where `safe_patch` cannot serve."""
-        self._patches.append(Patch(owner, name, wrapper))
+        self.keep(Patch(owner, name, wrapper))
+
+    def keep(self, patch: T) -> T:
+        """Have it undone when autologging is switched off."""
+        self._patches.append(patch)
+        return patch
 
     def undo_patches(self) -> None:
         """MLflow undoes its own part of `patch` afterwards."""

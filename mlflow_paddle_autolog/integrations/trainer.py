@@ -4,6 +4,7 @@ import importlib
 import json
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -15,15 +16,14 @@ from ..credentials import without_secrets
 from ..flavor.contents import Contents
 from ..flavor.samples import forward_arguments
 from ..flavor.state import Trainee
-from ..flavor.training_data import class_names
 from ..flavor.usage import note_classes
 from ..internals.paddle_core import is_sliced, to_numpy
 from ..options import Options
 from ..training import Training, later_evaluations
 from .front_end import FrontEnd
+from .trainer_predictions import TASKS, TrainerPredictions, classes_in
 
 _LABELS = {"labels", "label", "label_ids", "start_positions", "end_positions"}
-_TASKS: dict[Any, str] = {"multi_label_classification": "multilabel", "regression": "regression"}
 _RENAMED = {"progress_or_epoch": "epoch"}
 
 
@@ -54,6 +54,7 @@ class _Callback:
         self._last_saved: Path | None = None
         callbacks = trainer.callback_handler.callbacks
         self._stopper = next((c for c in callbacks if hasattr(c, "early_stopping_patience")), None)
+        self.predictions = TrainerPredictions(trainer, self._network, training.options)
         later_evaluations.follow(training, trainer, self._network)
 
     def __getattr__(self, event: str) -> Callable[..., None]:
@@ -70,8 +71,14 @@ class _Callback:
 
     def _train_begin(self, args: Any, state: Any, **_: Any) -> None:
         training = self._training
-        training.number_steps(counts_from=1, resumed_at=state.global_step, total=state.max_steps)
+        training.number_steps(
+            counts_from=1,
+            resumed_at=state.global_step,
+            total=state.max_steps,
+            interval=int(args.logging_steps) or None,
+        )
         key = "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
+        self.predictions.monitor = key
         monitor = key, "max" if args.greater_is_better else "min"
         if args.load_best_model_at_end:
             training.follow_best(*monitor, state.best_metric)
@@ -125,7 +132,8 @@ class _Callback:
         self._training.report(fresh, state.global_step)
         if scores:  # the Trainer chooses its best among the steps that it saves
             is_saved = control.should_save or not (args.load_best_model_at_end or self._is_sliced)
-            self._training.evaluation(scores, state.global_step, is_saved=is_saved)
+            report = self.predictions.take()
+            self._training.evaluation(scores, state.global_step, is_saved=is_saved, report=report)
 
     def _evaluate(self, args: Any, state: Any, **_: Any) -> None:
         if stopper := self._stopper:
@@ -143,10 +151,9 @@ class _Callback:
         if hasattr(config, "save_pretrained"):
             config.save_pretrained(str(folder / "config"))
             _remove_secrets(folder / "config")
-        names = class_names(getattr(config, "id2label", None))
-        if names and names[0] != "LABEL_0":  # those are only placeholders
+        if names := classes_in(config):
             note_classes(contents, names, are_given=False)
-        if task := _TASKS.get(getattr(config, "problem_type", None)):
+        if task := TASKS.get(getattr(config, "problem_type", None)):
             contents.config["task"] = task
         if (tokenizer := self._trainer.tokenizer) is None:
             return
@@ -197,7 +204,12 @@ class _Callback:
             if weights and (saved := int(folder.name.rpartition("-")[2])) != step:
                 step = saved
                 training.warn(f"The model has the weights of {folder.name}, the last one saved.")
-        training.complete(step, best_weights=weights, add_files=self._add_tokenizer)
+        training.complete(
+            step,
+            best_weights=weights,
+            add_files=self._add_tokenizer,
+            classes=classes_in(self._config),
+        )
 
 
 def _train(
@@ -216,7 +228,8 @@ def _train(
         if callback is None:
             return original(trainer, *args, **kwargs)
         try:
-            result = original(trainer, *args, **kwargs)
+            with callback.predictions.watching():
+                result = original(trainer, *args, **kwargs)
         finally:
             handler = trainer.callback_handler
             handler.callbacks[:] = [c for c in handler.callbacks if c is not callback]
@@ -228,10 +241,17 @@ def _train(
 def _evaluate(
     options: Options, original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    metrics = original(trainer, *args, **kwargs)
-    if later_evaluations.is_wanted(trainer, options):
-        named = {k.removeprefix("eval_"): v for k, v in metrics.items() if k not in _RENAMED}
-        later_evaluations.log(trainer, trainer.model, options, named)
+    if not later_evaluations.is_wanted(trainer, options):
+        return original(trainer, *args, **kwargs)
+    network = Trainee.of(trainer.model).network
+    predictions = TrainerPredictions(trainer, network, options)
+    with predictions.watching() if later_evaluations.lacks_report(trainer) else nullcontext():
+        metrics = original(trainer, *args, **kwargs)
+    named = {k.removeprefix("eval_"): v for k, v in metrics.items() if k not in _RENAMED}
+    classes = classes_in(getattr(network, "config", None))
+    later_evaluations.log(
+        trainer, network, options, named, report=predictions.take(), classes=classes
+    )
     return metrics
 
 

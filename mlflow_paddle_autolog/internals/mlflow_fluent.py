@@ -1,5 +1,6 @@
 """MLflow's per-process state: the active run and experiment, and autologging sessions."""
 
+import inspect
 import os
 import random
 import re
@@ -7,7 +8,7 @@ import sys
 import threading
 import uuid
 
-from mlflow import ActiveRun
+from mlflow import ActiveRun, MlflowClient
 from mlflow.entities import Run
 from mlflow.environment_variables import MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING
 from mlflow.tracking.context.registry import resolve_tags
@@ -125,3 +126,9 @@ def random_run_name() -> str:
     adjective = generator.choice(find("mlflow.utils.name_utils._GENERATOR_PREDICATES"))
     noun = generator.choice(find("mlflow.utils.name_utils._GENERATOR_NOUNS"))
     return f"{adjective}-{noun}-{generator.randrange(1000)}".lower()
+
+
+def image_separator() -> str:
+    """Between the parts of the name of an image by step. Older UIs read only `%`."""
+    constants = inspect.unwrap(MlflowClient.log_image).__code__.co_consts
+    return "%" if "%step%" in constants else "+"

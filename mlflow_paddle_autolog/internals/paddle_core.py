@@ -149,6 +149,12 @@ def recompute_normalized_weights(network: Any) -> None:
                 hook(layer, ())
 
 
+def is_optimizer(value: Any) -> bool:
+    """The wrappers of fleet and of the suites have no common base class."""
+    steps = not isinstance(value, type) and (hasattr(value, "step") or hasattr(value, "minimize"))
+    return steps and (hasattr(value, "get_lr") or hasattr(value, "_learning_rate"))
+
+
 def inner_optimizer(optimizer: Any) -> Any:
     for name in ("user_defined_optimizer", "_inner_opt", "inner_optimizer"):
         if (inner := vars(optimizer).get(name)) is not None:

@@ -1,5 +1,6 @@
 """What `paddle.Model` knows and does not tell its callbacks."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from types import FrameType, SimpleNamespace
@@ -76,6 +77,39 @@ class EpochLoop:
         """The batch's tensors, the value of each metric, and the batch's size."""
         known = self._frame.f_locals if self._frame else {}
         return known.get("data"), known.get("metrics"), known.get("batch_size")
+
+
+class EvaluatedBatches:
+    """Reads the outputs of each evaluated batch, of all ranks, which no callback sees.
+
+    It keeps the frame of `eval_batch`, whose variables outlast the call. A static graph has none.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._adapter, self._thread = model._adapter, threading.current_thread()
+        self._frame: FrameType | None = None
+        self._patch = Patch(paddle.hapi.model, "_update_input_info", self._note_caller)
+
+    def _note_caller(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if threading.current_thread() is self._thread:
+            self._frame = nearest_caller(lambda frame: frame.f_code.co_name == "eval_batch")
+        return original(*args, **kwargs)
+
+    def take(self) -> tuple[list[Any], list[Any]]:
+        """The outputs and the labels of the batch that has just ended."""
+        frame, self._frame = self._frame, None
+        known = frame.f_locals if frame else {}
+        if known.get("self") is not self._adapter:
+            return [], []
+        outputs = known.get("outputs")
+        return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs], known["labels"]
+
+    def stop(self) -> None:
+        self._patch.undo()
+
+
+def has_accuracy(model: Any) -> bool:
+    return any(isinstance(metric, paddle.metric.Accuracy) for metric in model._metrics)
 
 
 def global_batch_size(model: Any, mode: str, size: int, world_size: int) -> int:

@@ -1,5 +1,6 @@
 """What PaddleTS's models, callbacks and pipelines keep under private names."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,7 @@ def is_plain_forecaster(model: Any) -> bool:
     return hasattr(model, "recursive_predict") and all(map(is_paddlets_own, methods))
 
 
-# The two patches are of the class: a callback may save the model, which pickles the instance.
+# The patches are of the class: a callback may save the model, which pickles the instance.
 
 
 def on_callbacks(model: Any, hear: Callable[[list[Any]], None]) -> Patch:
@@ -50,6 +51,17 @@ def around_batches(model: Any, train: Callable[..., Any]) -> Patch:
     return Patch(type(model), "_train_batch", train_batch)
 
 
+def on_evaluation(model: Any, hear: Callable[[Any, Any], None]) -> Patch:
+    """Pass on the outputs and the labels that its metrics are worked out from."""
+
+    def score(original: Callable[..., Any], container: Any, labels: Any, outputs: Any) -> Any:
+        if container is next(iter(model._metric_container_dict.values()), None):
+            hear(outputs, labels)
+        return original(container, labels, outputs)
+
+    return Patch(sys.modules["paddlets.metrics"].MetricContainer, "__call__", score)
+
+
 def network_of(model: Any) -> Any:
     return model._network
 
@@ -64,6 +76,10 @@ def monitor_of(model: Any) -> tuple[str, str]:
     if not model._metrics_names:
         return "loss", "min"
     return model._metrics_names[-1], "max" if model._metrics[-1]._MAXIMIZE else "min"
+
+
+def classes_of(model: Any) -> list[Any]:
+    return list(getattr(model, "_classes_", ()))
 
 
 def has_stopped(model: Any) -> bool:

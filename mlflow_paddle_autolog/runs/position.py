@@ -16,7 +16,8 @@ class Position:
     epochs: int = 0
     steps: int = 0
     evaluations: int = 0  # `evaluate` calls after training
-    best_scores: dict[str, float] = field(default_factory=dict)  # of the checkpoint, by monitor
+    # The checkpoint's by its monitor, and that of the metrics under `best/` by its rule.
+    best_scores: dict[str, float] = field(default_factory=dict)
     stamp: int = 0  # the newest that a position or a checkpoint got
     ended_steps: int = 0  # as `steps`, without the trainings that are still going on
 

@@ -126,6 +126,18 @@ class Recording:
     def set_tags(self, given: Mapping[str, object]) -> None:
         self.journal.append(ops.Tags(time=self.now(), values=tags.as_text(given)))
 
+    def delete_tag(self, key: str) -> None:
+        if key in self.run.copy.tags:
+            self._call("delete_tag", key=key)
+
+    def _call(self, method: str, **given: Any) -> None:
+        arguments = {"run_id": self.run.copy.id, **given}
+        self.journal.append(ops.Call(time=self.now(), method=method, arguments=arguments))
+
+    def numbered(self, stem: str, suffix: str) -> str:
+        """The name for a file of this training's that must not replace an earlier training's."""
+        return f"{stem}_{self._number}{suffix}" if (self._number or 1) > 1 else stem + suffix
+
     def save_position(self) -> None:
         """Note where the axes stand, for whoever logs to this run next."""
         self.set_tags(self.run.position.to_tags(self.now()))
@@ -136,8 +148,7 @@ class Recording:
     def log_model_inputs(self, model_ids: list[str]) -> None:
         if model_ids:
             inputs = calls.encode(list(map(LoggedModelInput, model_ids)))
-            arguments = {"run_id": self.run.copy.id, "datasets": [], "models": inputs}
-            self.journal.append(ops.Call(time=self.now(), method="log_inputs", arguments=arguments))
+            self._call("log_inputs", datasets=[], models=inputs)
 
     def log_text(self, path: str, text: str) -> None:
         self.journal.append(ops.Text(time=self.now(), path=path, text=text))
@@ -149,9 +160,14 @@ class Recording:
         self.journal.append(ops.CreateModel(time=self.now(), model=key, name=name, fit=fit))
         return key
 
-    def log_model_files(self, model: str, write: WriteFiles, step: int) -> None:
-        self._last_model = model
-        self.client.log_model_files(model, write, max(step, 0))
+    def log_model(self, write: WriteFiles, step: int, name: str, made: str | None) -> str:
+        """Returns the model's key. Unless it is `made` already, it is made once it has files."""
+        staged = self.client.stage_model(write)
+        self._last_model = model = made or self.create_model(name)
+        self.journal.append(
+            ops.ModelFiles(time=self.now(), model=model, step=max(step, 0), **staged)
+        )
+        return model
 
     def register_model(self, model: str, name: str) -> None:
         self.journal.append(ops.Register(time=self.now(), model=model, name=name))

@@ -25,6 +25,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, *_HANGUP, *_USERS_SIGNALS)
 
 class Finishable(Protocol):
     def finish(self, status: str, patience: float | None = None) -> None: ...
+    def finish_after(self, error: BaseException | None) -> None: ...
     def announce(self, status: str, seconds: float) -> None: ...
 
 
@@ -139,7 +140,7 @@ class Shutdown(Generic[T]):
 
     def finish_all(self, error: BaseException | None) -> None:
         for training in self.open[::-1]:
-            training.finish(self.status_after(error))
+            training.finish_after(error)
 
     def stop_watchdog(self) -> None:
         watchdog, self._watchdog = self._watchdog, None
@@ -152,9 +153,13 @@ class Shutdown(Generic[T]):
             if isinstance(handler := signal.getsignal(number), _Handler):
                 handler.uninstall()
 
-    def _at_exit(self) -> None:
+    def uncaught_error(self) -> BaseException | None:
+        """At exit: the error that ended the script."""
         error = getattr(sys, "last_value", None)
-        self.finish_all(None if error is self._error_before else error)
+        return None if error is self._error_before else error
+
+    def _at_exit(self) -> None:
+        self.finish_all(self.uncaught_error())
 
     def _hold_signals(self) -> None:
         """Until it has stopped the watchdog, a child would report its signals as its parent's."""

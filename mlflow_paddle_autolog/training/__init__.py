@@ -7,6 +7,7 @@ from .core import Training
 from .current import current_training, open_trainings, options_for_one_training, status_after
 from .events import Completed, Ended, Ending, EpochEnded, Evaluated, StepEnded
 from .lifecycle import Purpose, RunRequest
+from .observers.report import new_predictions, task_of
 
 __all__ = [
     "Completed",
@@ -20,9 +21,11 @@ __all__ = [
     "Training",
     "clean_key",
     "current_training",
+    "new_predictions",
     "open_trainings",
     "options_for_one_training",
     "public_params",
     "status_after",
+    "task_of",
     "to_number",
 ]

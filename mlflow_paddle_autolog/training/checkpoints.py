@@ -38,6 +38,7 @@ class Checkpointer:
         self._options = options
         self.best = Best(options.checkpoint_monitor, options.checkpoint_mode)
         self.best_weights: dict[str, np.ndarray] | None = None
+        self.best_sample = b""  # of those weights
         self.keeps_best = options.model_weights == "best" and not is_sliced(trainee.network)
         saves, frequency = options.checkpoint and is_own, options.checkpoint_save_freq
         self._saves_best = saves and options.checkpoint_save_best_only
@@ -116,6 +117,7 @@ class Checkpointer:
             if self.keeps_best:
                 self.best_weights = None  # freed before its successor is copied
                 self.best_weights = self._trainee.copy_weights()
+                self.best_sample = self._checked[0]
         # The run's best, not this training's: a resumed run must not replace it with worse.
         if self._saves_best and score is not None and self._best_of_run().is_beaten_by(score):
             self._save(BEST, metrics, global_step, epoch)

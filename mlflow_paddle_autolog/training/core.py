@@ -6,7 +6,6 @@ Paddle is imported only by the calls that need it, since PaddleX forbids that wh
 import math
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,17 +18,21 @@ from ..runs.meanings import SUMMARY, Axis, Meaning
 from ..runs.params import as_params, public_params
 from .best import Best
 from .config_file import as_yaml
-from .events import Completed, Ending, EpochEnded, Evaluated, Metrics, StepEnded
+from .events import Completed, Completing, Ended, Ending, EpochEnded, Evaluated, Metrics, StepEnded
 from .lifecycle import Lifecycle, Purpose, RunRequest
 from .live_curves import LiveCurvesView, show_live
 from .metrics import BY_STEP, ReadMetrics, flat_copy, snapshot
 from .models import ModelLog
+from .observers import OwnObservers
+from .observers.divergence import is_loss
 from .outcomes import Outcome, note
 from .thinning import Thinning
 
 if TYPE_CHECKING:
     from ..flavor.exporter import suite_job
+    from ..reports.predictions import Report
     from .model_files import AddFiles, Weights
+    from .model_info import LoggedModelInfo
     from .network import TrainedNetwork
 
 _NEW_TRAINING = RunRequest()
@@ -60,11 +63,15 @@ class Training(Lifecycle):
         self.models = ModelLog(self.recording, options, self.metrics)
         self.live_curves: LiveCurvesView | None = None
         self._network: TrainedNetwork | None = None
-        self._read_rate: Callable[[], float] | None = None
+        self._rates: dict[str, Callable[[], float]] = {}  # by key
         self._thinning = Thinning(options.log_every_n_step)
         self._front_ends_best: Best | None = None
         self._epoch_metrics: dict[str, Any] | None = None  # of the epoch in progress
         self._epoch_number = 0
+        self._last_saved_at: int | None = None  # of the evaluations
+        self.observers = OwnObservers(self, self._counter, run)
+        # They refer to it, which would keep the network in memory until the next collection.
+        self.subscribe(Ended, lambda _: vars(self).pop("observers"), "the end of the training")
         if options.live_curves and run.purpose is not Purpose.EVALUATION:
             show_live(self)
 
@@ -89,7 +96,8 @@ class Training(Lifecycle):
         """Log the settings without their secrets, and those of the optimizer and the network.
 
         Args:
-            model: A `paddle.nn.Layer` or a `paddle.Model`, if it trains in this process.
+            model: A `paddle.nn.Layer` or a `paddle.Model`, if it trains in this process. There
+                may be several of these and of the optimizers, in a list or a dictionary.
             monitor: The key and mode for checkpoints, where the user has chosen none.
             expects_model: Whether `complete` will log one. It is then made at once.
             saves_checkpoints: False if the front end saves its own, for `checkpoint_saved`.
@@ -102,21 +110,21 @@ class Training(Lifecycle):
         if has_export:
             with self.guard("the model"):
                 exporter.start()
+        options = self.options.with_default_monitor(*monitor) if monitor else self.options
         if model is not None:
             with self.guard("the model"):
-                options = self.options.with_default_monitor(*monitor) if monitor else self.options
                 network = self._follow_network(model, optimizer, options, saves_checkpoints)
                 if has_export:
                     network.preload_exporter()
-                optimizer = network.trainee.optimizer
+                optimizer = network.trainee.optimizers or network.trainee.optimizer
                 found |= network.size_params()
         if optimizer is not None:
-            from ..internals.paddle_core import learning_rate
-            from .optimizers import optimizer_params
+            from . import optimizers
 
-            self._read_rate = partial(learning_rate, optimizer)
             with self.guard("the optimizer's settings"):
-                found |= optimizer_params(optimizer)
+                self._rates = optimizers.rate_readers(optimizer)
+                found |= optimizers.params_of_all(optimizer)
+        self.observers.begin(options, self._network)
         with self.guard("the training settings"):
             texts = as_params(found, self.warn, hide_secrets=False)
             texts |= public_params(settings or {}, self.warn)
@@ -132,7 +140,7 @@ class Training(Lifecycle):
         from ..flavor.state import Trainee
         from .network import TrainedNetwork
 
-        trainee = Trainee.of(model, optimizer)
+        trainee = Trainee.together(model, optimizer)
         self._network = network = TrainedNetwork(
             trainee, self.recording, options, self.models, saves_checkpoints=saves_checkpoints
         )
@@ -142,7 +150,12 @@ class Training(Lifecycle):
         return network
 
     def number_steps(
-        self, *, counts_from: int = 0, resumed_at: int = 0, total: int | None = None
+        self,
+        *,
+        counts_from: int = 0,
+        resumed_at: int = 0,
+        total: int | None = None,
+        interval: int | None = None,
     ) -> None:
         """Say how the front end numbers its steps.
 
@@ -150,7 +163,9 @@ class Training(Lifecycle):
             counts_from: The number of a training's first step, 0 or 1.
             resumed_at: The steps done before, if it goes on from a checkpoint of its own.
             total: The steps done at its end, those included.
+            interval: The steps between its reports, if it has an interval of its own.
         """
+        self._counter.interval = interval
         self._counter.number_steps(counts_from, resumed_at, total)
 
     def follow_best(self, monitor: str, mode: str, score: float | None = None) -> Best:
@@ -199,10 +214,16 @@ class Training(Lifecycle):
         *,
         by_keyword: bool = False,
         preferably_free: set[tuple[int, int]] | None = None,
+        of: Any = None,
     ) -> None:
-        """Show the network's inputs, to export it with. See `Sample` for the other arguments."""
-        if self._network:
-            self._network.batches.see(tensors, names, by_keyword, preferably_free)
+        """Show the inputs of the network, or `of` one of several, to export it with.
+
+        See `Sample` for the other arguments.
+        """
+        if network := self._network and (
+            self._network if of is None else self._network.part_for(of)
+        ):
+            network.batches.see(tensors, names, by_keyword, preferably_free)
 
     def log_text(self, path: str, text: str) -> None:
         self.recording.log_text(path, text)
@@ -212,7 +233,9 @@ class Training(Lifecycle):
         self.recording.client.log_files(path, write)
 
     def log_error(self, message: str) -> None:
+        """Say why the training failed, where the front end knows more than its exception."""
         self.recording.set_tags({f"{self.front_end}.error": mask_credentials(message)})
+        self.observers.failure.log_message(message)
 
     def log_folder_digest(self, digest: str) -> None:
         """Note which output folder the run was made from, so that it is not imported again."""
@@ -248,20 +271,27 @@ class Training(Lifecycle):
         try:
             values, are_plain = flat_copy(metrics)
             is_first, moves_on = self._thinning.visit(step, values)
-            if is_first and self._read_rate and "lr" not in values:
-                values["lr"] = self._read_rate()
+            if is_first:
+                for key, read_rate in self._rates.items():
+                    if key not in values:
+                        values[key] = read_rate()
             if due := self._thinning.due(step, values):
                 self.metrics.log_step_soon(due if are_plain else snapshot(due), step)
+            if len(due) < len(values):
+                losses = {k: v for k, v in values.items() if k not in due and is_loss(k)}
+                self.metrics.log_step_soon(snapshot(losses), step, is_logged=False)
             self._after_step(values, step, moves_on)
         except Exception as error:  # not `guard`, which costs as much as all of this
             self.report_fault("metrics", error)
 
-    def report(self, metrics: Metrics, number: int, time: int | None = None) -> None:
-        """Take a report that the front end makes at its own interval. It is logged as it is."""
+    def report(
+        self, metrics: Metrics, number: int, time: int | None = None, *, is_logged: bool = True
+    ) -> None:
+        """Take a report that the front end makes at its own interval. It is not thinned."""
         note(Outcome.REPORTED)
         step = self.advance(number)
         if values := snapshot(metrics):
-            self.metrics.log_step_soon(values, step, time)
+            self.metrics.log_step_soon(values, step, time, is_logged)
             self._after_step(values, step, moves_on=self._thinning.visit(step, values)[1])
 
     def _after_step(self, metrics: Metrics, step: int, moves_on: bool) -> None:
@@ -289,10 +319,9 @@ class Training(Lifecycle):
             self._counter.epoch, self._epoch_number, self._epoch_metrics = epoch, number, {}
 
     def step_in_epoch(self, read: ReadMetrics) -> None:
-        """Count the next step. Its metrics are read later, and only if they are asked for."""
+        """Count the next step. Its metrics are read later, and logged if they are asked for."""
         step, every = self.advance(), self.options.log_every_n_step
-        if every and step % every == 0:
-            self.metrics.log_step_soon(read, step)
+        self.metrics.log_step_soon(read, step, None, bool(every and step % every == 0))
         if StepEnded in self._observers.by_event:
             self._observers.tell(StepEnded(step, read()))
 
@@ -342,13 +371,18 @@ class Training(Lifecycle):
         *,
         time: int | None = None,
         is_saved: bool = True,
+        report: "Report | None" = None,
+        best_score: float | None = None,
     ) -> None:
         """Take an evaluation of the weights as they are, under its full keys, such as `eval_acc`.
 
         It belongs to the epoch in progress or, without epochs, to step `number` or the latest.
         `is_saved=False` says that the front end will not keep these weights as its model.
+        A front end that judges by no single key passes `best_score` with each best evaluation.
         """
         at = self._position(number)
+        if is_saved:
+            self._last_saved_at = at
         if self.axis == "epoch":
             self._log_for_epoch(scores, Meaning("epoch", "eval"), time, is_saved=is_saved)
         else:
@@ -358,7 +392,12 @@ class Training(Lifecycle):
             if self._network:
                 self._checkpoint(self._network.checkpoints.after_epoch, scores, at)
         if scores:
-            self._observers.tell(Evaluated(at, scores))
+            self._observers.tell(Evaluated(at, scores, report, best_score))
+
+    def may_be_logged(self, at: int) -> bool:
+        """Whether the model may yet get the weights that were evaluated there."""
+        judges = self._front_ends_best, self._network and self._network.checkpoints.best
+        return at == self._last_saved_at or any(best and best.at == at for best in judges)
 
     def evaluation_of_other_weights(self, scores: Metrics) -> None:
         """Log an evaluation of weights that are not the network's, such as their moving average."""
@@ -453,6 +492,7 @@ class Training(Lifecycle):
         *,
         best_weights: "Path | Weights | None" = None,
         add_files: "AddFiles | None" = None,
+        classes: Sequence[Any] | None = None,
     ) -> None:
         """Training has returned: log the network as the model.
 
@@ -460,15 +500,23 @@ class Training(Lifecycle):
             number: The step or epoch of its weights. By default, the front end's best or the last.
             best_weights: Those that the front end kept, or their file, if the network has others.
             add_files: Adds to the model's folder, for instance a tokenizer.
+            classes: Their names for the evaluation report, if the data sets do not have them.
         """
         with self.guard("the model"):
             self.end_epoch()
             self.check_monitor()
             best_at = self._front_ends_best.at if self._front_ends_best else None
             at = best_at if number is None and best_at is not None else self._position(number)
-            if self._network:
-                self._network.log_trained(at, best_weights, add_files)
+            if network := self._network:
+                is_kept = best_weights is not None and not network.checkpoints.best_sample
+                sample = None if is_kept else network.chosen_sample()
+                self._observers.tell_once(Completing(at, sample, classes or network.classes))
+                network.log_trained(at, best_weights, add_files)
         self._observers.tell_once(Completed())
+
+    def will_complete_with(self, number: int, classes: Sequence[Any] | None = None) -> None:
+        """Say which step's weights the front end ends with, before it exports them."""
+        self._observers.tell_once(Completing(self._position(number), None, classes))
 
     def export_with_suite(
         self, write: "suite_job.Write", settings: Any, weights: Path, scratch: Path, start: Path
@@ -508,12 +556,19 @@ class Training(Lifecycle):
         self._observers.tell_once(Completed())
 
     def log_model(
-        self, name: str, registered_name: str | None, settings: Mapping[str, Any]
-    ) -> None:
-        """Log the network at the user's request, with `save_model`'s arguments and its errors."""
-        assert self._network
+        self, model: Any, name: str, registered_name: str | None, settings: Mapping[str, Any]
+    ) -> "LoggedModelInfo | None":
+        """Log a network at the user's request, with `save_model`'s arguments and its errors."""
+        from ..flavor.state import Trainee
+        from .network import TrainedNetwork
+
+        network = (self._network and self._network.part_for(model)) or TrainedNetwork(
+            *(Trainee.of(model), self.recording, self.options, self.models),
+            saves_checkpoints=False,
+            name=name if self._network else None,
+        )
         self.check_monitor()
-        self._network.log_requested(self.latest_run_step(), name, registered_name, settings)
+        return network.log_requested(self.latest_run_step(), name, registered_name, settings)
 
     def latest_run_step(self) -> int:
         """The latest step of any of the run's trainings."""

@@ -15,6 +15,7 @@ class Counter:
         self.step: int | None = None  # the latest
         self.steps_done = position.steps  # those before this training included
         self._offset = self._steps_before = position.steps
+        self.interval: int | None = None  # at which the front end reports
         self._counts_from = 0
         self._last_step: int | None = None
 
@@ -36,6 +37,10 @@ class Counter:
             if done > self._position.steps:
                 self._position.steps = done
         return step
+
+    @property
+    def next_step(self) -> int:
+        return self.steps_done + self._counts_from
 
     @property
     def furthest_step(self) -> int:

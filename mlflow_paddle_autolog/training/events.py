@@ -1,10 +1,13 @@
 """What a `Training` tells its observers. Steps and epochs are numbered as in the run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..faults import Reporter
+
+if TYPE_CHECKING:
+    from ..reports.predictions import Report
 
 Metrics = Mapping[str, Any]
 
@@ -31,6 +34,19 @@ class EpochEnded(Event):
 class Evaluated(Event):
     at: int  # the epoch if the training has epochs, else the step
     scores: Metrics
+    report: "Report | None" = None
+    best_score: float | None = (
+        None  # if the front end has judged it the best: the higher the better
+    )
+
+
+@dataclass(frozen=True)
+class Completing(Event):
+    """Training has returned, and the weights of its model are chosen."""
+
+    at: int
+    weights: bytes | None  # a sample of them, unless only the front end has them
+    classes: Sequence[Any] | None  # their names
 
 
 @dataclass(frozen=True)
@@ -43,6 +59,7 @@ class Ending(Event):
     """The last moment at which to log, however the training ends."""
 
     status: str
+    error: BaseException | None = None
 
 
 @dataclass(frozen=True)

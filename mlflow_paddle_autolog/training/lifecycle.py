@@ -2,7 +2,9 @@
 
 import enum
 import os
+import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import TracebackType
@@ -10,6 +12,7 @@ from typing import TypeVar
 
 import mlflow
 
+from ..delivery.tasks import Bell, Task
 from ..faults import Reporter
 from ..options import Options
 from ..runs.choice import Outer, Source, choose_run
@@ -25,6 +28,9 @@ from .outcomes import Outcome, note
 
 Self = TypeVar("Self", bound="Lifecycle")
 
+_SECONDS_FOR_BACKGROUND = 60.0
+_SECONDS_FOR_BACKGROUND_IF_KILLED = 3.0
+
 
 class Purpose(enum.Enum):
     TRAINING = "a training, which counts as one of its run's"
@@ -38,6 +44,8 @@ class RunRequest:
     name: str | None = None  # for a run that is made
     start_time: int | None = None  # likewise
     earlier: Run | None = None  # to go on with, instead of making one
+    is_import: bool = False  # it trained elsewhere, so this process says nothing about it
+    gives_way: bool = False  # it has no end of its own, and the next training ends it
 
 
 class Lifecycle:
@@ -54,6 +62,10 @@ class Lifecycle:
         self._reporter = reporter = Reporter(options.silent)
         self.guard, self.warn, self.report_fault = reporter.guard, reporter.warn, reporter.report
         self._observers = Observers(reporter)
+        self._gives_way = request.gives_way
+        self._background: list[tuple[Task[None], str]] = []
+        self._background_ended = Bell()
+        self._error: BaseException | None = None
 
         run, part, is_reopened = self._find_run(request)
         self.recording = Recording(run, part, reporter)
@@ -69,6 +81,8 @@ class Lifecycle:
     def _find_run(self, request: RunRequest) -> tuple[Run, Part, bool]:
         if request.purpose is Purpose.EVALUATION and request.earlier:
             return request.earlier, Part.ADDITION, False
+        if (outer := current_training()) and outer._gives_way:
+            outer.finish("FINISHED")
         active, outer = mlflow.active_run(), current_training()
         source = choose_run(
             active.info.run_id if active else None,
@@ -133,12 +147,40 @@ class Lifecycle:
         """Call `observer` at each such event. If it raises, the warning says `what` was lost."""
         self._observers.add(event, observer, what)
 
+    def in_background(self, work: Callable[[], object], what: str) -> None:
+        """Do `work` on another thread. The end of the training waits for it."""
+
+        def guarded() -> None:
+            with self.guard(what):
+                work()
+
+        self._background.append((Task(guarded, self._background_ended), what))
+
+    def _wait_for_background(self, status: str) -> None:
+        seconds = (
+            _SECONDS_FOR_BACKGROUND_IF_KILLED if status == "KILLED" else _SECONDS_FOR_BACKGROUND
+        )
+        until = time.monotonic() + seconds
+        for task, what in self._background:
+            while not task.is_done and time.monotonic() < until:
+                self._background_ended.wait(0.2)
+            if not task.is_done:
+                self.warn(
+                    f"The run lacks {what}, which was not ready {seconds:g} s after training."
+                )
+        self._background.clear()
+
     def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        self.finish_after(error)
+
+    def finish_after(self, error: BaseException | None) -> None:
+        """End a training that raised this error, or none."""
+        self._error = error
         self.finish(status_after(error))
 
     def announce(self, status: str, seconds: float) -> None:
@@ -169,12 +211,15 @@ class Lifecycle:
     def _write_ending(self, status: str, end_time: int | None, sets_status: bool) -> None:
         try:
             self.metrics.flush()
-            self._observers.tell_once(Ending(status))
+            error, self._error = self._error or sys.exc_info()[1], None
+            self._observers.tell_once(Ending(status, error))
             self.metrics.flush()
+            self._wait_for_background(status)
             self._observers.tell_once(Ended(status))
         finally:
             self.is_finished = True
             self._observers.by_event.clear()  # they may hold the network
+            self.metrics.watch_steps = None
             with self.guard("the run's status"):
                 self.metrics.flush()
                 self._counter.end(status == "FINISHED")

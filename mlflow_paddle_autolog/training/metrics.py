@@ -19,6 +19,9 @@ ReadMetrics = Callable[[], Metrics]
 
 BY_STEP = Meaning("step", "train")
 
+# The values, their step and time, the steady clock's reading, and whether to log them.
+_Held = tuple[dict[str, Any] | ReadMetrics, int, int | None, int, bool]
+
 
 def flat_copy(metrics: Metrics) -> tuple[dict[str, Any], bool]:
     """The metrics under dotted names, and whether all were plain numbers, which cannot change."""
@@ -50,6 +53,8 @@ class MetricLog:
         self._steps = Deferred(self._log_held, self._write_held)
         self.flush = self._steps.flush
         self.latest: dict[str, Points] = {}  # by key: the last points that it was in
+        # Gets every step's numbers, logged or not, and mostly on another thread than the loop's.
+        self.watch_steps: Callable[[int, dict[str, float]], None] | None = None
 
     def log(
         self,
@@ -65,17 +70,36 @@ class MetricLog:
         self._buffer(metrics, at, meaning, time or self._recording.now(), model)
         self._recording.journal.flush()
 
-    def log_step_soon(
-        self, metrics: dict[str, Any] | ReadMetrics, step: int, time: int | None = None
+    def log_aside(
+        self, values: dict[str, float], at: int, meaning: Meaning, model: str | None = None
     ) -> None:
-        """Another thread reads the metrics, so they must not change."""
-        self._steps.add((metrics, step, time, monotonic_ns()))
+        """For an observer's numbers, from any thread. No model that is logged later gets them."""
+        if values := {key: value for key, value in values.items() if math.isfinite(value)}:
+            keyed, time = self._keys.applied_to(values), self._recording.now()
+            self._recording.log_points(
+                Points(time=time, step=at, values=keyed, model=model), meaning
+            )
+            self._recording.journal.flush()
 
-    def _log_held(self, held: tuple[dict[str, Any] | ReadMetrics, int, int | None, int]) -> None:
-        metrics, step, time, steady = held
+    def log_step_soon(
+        self,
+        metrics: dict[str, Any] | ReadMetrics,
+        step: int,
+        time: int | None = None,
+        is_logged: bool = True,
+    ) -> None:
+        """Another thread reads the metrics, so they must not change. All are watched."""
+        self._steps.add((metrics, step, time, monotonic_ns(), is_logged))
+
+    def _log_held(self, held: _Held) -> None:
+        given, step, time, steady, is_logged = held
         try:
-            time = time or self._clock.at(steady)
-            self._buffer(metrics() if callable(metrics) else metrics, step, BY_STEP, time, None)
+            metrics = given() if callable(given) else given
+            if is_logged:
+                self._buffer(metrics, step, BY_STEP, time or self._clock.at(steady), None)
+            elif watch := self.watch_steps:
+                numbers = ((key, to_number(value)) for key, value in metrics.items())
+                watch(step, {key: number for key, number in numbers if number is not None})
         except Exception as error:
             self._recording.reporter.report("the training metrics", error)
 
@@ -100,6 +124,8 @@ class MetricLog:
             points = Points(time=time, step=int(at), values=values, model=model)
             self._recording.log_points(points, meaning)
             self.latest.update(dict.fromkeys(values, points))
+            if meaning is BY_STEP and (watch := self.watch_steps):
+                watch(points.step, values)
 
     def latest_points(self, at: int | None = None) -> list[Points]:
         """The last point of each metric: all of them, or those that lie at one step."""

@@ -46,8 +46,7 @@ class ModelLog:
         registered_name: str | None = None,
     ) -> str:
         """Returns the model's key. `points` are linked to it, unless it was expected."""
-        key = self.expected or self._recording.create_model(name)
-        self._recording.log_model_files(key, write, step)
+        key = self._recording.log_model(write, step, name, self.expected)
         note(Outcome.MODEL)
         if not self.expected:
             self.metrics.link(points, key)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import paddle
+from mlflow.models import Model
 
 from ..flavor import origins, saving, summary, training_data
 from ..flavor.contents import Diverged
@@ -19,6 +20,8 @@ from ..runs import tags
 from ..runs.recording import Recording
 from . import model_files, ranks
 from .checkpoints import Checkpointer
+from .media import file_name
+from .model_info import LoggedModelInfo
 from .models import ModelLog
 
 
@@ -31,8 +34,11 @@ class TrainedNetwork:
         models: ModelLog,
         *,
         saves_checkpoints: bool,
+        whole: "TrainedNetwork | None" = None,
+        name: str | None = None,
     ) -> None:
-        self.trainee = trainee
+        """With a `name`, it is one of several networks. `whole` has them all, if it is trained."""
+        self.trainee, self.name, self._whole = trainee, name, whole
         self.batches = BatchWatcher(trainee.network)
         self.checkpoints = Checkpointer(recording, trainee, options, is_own=saves_checkpoints)
         self.best_points: list[Points] = []  # what was logged about the best weights
@@ -43,6 +49,25 @@ class TrainedNetwork:
         self._data: training_data.TrainingData | None = None
         self._origins: set[tuple[str, str | None]] = set()  # the URIs and ids that are logged
         self._unsaved: Callable[[Path], None] | None = None  # writes a model's weights
+        self.parts = {
+            name: TrainedNetwork(
+                Trainee(network, trainee.optimizers.get(name, trainee.optimizer)),
+                *(recording, options, models),
+                saves_checkpoints=False,
+                whole=self,
+                name=name,
+            )
+            for name, network in trainee.parts.items()
+        }
+
+    def part_for(self, model: Any) -> "TrainedNetwork | None":
+        """Itself or one of its parts, whichever is that network."""
+        network = Trainee.of(model).network
+        return next((p for p in [self, *self.parts.values()] if p.trainee.network is network), None)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        return self._data.classes if self._data else None
 
     def preload_exporter(self) -> None:
         start_exporter(self.trainee.network)
@@ -75,9 +100,13 @@ class TrainedNetwork:
         return self._logged[0] if self._logged and self._logged[1] == weights else None
 
     def _note_model(self, key: str, weights: model_files.Weights | None) -> None:
-        self._logged = (key, self.trainee.weights_sample()) if weights is None else None
+        whole = self._whole or self
+        whole._logged = (key, whole.trainee.weights_sample()) if weights is None else None
 
-    def _is_split(self, gathered: model_files.Weights | None) -> bool:
+    def _file_name(self, stem: str, suffix: str) -> str:
+        return f"{stem}_{file_name(self.name)}{suffix}" if self.name else stem + suffix
+
+    def is_split(self, gathered: model_files.Weights | None) -> bool:
         """Whether other ranks have a part of the weights, which `gathered` does not make up for."""
         network = self.trainee.network
         if paddle_core.is_sliced(network) and not self.trainee.is_covered_by(gathered or {}):
@@ -88,7 +117,7 @@ class TrainedNetwork:
     def log_layer_table(self, shapes: Mapping[str, str]) -> None:
         with self._recording.reporter.guard("the layer table"):
             table = summary.layer_table(self.trainee.network, shapes)
-            self._recording.log_text("model_summary.txt", table)
+            self._recording.log_text(self._file_name("model_summary", ".txt"), table)
 
     def _log_table_alone(self, is_split: bool) -> None:
         shapes, reporter = {}, self._recording.reporter
@@ -109,8 +138,12 @@ class TrainedNetwork:
         `kept` are the weights that the front end has kept, if the network has others.
         """
         recording, options = self._recording, self._options
+        if self.parts:
+            for part in self.parts.values():
+                part.log_trained(at, kept, add_files)
+            return
         if not options.log_models:
-            self._log_table_alone(self._is_split(None))
+            self._log_table_alone(self.is_split(None))
             return
         weights, at, points = self._chosen(at)
         if weights is None:
@@ -123,7 +156,9 @@ class TrainedNetwork:
             write = model_files.of_network(
                 recording, options, self.trainee, weights, shapes, add_files
             )
-            key = self._models.log(write, at, points)
+            name, registered = self.name or "model", options.registered_model_name
+            registered = registered and self.name and f"{registered}_{self.name}"
+            key = self._models.log(write, at, points, name=name, registered_name=registered)
             self._unsaved = None
             saving.autologged_runs.update(recording.run_ids)
             self._note_model(key, weights)
@@ -132,7 +167,7 @@ class TrainedNetwork:
 
     def log_requested(
         self, at: int, name: str, registered_name: str | None, settings: Mapping[str, Any]
-    ) -> None:
+    ) -> LoggedModelInfo | None:
         weights, at, points = self._chosen(at)
         shapes: dict[str, str] = {}
         write = model_files.as_requested(
@@ -140,14 +175,24 @@ class TrainedNetwork:
         )
         if not self._makes_model(weights):
             self._models.leave_failed(name)
-            return
-        key = self._models.log(write, at, points, name=name, registered_name=registered_name)
+            return None
+        described: list[Model] = []
+
+        def write_and_read(folder: Path) -> None:
+            write(folder)
+            described.append(Model.load(folder))
+
+        registered_name = registered_name or self._options.registered_model_name
+        key = self._models.log(
+            write_and_read, at, points, name=name, registered_name=registered_name
+        )
         self._note_model(key, weights)
         self.log_layer_table(shapes)
+        return LoggedModelInfo(described[-1], self._recording, key, name, bool(registered_name))
 
     def _makes_model(self, weights: model_files.Weights | None) -> bool:
         """If these weights make none, say why, and log what can be logged."""
-        warn, is_split = self._recording.reporter.warn, self._is_split(weights)
+        warn, is_split = self._recording.reporter.warn, self.is_split(weights)
         if is_split:
             warn("The model is not logged: its weights are split between ranks.")
         elif key := self.trainee.diverged_weight(weights):
@@ -164,10 +209,24 @@ class TrainedNetwork:
         write, self._unsaved = self._unsaved, None
         if write:
             with self._recording.reporter.guard("the weights"):
-                self._recording.client.log_files("weights", lambda to: write(to / "model.pdparams"))
+                name = self._file_name("model", ".pdparams")
+                self._recording.client.log_files("weights", lambda to: write(to / name))
+        for part in self.parts.values():
+            part.keep_unsaved_weights()
+
+    def chosen_sample(self) -> bytes:
+        """A sample of the weights that its model would have."""
+        return self.checkpoints.best_sample or self.trainee.weights_sample()
 
     def _chosen(self, at: int) -> tuple[model_files.Weights | None, int, list[Points]]:
         """The best weights, or None for the network as it is, with their step and their points."""
+        if whole := self._whole:
+            best, at, points = whole._chosen(at)
+            prefix = f"{self.name}."
+            own = {key: best[prefix + key] for key in self.trainee.weights()} if best else None
+            return own, at, points
+        if self.name:  # such as a moving average, of which the metrics say nothing
+            return None, at, []
         weights, best_at = self.checkpoints.best_weights, self.checkpoints.best.at
         if weights is not None and best_at is not None:
             return weights, best_at, self.best_points

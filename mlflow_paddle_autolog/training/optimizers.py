@@ -1,8 +1,11 @@
 """An optimizer's settings, as params."""
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from ..flavor.state import optimizers_by_name
 from ..internals import paddle_core
 
 _NOT_SETTINGS = {"self", "parameters", "name", "verbose", "last_epoch", "learning_rate"}
@@ -58,3 +61,22 @@ def optimizer_params(optimizer: Any) -> dict[str, Any]:
             f"optimizer_group_{index}_{k}": v for k, v in _group_params(group, params).items()
         }
     return params
+
+
+def params_of_all(given: Any) -> dict[str, Any]:
+    """For one optimizer or several. Of several, each has its name before its keys."""
+    named = optimizers_by_name(given)
+    return {
+        f"{name}.{key}" if len(named) > 1 else key: value
+        for name, optimizer in named.items()
+        for key, value in optimizer_params(optimizer).items()
+    }
+
+
+def rate_readers(given: Any) -> dict[str, Callable[[], float]]:
+    """By its metric's key, what gives the rate of each optimizer."""
+    named = optimizers_by_name(given)
+    return {
+        f"lr/{name}" if len(named) > 1 else "lr": partial(paddle_core.learning_rate, optimizer)
+        for name, optimizer in named.items()
+    }

@@ -32,6 +32,10 @@ def note(outcome: Outcome) -> None:
                 Path(folder, outcome.name).touch()
 
 
+def has_trained() -> bool:
+    return Outcome.TRAINING in _noted
+
+
 @contextmanager
 def watching() -> Iterator[Callable[[], set[Outcome]]]:
     """Yield a function that tells what this process and its children have done in the block."""

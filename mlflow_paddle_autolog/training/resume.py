@@ -96,12 +96,13 @@ def load_checkpoint(
         mlflow.paddle.load_checkpoint(model, run_id)
 
     Args:
-        model: A prepared `paddle.Model`, or a `paddle.nn.Layer` with its `optimizer`.
+        model: A prepared `paddle.Model`, or a `paddle.nn.Layer` with its `optimizer`. Several
+            of either are given as they were to the `Tracker`.
         run_id: By default the active run, or else the last one.
         epoch, global_step, name: Which checkpoint; a name is one of `list_checkpoints`. With none
             of them: the one with the most steps behind it.
     """
-    trainee = Trainee.of(model, optimizer)
+    trainee = Trainee.together(model, optimizer)
     if [epoch, global_step, name].count(None) < 2:
         raise _refuse("Pass `epoch` or `global_step`, not both, and neither with `name`.")
     found = saved_checkpoints.find(run := _run(run_id))

@@ -1,25 +1,23 @@
 """`Tracker`: logging from a training loop of your own."""
 
 import numbers
+import threading
+import weakref
 from collections.abc import Mapping
 from types import TracebackType
-from typing import Any
+from typing import Any, ClassVar
 
-from ..flavor.state import Trainee
+from ..flavor.state import Trainee, optimizers_by_name
+from ..internals import mlflow_validation
 from ..options import OptionError, Options, options_in_force
 from ..runs.params import flatten
 from . import ranks
+from .artifacts import ArtifactCalls, checked_step
 from .core import Training
 from .current import options_for_one_training, status_after
 from .lifecycle import RunRequest
-
-
-def _checked_step(step: Any) -> int | None:
-    if step is None or type(step) is int:
-        return step
-    if not isinstance(step, numbers.Integral):
-        raise TypeError(f"`step` takes an integer, not {step!r}.")
-    return int(step)
+from .media import file_name
+from .model_info import LoggedModelInfo
 
 
 def _checked_mapping(metrics: Any) -> Mapping[str, Any]:
@@ -28,7 +26,7 @@ def _checked_mapping(metrics: Any) -> Mapping[str, Any]:
     return metrics
 
 
-class Tracker:
+class Tracker(ArtifactCalls):
     """Logs a training loop of your own, into the active run or a new one.
 
         with mlflow.paddle.Tracker(model=net, optimizer=opt, params={"seed": 0}) as tracker:
@@ -39,13 +37,19 @@ class Tracker:
             tracker.log_model(input_example=x)
 
     Args:
-        model: A `paddle.nn.Layer`, for checkpoints and `log_model`.
-        optimizer: Its settings become params, and its rate the metric `lr`.
+        model: A `paddle.nn.Layer`, for checkpoints and `log_model`. Or several, in a list or a
+            dictionary.
+        optimizer: Its settings become params, and its rate the metric `lr`. Of several, given
+            likewise, each has its name in its keys.
         params: May be nested.
         run_name: For a run that the tracker makes.
         total_steps: Lets live curves show the time remaining.
         options: `autolog`'s. Those of an earlier `autolog` call are the defaults.
     """
+
+    _unfinished: ClassVar["weakref.WeakKeyDictionary[Tracker, threading.Thread]"] = (
+        weakref.WeakKeyDictionary()
+    )
 
     def __init__(
         self,
@@ -63,12 +67,25 @@ class Tracker:
         saves = options.get("checkpoint") or options.get("checkpoint_save_last")
         if model is None and (saves or options.get("model_weights") == "best"):
             raise OptionError("Checkpoints and the best weights need `model`.")
-        if model is not None:
-            Trainee.of(model)  # raises for what is no network
+        if not (run_name is None or isinstance(run_name, str)):
+            raise TypeError(f"`run_name` takes a string, not {run_name!r}.")
+        if not (total_steps is None or isinstance(total_steps, numbers.Real)):
+            raise TypeError(f"`total_steps` takes a number, not {total_steps!r}.")
+        optimizers_by_name(optimizer)  # raises for what is none
+        self._trainee = None if model is None else Trainee.together(model)
+        super().__init__()
         self._model, self._optimizer = model, optimizer
         self._params, self._run_name, self._total_steps = params, run_name, total_steps
         self._opened: Training | None = None
         self._has_started = self._is_finished = False
+        Tracker._unfinished[self] = threading.current_thread()
+
+    @classmethod
+    def is_in_use(cls) -> bool:
+        """Whether this thread has made one that has not finished, and may not have started."""
+        return bool(cls._unfinished) and threading.current_thread() in list(
+            cls._unfinished.values()
+        )
 
     def _training(self) -> Training | None:
         """Started by the first call that needs it. None where this tracker does not log."""
@@ -111,7 +128,7 @@ class Tracker:
 
     def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Log tensors, NumPy values or numbers. Without `step`, each call is the next step."""
-        metrics, step = _checked_mapping(metrics), _checked_step(step)
+        metrics, step = _checked_mapping(metrics), checked_step(step)
         if training := self._training():
             training.step(metrics, training.next_free_step() if step is None else step)
 
@@ -119,7 +136,7 @@ class Tracker:
         self, metrics: Mapping[str, Any], step: int | None = None, dataset: str | None = None
     ) -> None:
         """Log as `eval_<name>` or `eval_<dataset>_<name>`, by default at the run's latest step."""
-        metrics, step = _checked_mapping(metrics), _checked_step(step)
+        metrics, step = _checked_mapping(metrics), checked_step(step)
         if training := self._training():
             with training.guard("evaluation metrics"):
                 prefix = "eval_" if dataset is None else f"eval_{dataset}_"
@@ -137,20 +154,46 @@ class Tracker:
             with training.guard("tags"):
                 training.recording.set_tags(tags)
 
+    def _network_for(self, model: Any, name: str | None) -> tuple[Any, str]:
+        """The network that `log_model` is asked for, and its name."""
+        parts = self._trainee.parts if self._trainee else {}
+        if model is None and self._trainee is None:
+            raise OptionError("There is no model to log: pass `model` here or to the Tracker.")
+        if model is None and self._trainee and not parts:
+            model = self._trainee.model or self._trainee.network
+        elif model is None or isinstance(model, str):
+            model = parts.get(str(name if model is None else model))
+        if model is None:
+            raise OptionError(f"Say which network to log: `model` takes it, or one of {[*parts]}.")
+        network = Trainee.of(model).network
+        own = [key for key, part in parts.items() if part is network]
+        return model, name or (file_name(own[0]).replace(".", "_") if own else "model")
+
     def log_model(
         self,
         input_example: Any = None,
         *,
-        name: str = "model",
+        name: str | None = None,
         registered_model_name: str | None = None,
+        model: Any = None,
         **settings: Any,
-    ) -> None:
-        """Log the model through the journal. `settings` are `save_model`'s."""
-        if self._model is None:
-            raise OptionError("There is no model to log: pass `model` to the Tracker.")
-        if training := self._training():
-            settings["input_example"] = input_example
-            training.log_model(name, registered_model_name, settings)
+    ) -> LoggedModelInfo | None:
+        """Log a model through the journal. `settings` are `save_model`'s.
+
+        Args:
+            name: By default "model", or the network's name among several.
+            model: The network or its name, where the tracker has several. It may be any other.
+
+        Returns:
+            Its `ModelInfo`. None on ranks that do not log, and for weights that diverged.
+        """
+        model, name = self._network_for(model, name)
+        mlflow_validation.check_call("create_logged_model", {"name": name})
+        self._options.updated({"registered_model_name": registered_model_name})
+        if (training := self._training()) is None:
+            return None
+        settings["input_example"] = input_example
+        return training.log_model(model, name, registered_model_name, settings)
 
     def finish(self, status: str = "FINISHED") -> None:
         """End the recording and wait for delivery. Leaving the `with` block does this."""
@@ -158,6 +201,7 @@ class Tracker:
             raise OptionError(f"`status` takes FINISHED, FAILED or KILLED, not {status!r}.")
         if not self._is_finished:
             training, self._is_finished = self._training(), True
+            Tracker._unfinished.pop(self, None)
             if training:
                 if status == "FINISHED":
                     training.check_monitor()

@@ -6,15 +6,14 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager, rcParams
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..reports.text import text_style
 from ..runs.meanings import eval_name
 from .series import AXES, RunSeries, Series
 
@@ -23,13 +22,10 @@ _MOST_PANELS = 12
 _BOOKKEEPING = re.compile(
     r"(global_(save_)?)?step|epoch|batch_size|samples|ips|eta.*|epoch_time|(batch|reader|data)_cost"
     r"|.*(runtime|per_sec|per_second|_memory|memory_|mem_used|_mem_).*|loss_\d+_mean"
-    r"|iou_class_\d+|total_flos"
+    r"|iou_class_\d+|total_flos|weights/.*|gradients/(?!(.*\.)?norm$).*"
 )
 # A last batch's loss gives way to the mean, and a Trainer's closing average to its curve.
 _SUPERSEDED = {"loss": "loss_mean", "eval_loss": "eval_loss_mean", "train_loss": "loss"}
-_CHINESE_FONT = re.compile(
-    r"CJK|Source Han|Noto Sans SC|WenQuanYi|SimHei|YaHei|PingFang|Heiti|Hiragino Sans GB|AR PL"
-)
 _X_LABELS = {"step": "step", "epoch": "epoch", "elapsed": "elapsed (s)"}
 
 
@@ -48,28 +44,6 @@ class _Curve:
     run: RunSeries
     key: str
     label: str
-
-
-@cache
-def _chinese_fonts() -> list[str]:
-    def installed() -> list[str]:
-        names = {font.name for font in font_manager.fontManager.ttflist}
-        return sorted(name for name in names if _CHINESE_FONT.search(name))[:1]
-
-    if not installed():  # matplotlib's list misses fonts that were installed after it was made
-        for path in set(font_manager.findSystemFonts()) - {
-            f.fname for f in font_manager.fontManager.ttflist
-        }:
-            try:
-                font_manager.fontManager.addfont(path)
-            except Exception:
-                continue
-    return installed()
-
-
-def _text_style(text: str) -> dict[str, Any]:
-    extra = [] if text.isascii() else _chinese_fonts()
-    return {"parse_math": False, "usetex": False, "fontfamily": [*rcParams["font.family"], *extra]}
 
 
 def _sums_up_histogram(run: RunSeries, key: str) -> bool:
@@ -189,7 +163,7 @@ def _draw_panel(axes: Any, curves: list[_Curve], runs: Sequence[RunSeries], x: s
         for text in axes.legend(
             axes.lines, [line.get_label() for line in axes.lines], fontsize=8, frameon=False
         ).get_texts():
-            text.set(**_text_style(text.get_text()))
+            text.set(**text_style(text.get_text()))
 
 
 def draw(
@@ -213,7 +187,7 @@ def draw(
     for index, (name, curves) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(rows, columns, index)
         _draw_panel(axes, curves, runs, x)
-        axes.set_title(name, **_text_style(name))
+        axes.set_title(name, **text_style(name))
         axes.set_xlabel(_X_LABELS[x])
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=x != "elapsed"))
         axes.grid(alpha=0.25)

@@ -15,7 +15,6 @@ from ...training import (
     live_curves,
     options_for_one_training,
     ranks,
-    status_after,
 )
 from .session import FitSession
 
@@ -115,7 +114,7 @@ class MlflowCallback(paddle.callbacks.Callback):
         stop_watching, self._stop_watching = self._stop_watching, None
         if stop_watching:
             stop_watching()
-            sessions.pop(self.model).training.finish(status_after(error))
+            sessions.pop(self.model).training.finish_after(error)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         _call(self._session, "on_epoch_begin", epoch, logs)

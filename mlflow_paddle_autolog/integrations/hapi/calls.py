@@ -13,6 +13,7 @@ from ...options import Options
 from ...training import Training, later_evaluations
 from .callbacks import MlflowCallback, sessions
 from .passes import Pass
+from .predictions import PredictionWatch
 from .session import FitSession
 
 
@@ -22,10 +23,14 @@ class _Injected(MlflowCallback, metaclass=ExceptionSafeClass):
 
 
 class _Evaluation(paddle.callbacks.Callback, metaclass=ExceptionSafeClass):
-    def __init__(self, model: Any, reporter: Reporter) -> None:
+    def __init__(self, model: Any, options: Options) -> None:
         super().__init__()
         self.run = Pass(model, "eval")
-        self._reporter = reporter
+        self._reporter = Reporter(options.silent)
+        self.predictions: PredictionWatch | None = None
+        if later_evaluations.lacks_report(model):
+            with self._reporter.guard("the evaluation report"):
+                self.predictions = PredictionWatch(model, options)
 
     def on_eval_batch_begin(self, step: int, logs: Any = None) -> None:
         if step == 0:
@@ -35,6 +40,9 @@ class _Evaluation(paddle.callbacks.Callback, metaclass=ExceptionSafeClass):
     def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
         with self._reporter.guard("the evaluation"):
             self.run.after_batch(step, logs)
+        if self.predictions:
+            with self._reporter.guard("the evaluation report"):
+                self.predictions.after_batch(self.run.batch)
 
 
 def _bind(original: Callable[..., Any], *args: Any, **kwargs: Any) -> inspect.BoundArguments | None:
@@ -90,8 +98,12 @@ def evaluate(options: Options, original: Callable[..., Any], *args: Any, **kwarg
     call = _bind(original, *args, **kwargs)
     if call is None or not later_evaluations.is_wanted(model := call.args[0], options):
         return original(*args, **kwargs)
-    evaluation = _Evaluation(model, Reporter(options.silent))
-    result = _call_with([*_callbacks_in(call), evaluation], original, args, kwargs)
+    evaluation = _Evaluation(model, options)
+    try:
+        result = _call_with([*_callbacks_in(call), evaluation], original, args, kwargs)
+    finally:
+        if evaluation.predictions:
+            evaluation.predictions.stop()
     if evaluation.run.steps:
         later_evaluations.log(
             model,
@@ -101,5 +113,6 @@ def evaluate(options: Options, original: Callable[..., Any], *args: Any, **kwarg
             call.arguments["eval_data"],
             batch=evaluation.run.batch or (),
             inputs=len(paddle_hapi.input_names(model)),
+            report=evaluation.predictions.report if evaluation.predictions else None,
         )
     return result

@@ -11,10 +11,12 @@ from typing import Any
 import paddle
 
 from ...internals import paddle_core, paddle_hapi
+from ...reports.predictions import Predictions
 from ...training import Ending, Training, later_evaluations, ranks
 from .early_stopping import EarlyStoppingWatch
 from .fit_params import batch_size_of, fit_params
 from .passes import Pass, add, keys_added_by
+from .predictions import PredictionWatch
 
 Logs = dict[str, Any]
 
@@ -36,6 +38,8 @@ class FitSession:
         self._early_stopping: EarlyStoppingWatch | None = None
         self._timings: dict[str, float] = {}
         self._data_logged: set[str] = set()
+        self._predictions: PredictionWatch | None = None
+        training.subscribe(Ending, lambda _: self._stop_watching(), "the evaluation report")
         later_evaluations.follow(training, model, model)
         training.subscribe(Ending, lambda _: self._log_timings(), "the last points")
 
@@ -132,6 +136,14 @@ class FitSession:
 
     def on_eval_begin(self, logs: Logs | None = None) -> None:
         self._eval = Pass(self._model, "eval")
+        with self.training.guard("the evaluation report"):
+            self._predictions = PredictionWatch(self._model, self.training.options)
+
+    def _stop_watching(self) -> Predictions | None:
+        watch, self._predictions = self._predictions, None
+        if watch:
+            watch.stop()
+        return watch.report if watch else None
 
     def on_eval_batch_begin(self, step: int, logs: Logs) -> None:
         if step == 0:
@@ -142,9 +154,13 @@ class FitSession:
         self._log_data(self._eval, "eval")
         if batch := self._eval.batch:
             self.training.see_batch(batch[: len(self._inputs)], self._inputs)
+        if self._predictions:
+            with self.training.guard("the evaluation report"):
+                self._predictions.after_batch(batch)
 
     def on_eval_end(self, logs: Logs) -> None:
-        self.training.evaluation(self._named_for_epoch(self._eval.results_and_counters(), "eval_"))
+        scores = self._named_for_epoch(self._eval.results_and_counters(), "eval_")
+        self.training.evaluation(scores, report=self._stop_watching())
 
     def after_eval_end(self, logs: Logs) -> None:
         self.training.evaluation(self._added(self._eval, logs, "eval_"))

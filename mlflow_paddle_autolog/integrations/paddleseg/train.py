@@ -14,6 +14,7 @@ from ...faults import Reporter
 from ...flavor.state import Trainee
 from ...options import Options, options_in_force
 from ...patching import Patch
+from ...reports.segmentation import ClassScores
 from ...training import Training, ranks
 from ..front_end import FrontEnd
 from . import configs, snapshot
@@ -88,7 +89,10 @@ class _Session:
         if not self._has_begun:
             self._has_begun = True
             training.number_steps(
-                counts_from=1, resumed_at=loop.resumed_at, total=loop.last_iteration
+                counts_from=1,
+                resumed_at=loop.resumed_at,
+                total=loop.last_iteration,
+                interval=self._arguments.get("log_iters"),
             )
             for context, name in (("train", "train_dataset"), ("eval", "val_dataset")):
                 training.log_dataset(self._arguments[name], context, [loop.images, loop.labels])
@@ -110,14 +114,16 @@ class _Session:
         self._training.report(metrics, loop.iteration)
 
     def _on_evaluation(self, result: tuple[Any, ...], *, is_averaged: bool) -> None:
-        miou, accuracy, class_iou, _, kappa = result[:5]
+        miou, accuracy, class_iou, class_precision, kappa = result[:5]
         scores = {"miou": miou, "acc": accuracy, "kappa": kappa}
         scores |= {f"iou_class_{index}": iou for index, iou in enumerate(class_iou)}
         named = {f"eval_{'ema_' * is_averaged}{name}": value for name, value in scores.items()}
         if is_averaged:
             self._training.evaluation_of_other_weights(named)
         else:
-            self._training.evaluation(named)
+            self._training.evaluation(
+                named, report=ClassScores(iou=class_iou, precision=class_precision)
+            )
 
     def complete(self) -> None:
         weights = None

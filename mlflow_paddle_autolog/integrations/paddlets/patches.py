@@ -46,6 +46,7 @@ def _fit(
                 patches.callback(session.leave)
                 patches.enter_context(parts.on_callbacks(model, session.join))
                 patches.enter_context(parts.around_batches(model, session.train_batch))
+                patches.enter_context(parts.on_evaluation(model, session.see_predictions))
             result = original(model, *args, **kwargs)
         with training.guard("the model"):
             if session:

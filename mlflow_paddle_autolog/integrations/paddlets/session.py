@@ -9,7 +9,8 @@ from typing import Any
 from ...flavor import dictionary_input
 from ...flavor.contents import Contents
 from ...internals import paddlets_parts as parts
-from ...training import Training
+from ...reports.predictions import Report, Task
+from ...training import Training, new_predictions
 from ...training.optimizers import settings_of
 from . import forecasting
 
@@ -62,6 +63,7 @@ class FitSession:
         self._callbacks: list[Any] = []
         self._view: Any = None
         self._inputs: list[str] | None = None
+        self._report: Report | None = None
 
     def join(self, callbacks: list[Any]) -> None:
         """After `History`, which works out the loss, and before the user's, which may raise."""
@@ -142,12 +144,27 @@ class FitSession:
         self._training.step_in_epoch(lambda: metrics)
         self._training.checkpoint_in_epoch(lambda: metrics | {"loss": metrics["loss_step"]})
 
+    def see_predictions(self, outputs: Any, labels: Any) -> None:
+        """A forecaster's residuals are in the units that it trained in."""
+        with self._training.guard("the evaluation report"):
+            is_forecast = hasattr(self._model, "recursive_predict") and outputs.ndim == 3
+            if is_forecast and outputs.shape == labels.shape:
+                kind, width = "regression", outputs.shape[2]
+                outputs, labels = outputs.reshape(-1, width), labels.reshape(-1, width)
+            elif hasattr(self._model, "predict_proba"):
+                kind = "multiclass"
+            else:
+                return
+            self._report = report = new_predictions(self._training.options, Task(kind))
+            if report:
+                report.add(outputs, labels)
+
     def _epoch_end(self, epoch: int, logs: Mapping[str, Any]) -> None:
         metrics = {_key(name): value for name, value in logs.items()}
         scores = {key: metrics.pop(key) for key in list(metrics) if key.startswith("eval_")}
         self._training.epoch(metrics | {"lr": self._rate})
         if scores:
-            self._training.evaluation(scores)
+            self._training.evaluation(scores, report=self._report)
         self._training.end_epoch()
 
     def _describe_use(self, folder: Path, contents: Contents) -> None:
@@ -187,4 +204,6 @@ class FitSession:
         dictionary_input.refresh(self._view, parts.network_of(self._model))
         if hasattr(self._view, "predicting"):  # or DeepAR expects to be given the future
             self._view.predicting = True
-        training.complete(best_epoch, add_files=self._describe_use)
+        training.complete(
+            best_epoch, add_files=self._describe_use, classes=parts.classes_of(self._model)
+        )

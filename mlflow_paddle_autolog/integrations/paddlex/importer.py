@@ -47,7 +47,7 @@ def import_folder(path: Path, options: Options) -> imports.Imported:
 def _record(folder: OutputFolder, log: TrainLog, options: Options) -> imports.Imported:
     is_whole = folder.result_file() or suite_folder.has_saved_last_epoch(folder)
     status = "FINISHED" if is_whole or log.has_reached_last_epoch else "KILLED"
-    run = RunRequest(start_time=log.first_time)
+    run = RunRequest(start_time=log.first_time, is_import=True)
     with Training("paddlex", options, axis="epoch", run=run) as training:
         succeeded = FolderSession(folder, training).complete()
         training.finish(status if succeeded else "FAILED", end_time=log.last_time)

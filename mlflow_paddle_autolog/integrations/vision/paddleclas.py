@@ -3,13 +3,17 @@
 import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ...internals import suite_exports
+from ...internals.frames import nearest_caller
 from ...options import Options
 from ...patching import Patch
+from ...reports.predictions import Report, Task
+from ...training import new_predictions
 from ..front_end import FrontEnd
 from . import picture_steps, tasks
 from .session import Evaluation, Session, progress_metrics
@@ -64,7 +68,9 @@ class _Session(Session):
             if self._resumed_at is None:
                 self._resumed_at = (epoch - 1) * self._per_epoch
                 total = self._config["Global"]["epochs"] * self._per_epoch
-                self.number_steps(self._resumed_at, total)
+                self.number_steps(
+                    self._resumed_at, total, self._config["Global"].get("print_batch_step")
+                )
                 if self._resumed_at:
                     given = self._config["Global"]
                     output = Path(given["output_dir"])
@@ -96,19 +102,44 @@ class _Session(Session):
             lines.extend(str(text).split("[Avg]")[1:])
             return info(text, *rest)
 
-        with Patch(sys.modules["ppcls.utils.logger"], "info", hear):
+        report = None
+        with ExitStack() as patches:
+            patches.enter_context(Patch(sys.modules["ppcls.utils.logger"], "info", hear))
+            with self.training.guard("the evaluation report"):
+                report = self._watch_predictions(engine, patches)
             score = original(engine, *args, **kwargs)
         if engine is self._engine:
             with self.training.guard("the evaluation"):
-                self._on_evaluation(" ".join(lines), float(score))
+                self._on_evaluation(" ".join(lines), float(score), report)
         return score
 
-    def _on_evaluation(self, line: str, score: float) -> None:
+    def _watch_predictions(self, engine: Any, patches: ExitStack) -> Report | None:
+        """Its metrics get the outputs of all ranks, without the rows that fill the last batch."""
+        given, metrics = engine.config["Global"], getattr(engine, "eval_metric_func", None)
+        if given.get("eval_mode", "classification") != "classification" or metrics is None:
+            return None
+        task = Task("multilabel", True) if given.get("use_multilabel") else Task("multiclass")
+        if (report := new_predictions(self.training.options, task)) is None:
+            return None
+
+        def score(original: Callable[..., Any], owner: Any, outputs: Any, labels: Any) -> Any:
+            with self.training.guard("the evaluation report"):
+                logits = outputs.get("logits") if isinstance(outputs, Mapping) else outputs
+                if owner is metrics and hasattr(logits, "shape"):
+                    loop = nearest_caller(lambda frame: "batch" in frame.f_code.co_varnames)
+                    pictures = {"image": loop.f_locals["batch"][0]} if loop else {}
+                    report.add(logits, labels, pictures)
+            return original(owner, outputs, labels)
+
+        patches.enter_context(Patch(type(metrics), "__call__", score))
+        return report
+
+    def _on_evaluation(self, line: str, score: float, report: Report | None) -> None:
         printed = {name: float(number) for name, number in _FIGURE.findall(line)}
         scores = {k: score if f"{score:.5f}" == f"{v:.5f}" else v for k, v in printed.items()}
         engine = self._engine
         if not getattr(engine, "ema", False):
-            self.evaluated(Evaluation(scores, score))
+            self.evaluated(Evaluation(scores, score, report=report))
         elif engine.model is not engine.model_ema.module:
             self._plain_score = score
             self.training.evaluation_of_other_weights({f"eval_{k}": v for k, v in scores.items()})
@@ -117,7 +148,9 @@ class _Session(Session):
             higher = max(score, self._plain_score or score)
             if higher > score:
                 self._average_is_worse[self.step] = f"{score:g}, against {higher:g}"
-            self.evaluated(Evaluation({f"ema_{k}": v for k, v in scores.items()}, higher))
+            self.evaluated(
+                Evaluation({f"ema_{k}": v for k, v in scores.items()}, higher, report=report)
+            )
 
     def complete(self) -> None:
         super().complete()
@@ -145,10 +178,13 @@ class _Session(Session):
         return suite_exports.paddleclas, config
 
     def meanings(self, exported: dict[str, Any]) -> tuple[Mapping[str, Any], list[Any] | None]:
+        return self._settings(), self.class_names()
+
+    def class_names(self) -> list[Any] | None:
         after = section(self._config, "Infer", "PostProcess")
         path = self.folder / str(after.get("class_id_map_file"))
         text = decode(path.read_bytes()) if path.is_file() else ""
-        return self._settings(), tasks.label_names(text, after.get("delimiter"))
+        return tasks.label_names(text, after.get("delimiter"))
 
 
 def _train(options: Options, original: Callable[..., Any], engine: Any) -> Any:

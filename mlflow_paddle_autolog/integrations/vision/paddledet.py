@@ -24,7 +24,9 @@ class _Session(Session):
         self._per_epoch = len(trainer.loader)
         self._interval, self._batch_size = cfg.log_iter, cfg["TrainReader"]["batch_size"]
         self._per_class: dict[str, dict[str, float]] = {}
-        self.number_steps(trainer.start_epoch * self._per_epoch, cfg.epoch * self._per_epoch)
+        self.number_steps(
+            trainer.start_epoch * self._per_epoch, cfg.epoch * self._per_epoch, cfg.log_iter
+        )
         params = paddledet_config.in_use(cfg, self._config)
         self.begin(self._config, params, trainer.model, trainer.optimizer)
         self._log_dataset(trainer.dataset, "train")

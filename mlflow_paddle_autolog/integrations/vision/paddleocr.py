@@ -28,7 +28,9 @@ class _Session(Session):
         self._per_epoch = len(given["train_dataloader"])
         resumed_at = (earlier.get("start_epoch", 1) - 1) * self._per_epoch
         self._module, self._reported_at = module, resumed_at
-        self.number_steps(resumed_at, settings["epoch_num"] * self._per_epoch)
+        self.number_steps(
+            resumed_at, settings["epoch_num"] * self._per_epoch, settings.get("print_batch_step")
+        )
         if resumed_at:
             score = earlier.get(self._indicator) or None  # it forgets an accuracy
             self.resume_best(Path(settings["checkpoints"]), Path(settings["save_model_dir"]), score)

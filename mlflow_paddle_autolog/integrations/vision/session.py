@@ -17,6 +17,7 @@ import paddle
 from ...flavor.exporter.suite_job import NotExported
 from ...options import Options
 from ...patching import Patch
+from ...reports.predictions import Report
 from ...training import Ending, Training, ranks
 from ...training.checkpoints import BEST, POSITION_FILE
 from .exported import GRAPH_SUFFIXES, SETTINGS_NAMES, complete_model
@@ -30,6 +31,7 @@ class Evaluation:
     scores: Mapping[str, Any]  # without the prefix `eval_`
     score: float | None  # the one that the suite judges by
     tables: Mapping[str, str] = field(default_factory=dict)  # artifacts, if it is the best
+    report: Report | None = None
 
 
 class Saved(NamedTuple):
@@ -95,6 +97,10 @@ class Session(ABC):
         """The settings of `inference.yml` as they apply, and the names of the classes."""
         return exported, None
 
+    def class_names(self) -> list[Any] | None:
+        """For the evaluation report."""
+        return None
+
     def begin(self, config: Any, params: Any, network: Any, optimizer: Any) -> None:
         self.training.begin(params, network, optimizer, saves_checkpoints=False)
         self.training.log_config(config)
@@ -109,9 +115,11 @@ class Session(ABC):
 
         self._patches.enter_context(Patch(owner, name, on_own_thread))
 
-    def number_steps(self, resumed_at: int, total: int) -> None:
+    def number_steps(self, resumed_at: int, total: int, interval: int | None) -> None:
         self.step = resumed_at
-        self.training.number_steps(counts_from=1, resumed_at=resumed_at, total=total)
+        self.training.number_steps(
+            counts_from=1, resumed_at=resumed_at, total=total, interval=interval
+        )
 
     def resume_best(self, checkpoint: Path, output: Path, score: float | None) -> None:
         """A resumed training may never beat the best weights from before, so find those."""
@@ -139,7 +147,14 @@ class Session(ABC):
             return None
         (evaluation, time), self._held = self._held, None
         scores = {f"eval_{name}": value for name, value in evaluation.scores.items()}
-        self.training.evaluation(scores, self.step, time=time, is_saved=is_best)
+        self.training.evaluation(
+            scores,
+            self.step,
+            time=time,
+            is_saved=is_best,
+            report=evaluation.report,
+            best_score=evaluation.score if is_best else None,
+        )
         for path, text in evaluation.tables.items() if is_best else ():
             self.training.log_text(path, text)
         return evaluation.score
@@ -187,9 +202,11 @@ class Session(ABC):
         if best and best.score is not None:
             at = {"best_step": training.on_run_axis(best.step)} if self.best else {}
             training.summary({_BEST_VALUE: best.score, **at})
+        if saved := best or self._last:
+            training.will_complete_with(saved.step, self.class_names())
         if not training.options.log_models:
             return
-        if (saved := best or self._last) is None:
+        if saved is None:
             training.warn(f"No model is logged, because {self.suite} saved no weights.")
             return
         if best is None and self.has_evaluated:

@@ -1,0 +1,1 @@
+"""Hand-written training loops, recorded with no change to them."""

@@ -1,0 +1,107 @@
+"""Takes the predictions that a Trainer gathers for `compute_metrics`, for the report."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..faults import Reporter
+from ..flavor.training_data import class_names
+from ..options import Options
+from ..patching import Patch
+from ..reports.predictions import Report, Task
+from ..training import new_predictions, ranks, task_of
+
+TASKS: dict[Any, str] = {"multi_label_classification": "multilabel", "regression": "regression"}
+_WHAT = "the evaluation report"
+
+
+def classes_in(config: Any) -> list[Any] | None:
+    names = class_names(getattr(config, "id2label", None))
+    return names if names and names[0] != "LABEL_0" else None  # those are only placeholders
+
+
+class _Texts:
+    """Decodes a row only when it is asked for."""
+
+    def __init__(self, rows: list[np.ndarray], tokenizer: Any) -> None:
+        self._rows, self._tokenizer = rows, tokenizer
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Any:
+        ids, tokenizer = self._rows[index], self._tokenizer
+        return tokenizer.decode(ids.tolist(), skip_special_tokens=True) if tokenizer else ids
+
+
+class TrainerPredictions:
+    def __init__(self, trainer: Any, network: Any, options: Options) -> None:
+        self._trainer, self._network, self._options = trainer, network, options
+        self._guard = Reporter(options.silent).guard
+        self._rows: list[np.ndarray] = []
+        self._report: Report | None = None
+        self.monitor = ""  # of several data sets, the one that it names gets the report
+
+    def take(self) -> Report | None:
+        report, self._report = self._report, None
+        return report
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """The patches are of the class, so that the Trainer can still be pickled."""
+        with ExitStack() as patches:
+            with self._guard(_WHAT):
+                kind = type(self._trainer)
+                patches.enter_context(Patch(kind, "evaluation_loop", self._evaluate))
+                if self._options.log_samples and ranks.world_size() == 1:
+                    patches.enter_context(Patch(kind, "prediction_step", self._predict))
+            yield
+
+    def _predict(
+        self, original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        with self._guard("the samples"):
+            batch = args[1] if len(args) > 1 else kwargs.get("inputs")
+            if trainer is self._trainer and isinstance(batch, Mapping) and "input_ids" in batch:
+                self._rows.extend(np.asarray(batch["input_ids"]))
+        return original(trainer, *args, **kwargs)
+
+    def _evaluate(
+        self, original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        result = original(trainer, *args, **kwargs)
+        if trainer is self._trainer:
+            rows, self._rows = self._rows, []
+            with self._guard(_WHAT):
+                outputs, labels = result.predictions, result.label_ids
+                are_arrays = isinstance(outputs, np.ndarray) and isinstance(labels, np.ndarray)
+                if are_arrays and self._is_judged(kwargs.get("metric_key_prefix", "eval")):
+                    self._report = report = new_predictions(
+                        self._options, self._task(outputs, labels)
+                    )
+                    if report:
+                        report.add(outputs, labels, {"text": _Texts(rows, trainer.tokenizer)})
+        return result
+
+    def _is_judged(self, prefix: str) -> bool:
+        given = self._trainer.eval_dataset
+        if not (self.monitor and isinstance(given, dict)):
+            return not self.monitor or prefix == "eval"
+        prefixes = [f"eval_{name}" for name in given]
+        named = [each for each in prefixes if self.monitor.startswith(f"{each}_")]
+        return prefix == max(named, key=len, default=prefixes[0])
+
+    def _task(self, outputs: np.ndarray, labels: np.ndarray) -> Task:
+        """By its criterion, or else as the suite's own classifiers choose their loss."""
+        task = task_of(getattr(self._trainer, "criterion", None))
+        if task.kind or "SequenceClassification" not in type(self._network).__name__:
+            return task
+        problem = getattr(getattr(self._network, "config", None), "problem_type", None)
+        by_labels = "multiclass" if labels.dtype.kind in "iu" else "multilabel"
+        kind = TASKS.get(problem) or (
+            "regression" if outputs.shape[1:] in ((), (1,)) else by_labels
+        )
+        return replace(task, kind=kind, gives_logits=True)

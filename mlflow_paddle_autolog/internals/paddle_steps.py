@@ -1,0 +1,157 @@
+"""Tells listeners of each backward pass and each update. Paddle is patched only while any listen.
+
+Every optimizer but L-BFGS passes through `_apply_optimize`: after a loss scaler has unscaled the
+gradients, and before they are clipped, decayed or cleared.
+
+Paddle is imported only by the calls, since this module is first used while Paddle loads.
+"""
+
+import inspect
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..patching import Patch, Redirect
+
+
+class Listener:
+    def hears(self) -> bool:
+        """Whether what this thread does is of interest."""
+        return True
+
+    def on_fault(self, error: Exception) -> None:
+        raise error
+
+    def on_backward(self, loss: Any) -> None:
+        """`loss` is without a scaler's factor."""
+
+    def on_clip(self, parameters: list[Any]) -> None:
+        """The script itself is about to clip these parameters' gradients."""
+
+    def before_update(self, optimizer: Any) -> None:
+        pass
+
+    def after_update(self, optimizer: Any) -> None:
+        pass
+
+    def on_clear(self, optimizer: Any) -> None:
+        pass
+
+
+_lock = threading.RLock()
+_listeners: tuple[Listener, ...] = ()
+_patches: list[Patch | Redirect] = []
+_thread = threading.local()
+
+
+def _tell(event: str, *details: Any) -> None:
+    for listener in () if vars(_thread).get("is_in_closure") else _listeners:
+        try:
+            if listener.hears():
+                getattr(listener, event)(*details)
+        except Exception as error:
+            listener.on_fault(error)
+
+
+def _is_dynamic() -> bool:
+    import paddle
+
+    return paddle.in_dynamic_mode()
+
+
+def _scale(original: Callable[..., Any], scaler: Any, var: Any) -> Any:
+    scaled = original(scaler, var)
+    if _is_dynamic():
+        _thread.scaled = weakref.ref(scaled), var.detach()
+    return scaled
+
+
+def _backward(original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(tensor, *args, **kwargs)
+    scaled, loss = vars(_thread).pop("scaled", (lambda: None, None))
+    _tell("on_backward", loss if scaled() is tensor else tensor)
+    return result
+
+
+def _clip(original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
+    # A generator is Paddle's to draw from.
+    if _is_dynamic() and isinstance(parameters, (list, tuple)):
+        _tell("on_clip", list(parameters))
+    return original(parameters, *args, **kwargs)
+
+
+def _apply(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    if not _is_dynamic():
+        return original(optimizer, *args, **kwargs)
+    group, groups = kwargs.get("param_group_idx", 0), optimizer._param_groups or [None]
+    if group == 0:
+        _tell("before_update", optimizer)
+    result = original(optimizer, *args, **kwargs)
+    if not isinstance(groups[0], dict) or group == len(groups) - 1:
+        _tell("after_update", optimizer)
+    return result
+
+
+def _step_with_closure(
+    original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """L-BFGS makes many backward passes for one step, and returns the loss of the first."""
+    _thread.is_in_closure = True
+    try:
+        loss = original(optimizer, *args, **kwargs)
+    finally:
+        _thread.is_in_closure = False
+    if hasattr(loss, "detach"):
+        _tell("on_backward", loss)
+    _tell("before_update", optimizer)
+    _tell("after_update", optimizer)
+    return loss
+
+
+def _clear(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    _tell("on_clear", optimizer)
+    return original(optimizer, *args, **kwargs)
+
+
+def _patch() -> None:
+    import paddle
+
+    optimizers = paddle.optimizer
+    _patches.append(Patch(optimizers.Optimizer, "_apply_optimize", _apply))
+    _patches.append(Patch(optimizers.Optimizer, "clear_grad", _clear))
+    _patches.append(Patch(optimizers.LBFGS, "step", _step_with_closure))
+    _patches.append(Patch(paddle.Tensor, "backward", _backward))
+    _patches.append(Patch(paddle.amp.AmpScaler, "scale", _scale))
+    for clip in (paddle.nn.utils.clip_grad_norm_, paddle.nn.utils.clip_grad_value_):
+        _patches.append(redirect := Redirect(inspect.unwrap(clip)))
+        _patches.append(Patch(redirect, "call", _clip))
+
+
+def listen(listener: Listener) -> None:
+    global _listeners
+    with _lock:
+        if not _patches:
+            _patch()
+        _listeners = (*_listeners, listener)
+
+
+def stop_listening(listener: Listener) -> None:
+    global _listeners
+    with _lock:
+        _listeners = tuple(each for each in _listeners if each is not listener)
+        while _patches and not _listeners:
+            _patches.pop().undo()
+
+
+def on_first_update(hear: Callable[[], None]) -> Patch:
+    """Unlike a listener, it leaves `backward` and all else alone, and is gone after one step."""
+    import paddle
+
+    def apply(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        patch.undo()
+        hear()
+        return original(*args, **kwargs)
+
+    patch = Patch(paddle.optimizer.Optimizer, "_apply_optimize", apply)
+    return patch

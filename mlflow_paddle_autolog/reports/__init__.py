@@ -1,0 +1,1 @@
+"""Evaluation reports and their pictures. Nothing here knows of MLflow, Paddle or runs."""

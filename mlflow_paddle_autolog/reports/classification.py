@@ -1,0 +1,102 @@
+"""The report of a classifier, with one label for each row or with several."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .confusion import MOST_CLASSES, Confusion, class_scores, macro_averages
+from .curves import BinnedScores
+from .findings import Findings, Unclear, names_of
+from .samples import Inputs, Row, WorstRows
+
+
+def _softmax(scores: np.ndarray) -> np.ndarray:
+    """Leaves alone what has been through one."""
+    if scores.min() >= 0 and (np.abs(scores.sum(axis=1) - 1) < 1e-3).all():
+        return scores.clip(max=1)
+    raised = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return raised / raised.sum(axis=1, keepdims=True)
+
+
+def _caption(row: Row) -> str:
+    return f"label: {row['label']}\npredicted: {row['prediction']}"
+
+
+class OneLabel:
+    def __init__(self, classes: int, worst: WorstRows, ignored: int | None) -> None:
+        self._confusion, self._scores = Confusion(classes), BinnedScores(classes)
+        self._classes, self._worst, self._ignored = classes, worst, ignored
+
+    def add(self, scores: np.ndarray, labels: np.ndarray, inputs: Inputs) -> None:
+        """`labels` are indices, or else one-hot or soft."""
+        if labels.shape == scores.shape:
+            labels = labels.argmax(axis=1)
+        if scores.shape != (labels.size, self._classes) or (labels % 1).any():
+            raise Unclear
+        labels, probabilities = labels.ravel().astype("int64"), _softmax(scores)
+        counts = (labels >= 0) & (labels < self._classes) & (labels != self._ignored)
+        predictions, is_label = scores.argmax(axis=1), labels[:, None] == np.arange(self._classes)
+        self._confusion.add(labels[counts], predictions[counts])
+        self._scores.add(probabilities[counts], is_label[counts])
+        if self._worst.limit:
+            of_label = (probabilities * is_label).sum(axis=1)
+            self._worst.offer(
+                np.where(counts, (labels != predictions) - of_label.astype(float), -np.inf),
+                inputs,
+                lambda i: {
+                    "label": labels[i],
+                    "prediction": predictions[i],
+                    "probability of label": float(of_label[i]),
+                    "probability of prediction": float(probabilities[i].max()),
+                },
+            )
+
+    def findings(self, classes: Sequence[Any] | None) -> Findings:
+        hits, predicted, support = self._confusion.totals()
+        if not support.any():
+            raise Unclear
+        names, scores = names_of(classes, self._classes), class_scores(hits, predicted, support)
+        found = Findings(macro_averages(scores, among=predicted + support > 0))
+        found.metrics["f1_weighted"] = float(np.average(scores["f1"], weights=support))
+        self._confusion.describe(found, names, "samples")
+        areas = self._scores.describe(found, names, is_binary=len(names) == 2)
+        found.tables["per_class.csv"] = {"class": names, **scores, **areas}
+        self._worst.describe(
+            found, lambda row: {key: names[row[key]] for key in ("label", "prediction")}, _caption
+        )
+        return found
+
+
+class SeveralLabels:
+    def __init__(self, classes: int, worst: WorstRows) -> None:
+        if classes > MOST_CLASSES:
+            raise Unclear
+        self._totals = np.zeros((3, classes), "int64")  # right predictions, predictions, labels
+        self._scores, self._worst = BinnedScores(classes), worst
+
+    def add(self, probabilities: np.ndarray, labels: np.ndarray, inputs: Inputs) -> None:
+        if not labels.shape == probabilities.shape == (len(labels), self._totals.shape[1]):
+            raise Unclear
+        has, gets = labels > 0.5, probabilities > 0.5
+        self._totals += np.sum([has & gets, gets, has], axis=1)
+        self._scores.add(probabilities, has)
+        if self._worst.limit:
+            self._worst.offer(
+                np.abs(has - probabilities).sum(axis=1),
+                inputs,
+                lambda i: {"label": np.flatnonzero(has[i]), "prediction": np.flatnonzero(gets[i])},
+            )
+
+    def findings(self, classes: Sequence[Any] | None) -> Findings:
+        names, scores = names_of(classes, self._totals.shape[1]), class_scores(*self._totals)
+        found = Findings(macro_averages(scores, among=np.full(len(names), True)))
+        [found.metrics["f1_micro"]] = class_scores(*self._totals.sum(axis=1, keepdims=True))["f1"]
+        areas = self._scores.describe(found, names, is_binary=False)
+        found.tables["per_class.csv"] = {"class": names, **scores, **areas}
+
+        def name(row: Row) -> Row:
+            return {key: ", ".join(names[i] for i in row[key]) for key in ("label", "prediction")}
+
+        self._worst.describe(found, name, _caption)
+        return found

@@ -1,0 +1,221 @@
+"""Draws the charts. The margins are worked out here, since matplotlib's layouts are slow."""
+
+import io
+import math
+import unicodedata
+from functools import singledispatch
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from . import charts
+from .text import text_style
+
+_DPI = 130
+_WIDEST_NAME = 26  # in Latin letters
+_INCHES_FOR_A_LETTER = 0.078
+_STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "0.5",
+    "axes.titley": 1.0,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+}
+
+
+def _width(text: str) -> float:
+    """In ordinary Latin letters."""
+    is_wide = (unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    return sum(
+        1.7 if wide else 1.25 if c.isupper() else 1 for c, wide in zip(text, is_wide, strict=True)
+    )
+
+
+def _short(name: str) -> str:
+    """Cut out of the middle, since long names often differ only at their ends."""
+    name = short = " ".join(name.split())
+    kept = _WIDEST_NAME // 2
+    while _width(short) > _WIDEST_NAME:
+        short, kept = f"{name[:kept]}…{name[-kept:]}", kept - 1
+    return short
+
+
+def _inches(names: list[str]) -> float:
+    return max(map(_width, names)) * _INCHES_FOR_A_LETTER
+
+
+def _figure(width: float, height: float, title: str, note: str) -> Figure:
+    figure = Figure((width, height), _DPI)
+    figure.text(0.15 / width, 1 - 0.3 / height, title, fontsize=12, weight="bold")
+    figure.text(0.15 / width, 1 - 0.52 / height, note, color="0.35", **text_style(note))
+    return figure
+
+
+def _axes(figure: Figure, left: float, bottom: float, width: float, height: float) -> Any:
+    """Placed in inches."""
+    across, up = figure.get_size_inches()
+    return figure.add_axes((left / across, bottom / up, width / across, height / up))
+
+
+def _legend(axes: Any, labels: list[str], **place: Any) -> None:
+    # With the lines given, a name that begins with an underscore is not left out.
+    for text in axes.legend(axes.lines[: len(labels)], labels, **place).get_texts():
+        text.set(**text_style(text.get_text()))
+
+
+def _count(number: int) -> str:
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= max(size, 1e4):
+            return f"{number / size:.{int(number < 10 * size)}f}{letter}"
+    return str(number)
+
+
+@singledispatch
+def _draw(chart: object) -> Figure:
+    raise TypeError(f"{type(chart).__name__} is no chart")
+
+
+@_draw.register
+def _(chart: charts.ConfusionMatrix) -> Figure:
+    names, places = list(map(_short, chart.names)), range(len(chart.names))
+    side = max(3.4, 0.36 * len(names))
+    is_slanted = _inches(names) > side / len(names)
+    left = 0.65 + _inches(names)
+    bottom = 0.75 + 0.72 * _inches(names) * is_slanted
+    note = f"{chart.note}. Shaded by share of the row."
+    width = max(left + side + 0.3, 0.3 + 0.87 * _inches([note]))
+    figure = _figure(width, bottom + side + 0.75, "Confusion matrix", note)
+    axes = _axes(figure, left + (width - left - side - 0.3) / 2, bottom, side, side)
+    shares = chart.counts / np.maximum(chart.counts.sum(axis=1, keepdims=True), 1)
+    # The root keeps rare mistakes visible beside a dark diagonal.
+    axes.pcolormesh(
+        np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5
+    )
+    size = 11 if len(names) <= 6 else 8
+    for row, column in np.argwhere(chart.counts):
+        colour, count = "white" if shares[row, column] > 0.4 else "0.15", chart.counts[row, column]
+        axes.text(
+            column + 0.5, row + 0.5, _count(count), ha="center", va="center", c=colour, size=size
+        )
+    style, middles = text_style("".join(names)), np.add(places, 0.5)
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+    axes.set_xticks(middles, names, **style, **slant)
+    axes.set_yticks(middles, names, **style)
+    axes.set(xlabel="Prediction", ylabel="Label", ylim=(len(names), 0))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+@_draw.register
+def _(chart: charts.ScoreCurves) -> Figure:
+    labels = [
+        f"{_short(roc.name)}: AP {precision.score:.3f}, AUC {roc.score:.3f}"
+        for precision, roc in zip(chart.precision_recall, chart.roc, strict=True)
+    ]
+    width = 8.4 + 0.88 * _inches(labels)
+    figure = _figure(width, 4.4, "Precision-recall and ROC curves", f"For {chart.note}.")
+    left, right = _axes(figure, 0.65, 0.55, 3.1, 3.1), _axes(figure, 4.55, 0.55, 3.1, 3.1)
+    for precision, roc in zip(chart.precision_recall, chart.roc, strict=True):
+        left.plot(precision.x, precision.y, linewidth=1.4, drawstyle="steps-pre")
+        right.plot(roc.x, roc.y, linewidth=1.4)
+    right.plot([0, 1], [0, 1], color="0.7", linestyle=":", linewidth=1)
+    left.set(xlabel="Recall", ylabel="Precision")
+    right.set(xlabel="False positive rate", ylabel="True positive rate")
+    for axes in (left, right):
+        axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        axes.grid()
+    _legend(right, labels, loc="upper left", bbox_to_anchor=(1.02, 1))
+    return figure
+
+
+@_draw.register
+def _(chart: charts.Residuals) -> Figure:
+    figure = _figure(7.6, 4.8, "Residuals", chart.note)
+    axes, beside = _axes(figure, 0.9, 0.55, 5.2, 3.4), _axes(figure, 6.25, 0.55, 1.15, 3.4)
+    density = np.log1p(chart.counts) / np.log1p(max(chart.counts.max(), 3))
+    size = 16 if len(chart.counts) < 1000 else 5
+    axes.scatter(chart.predictions, chart.residuals, size, alpha=0.2 + 0.8 * density, linewidths=0)
+    axes.axhline(0, color="0.3", linewidth=1)
+    axes.set(xlabel="Prediction", ylabel="Label minus prediction")
+    axes.grid()
+    # A whole number of the grid's cells in each bar, or the bars would alternate in height.
+    levels = np.unique(chart.residuals)
+    cell = np.diff(levels).min() if len(levels) > 1 else max(abs(levels[0]), 1) / 100
+    bar = cell * max(math.ceil(np.ptp(levels) / cell / 25), 1)
+    edges = np.arange(levels[0] - cell / 2, levels[-1] + bar, bar)
+    heights, _ = np.histogram(chart.residuals, edges, weights=chart.counts)
+    beside.stairs(heights, edges, orientation="horizontal", fill=True, alpha=0.6)
+    beside.set(ylim=axes.get_ylim(), xticks=[], yticks=[], xlabel="Count")
+    return figure
+
+
+@_draw.register
+def _(chart: charts.Bars) -> Figure:
+    names, height = list(map(_short, chart.names)), 0.26 * len(chart.names) + 0.2
+    left = 0.35 + _inches(names)
+    figure = _figure(left + 5.4, height + 1.15, chart.title, chart.note)
+    axes = _axes(figure, left, 0.4, 4.8, height)
+    axes.bar_label(axes.barh(range(len(names)), chart.values, height=0.7), fmt="%.3f", padding=3)
+    axes.set_yticks(range(len(names)), names, **text_style("".join(names)))
+    axes.set(xlim=(0, 1), ylim=(-0.6, len(names) - 0.4), axisbelow=True)
+    axes.grid(axis="x")
+    return figure
+
+
+@_draw.register
+def _(chart: charts.Divergence) -> Figure:
+    title = f"The loss is not finite at {chart.axis} {chart.at:,}"
+    values = np.concatenate([[], *(curve.y for curve in chart.losses)])
+    sizes = np.abs(values[values != 0])
+    is_steep = sizes.size and sizes.max() / 1000 > sizes.min()
+    note = "The loss up to there" + ", on a logarithmic scale" * bool(is_steep)
+    figure = _figure(
+        7.6, 4.4, title, f"{note}." if values.size else "No loss before it was finite."
+    )
+    axes = _axes(figure, 0.9, 0.55, 6.4, 3.1)
+    for curve in chart.losses:
+        axes.plot(curve.x, curve.y, marker="o" if len(curve.x) <= 50 else "", markersize=3)
+    axes.axvline(chart.at, color="firebrick", linestyle="--", linewidth=1.2)
+    _legend(axes, [*(_short(curve.name) for curve in chart.losses), "not finite"], loc="upper left")
+    if is_steep:
+        axes.set_yscale("log" if values.min() > 0 else "symlog")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.set(xlabel=chart.axis.capitalize(), ylabel="Loss")
+    axes.grid()
+    return figure
+
+
+@_draw.register
+def _(chart: charts.Sheet) -> Figure:
+    columns, rows = min(len(chart.pictures), 6), math.ceil(len(chart.pictures) / 6)
+    width = max(1.75 * columns + 0.15, 3.5)
+    figure = _figure(width, 2.05 * rows + 0.75, "The worst predictions", "The worst comes first.")
+    for index, (pixels, caption) in enumerate(zip(chart.pictures, chart.captions, strict=True)):
+        row, column = divmod(index, columns)
+        axes = _axes(figure, 0.15 + 1.75 * column, 0.15 + 2.05 * (rows - 1 - row), 1.5, 1.5)
+        axes.imshow(pixels, cmap="gray", vmin=0, vmax=255)
+        caption = "\n".join(_short(line) for line in caption.split("\n")[:2])
+        axes.set_title(caption, loc="left", fontsize=8, pad=4, **text_style(caption))
+        axes.set_axis_off()
+    return figure
+
+
+def as_png(chart: charts.Chart) -> bytes:
+    """In one style, whatever the user's own settings are."""
+    matplotlib.rcdefaults()
+    matplotlib.rcParams.update(_STYLE)
+    (canvas := FigureCanvasAgg(_draw(chart))).draw()
+    file = io.BytesIO()
+    Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(
+        file, "png", compress_level=2
+    )
+    return file.getvalue()

@@ -1,0 +1,38 @@
+"""What a report says in the end, and the words and arrays that all kinds of report share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .charts import Chart
+
+Table = dict[str, Sequence[Any]]  # by column
+
+
+class Unclear(Exception):
+    """The outputs and labels are not those of a task that has a report."""
+
+
+@dataclass
+class Findings:
+    metrics: dict[str, float] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)  # by file name
+    charts: dict[str, Chart] = field(default_factory=dict)
+    samples: list[dict[str, Any]] = field(default_factory=list)  # the worst first
+
+
+def as_array(tensor: Any) -> np.ndarray:
+    if "bf" in str(tensor.dtype).lower():  # NumPy would read bfloat16 as an integer
+        tensor = tensor.astype("float32")
+    return np.asarray(tensor)
+
+
+def names_of(classes: Sequence[Any] | None, count: int) -> list[str]:
+    """Numbers stand in for names that do not fit the network's output."""
+    return list(map(str, classes if classes and len(classes) == count else range(count)))
+
+
+def ratio(part: np.ndarray, whole: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
+    return np.divide(part, whole, out=np.full(np.shape(part), otherwise), where=whole > 0)

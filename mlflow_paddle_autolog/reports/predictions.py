@@ -1,0 +1,116 @@
+"""Takes an evaluation batch by batch, and chooses the report that its shapes and its task allow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from .classification import OneLabel, SeveralLabels
+from .findings import Findings, Unclear, as_array
+from .regression import Regression
+from .samples import Inputs, WorstRows
+from .segmentation import Segmentation
+
+_Tally = OneLabel | SeveralLabels | Regression | Segmentation
+
+
+class Report(Protocol):
+    is_unclear: bool
+
+    def findings(self, classes: Sequence[Any] | None) -> Findings:
+        """Raises `Unclear` if there is nothing to say."""
+
+
+@dataclass(frozen=True)
+class Task:
+    kind: str | None  # "multiclass", "multilabel" or "regression"; None if the loss does not say
+    gives_logits: bool = False  # for "multilabel"; without it, the values tell
+    ignored: int | None = None  # a label that does not count
+
+
+def _is_float(tensor: Any) -> bool:
+    return any(name in str(tensor.dtype).lower() for name in ("float", "fp", "bf"))
+
+
+def _class_axis(outputs: Any, labels: Any) -> int:
+    """For scores by pixel: the axis without which they are shaped as their labels."""
+    for axis in (1, 3):
+        pixels = list(outputs.shape)
+        pixels[axis] = 1
+        if list(labels.shape) in (pixels, pixels[:axis] + pixels[axis + 1 :]):
+            return axis
+    raise Unclear
+
+
+class Predictions:
+    """Keeps counts and sums, and no rows but the `samples` worst. Tensors may be on any device."""
+
+    def __init__(self, task: Task, samples: int) -> None:
+        self._task, self._worst = task, WorstRows(samples)
+        self._gives_logits = task.gives_logits
+        self._tally: Any = None
+        self.is_unclear = False
+
+    def add(self, outputs: Any, labels: Any, inputs: Inputs | None = None) -> None:
+        if self.is_unclear or 0 in outputs.shape:
+            return
+        self.is_unclear = True  # unless all goes well, since a part would pass for the whole
+        try:
+            if not (_is_float(outputs) and list(outputs.shape)[:1] == list(labels.shape)[:1] != []):
+                raise Unclear
+            add = self._add_masks if len(outputs.shape) == 4 else self._add_rows
+            add(outputs, labels, inputs or {})
+            self.is_unclear = False
+        except Unclear:
+            self._tally = None
+
+    def _of_kind(self, kind: type[_Tally], *arguments: Any) -> Any:
+        self._tally = self._tally or kind(*arguments)
+        if not isinstance(self._tally, kind):
+            raise Unclear
+        return self._tally
+
+    def _sigmoid(self, scores: np.ndarray) -> np.ndarray:
+        self._gives_logits = self._gives_logits or not 0 <= scores.min() <= scores.max() <= 1
+        return np.exp(-np.logaddexp(0, -scores)) if self._gives_logits else scores
+
+    def _add_rows(self, outputs: Any, labels: Any, inputs: Inputs) -> None:
+        kind, worst = self._task.kind, self._worst
+        if kind is None or len(outputs.shape) > 2:
+            raise Unclear
+        scores, labels = as_array(outputs).reshape(outputs.shape[0], -1), as_array(labels)
+        scores, width = scores.astype(np.promote_types(scores.dtype, "float32")), scores.shape[1]
+        # Minus infinity rules a class out.
+        if not np.isfinite(scores if kind == "regression" else scores.max(axis=1)).all():
+            raise Unclear
+        if kind == "regression":
+            self._of_kind(Regression, width, worst).add(scores, labels, inputs)
+        elif width > 1 and kind == "multiclass":
+            self._of_kind(OneLabel, width, worst, self._task.ignored).add(scores, labels, inputs)
+        elif width > 1:
+            self._of_kind(SeveralLabels, width, worst).add(self._sigmoid(scores), labels, inputs)
+        else:
+            positive = self._sigmoid(scores)
+            both = np.hstack([1 - positive, positive])
+            self._of_kind(OneLabel, 2, worst, None).add(both, (labels > 0.5).ravel() * 1, inputs)
+
+    def _add_masks(self, outputs: Any, labels: Any, inputs: Inputs) -> None:
+        kind, axis = self._task.kind, _class_axis(outputs, labels)
+        if kind == "regression" or not np.isfinite(as_array(outputs.max())).all():
+            raise Unclear
+        if (classes := outputs.shape[axis]) > 1 and not _is_float(labels):
+            masks, labels = as_array(outputs.argmax(axis)), as_array(labels)
+        elif classes == 1 and kind == "multilabel":
+            masks, labels = self._sigmoid(as_array(outputs)).squeeze(axis) > 0.5, as_array(labels)
+            if not np.isin(labels, (0, 1)).all():  # an autoencoder
+                raise Unclear
+        else:
+            raise Unclear
+        tally = self._of_kind(Segmentation, max(classes, 2), self._worst, self._task.ignored)
+        tally.add(masks.astype("int64"), labels, inputs)
+
+    def findings(self, classes: Sequence[Any] | None) -> Findings:
+        if self.is_unclear or self._tally is None:
+            raise Unclear
+        return self._tally.findings(classes)

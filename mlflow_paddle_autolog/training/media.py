@@ -1,0 +1,127 @@
+"""Logs pictures and tables through the journal, in the forms that MLflow's UI shows."""
+
+import io
+import json
+import posixpath
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_LOGGED_IMAGES
+
+from ..internals import mlflow_fluent
+from ..reports.findings import as_array
+from ..reports.pictures import as_pixels
+from ..runs import keys
+from ..runs.params import MAX_TAG_LENGTH
+from ..runs.recording import Recording
+
+Files = Mapping[str, bytes]  # by their paths in the run
+
+_LONGEST_NAME = 120  # in bytes, so that a step and an id still fit into a file's name
+_THUMBNAIL = 256, 256
+
+
+def file_name(name: str) -> str:
+    """A name of the user's as one part of a path. MLflow shows `~` as a slash."""
+    plain = keys.clean(name).replace("/", "~").replace(":", "_")
+    return plain.encode()[:_LONGEST_NAME].decode(errors="ignore")
+
+
+def log_files(recording: Recording, files: Files, slot: str | None = None) -> None:
+    def write(folder: Path) -> None:
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    recording.client.log_files("", write, slot=slot)
+
+
+def as_image(given: Any) -> Any:
+    """A PIL image from one, from an `mlflow.Image`, or from a tensor or an array."""
+    from PIL import Image
+
+    image = given.to_pil() if hasattr(given, "to_pil") else given
+    if isinstance(image, Image.Image):
+        return image if image.mode in ("L", "RGB", "RGBA") else image.convert("RGBA")
+    if not (hasattr(image, "shape") and hasattr(image, "dtype")):
+        raise TypeError(f"Expected a tensor, an array or a PIL image, not {type(given).__name__}.")
+    return Image.fromarray(as_pixels(as_array(image)))
+
+
+def encoded(image: Any, kind: str = "png") -> bytes:
+    file = io.BytesIO()
+    (image.convert("RGB") if kind == "jpeg" else image).save(file, kind, compress_level=2)
+    return file.getvalue()
+
+
+def log_image(recording: Recording, image: Any, name: str, step: int) -> None:
+    """As one of a series, which the UI shows by step."""
+    (thumbnail := image.copy()).thumbnail(_THUMBNAIL)
+    separator = mlflow_fluent.image_separator()
+    parts = file_name(name), "step", step, "timestamp", recording.now(), uuid.uuid4()
+    path = f"images/{separator.join(map(str, parts))}"
+    small = f"{path}{separator}compressed.webp"
+    log_files(recording, {f"{path}.png": encoded(image), small: encoded(thumbnail, "webp")})
+    if MLFLOW_LOGGED_IMAGES not in recording.run.copy.tags:
+        recording.set_tags({MLFLOW_LOGGED_IMAGES: True})
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "pixels"):
+        return as_image(value.pixels)
+    if hasattr(value, "to_pil"):
+        return value.to_pil()
+    return (
+        as_array(value).tolist() if hasattr(value, "dtype") and hasattr(value, "numpy") else value
+    )
+
+
+def as_table(data: Any) -> pd.DataFrame:
+    """From a `DataFrame`, a dictionary of columns or of one row, or a list of rows."""
+    if isinstance(data, Mapping):
+        data = {name: _plain(column) for name, column in data.items()}
+        data = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in data.items()}
+        data = data if any(map(pd.api.types.is_list_like, data.values())) else [data]
+    elif not isinstance(data, (pd.DataFrame, list)):
+        kinds = "a DataFrame, a dictionary of columns or a list of rows"
+        raise TypeError(f"Expected {kinds}, not {type(data).__name__}.")
+    return pd.DataFrame(data)
+
+
+def log_table(recording: Recording, path: str, table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the table as it is stored, where a cell that held a picture names its file."""
+    from PIL import Image
+
+    pictures = {}
+
+    def stored(cell: Any) -> Any:
+        if not isinstance(cell := _plain(cell), Image.Image):
+            return cell
+        name = f"{posixpath.splitext(path)[0]}/{uuid.uuid4().hex[:12]}.png"
+        pictures[name] = encoded(as_image(cell))
+        return {"type": "image", "filepath": name, "compressed_filepath": name}
+
+    table = table.apply(lambda column: column.map(stored) if column.dtype == object else column)
+    text = table.to_json(orient="split", index=False, date_format="iso", default_handler=str)
+    if pictures:
+        log_files(recording, pictures)
+    log_files(recording, {path: text.encode()}, slot=f"table {path}")
+    _list_table(recording, path)
+    return table
+
+
+def _list_table(recording: Recording, path: str) -> None:
+    """The UI shows as tables those that a tag lists, which holds the latest hundred or so."""
+    listed = []
+    with suppress(ValueError):
+        listed = json.loads(recording.run.copy.tags.get(MLFLOW_LOGGED_ARTIFACTS, "[]"))
+    if (entry := {"path": path, "type": "table"}) not in listed:
+        listed.append(entry)
+        while len(text := json.dumps(listed)) > MAX_TAG_LENGTH:
+            listed.pop(0)
+        recording.set_tags({MLFLOW_LOGGED_ARTIFACTS: text})

@@ -1,0 +1,90 @@
+"""Notices the first loss that is not finite, and keeps the curve that led there."""
+
+import math
+import re
+import threading
+from collections import deque
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...reports import charts
+from ...runs import tags
+from ...runs.meanings import eval_name
+from .drawing import log_charts
+
+if TYPE_CHECKING:
+    from ..core import Training
+
+_LOSS = re.compile(r"(?i)loss(?!_?scal)|^(avg_)?cost$")
+_MOST_CURVES, _POINTS_KEPT = 8, 1000
+
+
+@lru_cache(maxsize=4096)
+def is_loss(key: str) -> bool:
+    return bool(_LOSS.search(key)) and eval_name(key) is None
+
+
+class _Curve:
+    """The latest points, and evenly spaced ones from before."""
+
+    def __init__(self) -> None:
+        self.latest: deque[tuple[int, float]] = deque(maxlen=_POINTS_KEPT)
+        self._earlier: list[tuple[int, float]] = []
+        self._count, self._stride = 0, 1
+
+    def add(self, point: tuple[int, float]) -> None:
+        self.latest.append(point)
+        if self._count % self._stride == 0:
+            self._earlier.append(point)
+            if len(self._earlier) > 2 * _POINTS_KEPT:
+                self._earlier, self._stride = self._earlier[::2], 2 * self._stride
+        self._count += 1
+
+    def as_chart(self, name: str) -> charts.Curve:
+        steps, values = np.transpose(sorted(dict([*self._earlier, *self.latest]).items()))
+        return charts.Curve(name, steps, values)
+
+
+class Divergence:
+    """Reads only numbers that have reached the host anyway, on the thread that logs them."""
+
+    def __init__(self, training: "Training") -> None:
+        self._training = training
+        self._curves: dict[str, _Curve] = {}
+        self._first = threading.Lock()
+        self.layer_note = ""
+        training.metrics.watch_steps = self._see
+
+    def _see(self, step: int, values: dict[str, float]) -> None:
+        curves = self._curves
+        for key in filter(is_loss, values):
+            if not math.isfinite(value := values[key]):
+                if self._first.acquire(blocking=False):
+                    self._training.metrics.watch_steps = None
+                    with self._training.guard("the divergence"):
+                        self._report(key.removesuffix("_step"), value, step)
+                return
+            if key in curves:
+                curves[key].add((step, value))
+            elif len(curves) < _MOST_CURVES:
+                curves.setdefault(key, _Curve()).add((step, value))
+
+    def note_layer(self, layer: str, note: str) -> None:
+        """`note` is a sentence for the warning, if that is still to come."""
+        if not self.layer_note:
+            self.layer_note = f" {note}"
+            self._training.recording.set_tags({tags.DIVERGED_LAYER: layer})
+
+    def _report(self, key: str, value: float, step: int) -> None:
+        training = self._training
+        training.recording.set_tags({tags.DIVERGED_AT: step})
+        path = training.recording.numbered("divergence", ".png")
+        advice = " log_gradients=True would name the layer." * (not training.options.log_gradients)
+        training.warn(
+            f"Training diverged at step {step}: {key} is {value}.{self.layer_note} The run's "
+            f"{path} has the curve up to there.{advice}"
+        )
+        curves = [c.as_chart(name.removesuffix("_step")) for name, c in self._curves.items()]
+        log_charts(training, {path: charts.Divergence(curves, "step", step)}, path)

@@ -1,0 +1,38 @@
+"""Says on the run why its training failed."""
+
+import traceback
+from typing import TYPE_CHECKING
+
+from ...credentials import mask_credentials
+from ...faults import describe
+from ...runs import tags
+from ..events import Ending
+from ..lifecycle import Purpose
+
+if TYPE_CHECKING:
+    from ..core import Training
+
+_MOST_CHARACTERS = 200_000
+
+
+class Failure:
+    def __init__(self, training: "Training") -> None:
+        self._training, self._has_message = training, False
+        training.subscribe(Ending, self._end, "why the training failed")
+
+    def log_message(self, message: str) -> None:
+        """The first message stands."""
+        if not self._has_message:
+            self._has_message = True
+            self._training.recording.set_tags({tags.ERROR: mask_credentials(message)})
+
+    def _end(self, ending: Ending) -> None:
+        training = self._training
+        if ending.status == "FAILED" and ending.error:
+            self.log_message(describe(ending.error))
+            text, half = "".join(traceback.format_exception(ending.error)), _MOST_CHARACTERS // 2
+            if len(text) > _MOST_CHARACTERS:
+                text = f"{text[:half]}\n[...]\n{text[-half:]}"
+            training.log_text("traceback.txt", mask_credentials(text))
+        elif ending.status == "FINISHED" and training.purpose is Purpose.TRAINING:
+            training.recording.delete_tag(tags.ERROR)  # of an attempt that this one made good

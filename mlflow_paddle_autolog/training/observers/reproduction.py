@@ -1,0 +1,98 @@
+"""What it takes to repeat a training: `environment.json`, and on request `code/`."""
+
+import json
+import os
+import platform
+import re
+import sys
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...credentials import mask_in_code, without_secrets
+from ...runs.run import Run
+from .. import media
+from .git import Git
+
+if TYPE_CHECKING:
+    from ..core import Training
+
+LARGEST_FILE = 10 * 2**20
+_INSTALLED = re.compile(r"([^-]+)-([^-]+?)(-py.*)?\.(dist|egg)-info")
+_VARIABLES = re.compile(r"\w+_VISIBLE_DEVICES|(OMP|MKL|OPENBLAS)_NUM_THREADS|PYTHONHASHSEED")
+
+# By run: what its last training logged, so that the next logs only what differs.
+_logged: "weakref.WeakKeyDictionary[Run, dict[str, object]]" = weakref.WeakKeyDictionary()
+
+
+def _packages() -> dict[str, str]:
+    """From the names of their folders: `importlib.metadata` would read for a fifth of a second."""
+    found: dict[str, str] = {}
+    for folder in sys.path:
+        with suppress(OSError):
+            for match in filter(None, map(_INSTALLED.fullmatch, os.listdir(folder or "."))):
+                found.setdefault(re.sub(r"[_.]", "-", match[1]).lower(), match[2])
+    return dict(sorted(found.items()))
+
+
+def _environment() -> dict[str, Any]:
+    found: dict[str, Any] = {
+        "command": without_secrets(sys.orig_argv),
+        "working_directory": os.getcwd(),
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "cpu_count": os.cpu_count(),
+        "variables": {k: v for k, v in sorted(os.environ.items()) if _VARIABLES.fullmatch(k)},
+    }
+    if "paddle" in sys.modules:
+        from ...internals import paddle_settings
+
+        found["paddle"] = without_secrets(paddle_settings.in_force())
+    return found
+
+
+def _is_news(training: "Training", name: str, content: object) -> bool:
+    logged = _logged.setdefault(training.recording.run, {})
+    is_news, logged[name] = logged.get(name) != content, content
+    return is_news
+
+
+def _log_code(training: "Training", files: dict[str, bytes]) -> None:
+    for name, content in list(files.items()):
+        if len(content) > LARGEST_FILE:
+            training.warn(f"code/{name} is left out: it has more than {LARGEST_FILE >> 20} MB.")
+            del files[name]
+            continue
+        # Latin-1 gives back every byte, whatever the file's own encoding is.
+        files[name] = mask_in_code(content.decode("latin-1")).encode("latin-1")
+        if files[name] != content:
+            training.warn(f"code/{name} differs from your own: what looked like secrets is masked.")
+    if files and _is_news(training, "code", hash(tuple(files.items()))):
+        folder = training.recording.numbered("code", "")
+        media.log_files(training.recording, {f"{folder}/{name}": files[name] for name in files})
+
+
+def log(training: "Training") -> None:
+    """Note how things stand now. Git answers in the background."""
+    script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "").absolute()
+    folder, environment = script.parent if script.is_file() else Path.cwd(), _environment()
+    status = Git(folder, "status", "--porcelain=v2", "--branch", "--untracked-files=no")
+
+    def log_environment() -> None:
+        found = environment | {"git": status.as_state(), "packages": _packages()}
+        if _is_news(
+            training, "environment", text := json.dumps(found, indent=2, ensure_ascii=False)
+        ):
+            training.log_text(training.recording.numbered("environment", ".json"), text + "\n")
+
+    training.in_background(log_environment, "environment.json")
+    if training.options.log_code:
+        diff = Git(folder, "diff", "HEAD", "--no-color", "--no-ext-diff", "--no-textconv")
+
+        def log_code() -> None:
+            files = {script.name: script.read_bytes()} if script.is_file() else {}
+            changes = diff.output(LARGEST_FILE + 1)
+            _log_code(training, files | ({"uncommitted.diff": changes} if changes else {}))
+
+        training.in_background(log_code, "the code")
