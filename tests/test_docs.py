@@ -63,6 +63,7 @@ def test_the_example_of_a_front_end(store, monkeypatch, said):
     assert (params["rate"], params["optimizer_name"], "api_key" in params) == ("0.1", "SGD", False)
     assert (store.steps("loss"), store.steps("eval_mse")) == ([2, 4, 6, 8], [3, 6, 9])
     assert (store.artifacts("checkpoints"), said) == (["checkpoints/best"], [])
-    assert [sorted(m.step for m in model.metrics) for model in store.models()] == [[3, 6], [9]]
+    linked = [[m.step for m in model.metrics if m.key == "eval_mse"] for model in store.models()]
+    assert list(map(sorted, linked)) == [[3, 6], [9]]
     served = mlflow.pyfunc.load_model(f"runs:/{store.run.info.run_id}/model")
     assert_close(served.predict(floats(2, 4)), live(engine.network, floats(2, 4)))

@@ -23,7 +23,7 @@ from ..runs.recording import Recording
 Files = Mapping[str, bytes]  # by their paths in the run
 
 _LONGEST_NAME = 120  # in bytes, so that a step and an id still fit into a file's name
-_THUMBNAIL = 256, 256
+_THUMBNAIL_SIDE = 256
 
 
 def file_name(name: str) -> str:
@@ -55,18 +55,29 @@ def as_image(given: Any) -> Any:
 
 def encoded(image: Any, kind: str = "png") -> bytes:
     file = io.BytesIO()
-    (image.convert("RGB") if kind == "jpeg" else image).save(file, kind, compress_level=2)
+    (image.convert("RGB") if kind == "jpeg" else image).save(
+        file, kind, compress_level=2, quality=90
+    )
     return file.getvalue()
+
+
+def _thumbnail(image: Any) -> bytes:
+    """The UI shows it at its own size, so a small picture is enlarged, with sharp pixels."""
+    from PIL import Image
+
+    scale = _THUMBNAIL_SIDE / max(image.size)
+    size = [max(round(side * scale), 1) for side in image.size]
+    resampling = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BILINEAR
+    return encoded(image.resize(size, resampling), "webp")
 
 
 def log_image(recording: Recording, image: Any, name: str, step: int) -> None:
     """As one of a series, which the UI shows by step."""
-    (thumbnail := image.copy()).thumbnail(_THUMBNAIL)
     separator = mlflow_fluent.image_separator()
     parts = file_name(name), "step", step, "timestamp", recording.now(), uuid.uuid4()
     path = f"images/{separator.join(map(str, parts))}"
     small = f"{path}{separator}compressed.webp"
-    log_files(recording, {f"{path}.png": encoded(image), small: encoded(thumbnail, "webp")})
+    log_files(recording, {f"{path}.png": encoded(image), small: _thumbnail(image)})
     if MLFLOW_LOGGED_IMAGES not in recording.run.copy.tags:
         recording.set_tags({MLFLOW_LOGGED_IMAGES: True})
 
@@ -102,9 +113,10 @@ def log_table(recording: Recording, path: str, table: pd.DataFrame) -> pd.DataFr
     def stored(cell: Any) -> Any:
         if not isinstance(cell := _plain(cell), Image.Image):
             return cell
-        name = f"{posixpath.splitext(path)[0]}/{uuid.uuid4().hex[:12]}.png"
-        pictures[name] = encoded(as_image(cell))
-        return {"type": "image", "filepath": name, "compressed_filepath": name}
+        name = f"{posixpath.splitext(path)[0]}/{uuid.uuid4().hex[:12]}"
+        whole, small, image = f"{name}.png", f"{name}.webp", as_image(cell)
+        pictures[whole], pictures[small] = encoded(image), _thumbnail(image)
+        return {"type": "image", "filepath": whole, "compressed_filepath": small}
 
     table = table.apply(lambda column: column.map(stored) if column.dtype == object else column)
     text = table.to_json(orient="split", index=False, date_format="iso", default_handler=str)

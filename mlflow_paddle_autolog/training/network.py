@@ -59,6 +59,7 @@ class TrainedNetwork:
             )
             for name, network in trainee.parts.items()
         }
+        self._untrained = {name: p.trainee.weights_sample() for name, p in self.parts.items()}
 
     def part_for(self, model: Any) -> "TrainedNetwork | None":
         """Itself or one of its parts, whichever is that network."""
@@ -139,8 +140,9 @@ class TrainedNetwork:
         """
         recording, options = self._recording, self._options
         if self.parts:
-            for part in self.parts.values():
-                part.log_trained(at, kept, add_files)
+            for name, part in self.parts.items():
+                if part.trainee.weights_sample() != self._untrained[name]:
+                    part.log_trained(at, kept, add_files)
             return
         if not options.log_models:
             self._log_table_alone(self.is_split(None))

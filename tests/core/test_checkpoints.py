@@ -218,7 +218,7 @@ def test_weights_that_diverged_do_not_replace_the_latest(store, said):
         callbacks=on(epoch_begin=lambda n, _: n == 2 and bias.set_value(bias * math.nan)),
     )
     assert mlflow.paddle.list_checkpoints()["epoch"].tolist() == [1]
-    assert len(said) == 1 and "not finite" in said[0]
+    assert len(said) == 2 and "diverged" in said[0] and "latest is not replaced" in said[1]
 
 
 def test_a_loop_without_evaluations_is_told_how_to_get_a_latest(store, said):

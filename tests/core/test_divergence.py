@@ -24,7 +24,8 @@ def test_the_model_fails_and_the_last_good_version_stays_the_latest(store, said,
     mlflow.paddle.autolog(registered_model_name=store.experiment)
     healthy, network = fit(prepared(nn.Linear(4, 3))), nn.Linear(4, 3)
     fit(prepared(network), eval_data=table(4), callbacks=[diverging(network, 1, value)])
-    assert len(said) == 1 and "diverged" in said[0] and "weights/" in said[0]
+    assert len(said) == 2 and said[0].startswith("Training diverged at step 6")
+    assert "marked FAILED" in said[1] and "weights/" in said[1]
     assert [model.status for model in store.models()] == ["READY", "FAILED"]
     assert_predicts(healthy, path=f"models:/{store.experiment}/latest")
     run = store.runs()[1].info
@@ -42,7 +43,7 @@ def test_the_best_weights_are_the_best_finite_ones(store, said):
     served = mlflow.pyfunc.load_model(f"models:/{store.experiment}/1")
     assert_close(served.predict(X), outputs[1])
     assert min(m.value for m in store.model.metrics if m.key == "eval_loss") == 2
-    assert said == []
+    assert len(said) == 1 and said[0].startswith("Training diverged at step 12")
 
 
 def test_a_tracker_logs_no_such_model_either(store, said):

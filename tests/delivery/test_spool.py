@@ -144,7 +144,7 @@ def test_a_journal_reaches_nothing_outside_its_folder(store, offline, spool, tmp
     with open(journal / "records", "ab") as file:
         file.writelines(map(lines.encode, added))
     assert cli.main(["sync"]) == 1
-    assert (store.artifacts(), len(store.steps("loss"))) == ([], 10)
+    assert (store.artifacts(), len(store.steps("loss"))) == (["environment.json"], 10)
     assert os.listdir(outside) == ["private.txt"] and not list(tmp_path.rglob("escaped.txt"))
 
 

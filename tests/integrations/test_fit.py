@@ -62,8 +62,12 @@ def test_a_default_run_is_complete_when_fit_returns(store, spool, said):
     }.items()  # fmt: skip
     shared = {"loss", "loss_mean", "acc", "step", "batch_size"}
     timing = {"lr", "epoch_time", "samples_per_sec", "batch_cost", "reader_cost"}
-    assert set(run.data.metrics) == shared | timing | {f"eval_{key}" for key in shared}
-    assert all(store.steps(key) == [0, 1] for key in run.data.metrics)
+    curves = shared | timing | {f"eval_{key}" for key in shared}
+    best = {"best/epoch", "best/eval_loss", "best/eval_loss_mean", "best/eval_acc"}
+    averaged = ("f1", "precision", "recall", "roc_auc", "average_precision")
+    report = {"accuracy", "f1_weighted", *(f"{name}_macro" for name in averaged)}
+    assert set(run.data.metrics) == curves | best | {f"evaluation/{key}" for key in report}
+    assert all(store.steps(key) == [0, 1] for key in curves)
     assert (run.data.metrics["step"], run.data.metrics["batch_size"]) == (5, 2)
     assert run.data.metrics["samples_per_sec"] * run.data.metrics["epoch_time"] == pytest.approx(22)
     assert run.data.tags.items() >= {

@@ -67,7 +67,8 @@ def test_a_healthy_store_behaves_as_in_mlflow(remote, spool, monkeypatch, mode):
         mlflow.log_metric("mine", 2)
         mlflow.log_text("text", "a.txt")
         assert remote.client.get_run(run.info.run_id).data.metrics == {"loss": 1, "mine": 2}
-        assert [file.path for file in remote.client.list_artifacts(run.info.run_id)] == ["a.txt"]
+        files = remote.client.list_artifacts(run.info.run_id)
+        assert [file.path for file in files] == ["a.txt", "environment.json"]
         assert list(spool.iterdir()) == []
     # SQLAlchemy's message for a name that is taken quotes the time.
     assert [(kind, text[:90]) for kind, text in found] == [(k, text[:90]) for k, text in expected]

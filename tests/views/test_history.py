@@ -52,7 +52,9 @@ def test_tables_of_a_fit(store):
     for key in ("loss_mean", "epoch_time", "samples_per_sec"):
         assert run.epoch[key].tolist() == store.values(key)
     assert run.epoch["elapsed"].is_monotonic_increasing and run.epoch["elapsed"][0] > 0
-    assert run.summary == {"early_stopped": 1, "stopped_epoch": 3, "best_epoch": 1, "best_value": 1}
+    assert (run.summary["best/epoch"], run.summary["best/eval_loss"]) == (1, 1)
+    stopping = {key: value for key, value in run.summary.items() if "/" not in key}
+    assert stopping == {"early_stopped": 1, "stopped_epoch": 3, "best_epoch": 1, "best_value": 1}
 
 
 def test_a_run_in_progress(store):

@@ -76,7 +76,7 @@ def parameter_ids(optimizer: Any) -> set[int]:
     return set(map(id, paddle_gradients.parameters_of(optimizer)))
 
 
-def _ids(layer: Any) -> set[int]:
+def ids_in(layer: Any) -> set[int]:
     try:
         return set(map(id, layer.parameters()))
     except AttributeError:  # its constructor has not run
@@ -86,11 +86,11 @@ def _ids(layer: Any) -> set[int]:
 def owners(optimizer: Any, called: list[Any]) -> list[Any]:
     """The one network that has all its parameters, or else the called ones that have any."""
     wanted = parameter_ids(optimizer)
-    sharing = [layer for layer in called if not wanted.isdisjoint(_ids(layer))]
-    whole = [layer for layer in sharing if wanted <= _ids(layer)]
+    sharing = [layer for layer in called if not wanted.isdisjoint(ids_in(layer))]
+    whole = [layer for layer in sharing if wanted <= ids_in(layer)]
     if not whole and wanted:  # its `forward` was called directly, or has not been called yet
         runnable = (x for x in alive(paddle.nn.Layer) if type(x).forward != paddle.nn.Layer.forward)
-        whole = sorted((x for x in runnable if wanted <= _ids(x)), key=lambda x: len(_ids(x)))
+        whole = sorted((x for x in runnable if wanted <= ids_in(x)), key=lambda x: len(ids_in(x)))
     return [paddle_core.unwrap(layer) for layer in whole[:1] or sharing]
 
 

@@ -8,7 +8,7 @@ import mlflow
 import paddle
 
 from ...faults import Reporter
-from ...internals import paddle_steps
+from ...internals import paddle_gradients, paddle_steps
 from ...options import Options
 from ...training import Purpose, current_training
 from ...training.tracker import Tracker
@@ -28,14 +28,15 @@ class Recorder(paddle_steps.Listener):
         self._reporter = Reporter(options.silent)
         self._own, self._calls = _OfThread(), networks.Calls()
         self._sessions: weakref.WeakSet[LoopSession] = weakref.WeakSet()
-        # Those that have made no step yet, oldest first, with the thread that made each.
-        self._unused: weakref.WeakKeyDictionary[Any, threading.Thread] = weakref.WeakKeyDictionary()
+        self._used: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The optimizers that no session has had yet, oldest first, with the thread that made each.
+        self._new: weakref.WeakKeyDictionary[Any, threading.Thread] = weakref.WeakKeyDictionary()
         for optimizer in networks.alive(paddle.optimizer.Optimizer):
             self.on_optimizer(optimizer)
 
     def on_optimizer(self, optimizer: Any) -> None:
-        if not self._is_anothers():
-            self._unused[optimizer] = threading.current_thread()
+        if paddle_gradients.parameters_of(optimizer) and not self._is_anothers():
+            self._new[optimizer] = threading.current_thread()
             self._calls.watch()
 
     def on_fault(self, error: Exception) -> None:
@@ -59,33 +60,40 @@ class Recorder(paddle_steps.Listener):
 
     def before_update(self, optimizer: Any) -> None:
         """The session begins here, so that its first step has gradients."""
-        own, is_first = self._own, self._unused.pop(optimizer, None) is not None
-        if own.session and own.session.training.is_finished:
-            own.session = None
-        if not self._is_anothers():
-            self._choose_session(optimizer)
-            if is_first and own.session:
-                own.session.see_batches()
-        if is_first and not self._unused:
+        is_new = self._new.pop(optimizer, None) is not None
+        session = None if self._is_anothers() else self._session_for(optimizer)
+        steps = session.steps_of(optimizer) if session else 0
+        if session and steps < 2:
+            session.see_batches()
+        if session and steps == 0 and session.lacks_a_batch:
+            self._calls.watch()
+        elif (is_new or (session and steps < 2)) and not self._new:
             self._calls.stop()
 
-    def _choose_session(self, optimizer: Any) -> None:
-        own, active, thread = self._own, mlflow.active_run(), threading.current_thread()
-        waiting = (
-            [each for each, maker in self._unused.items() if maker is thread]
-            if self._unused
-            else []
-        )
-        if session := own.session:
-            is_in_run = active is None or session.training.is_in_run(active.info.run_id)
-            if is_in_run and session.goes_on_with(optimizer, bool(waiting)):
-                return
-            own.session = None
-            session.training.finish("FINISHED")
-        is_excluded = self._options.exclusive and mlflow.active_run()
-        if not is_excluded and self._front_end.may_be_logged(self._options):
-            own.session = LoopSession(self._options, [optimizer, *waiting], self._calls)
-            self._sessions.add(own.session)
+    def _session_for(self, optimizer: Any) -> LoopSession | None:
+        earlier, active = self._own.session, mlflow.active_run()
+        together, has_inner_loop = [], False
+        if earlier and not earlier.training.is_finished:
+            is_in_run = active is None or earlier.training.is_in_run(active.info.run_id)
+            if is_in_run and earlier.takes(optimizer):
+                return earlier
+            # One from a training that we have ended is back, so they train in turns after all.
+            has_inner_loop = is_in_run and optimizer in self._used
+            earlier.training.finish("FINISHED")
+        if self._options.exclusive and mlflow.active_run():
+            return None
+        if not self._front_end.may_be_logged(self._options):
+            return None
+        if earlier:
+            self._used |= earlier.used
+            together = list(earlier.used) if has_inner_loop or optimizer in earlier.used else []
+        new = [each for each, maker in self._new.items() if maker is threading.current_thread()]
+        for each in new:
+            del self._new[each]
+        optimizers = list(dict.fromkeys([optimizer, *together, *new]))
+        self._own.session = LoopSession(self._options, optimizers, self._calls, has_inner_loop)
+        self._sessions.add(self._own.session)
+        return self._own.session
 
     def after_update(self, optimizer: Any) -> None:
         own = self._own

@@ -13,6 +13,8 @@ from ...options import Options
 from ...training import Ending, RunRequest, Training
 from . import networks
 
+_MOST_STEPS_OF_AN_INNER_LOOP = 100
+
 
 def _is_due(step: int) -> bool:
     """Every step up to 200, every tenth up to 20,000, every hundredth up to 200,000, and so on."""
@@ -30,19 +32,23 @@ class _Series:
 
     suffix: str  # of its keys
     optimizer: Any
+    first_step: int = 0  # of the run's
     steps: int = 0
     unlogged: tuple[dict[str, Any], int] | None = None  # its last step, if that was thinned out
 
 
 class LoopSession:
-    def __init__(self, options: Options, optimizers: list[Any], calls: networks.Calls) -> None:
-        """`optimizers` are the one that has made a step, and those that have yet to."""
-        self._calls = calls
+    def __init__(
+        self, options: Options, optimizers: list[Any], calls: networks.Calls, has_inner_loop: bool
+    ) -> None:
+        """`optimizers` are the one that is about to step, and those that are likely to."""
+        self._calls, self._has_inner_loop = calls, has_inner_loop
         self._series: list[_Series] = []
         self._latecomer: _Series | None = None
         self._networks: dict[str, Any] = {}
         self._seen: weakref.WeakSet[Any] = weakref.WeakSet()  # networks whose batch is known
         self._step = 0
+        self.used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers that have stepped
         named = self._name_all(optimizers)
         self.training = training = Training("loop", options, run=RunRequest(gives_way=True))
         training.subscribe(Ending, self._end, "the model")
@@ -64,26 +70,36 @@ class LoopSession:
     def has_one_optimizer(self) -> bool:
         return len(self._series) == 1
 
-    def goes_on_with(self, optimizer: Any, others_wait: bool) -> bool:
-        """False for a new optimizer of other weights, as the next of a sweep is.
+    def _series_of(self, optimizer: Any) -> _Series | None:
+        return next((series for series in self._series if series.optimizer is optimizer), None)
 
-        `others_wait` says that an older one has yet to step, as around an inner loop.
-        """
-        if any(series.optimizer is optimizer for series in self._series):
+    def takes(self, optimizer: Any) -> bool:
+        """False for a new optimizer of other networks, as the next of a sweep is."""
+        if self._series_of(optimizer):
             return True
         wanted = networks.parameter_ids(optimizer)
-        weights = {id(p) for network in self._networks.values() for p in network.parameters()}
         overlapping = (s for s in self._series if wanted & networks.parameter_ids(s.optimizer))
-        if series := next(overlapping, self._series[0] if wanted & weights else None):
+        if series := next(overlapping, None):
             series.optimizer = optimizer  # the next phase, as after unfreezing
-        elif self._latecomer:
-            self._latecomer.optimizer = optimizer
-        elif others_wait:
-            self._series.append(latecomer := _Series("/other", optimizer))
-            self._latecomer = latecomer
-        else:
+            return True
+        is_of_ours = any(wanted & networks.ids_in(each) for each in self._networks.values())
+        # Meta-learning makes optimizers for copies of a network before the outer one steps.
+        is_short = self._step < _MOST_STEPS_OF_AN_INNER_LOOP
+        self._has_inner_loop |= is_short and not all(series.steps for series in self._series)
+        if not (is_of_ours or self._has_inner_loop):
             return False
+        if self._latecomer is None:
+            self._series.append(latecomer := _Series("/other", optimizer, self._step))
+            self._latecomer = latecomer
+        self._latecomer.optimizer = optimizer
         return True
+
+    def steps_of(self, optimizer: Any) -> int:
+        return series.steps if (series := self._series_of(optimizer)) else 0
+
+    @property
+    def lacks_a_batch(self) -> bool:
+        return len(self._seen) < len(self._networks)
 
     def see_batches(self) -> None:
         for layer, batch in list(self._calls.batches.items()):
@@ -98,10 +114,12 @@ class LoopSession:
 
     def step(self, optimizer: Any, loss: Any) -> None:
         """The run's step is that of the optimizer that has made the most."""
+        if (series := self._series_of(optimizer)) is None:
+            return
         training = self.training
-        series = next(series for series in self._series if series.optimizer is optimizer)
+        self.used.add(optimizer)
         own, series.steps = series.steps, series.steps + 1
-        self._step = max(self._step, own) if series is not self._latecomer else self._step
+        self._step = max(self._step, series.first_step + own)
         metrics = {} if loss is None else {f"loss{series.suffix}": loss}
         metrics[f"lr{series.suffix}"] = paddle_core.learning_rate(optimizer)
         is_due = training.is_step_due(own) if training.options.log_every_n_step else _is_due(own)

@@ -56,6 +56,7 @@ class Gradients(paddle_steps.Listener):
         self._names = {id(p): name for name, p in trainee.network.named_parameters()}
         self._known: dict[str, _Updates] = {}  # by what their global norms are called
         self._loss: Any = None
+        self._has_looked = False  # for the layer that is not finite
         self._clipped: dict[int, Any] = {}  # by parameter: its gradients' square before that
         self._held = Deferred(self._log, lambda: None)
         paddle_steps.listen(self)
@@ -94,7 +95,8 @@ class Gradients(paddle_steps.Listener):
         # After this update every layer may be NaN, but the loop must not wait for a device.
         is_read_anyway = self._training.axis == "epoch"  # those front ends return each loss
         is_at_hand = loss is not None and (is_read_anyway or loss.place.is_cpu_place())
-        if is_at_hand and not (self._divergence.layer_note or paddle_gradients.is_finite(loss)):
+        if is_at_hand and not (self._has_looked or paddle_gradients.is_finite(loss)):
+            self._has_looked = True
             self._name_layer()
 
     def _own(self, optimizer: Any) -> list[Any]:
