@@ -56,6 +56,8 @@ def train(way, width, path, core):
     callbacks = []
     if way == "autolog":
         mlflow.paddle.autolog(log_every_n_step=1, log_models=False)
+    elif way == "defaults":
+        mlflow.paddle.autolog(log_models=False)
     elif way == "VisualDL":
         callbacks = [paddle.callbacks.VisualDL("visualdl")]
     elif way != "bare":
@@ -69,8 +71,8 @@ def train(way, width, path, core):
 
 
 def report():
-    ways = [("autolog", 0.1, 15, 6), ("bare", 0, 8, 4), ("log_metrics", 0, 3, 2)]
-    ways.append(("async", 0, 3, 2))
+    ways = [("autolog", 0.1, 15, 6), ("defaults", 0.1, 8, 4), ("bare", 0, 8, 4)]
+    ways += [("log_metrics", 0, 3, 2), ("async", 0, 3, 2)]
     if importlib.util.find_spec("visualdl"):
         ways.append(("VisualDL", 0, 8, 4))
     core, *others = sorted(os.sched_getaffinity(0))

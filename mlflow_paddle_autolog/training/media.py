@@ -55,9 +55,8 @@ def as_image(given: Any) -> Any:
 
 def encoded(image: Any, kind: str = "png") -> bytes:
     file = io.BytesIO()
-    (image.convert("RGB") if kind == "jpeg" else image).save(
-        file, kind, compress_level=2, quality=90
-    )
+    image = image.convert("RGB") if kind == "jpeg" else image
+    image.save(file, kind, compress_level=2, quality=90)
     return file.getvalue()
 
 
