@@ -3,6 +3,7 @@ import logging
 import os
 import re
 import uuid
+from types import SimpleNamespace
 
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
@@ -144,3 +145,17 @@ def static_mode():
     ):
         yield
     paddle.disable_static()
+
+
+@pytest.fixture
+def loss_scaler(monkeypatch):
+    """A real one. Paddle would switch it off on a CPU, where its kernels work all the same."""
+    import paddle
+
+    with monkeypatch.context() as making:
+        on_gpu = SimpleNamespace(is_gpu_place=lambda: True)
+        tracer = SimpleNamespace(_expected_place=on_gpu)
+        making.setattr(paddle.amp.grad_scaler, "_dygraph_tracer", lambda: tracer)
+        scaler = paddle.amp.GradScaler(init_loss_scaling=1024.0)
+    monkeypatch.setattr(paddle.amp.grad_scaler.amp_global_state(), "amp_dtype", "float16")
+    return scaler

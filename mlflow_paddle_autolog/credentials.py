@@ -42,10 +42,11 @@ _BEARER = re.compile(
     r"""\b(Bearer +|(?i:bearer +(?=\S{0,200}\d)"""
     r"""|authorization['"]?[:=] *['"]?(?:basic|bearer|token) +))[^\s'"]+"""
 )
-# `--name value`, `name=value` and `name: value`.
+# `--name value`, `name=value`, `["name"] = value` and `name: value`.
 _NAMED_VALUE = re.compile(
     r"""(?<![\w.-])(?:--(?P<flag>[\w.-]+)\s[\s\\]*(?![\s\\-])"""
-    r"""|(?P<name>[\w.-]+)(?<!Error)(?<!Exception)(?: ?= ?|['"] ?: *|: +))"""
+    r"""|(?P<name>[\w.-]+)(?<!Error)(?<!Exception)"""
+    r"""(?:(?:['"]\]|: str)? ?= ?|['"] ?: *|: +))"""
 )
 _VALUE = re.compile(r"""'[^']{0,4000}'|"[^"]{0,4000}"|[^\s'"]{0,4000}[^\s'",)}\]]""")
 _VALUE_IN_QUERY = re.compile(r"""[^\s'"&;]{1,4000}""")

@@ -24,11 +24,11 @@ class OptionError(MlflowException, ValueError):
         MlflowException.__init__(self, message, error_code=INVALID_PARAMETER_VALUE)
 
 
-class _NotGiven(str):
+class NotGiven(str):
     """A default that equals its text, but can be told from the same text given by the user."""
 
 
-DEFAULT_MONITOR = _NotGiven("eval_loss_mean")
+DEFAULT_MONITOR = NotGiven("eval_loss_mean")
 
 
 def _is_count(value: Any) -> bool:
@@ -121,7 +121,7 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """The arguments that make these options again."""
-        return {k: v for k, v in vars(self).items() if not isinstance(v, _NotGiven)}
+        return {k: v for k, v in vars(self).items() if not isinstance(v, NotGiven)}
 
     def with_default_monitor(self, monitor: str, mode: str) -> "Options":
         """For a front end that has no `eval_loss_mean`. A monitor that the user chose stays."""

@@ -110,6 +110,19 @@ def test_a_checkpoint(tmp_path):
         checkpoint_file.read(torn)
 
 
+def test_a_checkpoint_of_several_optimizers():
+    networks = {name: paddle.nn.Linear(4, 3) for name in ("generator", "critic")}
+    optimizers = {k: paddle.optimizer.Adam(parameters=v.parameters()) for k, v in networks.items()}
+    state = checkpoint_file.read(FIXTURES / "checkpoint_v2.zip")
+    checkpoint_file.restore(state, Trainee.together(networks, optimizers))
+    assert [each.get_lr() for each in optimizers.values()] == [0.1, 0.2]
+    for name, network in networks.items():
+        assert_close(live(network, X), EXPECTED)
+        network(paddle.to_tensor(X)).sum().backward(), optimizers[name].step()
+        powers = [v.item() for k, v in optimizers[name].state_dict().items() if "beta1_pow" in k]
+        assert powers == pytest.approx([0.9**3] * 2)  # its second step
+
+
 def test_a_newer_checkpoint_is_named(monkeypatch):
     monkeypatch.setattr(checkpoint_file, "FORMAT_VERSION", 0)
     with pytest.raises(MlflowException, match="checkpoint format version 1"):

@@ -151,7 +151,9 @@ def recompute_normalized_weights(network: Any) -> None:
 
 def is_optimizer(value: Any) -> bool:
     """The wrappers of fleet and of the suites have no common base class."""
-    steps = not isinstance(value, type) and (hasattr(value, "step") or hasattr(value, "minimize"))
+    if isinstance(value, (type, paddle.optimizer.lr.LRScheduler)):
+        return False
+    steps = hasattr(value, "step") or hasattr(value, "minimize")
     return steps and (hasattr(value, "get_lr") or hasattr(value, "_learning_rate"))
 
 

@@ -7,6 +7,7 @@ Paddle is imported only by the calls, since this module is first used while Padd
 """
 
 import inspect
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -32,6 +33,9 @@ class Listener:
     def before_update(self, optimizer: Any) -> None:
         pass
 
+    def on_gradients(self, optimizer: Any) -> None:
+        """They are about to be used. A listener that `before_update` has added is told too."""
+
     def after_update(self, optimizer: Any) -> None:
         pass
 
@@ -55,9 +59,7 @@ def _tell(event: str, *details: Any) -> None:
 
 
 def _is_dynamic() -> bool:
-    import paddle
-
-    return paddle.in_dynamic_mode()
+    return sys.modules["paddle"].in_dynamic_mode()
 
 
 def _scale(original: Callable[..., Any], scaler: Any, var: Any) -> Any:
@@ -84,11 +86,17 @@ def _clip(original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: A
 def _apply(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
     if not _is_dynamic():
         return original(optimizer, *args, **kwargs)
-    group, groups = kwargs.get("param_group_idx", 0), optimizer._param_groups or [None]
-    if group == 0:
+    # It is called for each group of parameters, and not every optimizer says for which.
+    groups = optimizer._param_groups or [None]
+    left = vars(_thread).pop("groups_left", 0)
+    if not left:
+        left = len(groups) if isinstance(groups[0], dict) else 1
         _tell("before_update", optimizer)
+        _tell("on_gradients", optimizer)
     result = original(optimizer, *args, **kwargs)
-    if not isinstance(groups[0], dict) or group == len(groups) - 1:
+    if left > 1:
+        _thread.groups_left = left - 1
+    else:
         _tell("after_update", optimizer)
     return result
 

@@ -147,6 +147,16 @@ class TrainedNetwork:
         if not options.log_models:
             self._log_table_alone(self.is_split(None))
             return
+        if not (self.batches.sample or self.trainee.model or self._models.expected):
+            recording.reporter.warn(
+                f"{self.name or 'The network'} is not logged as a model, because it was never seen "
+                "being called with tensors alone. Its weights are in weights/. For a model, call "
+                "mlflow.paddle.log_model with an `input_example`."
+            )
+            self._unsaved = self.trainee.write_weights
+            self.keep_unsaved_weights()
+            self.log_layer_table({})
+            return
         weights, at, points = self._chosen(at)
         if weights is None:
             weights = paddle.load(str(kept), return_numpy=True) if isinstance(kept, Path) else kept

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from ..flavor.state import Trainee, optimizers_by_name
 from ..internals import mlflow_validation
-from ..options import OptionError, Options, options_in_force
+from ..options import NotGiven, OptionError, Options, options_in_force
 from ..runs.params import flatten
 from . import ranks
 from .artifacts import ArtifactCalls, checked_step
@@ -62,7 +62,7 @@ class Tracker(ArtifactCalls):
         **options: Any,
     ) -> None:
         defaults = options_in_force() or Options()
-        defaults = defaults.with_default_monitor("eval_loss", defaults.checkpoint_mode)
+        defaults = defaults.with_default_monitor(NotGiven("eval_loss"), defaults.checkpoint_mode)
         self._options = options_for_one_training(defaults, options)
         saves = options.get("checkpoint") or options.get("checkpoint_save_last")
         if model is None and (saves or options.get("model_weights") == "best"):

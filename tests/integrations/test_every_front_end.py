@@ -45,6 +45,7 @@ def test_success_logs_each_point_once(front_end, store, spool, said):
         "a",
     )
     assert store.steps(front_end.LOSS) == front_end.STEPS
+    assert "environment.json" in store.artifacts()
     for key in run.data.metrics:
         assert len(steps := store.steps(key)) == len(set(steps)), key
     assert [model.status for model in store.models()] == ["READY"] * front_end.MODELS
@@ -63,14 +64,19 @@ def test_failure_is_raised_and_recorded(front_end, store):
     with pytest.raises(Exception, match=r"boom|tools/train\.py"):
         front_end.train(fail=True)
     assert (store.run.info.status, store.steps(front_end.LOSS)[0]) == ("FAILED", front_end.STEPS[0])
+    assert store.run.data.tags["paddle.error"] and "traceback.txt" in store.artifacts()
     expected = 0 if getattr(front_end, "LOGS_MODEL_ON_REQUEST", False) else front_end.MODELS
     assert [model.status for model in store.models()] == ["FAILED"] * expected
 
 
 def test_results_are_the_same_when_disabled_and_then_nothing_is_logged(front_end, store):
+    everything = {"log_gradients": True, "log_samples": 2, "log_console": True, "log_code": True}
+    mlflow.paddle.autolog(log_visualdl=True, log_loops=front_end.MODELS > 0, **everything)
     logged = front_end.train()
     mlflow.paddle.autolog(disable=True)
     assert front_end.train() == logged
+    found = {key.partition("/")[0] for key in store.run.data.metrics if "/" in key}
+    assert found >= set(getattr(front_end, "SECTIONS", ()))
     assert store.steps(front_end.LOSS) == front_end.STEPS
 
 

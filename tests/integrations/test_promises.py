@@ -61,6 +61,11 @@ def test_training_is_the_same_with_and_without_us(request, where, capfd):
         checkpoint=True,
         model_weights="best",
         log_input_examples=True,
+        log_gradients=1,
+        log_samples=4,
+        log_console=True,
+        log_code=True,
+        log_loops=True,
         registered_model_name=store.experiment,
     )
     assert observe_training(capfd) == bare

@@ -3,9 +3,10 @@
 import gc
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import paddle
@@ -27,12 +28,21 @@ class Batch:
     keywords: list[str] | None
 
 
-def _batch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Batch | None:
+def _batch(args: Sequence[Any], kwargs: dict[str, Any]) -> Batch | None:
     given = {name: value for name, value in kwargs.items() if value is not None}
     values = [*args, *given.values()]
     if not values or not all(isinstance(value, paddle.Tensor) for value in values):
         return None
     return Batch([value.detach() for value in values], list(given) or None)
+
+
+def _direct_caller() -> tuple[Any, list[Any], dict[str, Any]] | None:
+    """For a script that calls `network.forward(x)` itself: that network, and its arguments."""
+    frame = nearest_caller(lambda each: each.f_code.co_name == "forward")
+    names = frame.f_code.co_varnames[: frame.f_code.co_argcount] if frame else ()
+    network, *given = [frame.f_locals.get(name) for name in names] if frame and names else [None]
+    tensors = list(takewhile(lambda each: isinstance(each, paddle.Tensor), given))
+    return (network, tensors, {}) if isinstance(network, paddle.nn.Layer) else None
 
 
 class Calls:
@@ -59,11 +69,14 @@ class Calls:
                 self._patch.undo()
             self._patch = Patch(paddle.nn.Layer, "__call__", self._call) if is_on else None
 
+    def _note(self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        if layer not in self.batches:
+            self.batches[layer] = _batch(args, kwargs)
+
     def _call(self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if paddle.in_dynamic_mode() and paddle.is_grad_enabled():
+        if paddle.in_dynamic_mode():
             with suppress(TypeError):  # a layer that cannot be hashed
-                if layer not in self.batches:
-                    self.batches[layer] = _batch(args, kwargs)
+                self._note(*_direct_caller() or (layer, args, kwargs))
         self._calls_left -= 1
         self._set_patch(is_on=False)  # the layers inside it, and Paddle's tracing, never meet us
         try:
@@ -88,7 +101,7 @@ def owners(optimizer: Any, called: list[Any]) -> list[Any]:
     wanted = parameter_ids(optimizer)
     sharing = [layer for layer in called if not wanted.isdisjoint(ids_in(layer))]
     whole = [layer for layer in sharing if wanted <= ids_in(layer)]
-    if not whole and wanted:  # its `forward` was called directly, or has not been called yet
+    if not whole and wanted:  # it was used through another method, or has not been called yet
         runnable = (x for x in alive(paddle.nn.Layer) if type(x).forward != paddle.nn.Layer.forward)
         whole = sorted((x for x in runnable if wanted <= ids_in(x)), key=lambda x: len(ids_in(x)))
     return [paddle_core.unwrap(layer) for layer in whole[:1] or sharing]

@@ -31,7 +31,8 @@ class Recorder(paddle_steps.Listener):
         self._used: weakref.WeakSet[Any] = weakref.WeakSet()
         # The optimizers that no session has had yet, oldest first, with the thread that made each.
         self._new: weakref.WeakKeyDictionary[Any, threading.Thread] = weakref.WeakKeyDictionary()
-        for optimizer in networks.alive(paddle.optimizer.Optimizer):
+        self._older = weakref.WeakSet(networks.alive(paddle.optimizer.Optimizer))
+        for optimizer in self._older:
             self.on_optimizer(optimizer)
 
     def on_optimizer(self, optimizer: Any) -> None:
@@ -49,9 +50,11 @@ class Recorder(paddle_steps.Listener):
         return bool(is_open) or is_inside_front_end() or Tracker.is_in_use()
 
     def on_backward(self, loss: Any) -> None:
-        own, loss = self._own, loss.detach()
-        loss = loss if loss.size == 1 else loss.sum()  # of which Paddle has taken the gradient
-        own.loss = loss if own.loss is None else own.loss + loss.astype(own.loss.dtype)
+        own = self._own
+        loss = loss if loss.size == 1 else loss.detach().sum()  # whose gradient Paddle has taken
+        # On the host, a number is cheaper to keep than a tensor, and there is nothing to wait for.
+        loss = loss.item() if loss.place.is_cpu_place() else loss.detach().astype("float32")
+        own.loss = loss if own.loss is None else own.loss + loss
 
     def on_clear(self, optimizer: Any) -> None:
         """With several optimizers, one may be cleared between another's backward pass and step."""
@@ -87,13 +90,22 @@ class Recorder(paddle_steps.Listener):
         if earlier:
             self._used |= earlier.used
             together = list(earlier.used) if has_inner_loop or optimizer in earlier.used else []
-        new = [each for each, maker in self._new.items() if maker is threading.current_thread()]
-        for each in new:
-            del self._new[each]
-        optimizers = list(dict.fromkeys([optimizer, *together, *new]))
+        optimizers = list(dict.fromkeys([optimizer, *together, *self._take_companions(optimizer)]))
         self._own.session = LoopSession(self._options, optimizers, self._calls, has_inner_loop)
         self._sessions.add(self._own.session)
         return self._own.session
+
+    def _take_companions(self, optimizer: Any) -> list[Any]:
+        """This thread's new optimizers of other weights. One from before `autolog` may be stale."""
+        new = [each for each, maker in self._new.items() if maker is threading.current_thread()]
+        own, found = networks.parameter_ids(optimizer), []
+        called = set().union(*map(networks.ids_in, self._calls.batches))
+        for each in new:
+            del self._new[each]
+            ids = networks.parameter_ids(each)
+            if not ids & own and (each not in self._older or ids & called):
+                found.append(each)
+        return found
 
     def after_update(self, optimizer: Any) -> None:
         own = self._own

@@ -89,7 +89,9 @@ class LoopSession:
         if not (is_of_ours or self._has_inner_loop):
             return False
         if self._latecomer is None:
-            self._series.append(latecomer := _Series("/other", optimizer, self._step))
+            # A file store cannot hold both `loss` and `loss/other`.
+            suffix = "/other" if self._series[0].suffix else "_other"
+            self._series.append(latecomer := _Series(suffix, optimizer, self._step))
             self._latecomer = latecomer
         self._latecomer.optimizer = optimizer
         return True

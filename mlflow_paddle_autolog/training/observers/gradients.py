@@ -81,7 +81,7 @@ class Gradients(paddle_steps.Listener):
             fresh = (p for p in parameters if id(p) in self._names and id(p) not in self._clipped)
             self._clipped |= {id(p): paddle_gradients.gradients_square(p) for p in fresh}
 
-    def before_update(self, optimizer: Any) -> None:
+    def on_gradients(self, optimizer: Any) -> None:
         loss, self._loss = self._loss, None
         if (updates := self._updates_of(optimizer)) is None:
             return

@@ -2,5 +2,6 @@
 
 Each module has `train(fail=False, ...)`, which is deterministic and returns what it learnt, and
 `LOSS` and `STEPS`: a key that it logs, and where. `MODELS` is how many models it logs. With
-`LOGS_MODEL_ON_REQUEST`, a training that fails leaves none.
+`LOGS_MODEL_ON_REQUEST`, a training that fails leaves none. `SECTIONS` are the prefixes of the
+keys that it gains with every observer on.
 """

@@ -9,6 +9,7 @@ _tool = runpy.run_path(str(vision.checkout("paddleclas") / "tools/train.py"))
 
 LOSS, STEPS = "loss", [1, 3, 5]
 MODELS = 1
+SECTIONS = ["gradients", "best", "evaluation"]
 
 
 def _fail(*_):

@@ -13,6 +13,7 @@ from ppdet.engine.callbacks import Callback
 
 LOSS, STEPS = "loss", [1, 3, 4, 6]
 MODELS = 1
+SECTIONS = ["gradients", "best"]
 
 
 class Fails(Callback):

@@ -7,6 +7,7 @@ from training import floats, weights
 
 LOSS, STEPS = "loss", [0, 1, 2]
 MODELS = 1
+SECTIONS = ["gradients", "best", "evaluation"]
 SETTINGS = {"in_chunk_len": 8, "out_chunk_len": 3, "max_epochs": 3, "batch_size": 16, "seed": 0}
 
 

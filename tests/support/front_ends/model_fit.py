@@ -3,6 +3,7 @@ from training import fit, prepared, raising_at, weights
 
 LOSS, STEPS = "loss", [0, 1]
 MODELS = 1
+SECTIONS = ["gradients"]
 
 
 def train(fail=False):

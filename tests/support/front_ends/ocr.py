@@ -12,6 +12,7 @@ from tools import train as tool
 
 LOSS, STEPS = "loss", [2, 3, 4, 6]
 MODELS = 1
+SECTIONS = ["gradients", "best"]
 
 
 def run(*changes, config="lines.yml", writer=None):

@@ -5,6 +5,7 @@ from training import floats, mlp, weights
 
 LOSS, STEPS = "loss", [0, 1, 2]
 MODELS = 1
+SECTIONS = ["gradients"]
 LOGS_MODEL_ON_REQUEST = True
 
 

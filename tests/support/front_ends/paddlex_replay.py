@@ -15,6 +15,7 @@ from paddlex_folders import finished_folder
 
 LOSS, STEPS = "loss", [0, 1]
 MODELS = 1
+SECTIONS = ["best"]
 
 
 def train(fail=False):

@@ -11,6 +11,7 @@ from training import floats, weights
 
 LOSS, STEPS = "loss", [2, 4, 6]
 MODELS = 1
+SECTIONS = ["gradients", "best", "evaluation"]
 
 
 def _calculate_area(predicted, label, classes, ignore_index=255):

@@ -14,6 +14,7 @@ models = importlib.import_module(f"{SUITE}.transformers")
 
 LOSS, STEPS = "loss", [2, 4, 6]
 MODELS = 1
+SECTIONS = ["gradients", "best"]
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijk"]
 
 

@@ -1,0 +1,257 @@
+"""`log_loops`: hand-written loops, as Paddle's tutorials have them."""
+
+import copy
+import math
+
+import jobs
+import mlflow
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from training import TwoInputs, assert_close, fit, floats, integers, live, mlp, weights
+
+X = floats(8, 4)
+
+
+@pytest.fixture(autouse=True)
+def autologging(store):
+    mlflow.paddle.autolog(log_loops=True, log_models=False)
+
+
+def sgd(network, rate=0.01):
+    return paddle.optimizer.SGD(rate, parameters=network.parameters())
+
+
+def loop(network, optimizer, steps=3, call=None):
+    losses = []
+    for _ in range(steps):
+        loss = (call or network)(paddle.to_tensor(X)).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        losses.append(loss.item())
+    return losses
+
+
+def assert_serves(uri, network, x=X):
+    assert_close(mlflow.pyfunc.load_model(uri).predict(x), live(network, x))
+
+
+def test_the_run_of_the_script_gets_curve_settings_and_model(store, said):
+    network = mlp()
+    optimizer = paddle.optimizer.AdamW(0.01, parameters=network.parameters())  # before autolog
+    mlflow.paddle.autolog(log_loops=True, log_gradients=2, registered_model_name=store.experiment)
+    with mlflow.start_run():
+        losses = loop(network, optimizer)
+        mlflow.log_metric("mine", 1)
+    run = store.run
+    assert (store.values("loss"), store.values("lr")) == (losses, [0.01] * 3)
+    assert (store.steps("gradients/norm"), run.info.status, said) == ([0, 2], "FINISHED", [])
+    assert (run.data.params["optimizer_name"], run.data.params["total_params"]) == ("AdamW", "99")
+    assert_serves(f"models:/{store.experiment}/1", network)
+    assert mlflow.models.get_model_info(store.model_uri).signature is not None
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", "FINISHED"), ("1 / 0", "FAILED")])
+def test_without_a_run_the_end_of_the_script_ends_it(store, ending, status):
+    code = f"""
+        import mlflow, paddle
+
+        class Net(paddle.nn.Linear):
+            def forward(self, x):
+                return paddle.nn.functional.linear(x, self.weight).tanh()
+
+        network = Net(4, 3)
+        optimizer = paddle.optimizer.Adam(parameters=network.parameters())
+        mlflow.paddle.autolog(log_loops=True)
+        for _ in range(3):
+            (loss := network(paddle.ones([2, 4])).sum()).backward()
+            optimizer.minimize(loss), network.clear_gradients()
+        mlflow.log_param("mine", 1)
+        print(network(paddle.ones([1, 4])).sum().item())
+        {ending}
+    """
+    answer = float(jobs.run(code, status=int(bool(ending))).stdout)
+    run = store.run
+    assert (run.info.status, store.steps("loss"), run.data.params["mine"]) == (
+        status,
+        [0, 1, 2],
+        "1",
+    )
+    if ending:
+        assert (run.data.tags["paddle.error"][:17], store.models()) == ("ZeroDivisionError", [])
+    else:
+        served = mlflow.pyfunc.load_model(store.model_uri).predict(np.ones([1, 4]))
+        assert served.to_numpy().sum() == pytest.approx(answer, abs=1e-5)
+
+
+def test_training_is_the_same_and_paddle_is_left_as_it_was(store):
+    def train():
+        paddle.seed(0)
+        network = mlp()
+        with mlflow.start_run():
+            loop(network, sgd(network), 5)
+        return weights(network), paddle.rand([1]).item(), [sorted(vars(x)) for x in network]
+
+    mlflow.paddle.autolog(disable=True)
+    places = [(nn.Layer, "__call__"), (paddle.Tensor, "backward"), (mlflow.start_run, "__code__")]
+    places += [(paddle.optimizer.Optimizer, name) for name in ("__init__", "_apply_optimize")]
+    bare, originals = train(), [getattr(*place) for place in places]
+    mlflow.paddle.autolog(log_loops=True, log_gradients=1, log_console=True, log_code=True)
+    assert train() == bare and nn.Layer.__call__ is originals[0]
+    mlflow.paddle.autolog(disable=True)
+    assert [getattr(*place) for place in places] == originals
+
+
+@pytest.mark.parametrize(
+    ("every", "steps"), [(None, [*range(200), 200, 210, 220, 224]), (100, [0, 100, 200])]
+)
+def test_thinning(store, every, steps):
+    mlflow.paddle.autolog(log_loops=True, log_models=False, log_every_n_step=every)
+    losses = loop(network := nn.Linear(4, 1), sgd(network), 225)
+    mlflow.end_run()
+    assert (store.steps("loss"), store.values("loss")) == (steps, [losses[s] for s in steps])
+
+
+def test_a_gan_keeps_its_two_optimizers_apart(store):
+    mlflow.paddle.autolog(log_loops=True, registered_model_name=store.experiment)
+    generator, critic, expected = nn.Linear(2, 4), nn.Linear(4, 1), {"generator": [], "critic": []}
+    g_optimizer, d_optimizer, z = sgd(generator, 0.1), sgd(critic, 0.2), floats(8, 2)
+    with mlflow.start_run():
+        for step in range(4):
+            d_optimizer.clear_grad()
+            (real := critic(paddle.to_tensor(X)).mean()).backward()
+            (fake := -critic(generator(paddle.to_tensor(z)).detach()).mean()).backward()
+            d_optimizer.step(), expected["critic"].append((real + fake).item())
+            if step % 2:
+                g_optimizer.clear_grad()
+                (loss := critic(generator(paddle.to_tensor(z))).mean()).backward()
+                g_optimizer.step(), expected["generator"].append(loss.item())
+    for name, losses in expected.items():
+        assert store.values(f"loss/{name}") == pytest.approx(losses, abs=1e-6)
+    assert (store.steps("loss/generator"), store.values("lr/generator")) == ([1, 3], [0.1] * 2)
+    assert store.run.data.params["critic.learning_rate"] == "0.2"
+    assert_serves(f"models:/{store.experiment}_generator/1", generator, z)
+    assert_serves(f"models:/{store.experiment}_critic/1", critic)
+
+
+def test_a_scaled_loss_is_logged_without_its_factor(store, loss_scaler):
+    optimizer = sgd(network := nn.Linear(4, 1))
+    loss = network(paddle.to_tensor(X)).mean()
+    (scaled := loss_scaler.scale(loss)).backward()
+    loss_scaler.minimize(optimizer, scaled)
+    mlflow.end_run()
+    assert store.values("loss") == [loss.item()] != [scaled.item()]
+
+
+def test_each_network_of_a_sweep_has_a_run_and_a_new_phase_does_not(store):
+    for rate in (0.1, 0.2):
+        network = mlp()
+        loop(network, sgd(network[3], rate), 2)
+        loop(network, sgd(network, rate / 2), 2)
+    with mlflow.start_run():  # our run is not in its way
+        pass
+    first, second, _ = store.runs()
+    assert [store.values("lr", run) for run in (first, second)] == [
+        [0.1, 0.1, 0.05, 0.05],
+        [0.2, 0.2, 0.1, 0.1],
+    ]
+    assert (store.steps("loss", second), second.info.status) == ([0, 1, 2, 3], "FINISHED")
+
+
+@pytest.mark.parametrize("tasks", [1, 3])
+def test_an_inner_loop_does_not_make_a_run_each_time(store, tasks):
+    outer = sgd(network := nn.Linear(4, 1))
+    for _ in range(6):
+        for _ in range(tasks):
+            loop(learner := copy.deepcopy(network), sgd(learner), 2)
+        loop(network, outer, 1)
+    mlflow.end_run()
+    assert len(store.runs()) == (3 if tasks == 1 else 1)
+
+
+def test_it_stands_aside_for_other_front_ends(store):
+    fit(callbacks=[mlflow.paddle.MlflowCallback(disable=True)])
+    fit()
+    tracker = mlflow.paddle.Tracker()  # which starts only when it is first used
+    for loss in loop(network := mlp(), sgd(network)):
+        tracker.log({"loss": loss})
+    tracker.finish()
+    loop(network, sgd(network), 1)
+    fit()
+    found = [(run.data.tags["paddle.front_end"], store.steps("loss", run)) for run in store.runs()]
+    by_fit = "paddle.Model", [0, 1]
+    assert found == [by_fit, ("Tracker", [0, 1, 2]), ("loop", [0]), by_fit]
+
+
+@pytest.mark.parametrize("way", ["forward", "to_static", "keywords"])
+def test_other_ways_to_call_the_network(store, way):
+    mlflow.paddle.autolog(log_loops=True)
+    network, ids = TwoInputs() if way == "keywords" else mlp(), integers(20, 8, 5)
+    call = {
+        "forward": lambda x: network.forward(x),
+        "keywords": lambda x: network(x, ids=paddle.to_tensor(ids)),
+    }.get(way) or paddle.jit.to_static(network)
+    with mlflow.start_run():
+        losses = loop(network, sgd(network), call=call)
+    given = {"numbers": X, "ids": ids} if way == "keywords" else {"input": X}
+    served = mlflow.pyfunc.load_model(store.model_uri).predict(given if way == "keywords" else X)
+    assert store.values("loss") == losses
+    assert_close(served, live(network, *given.values()))
+
+
+def test_a_network_that_takes_a_dictionary_keeps_its_weights(store, said):
+    class Net(nn.Linear):
+        def forward(self, batch):
+            return nn.Linear.forward(self, batch["x"])
+
+    mlflow.paddle.autolog(log_loops=True)
+    with mlflow.start_run():
+        loop(network := Net(4, 1), sgd(network), call=lambda x: network({"x": x}))
+    assert (store.models(), store.artifacts("weights")) == ([], ["weights/model.pdparams"])
+    assert len(said) == 1 and "never seen being called with tensors alone" in said[0]
+
+
+def test_lbfgs_and_a_tensor_that_is_no_network(store):
+    point = paddle.create_parameter([2], "float32")
+    optimizer = paddle.optimizer.LBFGS(0.1, max_iter=3, parameters=[point])
+
+    def closure():
+        optimizer.clear_grad()
+        (loss := (point - 3).square().sum()).backward()
+        return loss
+
+    losses = [optimizer.step(closure).item() for _ in range(3)]
+    mlflow.end_run()
+    assert store.values("loss") == losses
+
+
+def test_a_failure_and_a_divergence_in_the_scripts_run(store, said):
+    with pytest.raises(KeyError), mlflow.start_run():
+        loop(network := nn.Linear(4, 1), optimizer := sgd(network), 2)
+        loop(network, optimizer, 1, call=lambda x: network(x) * math.inf)
+        raise KeyError("mine")
+    tags = store.run.data.tags
+    assert (tags["paddle.diverged_at_step"], tags["paddle.error"]) == ("2", "KeyError: 'mine'")
+    assert (store.run.info.status, len(said)) == ("FAILED", 1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("then", "hints"),
+    [("", 1), ("mlflow.log_metric('loss', 1)", 0), ("mlflow.paddle.Tracker().finish()", 0)],
+)
+def test_with_it_off_a_script_that_logged_nothing_gets_one_hint(store, then, hints):
+    code = f"""
+        import mlflow, paddle
+        mlflow.paddle.autolog()
+        network = paddle.nn.Linear(4, 3)
+        optimizer = paddle.optimizer.Adam(parameters=network.parameters())
+        with mlflow.start_run():
+            mlflow.log_params({{"rate": 1}})
+            for _ in range(3):
+                network(paddle.ones([2, 4])).sum().backward(), optimizer.step()
+            {then}
+    """
+    assert jobs.run(code).stderr.count("log_loops=True") == hints
