@@ -156,6 +156,6 @@ def loss_scaler(monkeypatch):
         on_gpu = SimpleNamespace(is_gpu_place=lambda: True)
         tracer = SimpleNamespace(_expected_place=on_gpu)
         making.setattr(paddle.amp.grad_scaler, "_dygraph_tracer", lambda: tracer)
-        scaler = paddle.amp.GradScaler(init_loss_scaling=1024.0)
+        scaler = paddle.amp.GradScaler(init_loss_scaling=1024.0, decr_every_n_nan_or_inf=2)
     monkeypatch.setattr(paddle.amp.grad_scaler.amp_global_state(), "amp_dtype", "float16")
     return scaler

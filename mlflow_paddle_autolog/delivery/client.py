@@ -112,10 +112,10 @@ class QueueingClient:
                 self.journal.discard(replaced)
             self._replaceable[slot] = staged["source"]
 
-    def stage_model(self, write: WriteFiles) -> dict[str, Any]:
+    def hurry(self) -> None:
+        """Send what has gathered: the caller is about to wait for a worker, with the GIL free."""
         if self._sender:
-            self._sender.hurry()  # while the caller waits for the exporter, the GIL is free
-        return self.stage(write)
+            self._sender.hurry()
 
     def flush(self, patience: float, limit: float = math.inf) -> None:
         if not (offline.is_auto() and self._watch.is_away):

@@ -1,5 +1,6 @@
 """What each picture shows, as plain data that can be sent to the process that draws."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -70,4 +71,6 @@ def as_png_files(charts: Mapping[str, Chart]) -> dict[str, bytes]:
 
 
 def warm_up() -> None:
+    if hasattr(os, "nice"):
+        os.nice(5)  # training may need every core
     as_png_files({"": ConfusionMatrix(np.eye(2, dtype=int), ["a", "b"], "0")})

@@ -162,7 +162,8 @@ class Recording:
 
     def log_model(self, write: WriteFiles, step: int, name: str, made: str | None) -> str:
         """Returns the model's key. Unless it is `made` already, it is made once it has files."""
-        staged = self.client.stage_model(write)
+        self.client.hurry()
+        staged = self.client.stage(write)
         self._last_model = model = made or self.create_model(name)
         self.journal.append(
             ops.ModelFiles(time=self.now(), model=model, step=max(step, 0), **staged)

@@ -7,7 +7,7 @@ from .core import Training
 from .current import current_training, open_trainings, options_for_one_training, status_after
 from .events import Completed, Ended, Ending, EpochEnded, Evaluated, StepEnded
 from .lifecycle import Purpose, RunRequest
-from .observers.report import new_predictions, task_of
+from .observers.report import expect_report, new_predictions, task_of
 
 __all__ = [
     "Completed",
@@ -21,6 +21,7 @@ __all__ = [
     "Training",
     "clean_key",
     "current_training",
+    "expect_report",
     "new_predictions",
     "open_trainings",
     "options_for_one_training",

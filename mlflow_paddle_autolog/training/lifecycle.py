@@ -161,6 +161,8 @@ class Lifecycle:
             _SECONDS_FOR_BACKGROUND_IF_KILLED if status == "KILLED" else _SECONDS_FOR_BACKGROUND
         )
         until = time.monotonic() + seconds
+        if not all(task.is_done for task, _ in self._background):
+            self.recording.client.hurry()
         for task, what in self._background:
             while not task.is_done and time.monotonic() < until:
                 self._background_ended.wait(0.2)

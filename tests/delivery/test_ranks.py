@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jobs
 import mlflow
+import pandas as pd
 import pytest
 from stores import Store
 from training import assert_close, fit, floats
@@ -23,7 +24,7 @@ INSIDE = """
 FIT = """
     import json, mlflow, paddle
     from training import fit, floats, live, prepared, table
-    model = fit(prepared(paddle.nn.Linear(4, 3), metrics=None), table(24))
+    model = fit(prepared(paddle.nn.Linear(4, 3), metrics=None), table(24), table(11))
     with open(f"rank{paddle.distributed.get_rank()}.json", "w") as file:
         json.dump(live(model, floats(2, 4)).tolist(), file)
 """
@@ -89,6 +90,7 @@ def test_two_ranks_make_one_run_and_one_model(database, tmp_path, how):
     assert (run.info.status, run.data.params["world_size"]) == ("FINISHED", "2")
     assert (store.steps("loss"), store.model.status) == ([0, 1], "READY")
     if how == "launch":
+        assert pd.read_csv(store.file("evaluation/per_class.csv"))["support"].sum() == 11
         assert run.data.metrics["samples_per_sec"] * run.data.metrics[
             "epoch_time"
         ] == pytest.approx(24)

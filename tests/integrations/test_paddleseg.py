@@ -38,7 +38,11 @@ def test_metrics_params_and_the_best_model(store, capsys, use_vdl):
         "epoch",
     }
     by_evaluation = {f"eval_{n}" for n in ("miou", "acc", "kappa", "iou_class_0", "iou_class_1")}
-    assert set(store.run.data.metrics) == by_interval | by_evaluation | {"best_value", "best_step"}
+    best = {f"best/{key}" for key in [*by_evaluation, "step"]} | {"best_value", "best_step"}
+    found = store.run.data.metrics
+    assert set(found) == by_interval | by_evaluation | best | {"evaluation/miou"}
+    assert found["evaluation/miou"] == pytest.approx(found["best_value"])
+    assert store.artifacts("evaluation") == ["evaluation/iou.png", "evaluation/per_class.csv"]
     assert all(store.steps(key) == [2, 4, 6] for key in by_interval)
     assert all(store.steps(key) == [3, 6] for key in by_evaluation)
     for key, label in (("loss", "loss"), ("eval_miou", "mIoU"), ("eval_kappa", "Kappa")):

@@ -172,6 +172,9 @@ def test_a_detector_and_a_classifier_get_metrics_and_their_networks(store, said)
     np.testing.assert_allclose(first.predict(x)["output_0"], rebuilt, atol=1e-5)
     x = np.stack([window.to_numpy() for window in windows])
     np.testing.assert_allclose(second.predict(x), classifier.predict_proba(windows), atol=1e-5)
+    detected, classified = (run.data.metrics for run in store.runs())
+    assert classified["evaluation/accuracy"] == (classifier.predict(windows) == labels).mean()
+    assert not [key for key in detected if key.startswith("evaluation/")]
 
 
 def test_a_subclass_with_its_own_predict_is_not_taken_for_its_parent(store, said):

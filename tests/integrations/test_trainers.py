@@ -5,6 +5,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import paddle
+import pandas as pd
 import pytest
 from training import assert_close, integers
 
@@ -143,3 +144,31 @@ def test_under_sharding_stage_3_the_model_has_the_trainers_gathered_weights(
     assert_close(served.predict({"input_ids": ids, "token_type_ids": ids * 0}), expected[-1])
     assert max(m.step for m in store.model.metrics if m.key == "eval_loss") == save_steps
     assert any("checkpoint-4" in message for message in said) == (save_steps == 4)
+
+
+@pytest.mark.parametrize("trainers", ["paddlenlp"], indirect=True)
+def test_the_report_is_of_the_best_weights_and_shows_texts(trainers, store):
+    mlflow.paddle.autolog(log_models=False, log_samples=2, log_gradients=True)
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "score"}
+    trainer, scores = trainers.make_trainer(greater_is_better=True, **best), iter([1, 3, 2])
+    trainer.compute_metrics = lambda predictions: {"score": next(scores)}
+    trainer.model.config.id2label = {0: "even", 1: "odd"}
+    trainer.train()
+
+    rows = trainer.eval_dataset.rows
+    given = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+    labels = given.pop("labels")
+    accuracy = (logits(trainer.model, **given).argmax(axis=1) == labels).mean()
+    assert (store.steps("evaluation/accuracy"), store.values("evaluation/accuracy")) == (
+        [4],
+        [accuracy],
+    )
+    assert (store.values("best/eval_score"), store.steps("gradients/ernie")) == (
+        [1, 3],
+        [1, 2, 4, 6],
+    )
+    worst = pd.read_json(store.file("evaluation/samples/worst.json"), orient="split").iloc[0]
+    text = trainer.tokenizer.decode(
+        rows[worst["row"]]["input_ids"].tolist(), skip_special_tokens=True
+    )
+    assert (worst["input"], worst["label"]) == (text, ["even", "odd"][labels[worst["row"]]])

@@ -28,6 +28,12 @@ def test_a_training_and_its_model(store, said):
     assert store.values("best_value") == [max(scores)]
     assert store.values("best_step") == [2 + 2 * int(np.argmax(scores))]
 
+    found = store.run.data.metrics
+    assert (found["best/step"], found["best/eval_top1"]) == (found["best_step"], max(scores))
+    assert found["evaluation/accuracy"] == pytest.approx(max(scores), abs=1e-5)
+    assert store.steps("evaluation/accuracy") == [found["best_step"]]
+    assert next(iter(vision.COLOURS)) in store.file("evaluation/per_class.csv").read_text()
+
     paths, names = sorted(Path("data/objects").glob("1*.png")), list(vision.COLOURS)
     steps = config["DataLoader"]["Eval"]["dataset"]["transform_ops"][1:]
     steps[-1]["NormalizeImage"]["scale"] = 1 / 255

@@ -5,15 +5,19 @@ from typing import Any
 
 from ...internals import paddle_hapi
 from ...options import Options
+from ...reports.predictions import Task
 from ...training import new_predictions, task_of
+
+
+def task_of_model(model: Any) -> Task:
+    task = task_of(paddle_hapi.loss_of(model))
+    is_told_by_metric = task.kind is None and paddle_hapi.has_accuracy(model)
+    return replace(task, kind="multiclass") if is_told_by_metric else task
 
 
 class PredictionWatch:
     def __init__(self, model: Any, options: Options) -> None:
-        task = task_of(paddle_hapi.loss_of(model))
-        if task.kind is None and paddle_hapi.has_accuracy(model):
-            task = replace(task, kind="multiclass")
-        self.report = new_predictions(options, task)
+        self.report = new_predictions(options, task_of_model(model))
         self._model = model
         self._batches = paddle_hapi.EvaluatedBatches(model) if self.report else None
 

@@ -12,11 +12,11 @@ import paddle
 
 from ...internals import paddle_core, paddle_hapi
 from ...reports.predictions import Predictions
-from ...training import Ending, Training, later_evaluations, ranks
+from ...training import Ending, Training, expect_report, later_evaluations, ranks
 from .early_stopping import EarlyStoppingWatch
 from .fit_params import batch_size_of, fit_params
 from .passes import Pass, add, keys_added_by
-from .predictions import PredictionWatch
+from .predictions import PredictionWatch, task_of_model
 
 Logs = dict[str, Any]
 
@@ -60,6 +60,9 @@ class FitSession:
         with training.guard("the training settings"):
             settings = fit_params(self._model, fit)
         training.begin(settings, self._model)
+        if fit.get("eval_loader") is not None:
+            with training.guard("the evaluation report"):
+                expect_report(training.options, task_of_model(self._model))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self.training.begin_epoch(epoch)

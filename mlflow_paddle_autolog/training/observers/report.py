@@ -28,7 +28,15 @@ def is_wanted(options: Options) -> bool:
 
 
 def new_predictions(options: Options, task: Task) -> Predictions | None:
+    """Something to `add` an evaluation's outputs to, or None if no report is wanted."""
+    expect_report(options, task)
     return Predictions(task, options.log_samples) if is_wanted(options) else None
+
+
+def expect_report(options: Options, task: Task) -> None:
+    """Say that an evaluation is to come, so that its pictures need not wait for matplotlib."""
+    if is_wanted(options) and task.kind:
+        drawing.start()
 
 
 def task_of(loss: Any) -> Task:
