@@ -37,22 +37,27 @@ _USER_IN_TEXT = re.compile(
 _URL_PARAMETER = re.compile(
     r"user|uid|pass|pwd|token|secret|key|sig|credential|auth|odbc_connect", re.IGNORECASE
 )
-_QUERY_IN_TEXT = re.compile(r"(?i)(?<=[?&;])([\w.-]*(?:key|sig|signature|token)=)[^&;\s]*")
+_QUERY = r"(?i)(?<=[?&;])([\w.-]*(?:key|sig|signature|token)=)"
+_QUERY_IN_TEXT = re.compile(_QUERY + r"[^&;\s]*")
+_QUERY_IN_CODE = re.compile(_QUERY + r"""[^&;\s'"{]+""")
 _BEARER = re.compile(
     r"""\b(Bearer +|(?i:bearer +(?=\S{0,200}\d)"""
     r"""|authorization['"]?[:=] *['"]?(?:basic|bearer|token) +))[^\s'"]+"""
 )
-# `--name value`, `name=value`, `["name"] = value` and `name: value`.
+# `--name value`, `name=value`, `["name"] = value`, `name: value`, and `"--name", "value"` or
+# `"NAME", "value"` as in a printed command line or a call of `os.environ.get`.
 _NAMED_VALUE = re.compile(
-    r"""(?<![\w.-])(?:--(?P<flag>[\w.-]+)\s[\s\\]*(?![\s\\-])"""
+    r"""(?<![\w.-])(?:--(?P<flag>[\w.-]+)(?:\s[\s\\]*(?![\s\\-])|['"], *(?=['"][^-]))"""
     r"""|(?P<name>[\w.-]+)(?<!Error)(?<!Exception)"""
-    r"""(?:(?:['"]\]|: str)? ?= ?|['"] ?: *|: +))"""
+    r"""(?:(?:['"]\]|: str)? ?= ?|['"] ?: *|: +|(?<=[A-Z])['"], *(?=['"])))"""
 )
 _VALUE = re.compile(r"""'[^']{0,4000}'|"[^"]{0,4000}"|[^\s'"]{0,4000}[^\s'",)}\]]""")
 _VALUE_IN_QUERY = re.compile(r"""[^\s'"&;]{1,4000}""")
-_NO_VALUE = ("true", "false", "none", "null", "basic", "bearer", "token")
-# In code: text in quotes, or a word with a digit, as in a file of settings. Not a call or a name.
-_LITERAL = re.compile(r"""'[^{']+'|"[^{"]+"|(?=.*\d)[^(\[{.'"]{6,}""")
+_NO_VALUE = ("true", "false", "none", "null", "basic", "bearer", "token", MASK)
+# In code: a name and a value that is text in quotes, or else a line of a `.env` or a YAML file.
+_LITERAL = re.compile(
+    r""".*['"]|([A-Z\d_]+=|[\w.-]+: +(?!str\b|bytes\b|Any\b)|--\S+\s+)[^(\[{$]+""", re.DOTALL
+)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -79,7 +84,11 @@ def _mask_named_values(text: str, may_be_one: Callable[[str], object] = bool) ->
         if value := (_VALUE_IN_QUERY if is_query else _VALUE).match(text, end):
             plain = value[0].strip("'\"")
             typed = float(plain) if _NUMBER.fullmatch(plain) else plain
-            if plain.lower() not in _NO_VALUE and is_secret(name, typed) and may_be_one(value[0]):
+            if (
+                plain.lower() not in _NO_VALUE
+                and is_secret(name, typed)
+                and may_be_one(named[0] + value[0])
+            ):
                 parts += [text[done:end], MASK]
                 done = value.end()
     return "".join([*parts, text[done:]])
@@ -93,7 +102,8 @@ def mask_credentials(text: str) -> str:
 
 def mask_in_code(text: str) -> str:
     """Take out the secrets that are written in source code, and leave the code that handles one."""
-    return _mask_named_values(_USER_IN_TEXT.sub("", text), _LITERAL.fullmatch)
+    text = _QUERY_IN_CODE.sub(rf"\1{MASK}", _USER_IN_TEXT.sub("", text))
+    return _mask_named_values(text, _LITERAL.fullmatch)
 
 
 def without_secrets(settings: Any) -> Any:

@@ -150,8 +150,8 @@ def recompute_normalized_weights(network: Any) -> None:
 
 
 def is_optimizer(value: Any) -> bool:
-    """The wrappers of fleet and of the suites have no common base class."""
-    if isinstance(value, (type, paddle.optimizer.lr.LRScheduler)):
+    """The wrappers of fleet and of the suites have no common base class. A scheduler passes too."""
+    if isinstance(value, type):
         return False
     steps = hasattr(value, "step") or hasattr(value, "minimize")
     return steps and (hasattr(value, "get_lr") or hasattr(value, "_learning_rate"))

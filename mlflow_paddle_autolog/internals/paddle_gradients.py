@@ -17,6 +17,28 @@ def parameters_of(optimizer: Any) -> list[Any]:
     return [p for each in given for p in (each["params"] if isinstance(each, dict) else [each])]
 
 
+def leaves_of(loss: Any) -> list[Any]:
+    """The nodes of its graph that stand for parameters. The backward pass must be yet to come."""
+    seen, waiting, leaves = {}, [loss.grad_fn], []
+    while waiting:
+        if (node := waiting.pop()) is not None and id(node) not in seen:
+            seen[id(node)] = node  # while it is held, Paddle gives the same object again
+            waiting += (further := node.next_functions)
+            leaves += [] if any(further) else [node]
+    return leaves
+
+
+def trains_any(optimizer: Any, leaves: list[Any]) -> bool:
+    reached = set(map(id, leaves))
+    return any(id(parameter.grad_fn) in reached for parameter in parameters_of(optimizer))
+
+
+def is_copy_of(parameter: Any, optimizer: Any) -> bool:
+    """Whether `copy.deepcopy` made it from one of the optimizer's, which its name tells."""
+    original, mark, _ = parameter.name.partition("_deepcopy_")
+    return bool(mark) and any(each.name == original for each in parameters_of(optimizer))
+
+
 def _gradients(parameter: Any) -> Any:
     """Dense ones, or None."""
     found = getattr(parameter, "main_grad", None)  # mixed precision keeps them here, as float32

@@ -15,6 +15,9 @@ from typing import Any
 
 from ..patching import Patch, Redirect
 
+# They wrap or follow another optimizer, and their updates belong to its step.
+FOLLOWERS = ("LookAhead", "ModelAverage")
+
 
 class Listener:
     def hears(self) -> bool:
@@ -25,7 +28,7 @@ class Listener:
         raise error
 
     def on_backward(self, loss: Any) -> None:
-        """`loss` is without a scaler's factor."""
+        """The pass is about to begin. `loss` is without a scaler's factor."""
 
     def on_clip(self, parameters: list[Any]) -> None:
         """The script itself is about to clip these parameters' gradients."""
@@ -33,14 +36,11 @@ class Listener:
     def before_update(self, optimizer: Any) -> None:
         pass
 
-    def on_gradients(self, optimizer: Any) -> None:
-        """They are about to be used. A listener that `before_update` has added is told too."""
-
     def after_update(self, optimizer: Any) -> None:
         pass
 
-    def on_clear(self, optimizer: Any) -> None:
-        pass
+    def on_clear(self) -> None:
+        """An optimizer's or a layer's gradients are cleared."""
 
 
 _lock = threading.RLock()
@@ -50,12 +50,25 @@ _thread = threading.local()
 
 
 def _tell(event: str, *details: Any) -> None:
-    for listener in () if vars(_thread).get("is_in_closure") else _listeners:
-        try:
-            if listener.hears():
-                getattr(listener, event)(*details)
-        except Exception as error:
-            listener.on_fault(error)
+    """A listener that another adds meanwhile is told too."""
+    told: tuple[Listener, ...] = ()
+    while told is not _listeners and not vars(_thread).get("is_inside"):
+        earlier, told = told, _listeners
+        for listener in told:
+            try:
+                if listener not in earlier and listener.hears():
+                    getattr(listener, event)(*details)
+            except Exception as error:
+                listener.on_fault(error)
+
+
+def _unheard(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What a backward pass or a step does inside is no pass or step of the loop's."""
+    was_inside, _thread.is_inside = vars(_thread).get("is_inside"), True
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _thread.is_inside = was_inside
 
 
 def _is_dynamic() -> bool:
@@ -65,15 +78,14 @@ def _is_dynamic() -> bool:
 def _scale(original: Callable[..., Any], scaler: Any, var: Any) -> Any:
     scaled = original(scaler, var)
     if _is_dynamic():
-        _thread.scaled = weakref.ref(scaled), var.detach()
+        _thread.scaled = weakref.ref(scaled), var
     return scaled
 
 
 def _backward(original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    result = original(tensor, *args, **kwargs)
     scaled, loss = vars(_thread).pop("scaled", (lambda: None, None))
     _tell("on_backward", loss if scaled() is tensor else tensor)
-    return result
+    return _unheard(original, tensor, *args, **kwargs)
 
 
 def _clip(original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +96,7 @@ def _clip(original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: A
 
 
 def _apply(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-    if not _is_dynamic():
+    if not _is_dynamic() or type(optimizer).__name__ in FOLLOWERS:
         return original(optimizer, *args, **kwargs)
     # It is called for each group of parameters, and not every optimizer says for which.
     groups = optimizer._param_groups or [None]
@@ -92,7 +104,6 @@ def _apply(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: A
     if not left:
         left = len(groups) if isinstance(groups[0], dict) else 1
         _tell("before_update", optimizer)
-        _tell("on_gradients", optimizer)
     result = original(optimizer, *args, **kwargs)
     if left > 1:
         _thread.groups_left = left - 1
@@ -105,11 +116,7 @@ def _step_with_closure(
     original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """L-BFGS makes many backward passes for one step, and returns the loss of the first."""
-    _thread.is_in_closure = True
-    try:
-        loss = original(optimizer, *args, **kwargs)
-    finally:
-        _thread.is_in_closure = False
+    loss = _unheard(original, optimizer, *args, **kwargs)
     if hasattr(loss, "detach"):
         _tell("on_backward", loss)
     _tell("before_update", optimizer)
@@ -117,9 +124,9 @@ def _step_with_closure(
     return loss
 
 
-def _clear(original: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-    _tell("on_clear", optimizer)
-    return original(optimizer, *args, **kwargs)
+def _clear(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    _tell("on_clear")
+    return original(*args, **kwargs)
 
 
 def _patch() -> None:
@@ -128,6 +135,7 @@ def _patch() -> None:
     optimizers = paddle.optimizer
     _patches.append(Patch(optimizers.Optimizer, "_apply_optimize", _apply))
     _patches.append(Patch(optimizers.Optimizer, "clear_grad", _clear))
+    _patches.append(Patch(paddle.nn.Layer, "clear_gradients", _clear))
     _patches.append(Patch(optimizers.LBFGS, "step", _step_with_closure))
     _patches.append(Patch(paddle.Tensor, "backward", _backward))
     _patches.append(Patch(paddle.amp.AmpScaler, "scale", _scale))

@@ -1,6 +1,5 @@
 """What each picture shows, as plain data that can be sent to the process that draws."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -71,6 +70,4 @@ def as_png_files(charts: Mapping[str, Chart]) -> dict[str, bytes]:
 
 
 def warm_up() -> None:
-    if hasattr(os, "nice"):
-        os.nice(5)  # training may need every core
     as_png_files({"": ConfusionMatrix(np.eye(2, dtype=int), ["a", "b"], "0")})

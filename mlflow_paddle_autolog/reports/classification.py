@@ -19,18 +19,27 @@ def _softmax(scores: np.ndarray) -> np.ndarray:
     return raised / raised.sum(axis=1, keepdims=True)
 
 
+def yes_or_no(labels: np.ndarray) -> np.ndarray:
+    """They may be smoothed. Anything between, as an autoencoder's targets are, is no label."""
+    if not (np.abs(np.abs(labels - 0.5) - 0.4) <= 0.101).all():
+        raise Unclear
+    return labels > 0.5
+
+
 def _caption(row: Row) -> str:
     return f"label: {row['label']}\npredicted: {row['prediction']}"
 
 
 class OneLabel:
     def __init__(self, classes: int, worst: WorstRows, ignored: int | None) -> None:
-        self._confusion, self._scores = Confusion(classes), BinnedScores(classes)
+        self._confusion, self._scores = Confusion(classes), BinnedScores(classes, 1 / classes)
         self._classes, self._worst, self._ignored = classes, worst, ignored
 
     def add(self, scores: np.ndarray, labels: np.ndarray, inputs: Inputs) -> None:
         """`labels` are indices, or else one-hot or soft."""
         if labels.shape == scores.shape:
+            if (np.abs(labels.sum(axis=1) - 1) > 0.01).any():
+                raise Unclear
             labels = labels.argmax(axis=1)
         if scores.shape != (labels.size, self._classes) or (labels % 1).any():
             raise Unclear
@@ -59,6 +68,8 @@ class OneLabel:
         names, scores = names_of(classes, self._classes), class_scores(hits, predicted, support)
         found = Findings(macro_averages(scores, among=predicted + support > 0))
         found.metrics["f1_weighted"] = float(np.average(scores["f1"], weights=support))
+        if len(names) == 2:
+            found.metrics |= {name: scores[name][1] for name in ("f1", "precision", "recall")}
         self._confusion.describe(found, names, "samples")
         areas = self._scores.describe(found, names, is_binary=len(names) == 2)
         found.tables["per_class.csv"] = {"class": names, **scores, **areas}
@@ -73,12 +84,12 @@ class SeveralLabels:
         if classes > MOST_CLASSES:
             raise Unclear
         self._totals = np.zeros((3, classes), "int64")  # right predictions, predictions, labels
-        self._scores, self._worst = BinnedScores(classes), worst
+        self._scores, self._worst = BinnedScores(classes, 0.5), worst
 
     def add(self, probabilities: np.ndarray, labels: np.ndarray, inputs: Inputs) -> None:
         if not labels.shape == probabilities.shape == (len(labels), self._totals.shape[1]):
             raise Unclear
-        has, gets = labels > 0.5, probabilities > 0.5
+        has, gets = yes_or_no(labels), probabilities > 0.5
         self._totals += np.sum([has & gets, gets, has], axis=1)
         self._scores.add(probabilities, has)
         if self._worst.limit:

@@ -5,9 +5,11 @@ import numpy as np
 from .charts import Curve, ScoreCurves
 from .findings import Findings, Table, ratio
 
-# Even in log-odds, since a trained network's probabilities crowd at 0 and 1.
-_LARGEST_LOGIT = 16.0
-_MOST_BINS, _BINS_IN_ALL = 8192, 2**20
+# The bins are of log-odds, since a trained network's probabilities crowd at 0 and 1. They are
+# narrowest around chance, where an untrained one's do, and widen up to 100 from it.
+_NARROWNESS = 8
+_REACH = float(np.arcsinh(_NARROWNESS * 100))
+_MOST_BINS, _BINS_IN_ALL = 8192, 2**21
 _MOST_DRAWN = 10
 
 
@@ -18,18 +20,21 @@ def _corners(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class BinnedScores:
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, chance: float) -> None:
+        self._centre = float(np.log(chance / (1 - chance)))
         bins = min(_MOST_BINS, _BINS_IN_ALL // classes)
-        self._counts = np.zeros((2, classes, bins), "int64")  # the negatives, then the positives
+        self._counts = np.zeros((2, classes, bins), "int32")  # the negatives, then the positives
 
     def add(self, probabilities: np.ndarray, is_positive: np.ndarray) -> None:
         _, classes, bins = self._counts.shape
         with np.errstate(divide="ignore"):
             logits = np.log(probabilities) - np.log1p(-probabilities)
         # The highest scores come first, as a threshold meets them.
-        places = ((_LARGEST_LOGIT - logits) * (bins / 2 / _LARGEST_LOGIT)).clip(0, bins - 1)
+        places = (
+            (_REACH - np.arcsinh(_NARROWNESS * (logits - self._centre))) * (bins / 2 / _REACH)
+        ).clip(0, bins - 1)
         cells = (is_positive * classes + np.arange(classes)) * bins + places.astype("int64")
-        np.add.at(self._counts.reshape(-1), cells.ravel(), 1)
+        np.add.at(self._counts.reshape(-1), cells.ravel(), np.int32(1))
 
     def describe(self, findings: Findings, names: list[str], *, is_binary: bool) -> Table:
         """Add the curves and their mean areas. Returns each class's areas."""
@@ -46,6 +51,7 @@ class BinnedScores:
             findings.metrics |= {f"{k}_macro": float(np.nanmean(v)) for k, v in areas.items()}
             if is_binary:
                 drawn, note = drawn[1:], "the positive class"
+                findings.metrics |= {name: float(values[1]) for name, values in areas.items()}
             elif len(drawn) > _MOST_DRAWN:
                 drawn = drawn[np.argsort(average_precision[drawn], kind="stable")[:_MOST_DRAWN]]
                 note = f"the {_MOST_DRAWN} weakest of {len(names):,} classes"

@@ -6,12 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .classification import OneLabel, SeveralLabels
+from .classification import OneLabel, SeveralLabels, yes_or_no
 from .findings import Findings, Unclear, as_array
 from .regression import Regression
 from .samples import Inputs, WorstRows
 from .segmentation import Segmentation
 
+_MOST_CLASSES_IN_DOUBLE = 100  # which tells sure answers apart, and takes twice the time
 _Tally = OneLabel | SeveralLabels | Regression | Segmentation
 
 
@@ -80,7 +81,8 @@ class Predictions:
         if kind is None or len(outputs.shape) > 2:
             raise Unclear
         scores, labels = as_array(outputs).reshape(outputs.shape[0], -1), as_array(labels)
-        scores, width = scores.astype(np.promote_types(scores.dtype, "float32")), scores.shape[1]
+        width = scores.shape[1]
+        scores = scores.astype("float64" if width <= _MOST_CLASSES_IN_DOUBLE else "float32")
         # Minus infinity rules a class out.
         if not np.isfinite(scores if kind == "regression" else scores.max(axis=1)).all():
             raise Unclear
@@ -93,7 +95,7 @@ class Predictions:
         else:
             positive = self._sigmoid(scores)
             both = np.hstack([1 - positive, positive])
-            self._of_kind(OneLabel, 2, worst, None).add(both, (labels > 0.5).ravel() * 1, inputs)
+            self._of_kind(OneLabel, 2, worst, None).add(both, yes_or_no(labels).ravel() * 1, inputs)
 
     def _add_masks(self, outputs: Any, labels: Any, inputs: Inputs) -> None:
         kind, axis = self._task.kind, _class_axis(outputs, labels)

@@ -34,7 +34,9 @@ def _checked_path(name: Any) -> str:
 
 
 def _suffix(name: str) -> str:
-    return posixpath.splitext(_checked_path(name))[1].lower()
+    """`lr0.1` has none."""
+    suffix = posixpath.splitext(_checked_path(name))[1].lower()
+    return suffix if suffix[1:2].isalpha() else ""
 
 
 def _at_step(name: str, step: int | None, suffix: str) -> str:

@@ -100,7 +100,9 @@ def as_table(data: Any) -> pd.DataFrame:
     elif not isinstance(data, (pd.DataFrame, list)):
         kinds = "a DataFrame, a dictionary of columns or a list of rows"
         raise TypeError(f"Expected {kinds}, not {type(data).__name__}.")
-    return pd.DataFrame(data)
+    table = pd.DataFrame(data)
+    is_numbered = table.index.dtype.kind == "i" and table.index.name is None
+    return table if is_numbered else table.reset_index(allow_duplicates=True)
 
 
 def log_table(recording: Recording, path: str, table: pd.DataFrame) -> pd.DataFrame:
@@ -118,7 +120,9 @@ def log_table(recording: Recording, path: str, table: pd.DataFrame) -> pd.DataFr
         return {"type": "image", "filepath": whole, "compressed_filepath": small}
 
     table = table.apply(lambda column: column.map(stored) if column.dtype == object else column)
-    text = table.to_json(orient="split", index=False, date_format="iso", default_handler=str)
+    text = table.to_json(
+        orient="split", index=False, date_format="iso", double_precision=15, default_handler=str
+    )
     if pictures:
         log_files(recording, pictures)
     log_files(recording, {path: text.encode()}, slot=f"table {path}")

@@ -71,6 +71,10 @@ class Tracker(ArtifactCalls):
             raise TypeError(f"`run_name` takes a string, not {run_name!r}.")
         if not (total_steps is None or isinstance(total_steps, numbers.Real)):
             raise TypeError(f"`total_steps` takes a number, not {total_steps!r}.")
+        if isinstance(params, (str, numbers.Number)):
+            raise TypeError(
+                f"`params` takes names and values, as a dictionary does, not {params!r}."
+            )
         optimizers_by_name(optimizer)  # raises for what is none
         self._trainee = None if model is None else Trainee.together(model)
         super().__init__()

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 from queue import SimpleQueue
 from typing import IO, Any
@@ -52,12 +53,17 @@ def _cause_of_end(name: str, process: "subprocess.Popen[bytes]", errors: IO[byte
 class Worker:
     """One process, and the thread that passes its messages."""
 
-    def __init__(self, name: str, warm_up: Callable[[], None]) -> None:
+    def __init__(self, name: str, warm_up: Callable[[], None], delay: float) -> None:
         self._name = name
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: SimpleQueue[tuple[bytes, Replies] | None] = SimpleQueue()
         self._has_started = threading.Event()
-        self.request(server.prepare, warm_up)
+        if delay:
+            timer = threading.Timer(delay, self.request, (server.prepare, warm_up))
+            timer.daemon = True
+            timer.start()
+        else:
+            self.request(server.prepare, warm_up)
         # Linux ends the process with the thread that started it, so that is one of our own.
         threading.Thread(target=self._serve, name=f"mlflow-paddle-{name}", daemon=True).start()
         self._has_started.wait()  # a loader's worker that forked meanwhile would hold its pipes
@@ -118,9 +124,9 @@ class Worker:
 class Keeper:
     """Keeps one worker for the whole process, and lends it to one job at a time."""
 
-    def __init__(self, name: str, warm_up: Callable[[], None]) -> None:
-        """`warm_up` is the worker's first job. Its module must be quick to import."""
-        self._name, self._warm_up = name, warm_up
+    def __init__(self, name: str, warm_up: Callable[[], None], delay: float = 0) -> None:
+        """The worker calls `warm_up` after `delay` seconds. Its module must be quick to import."""
+        self._new_worker = partial(Worker, name, warm_up, delay)
         self._lock = threading.RLock()
         self._idle: Worker | None = None
         self._lent: list[Worker] = []  # two, if a signal's handler saves during an export
@@ -137,7 +143,7 @@ class Keeper:
             if worker and not worker.is_alive():
                 worker.stop()
                 worker = None
-            self._lent.append(worker := worker or Worker(self._name, self._warm_up))
+            self._lent.append(worker := worker or self._new_worker())
             try:
                 yield worker
             finally:

@@ -168,7 +168,79 @@ def test_an_inner_loop_does_not_make_a_run_each_time(store, tasks):
             loop(learner := copy.deepcopy(network), sgd(learner), 2)
         loop(network, outer, 1)
     mlflow.end_run()
-    assert len(store.runs()) == (3 if tasks == 1 else 1)
+    assert (store.steps("loss"), set(store.run.data.metrics)) == (list(range(6)), {"loss", "lr"})
+
+
+def test_each_loss_goes_to_the_optimizer_that_it_reaches(store):
+    actor, critic, expected = nn.Linear(4, 1), nn.Linear(4, 1), []
+    optimizers = sgd(critic), sgd(actor)
+    for _ in range(6):
+        losses = [each(paddle.to_tensor(X)).square().mean() for each in (actor, critic)]
+        expected.append([loss.backward() or loss.item() for loss in losses])
+        for optimizer in optimizers:
+            optimizer.step(), optimizer.clear_grad()
+    mlflow.end_run()
+    found = store.values("loss/actor"), store.values("loss/critic")
+    assert list(map(list, zip(*found, strict=True))) == expected
+
+
+def test_a_pass_that_is_cleared_or_lies_inside_another_is_no_loss(store, said):
+    class Recomputed(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(context, x):
+            return x * 1
+
+        @staticmethod
+        def backward(context, gradient):
+            with paddle.set_grad_enabled(True):
+                (paddle.to_tensor(9.0, stop_gradient=False) * 2).backward()
+            return gradient
+
+    network, losses = nn.Linear(4, 1), []
+    optimizer = paddle.incubate.LookAhead(sgd(network))
+    for _ in range(3):
+        (network(paddle.to_tensor(X)).mean() * math.nan).backward(), network.clear_gradients()
+        losses += loop(network, optimizer, 1, call=lambda x: Recomputed.apply(network(x)))
+    mlflow.end_run()
+    assert (store.steps("loss"), store.values("loss"), said) == ([0, 1, 2], losses, [])
+
+
+def test_a_classifier_on_a_pretrained_encoder_is_a_training_of_its_own(store):
+    mlflow.paddle.autolog(log_loops=True)
+    encoder = nn.Linear(4, 2)
+    for width in (4, 3):
+        loop(network := nn.Sequential(encoder, nn.Linear(2, width)), sgd(network))
+    mlflow.end_run()
+    assert len(store.runs()) == 2
+    assert_serves(f"models:/{store.models()[-1].model_id}", network)
+
+
+def test_optimizers_that_are_made_together_and_used_in_stages(store):
+    first, second = nn.Linear(4, 1), nn.Linear(4, 1)
+    optimizers = sgd(first), sgd(second)
+    loop(first, optimizers[0]), loop(second, optimizers[1])
+    mlflow.end_run()
+    assert (store.steps("loss/first"), store.steps("loss/second")) == ([0, 1, 2], [2, 3, 4])
+
+
+def test_the_first_gradients_are_read_before_the_scripts_clipping(store):
+    mlflow.paddle.autolog(log_loops=True, log_models=False, log_gradients=1)
+    optimizer = sgd(network := nn.Linear(1, 1, bias_attr=False))
+    network(paddle.full([1, 1], 50.0)).sum().backward()
+    nn.utils.clip_grad_norm_(network.parameters(), 0.5), optimizer.step()
+    mlflow.end_run()
+    assert store.values("gradients/norm") == [50]
+
+
+def test_a_label_that_forward_can_do_without_is_no_input(store):
+    class Net(nn.Linear):
+        def forward(self, x, label=None):
+            return nn.Linear.forward(self, x) - (0 if label is None else label)
+
+    mlflow.paddle.autolog(log_loops=True)
+    with mlflow.start_run():
+        loop(network := Net(4, 1), sgd(network), call=lambda x: network(x, paddle.ones([8, 1])))
+    assert_serves(store.model_uri, network)
 
 
 def test_it_stands_aside_for_other_front_ends(store):

@@ -1,6 +1,7 @@
 """A Tracker with several networks, and the files that it logs."""
 
 import json
+import pickle
 import re
 from pathlib import Path
 
@@ -67,10 +68,10 @@ def test_several_networks_and_optimizers(store, said, as_lists):
         ("judge", info.model_id),
         (first, other.model_id),
     ]
+    assert pickle.loads(pickle.dumps(info)).model_uri == info.model_uri
     assert (info.run_id, info.signature.inputs.inputs[0].shape) == (store.run.info.run_id, (-1, 4))
-    assert (
-        isinstance(info, mlflow.models.model.ModelInfo) and "paddle" in info.flavors and said == []
-    )
+    assert isinstance(info, mlflow.models.model.ModelInfo)
+    assert "paddle" in info.flavors and said == []
 
 
 def test_they_resume_from_a_checkpoint_and_give_their_best_weights(store):
@@ -98,7 +99,8 @@ def test_they_resume_from_a_checkpoint_and_give_their_best_weights(store):
     "wrong",
     [
         {"optimizer": "Adam"},
-        {"optimizer": [paddle.optimizer.lr.StepDecay(0.1, 1)]},
+        {"optimizer": [0.1]},
+        {"params": 5},
         {"optimizer": paddle.optimizer.Adam},
         {"model": {"critic": None}},
         {"model": []},
@@ -177,6 +179,12 @@ def test_tables_texts_and_files_wait_in_the_spool(store, monkeypatch):
         "first",
         "first",
     ]
+
+
+def test_a_table_keeps_its_index_and_its_small_numbers(store):
+    with mlflow.paddle.Tracker() as tracker:
+        tracker.log_table(pd.DataFrame({"p": [1.5e-12]}, ["cat"]), "lr0.1")
+    assert json.loads(store.file("lr0.1.json").read_text())["data"] == [["cat", 1.5e-12]]
 
 
 def test_wrong_files_are_named(store):

@@ -53,6 +53,7 @@ def test_a_resumed_run_keeps_its_earlier_best(store):
     [
         ("acc", {}, {"eval_dev_acc": 3, "eval_test_acc": 1, "step": 1}),
         ("rmse", {}, {"eval_dev_rmse": 1, "eval_test_rmse": 2, "step": 2}),
+        ("top1_err", {}, {"eval_dev_top1_err": 1, "eval_test_top1_err": 2, "step": 2}),
         ("mystery", {}, {}),
         ("acc", {"checkpoint_monitor": "eval_other"}, {}),
     ],

@@ -55,6 +55,7 @@ def test_it_is_sent_as_it_grows_and_a_later_training_has_its_own(store, monkeypa
         (["step 1", "\b" * 6, "step 2\n"], "step 2\n"),
         (["\x1b[32mgreen\x1b[0m\n"], "green\n"),
         (["a long line\r\x1b[Kshort\n"], "short\n"),
+        (["['a.py', '--password', 'x', '--lr', '1']"], "['a.py', '--password', ***, '--lr', '1']"),
         (["api_", "key=", "hunter2\n"], "api_key=***\n"),
     ],
 )

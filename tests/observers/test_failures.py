@@ -54,7 +54,11 @@ def test_a_thinned_step_is_seen_and_not_read_by_the_loop(store, said, monkeypatc
     with mlflow.paddle.Tracker(log_every_n_step=10) as tracker:
         for step in range(20):
             tracker.log(
-                {"g_loss": paddle.to_tensor(math.inf if step > 12 else 1.0), "auc": math.nan}
+                {
+                    "g_loss": paddle.to_tensor(math.inf if step > 12 else 1.0),
+                    "auc": math.nan,
+                    "best_loss": math.inf,
+                }
             )
         wait_for(lambda: said, 30)
         assert readers and threading.current_thread() not in readers

@@ -1,6 +1,7 @@
 """`log_gradients`, against norms that are worked out by hand."""
 
 import math
+from functools import partial
 
 import mlflow
 import numpy as np
@@ -53,6 +54,18 @@ def test_they_are_read_before_clipping(store, clipping):
     assert store.steps("gradients/norm") == [0, 2, 4]
     assert list(map(list, zip(*map(store.values, keys), strict=True))) == expected[::2]
     assert not hasattr(paddle.Tensor.backward, "mlflow_paddle_patch")
+
+
+@pytest.mark.parametrize("logs_first", [False, True])
+def test_they_get_the_steps_that_the_loop_logs(store, logs_first):
+    optimizer = paddle.optimizer.SGD(parameters=(network := Net()).parameters())
+    with mlflow.paddle.Tracker(network, optimizer, log_gradients=2) as tracker:
+        for step in range(1000, 1005):
+            network(X).mean().backward()
+            calls = [optimizer.step, partial(tracker.log, {"loss": 1}, step)]
+            for call in calls[::-1] if logs_first else calls:
+                call()
+    assert store.steps("gradients/norm") == [1000, 1002, 1004]
 
 
 def test_accumulated_ones_once_an_epoch(store):

@@ -156,6 +156,21 @@ def test_other_forms_of_scores_and_labels_give_the_same(form):
     assert found_for(task, outputs, labels).metrics == pytest.approx(expected.metrics, abs=1e-3)
 
 
+@pytest.mark.parametrize(("classes", "scale"), [(2, 1), (3, 12), (1000, 0.02), (1000, 2)])
+def test_the_areas_hold_for_sure_and_for_unsure_networks(classes, scale):
+    y = np.arange(3000) % classes
+    logits = (floats(3000, classes) + np.eye(classes)[y] * (1 + np.log10(classes))) * scale
+    found, scores = found_for(Task("multiclass"), logits, y, batch=1000), softmax(logits)
+    for name in ("roc_auc", "average_precision"):
+        exact = [
+            getattr(metrics, f"{name}_score")(y == i, scores[:, i]) for i in range(classes)[:60]
+        ]
+        assert np.mean(found.tables["per_class.csv"][name][:60]) == pytest.approx(
+            np.mean(exact), abs=0.01
+        )
+        assert classes > 2 or found.metrics[name] == pytest.approx(exact[1], abs=0.002)
+
+
 def test_a_thousand_classes_stay_readable():
     y = np.arange(3000) % 1000
     logits = 20 * np.eye(1000, dtype="float32")[np.where(y == 700, 30, y)] + floats(3000, 1000)
@@ -184,6 +199,8 @@ def test_names_are_drawn_as_text():
         (Task("multiclass"), floats(8, 5000), integers(3, 8)),  # a vocabulary
         (Task("multiclass"), floats(8, 3) * np.nan, integers(3, 8)),
         (Task("multiclass"), floats(8, 3), np.full(8, -100)),
+        (Task("multiclass"), floats(8, 3), integers(2, 8, 3) * 1.0),  # several labels
+        (Task("multilabel"), floats(8, 6), np.linspace(0, 1, 48).reshape(8, 6)),  # no labels
         (Task("regression"), floats(8, 1, 8, 8), floats(8, 1, 8, 8)),  # an autoencoder
         (Task("multilabel"), floats(8, 1, 8, 8), np.abs(floats(8, 1, 8, 8)) / 5),  # likewise
     ],

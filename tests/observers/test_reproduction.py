@@ -90,6 +90,8 @@ def test_without_git_there_is_still_the_script(store, script, monkeypatch, said)
         "token = tokenizer.encode(text)[0]",
         "connect(password=password, api_key=os.environ['KEY'])",
         "secret = args.secret2",
+        "def login(password: str, url=f'https://host?token={token}'): ...",
+        "columns = ['token', 'label']",
         'pad_token = "[PAD]"',
     ],
 )
@@ -101,6 +103,11 @@ def test_code_that_handles_a_secret_is_left_as_it_is(code):
     "code",
     [
         "+API_KEY=hunter2abc",
+        "+API_TOKEN=ey.hunter2.sig",
+        "+  password: hunter2",
+        'os.environ.setdefault("DB_PASSWORD", "hunter2")',
+        "login(password='{hunter2')",
+        'url = "https://host/a?X-Amz-Signature=hunter2"',
         'uri = "https://me:hunter2@host"',
         'os.environ["MLFLOW_TRACKING_PASSWORD"] = "hunter2"',
         'settings = {"hub_token": "hunter2"}',

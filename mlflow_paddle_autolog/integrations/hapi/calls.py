@@ -23,12 +23,12 @@ class _Injected(MlflowCallback, metaclass=ExceptionSafeClass):
 
 
 class _Evaluation(paddle.callbacks.Callback, metaclass=ExceptionSafeClass):
-    def __init__(self, model: Any, options: Options) -> None:
+    def __init__(self, model: Any, options: Options, is_whole: bool) -> None:
         super().__init__()
         self.run = Pass(model, "eval")
         self._reporter = Reporter(options.silent)
         self.predictions: PredictionWatch | None = None
-        if later_evaluations.lacks_report(model):
+        if is_whole and later_evaluations.lacks_report(model):
             with self._reporter.guard("the evaluation report"):
                 self.predictions = PredictionWatch(model, options)
 
@@ -98,7 +98,7 @@ def evaluate(options: Options, original: Callable[..., Any], *args: Any, **kwarg
     call = _bind(original, *args, **kwargs)
     if call is None or not later_evaluations.is_wanted(model := call.args[0], options):
         return original(*args, **kwargs)
-    evaluation = _Evaluation(model, options)
+    evaluation = _Evaluation(model, options, is_whole=call.arguments.get("num_iters") is None)
     try:
         result = _call_with([*_callbacks_in(call), evaluation], original, args, kwargs)
     finally:

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,11 +12,13 @@ from typing import Any
 
 import paddle
 
+from ...flavor.samples import forward_arguments
 from ...internals import paddle_core, paddle_gradients
 from ...internals.frames import nearest_caller
 from ...patching import Patch
 
 _MOST_CALLS_WATCHED = 1000  # an optimizer may never be used
+_LABELS = {"label", "labels", "target", "targets"}
 
 
 def alive(kind: type) -> list[Any]:
@@ -28,8 +31,12 @@ class Batch:
     keywords: list[str] | None
 
 
-def _batch(args: Sequence[Any], kwargs: dict[str, Any]) -> Batch | None:
-    given = {name: value for name, value in kwargs.items() if value is not None}
+def _batch(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Batch | None:
+    """Without a label that `forward` can do without, since a request has none."""
+    names, required = forward_arguments(layer)
+    optional = _LABELS - set(required)
+    args = args[:-1] if 0 < len(args) <= len(names) and names[len(args) - 1] in optional else args
+    given = {k: v for k, v in kwargs.items() if v is not None and k not in optional}
     values = [*args, *given.values()]
     if not values or not all(isinstance(value, paddle.Tensor) for value in values):
         return None
@@ -69,13 +76,16 @@ class Calls:
                 self._patch.undo()
             self._patch = Patch(paddle.nn.Layer, "__call__", self._call) if is_on else None
 
+    def owners(self, optimizer: Any) -> list[Any]:
+        return _owners(optimizer, list(self.batches))
+
     def _note(self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if layer not in self.batches:
-            self.batches[layer] = _batch(args, kwargs)
+            self.batches[layer] = _batch(layer, args, kwargs)
 
     def _call(self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if paddle.in_dynamic_mode():
-            with suppress(TypeError):  # a layer that cannot be hashed
+            with suppress(Exception):  # an odd layer shows no batch, which the end reports
                 self._note(*_direct_caller() or (layer, args, kwargs))
         self._calls_left -= 1
         self._set_patch(is_on=False)  # the layers inside it, and Paddle's tracing, never meet us
@@ -96,7 +106,7 @@ def ids_in(layer: Any) -> set[int]:
         return set()
 
 
-def owners(optimizer: Any, called: list[Any]) -> list[Any]:
+def _owners(optimizer: Any, called: list[Any]) -> list[Any]:
     """The one network that has all its parameters, or else the called ones that have any."""
     wanted = parameter_ids(optimizer)
     sharing = [layer for layer in called if not wanted.isdisjoint(ids_in(layer))]
@@ -108,15 +118,11 @@ def owners(optimizer: Any, called: list[Any]) -> list[Any]:
 
 
 def name_of(network: Any) -> str:
-    """The variable that the script holds it in, which tells two of one class apart."""
-
-    def names_in(variables: dict[str, Any]) -> list[str]:
-        return [name for name, value in variables.items() if value is network and name != "self"]
-
-    def is_scripts(frame: Any) -> bool:
+    """The outermost variable that the script holds it in, which tells two of one class apart."""
+    for frame, _ in reversed(list(traceback.walk_stack(None))):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        is_ours = package in ("paddle", __name__.partition(".")[0])
-        return not is_ours and bool(names_in(frame.f_locals))
-
-    frame = nearest_caller(is_scripts)
-    return names_in(frame.f_locals)[0] if frame else type(network).__name__
+        variables = {} if package in ("paddle", __name__.partition(".")[0]) else frame.f_locals
+        for name, value in list(variables.items()):
+            if value is network and name != "self" and not name.startswith("_"):
+                return name
+    return type(network).__name__

@@ -14,12 +14,16 @@ from ...training import Purpose, current_training
 from ...training.tracker import Tracker
 from ..front_end import FrontEnd, is_inside_front_end
 from . import networks
+from .losses import Losses
 from .session import LoopSession
+
+_STEPS_TRACED = 3  # enough to learn whether the losses of several optimizers come in turn
 
 
 class _OfThread(threading.local):
-    session: LoopSession | None = None
-    loss: Any = None  # the sum of those since the last step
+    def __init__(self) -> None:
+        self.session: LoopSession | None = None
+        self.losses = Losses()
 
 
 class Recorder(paddle_steps.Listener):
@@ -28,7 +32,8 @@ class Recorder(paddle_steps.Listener):
         self._reporter = Reporter(options.silent)
         self._own, self._calls = _OfThread(), networks.Calls()
         self._sessions: weakref.WeakSet[LoopSession] = weakref.WeakSet()
-        self._used: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers of ended sessions
+        self._ignored: weakref.WeakSet[Any] = weakref.WeakSet()
         # The optimizers that no session has had yet, oldest first, with the thread that made each.
         self._new: weakref.WeakKeyDictionary[Any, threading.Thread] = weakref.WeakKeyDictionary()
         self._older = weakref.WeakSet(networks.alive(paddle.optimizer.Optimizer))
@@ -36,7 +41,9 @@ class Recorder(paddle_steps.Listener):
             self.on_optimizer(optimizer)
 
     def on_optimizer(self, optimizer: Any) -> None:
-        if paddle_gradients.parameters_of(optimizer) and not self._is_anothers():
+        is_own = type(optimizer).__name__ not in paddle_steps.FOLLOWERS
+        if is_own and paddle_gradients.parameters_of(optimizer) and not self._is_anothers():
+            self._own.losses.clear()
             self._new[optimizer] = threading.current_thread()
             self._calls.watch()
 
@@ -49,17 +56,30 @@ class Recorder(paddle_steps.Listener):
         is_open = training and training.front_end != "loop" and training.purpose is Purpose.TRAINING
         return bool(is_open) or is_inside_front_end() or Tracker.is_in_use()
 
-    def on_backward(self, loss: Any) -> None:
-        own = self._own
-        loss = loss if loss.size == 1 else loss.detach().sum()  # whose gradient Paddle has taken
-        # On the host, a number is cheaper to keep than a tensor, and there is nothing to wait for.
-        loss = loss.item() if loss.place.is_cpu_place() else loss.detach().astype("float32")
-        own.loss = loss if own.loss is None else own.loss + loss
+    @property
+    def _session(self) -> LoopSession | None:
+        session = self._own.session
+        return session if session and not session.training.is_finished else None
 
-    def on_clear(self, optimizer: Any) -> None:
+    def _has_several_optimizers(self) -> bool:
+        return session.has_several_optimizers if (session := self._session) else len(self._new) > 1
+
+    def on_backward(self, loss: Any) -> None:
+        is_early = (session := self._session) is None or session.step_number < _STEPS_TRACED
+        is_traced = is_early and self._has_several_optimizers() and not self._is_anothers()
+        self._own.losses.add(loss, is_traced=is_traced)
+
+    def on_clear(self) -> None:
         """With several optimizers, one may be cleared between another's backward pass and step."""
-        if (session := self._own.session) and session.has_one_optimizer:
-            self._own.loss = None
+        self._own.losses.clear(only_spoilt=self._has_several_optimizers())
+
+    def on_clip(self, parameters: list[Any]) -> None:
+        """A new optimizer's session must begin now, to read its first gradients unclipped."""
+        if self._new and self._options.log_gradients:
+            clipped = set(map(id, parameters))
+            owners = (each for each in list(self._new) if clipped & networks.parameter_ids(each))
+            if optimizer := next(owners, None):
+                self.before_update(optimizer)
 
     def before_update(self, optimizer: Any) -> None:
         """The session begins here, so that its first step has gradients."""
@@ -75,25 +95,42 @@ class Recorder(paddle_steps.Listener):
 
     def _session_for(self, optimizer: Any) -> LoopSession | None:
         earlier, active = self._own.session, mlflow.active_run()
-        together, has_inner_loop = [], False
-        if earlier and not earlier.training.is_finished:
-            is_in_run = active is None or earlier.training.is_in_run(active.info.run_id)
-            if is_in_run and earlier.takes(optimizer):
-                return earlier
-            # One from a training that we have ended is back, so they train in turns after all.
-            has_inner_loop = is_in_run and optimizer in self._used
-            earlier.training.finish("FINISHED")
-        if self._options.exclusive and mlflow.active_run():
+        session = self._session
+        is_in_run = session and (active is None or session.training.is_in_run(active.info.run_id))
+        if session and is_in_run and session.has(optimizer):
+            return session
+        if optimizer in self._ignored:
             return None
-        if not self._front_end.may_be_logged(self._options):
+        if session and not is_in_run:
+            session.training.finish("FINISHED")
+            session = None
+        is_excluded = self._options.exclusive and session is None and mlflow.active_run()
+        if is_excluded or not self._front_end.may_be_logged(self._options):
             return None
-        if earlier:
-            self._used |= earlier.used
-            together = list(earlier.used) if has_inner_loop or optimizer in earlier.used else []
+        if self._is_for_copy(optimizer):
+            self._ignored.add(optimizer)
+            return None
+        owners = self._calls.owners(optimizer)
+        if session and session.takes(optimizer, owners):
+            return session
+        if session and (session.is_shared or not owners):  # it optimizes an input, say
+            self._ignored.add(optimizer)
+            return None
+        is_back = session is not None and optimizer in self._used  # they train in turns after all
+        if session:
+            session.training.finish("FINISHED")
+        together = list(earlier.used) if earlier and (is_back or optimizer in earlier.used) else []
+        self._used |= earlier.used if earlier else set()
         optimizers = list(dict.fromkeys([optimizer, *together, *self._take_companions(optimizer)]))
-        self._own.session = LoopSession(self._options, optimizers, self._calls, has_inner_loop)
+        self._own.session = LoopSession(self._options, optimizers, self._calls, is_back)
         self._sessions.add(self._own.session)
         return self._own.session
+
+    def _is_for_copy(self, optimizer: Any) -> bool:
+        """As in meta-learning, whose outer optimizer is the one to follow."""
+        others = [*self._new, *(self._session.used if self._session else ())]
+        first = paddle_gradients.parameters_of(optimizer)[:1]
+        return any(paddle_gradients.is_copy_of(p, each) for p in first for each in others)
 
     def _take_companions(self, optimizer: Any) -> list[Any]:
         """This thread's new optimizers of other weights. One from before `autolog` may be stale."""
@@ -108,14 +145,14 @@ class Recorder(paddle_steps.Listener):
         return found
 
     def after_update(self, optimizer: Any) -> None:
-        own = self._own
-        loss, own.loss = own.loss, None
-        if own.session and not self._is_anothers():
-            own.session.step(optimizer, loss)
+        loss = self._own.losses.take(optimizer)
+        if (session := self._session) and not self._is_anothers():
+            session.step(optimizer, loss)
 
     def end_before_run(self, is_nested: bool) -> None:
         """The script starts a run, which a run that we made must not be in the way of."""
-        if (session := self._own.session) and session.training.owns_run and not is_nested:
+        self._own.losses.clear()
+        if (session := self._session) and session.training.owns_run and not is_nested:
             session.training.finish("FINISHED")
 
     def end_with_run(self, run_id: str, status: str) -> None:

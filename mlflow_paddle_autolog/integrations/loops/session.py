@@ -13,8 +13,6 @@ from ...options import Options
 from ...training import Ending, RunRequest, Training
 from . import networks
 
-_MOST_STEPS_OF_AN_INNER_LOOP = 100
-
 
 def _is_due(step: int) -> bool:
     """Every step up to 200, every tenth up to 20,000, every hundredth up to 200,000, and so on."""
@@ -32,22 +30,24 @@ class _Series:
 
     suffix: str  # of its keys
     optimizer: Any
-    first_step: int = 0  # of the run's
     steps: int = 0
     unlogged: tuple[dict[str, Any], int] | None = None  # its last step, if that was thinned out
 
 
 class LoopSession:
     def __init__(
-        self, options: Options, optimizers: list[Any], calls: networks.Calls, has_inner_loop: bool
+        self, options: Options, optimizers: list[Any], calls: networks.Calls, is_shared: bool
     ) -> None:
-        """`optimizers` are the one that is about to step, and those that are likely to."""
-        self._calls, self._has_inner_loop = calls, has_inner_loop
+        """`optimizers` are the one that is about to step, and those that are likely to.
+
+        `is_shared` says that they have been seen to take turns, so that no other ends the training.
+        """
+        self._calls, self.is_shared = calls, is_shared
         self._series: list[_Series] = []
-        self._latecomer: _Series | None = None
         self._networks: dict[str, Any] = {}
         self._seen: weakref.WeakSet[Any] = weakref.WeakSet()  # networks whose batch is known
-        self._step = 0
+        self.step_number = 0
+        self._in_this_step: set[str] = set()  # the suffixes of those that have stepped
         self.used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers that have stepped
         named = self._name_all(optimizers)
         self.training = training = Training("loop", options, run=RunRequest(gives_way=True))
@@ -58,7 +58,7 @@ class LoopSession:
         named: dict[str, Any] = {}
         for optimizer in optimizers:
             names = []
-            for network in networks.owners(optimizer, list(self._calls.batches)):
+            for network in self._calls.owners(optimizer):
                 known = [name for name, each in self._networks.items() if each is network]
                 names += known or [_unused(networks.name_of(network), self._networks)]
                 self._networks[names[-1]] = network
@@ -67,34 +67,29 @@ class LoopSession:
         return named
 
     @property
-    def has_one_optimizer(self) -> bool:
-        return len(self._series) == 1
+    def has_several_optimizers(self) -> bool:
+        return len(self._series) > 1
 
     def _series_of(self, optimizer: Any) -> _Series | None:
         return next((series for series in self._series if series.optimizer is optimizer), None)
 
-    def takes(self, optimizer: Any) -> bool:
-        """False for a new optimizer of other networks, as the next of a sweep is."""
-        if self._series_of(optimizer):
-            return True
+    def has(self, optimizer: Any) -> bool:
+        return self._series_of(optimizer) is not None
+
+    def takes(self, optimizer: Any, owners: list[Any]) -> bool:
+        """Take a further optimizer if its networks are this training's, or parts of them."""
+        ours = [layer for each in self._networks.values() for layer in each.sublayers(True)]
+        if not all(any(owner is layer for layer in ours) for owner in owners):
+            return False
         wanted = networks.parameter_ids(optimizer)
         overlapping = (s for s in self._series if wanted & networks.parameter_ids(s.optimizer))
         if series := next(overlapping, None):
             series.optimizer = optimizer  # the next phase, as after unfreezing
-            return True
-        is_of_ours = any(wanted & networks.ids_in(each) for each in self._networks.values())
-        # Meta-learning makes optimizers for copies of a network before the outer one steps.
-        is_short = self._step < _MOST_STEPS_OF_AN_INNER_LOOP
-        self._has_inner_loop |= is_short and not all(series.steps for series in self._series)
-        if not (is_of_ours or self._has_inner_loop):
-            return False
-        if self._latecomer is None:
-            # A file store cannot hold both `loss` and `loss/other`.
-            suffix = "/other" if self._series[0].suffix else "_other"
-            self._series.append(latecomer := _Series(suffix, optimizer, self._step))
-            self._latecomer = latecomer
-        self._latecomer.optimizer = optimizer
-        return True
+        elif owners:
+            # A file store cannot hold both `loss` and `loss/2`.
+            suffix = f"{'/' if self._series[0].suffix else '_'}{len(self._series) + 1}"
+            self._series.append(_Series(suffix, optimizer))
+        return self.has(optimizer)
 
     def steps_of(self, optimizer: Any) -> int:
         return series.steps if (series := self._series_of(optimizer)) else 0
@@ -115,18 +110,20 @@ class LoopSession:
                 self.training.see_batch(batch.tensors, names, by_keyword=bool(names), of=network)
 
     def step(self, optimizer: Any, loss: Any) -> None:
-        """The run's step is that of the optimizer that has made the most."""
+        """The run's next step begins when an optimizer steps again."""
         if (series := self._series_of(optimizer)) is None:
             return
         training = self.training
         self.used.add(optimizer)
         own, series.steps = series.steps, series.steps + 1
-        self._step = max(self._step, series.first_step + own)
+        if series.suffix in self._in_this_step:
+            self.step_number, self._in_this_step = self.step_number + 1, set()
+        self._in_this_step.add(series.suffix)
         metrics = {} if loss is None else {f"loss{series.suffix}": loss}
         metrics[f"lr{series.suffix}"] = paddle_core.learning_rate(optimizer)
         is_due = training.is_step_due(own) if training.options.log_every_n_step else _is_due(own)
-        training.report(metrics, self._step, is_logged=is_due)
-        series.unlogged = None if is_due else (metrics, self._step)
+        training.report(metrics, self.step_number, is_logged=is_due)
+        series.unlogged = None if is_due else (metrics, self.step_number)
 
     def _end(self, ending: Ending) -> None:
         training = self.training
@@ -136,4 +133,4 @@ class LoopSession:
         training.flush()
         if ending.status == "FINISHED":
             training.complete()
-        self._series, self._networks, self._latecomer = [], {}, None
+        self._series, self._networks = [], {}

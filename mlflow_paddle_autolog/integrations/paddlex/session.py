@@ -88,7 +88,10 @@ class FolderSession:
             if reading.kind == "step":
                 training.report(reading.metrics, reading.position, reading.time)
             elif reading.kind == "epoch":
-                training.epoch(reading.metrics, reading.time)
+                scores = {k: v for k, v in reading.metrics.items() if k.startswith("eval_")}
+                rest = {k: v for k, v in reading.metrics.items() if k not in scores}
+                training.epoch(rest, reading.time)
+                training.evaluation(scores, time=reading.time)
             else:
                 training.evaluation(reading.metrics, time=reading.time)
 

@@ -34,7 +34,10 @@ class OwnObservers:
         """`options` have the front end's own monitor, where the user has chosen none."""
         self._best.begin(options, has_network=network is not None)
         self.reports.network = network
-        if network and options.log_gradients:
+        if options.log_gradients and network is None:
+            why = "no network is known in this process. A Tracker takes one as `model`"
+            self._training.warn(f"log_gradients has no effect, because {why}.")
+        elif options.log_gradients and network:
             with self._training.guard("the gradients"):
                 from .gradients import Gradients
 

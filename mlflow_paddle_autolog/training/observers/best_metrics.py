@@ -15,20 +15,20 @@ if TYPE_CHECKING:
     from ..core import Training
 
 # For evaluations that lack the default monitor: the words that tell which way is better.
-_BETTER = {
-    "max": r"acc(uracy)?|top_?1|f1|auc|auroc|m?ap|m?iou|dice|hmean|bleu|psnr|ssim|r2",
-    "min": r"\w*loss|err(or)?|mae|r?mse|mape|[cw]er|fid|ppl|perplexity",
-}
+_WORD = r"(?i)(^|[_/.-])({})($|[_/.-])"
+_ERROR = re.compile(_WORD.format(r"\w*loss|err(or)?|mae|r?mse|mape|[cw]er|fid|ppl|perplexity"))
+_SCORE = re.compile(
+    _WORD.format(r"acc(uracy)?|top_?1|f1|auc|auroc|m?ap|m?iou|dice|hmean|bleu|psnr|r2")
+)
 # They describe the pass over the data, and not the network.
 _NO_SCORE = re.compile(r"eval_(step|batch_size|(.*_)?(runtime|per_second|fps))")
 
 
 def _guess(keys: list[str]) -> tuple[str, str] | None:
-    for mode, words in _BETTER.items():
-        for key in keys:
-            if re.search(rf"(?i)(^|[_/.-])({words})($|[_/.-])", key):
-                return key, mode
-    return None
+    """A score before an error, and never one of the training data. `top1_error` is an error."""
+    keys = [key for key in keys if not key.startswith("eval_train")]
+    scores = [(key, "max") for key in keys if _SCORE.search(key) and not _ERROR.search(key)]
+    return next(iter(scores + [(key, "min") for key in keys if _ERROR.search(key)]), None)
 
 
 class BestMetrics:

@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from ..core import Training
 
 _LOSS = re.compile(r"(?i)loss(?!_?scal)|^(avg_)?cost$")
+_RECORD = re.compile(r"(?i)best|lowest|(^|[_/])min($|_)")  # which begins at infinity
 _MOST_CURVES, _POINTS_KEPT = 8, 1000
 
 
 @lru_cache(maxsize=4096)
 def is_loss(key: str) -> bool:
-    return bool(_LOSS.search(key)) and eval_name(key) is None
+    return bool(_LOSS.search(key)) and not _RECORD.search(key) and eval_name(key) is None
 
 
 class _Curve:

@@ -11,7 +11,8 @@ from .. import media
 if TYPE_CHECKING:
     from ..core import Training
 
-_keeper = Keeper("drawing process", charts.warm_up)
+# It lets the exporter import first: on two cores, both at once would take time from the training.
+_keeper = Keeper("drawing process", charts.warm_up, delay=2.5)
 
 
 def start() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ...internals import paddle_core, paddle_gradients, paddle_steps
 from ..counter import Counter
 from ..deferred import Deferred
-from ..events import Ending
+from ..events import Ending, StepEnded
 from ..metrics import BY_STEP
 from ..network import TrainedNetwork
 from .divergence import Divergence
@@ -58,12 +58,27 @@ class Gradients(paddle_steps.Listener):
         self._loss: Any = None
         self._has_looked = False  # for the layer that is not finite
         self._clipped: dict[int, Any] = {}  # by parameter: its gradients' square before that
+        self._owners: dict[int, _Updates] = {}  # by parameter
+        self._unplaced: list[_Measurement] = []  # until the loop has said which step they are of
+        self._is_told_first: bool | None = None  # whether it says so before the update
         self._held = Deferred(self._log, lambda: None)
         paddle_steps.listen(self)
         training.subscribe(Ending, self._end, _WHAT)
+        if training.axis == "step":
+            training.subscribe(StepEnded, lambda event: self._place(event.step), _WHAT)
+
+    def _place(self, step: int | None = None) -> None:
+        """Without a `step`, they keep the one that was expected."""
+        measurements, self._unplaced = self._unplaced, []
+        for measured in measurements:
+            if step is not None and not self._is_told_first:
+                measured.at = measured.updates.step = step
+                measured.updates.measured = self._period(step)
+            self._held.add(measured)
 
     def _end(self, _: Ending) -> None:
         paddle_steps.stop_listening(self)
+        self._place()
         self._held.flush()
 
     def on_fault(self, error: Exception) -> None:
@@ -77,14 +92,20 @@ class Gradients(paddle_steps.Listener):
         self._loss = loss.detach()
 
     def on_clip(self, parameters: list[Any]) -> None:
-        if not self._known or any(self._is_due(u, self._next(u)) for u in self._known.values()):
-            fresh = (p for p in parameters if id(p) in self._names and id(p) not in self._clipped)
-            self._clipped |= {id(p): paddle_gradients.gradients_square(p) for p in fresh}
+        for parameter in parameters:
+            key, updates = id(parameter), self._owners.get(id(parameter))
+            is_fresh = key in self._names and key not in self._clipped
+            if is_fresh and (updates is None or self._is_due(updates, self._next(updates))):
+                self._clipped[key] = paddle_gradients.gradients_square(parameter)
 
-    def on_gradients(self, optimizer: Any) -> None:
+    def before_update(self, optimizer: Any) -> None:
         loss, self._loss = self._loss, None
         if (updates := self._updates_of(optimizer)) is None:
             return
+        if any(measured.updates is updates for measured in self._unplaced):
+            self._place()
+        if self._is_told_first is None:
+            self._is_told_first = self._training.axis == "step" and self._counter.step is not None
         updates.step = step = self._next(updates)
         if self._is_due(updates, step):
             updates.measured = self._period(step)
@@ -108,10 +129,13 @@ class Gradients(paddle_steps.Listener):
             return found
         if not (own := set(map(id, self._own(optimizer)))):
             return None
-        for updates in self._known.values():
-            if not own.isdisjoint(map(id, self._own(updates.optimizer))):
-                updates.optimizer = optimizer
-                return updates
+        updates = next((self._owners[key] for key in own if key in self._owners), None)
+        updates = updates or self._first_updates(optimizer)
+        updates.optimizer = optimizer
+        self._owners |= dict.fromkeys(own, updates)
+        return updates
+
+    def _first_updates(self, optimizer: Any) -> _Updates:
         given = self._trainee.optimizers.items()
         names = (name for name, each in given if paddle_core.inner_optimizer(each) is optimizer)
         name = next(names, str(len(self._known)) if self._known else "")
@@ -120,7 +144,7 @@ class Gradients(paddle_steps.Listener):
 
     def _next(self, updates: _Updates) -> int:
         """Not every front end tells each of its steps."""
-        return max(updates.step + 1, self._counter.next_step)
+        return max(updates.step + 1, self._counter.next_step - bool(self._is_told_first))
 
     @property
     def _is_by_epoch(self) -> bool:
@@ -155,7 +179,9 @@ class Gradients(paddle_steps.Listener):
         if weights:
             squares = paddle_gradients.sums([*gradients.values(), *weights.values()])
             at = self._period(step) if self._is_by_epoch else step
-            self._held.add(_Measurement(updates, at, list(weights), squares))
+            self._unplaced.append(_Measurement(updates, at, list(weights), squares))
+            if self._training.axis == "epoch":
+                self._place()
 
     def _log(self, measured: _Measurement) -> None:
         with self._training.guard(_WHAT):

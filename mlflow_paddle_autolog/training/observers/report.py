@@ -45,7 +45,7 @@ def task_of(loss: Any) -> Task:
 
     name = loss_name(getattr(loss, "func", loss))
     kind = task_of_loss(name) or ("multiclass" if _OF_CLASSES.search(name) else None)
-    ignored = getattr(loss, "ignore_index", None)
+    ignored = getattr(loss, "keywords", {}).get("ignore_index", getattr(loss, "ignore_index", None))
     return Task(kind, bool(_OF_LOGITS.search(name)), ignored if isinstance(ignored, int) else None)
 
 

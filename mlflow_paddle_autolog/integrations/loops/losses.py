@@ -1,0 +1,46 @@
+"""Says which of a thread's backward passes belong to an optimizer's step."""
+
+import math
+from typing import Any, NamedTuple
+
+from ...internals import paddle_gradients
+
+_MOST_PENDING = 10_000  # a script may call `backward` for something else, and never clear
+
+
+class _Loss(NamedTuple):
+    value: Any
+    leaves: list[Any] | None  # of its graph, if that was walked
+
+
+class Losses:
+    """A loss goes to the next optimizer that steps, unless its graph shows that it is another's."""
+
+    def __init__(self) -> None:
+        self._pending: list[_Loss] = []
+        self.are_tangled = False  # one has waited past another optimizer's step
+
+    def add(self, loss: Any, *, is_traced: bool) -> None:
+        leaves = paddle_gradients.leaves_of(loss) if is_traced or self.are_tangled else None
+        loss = loss if loss.size == 1 else loss.detach().sum()  # whose gradient Paddle takes
+        # On the host, a number is cheaper to keep than a tensor, and there is nothing to wait for.
+        value = loss.item() if loss.place.is_cpu_place() else loss.detach().astype("float32")
+        self._pending.append(_Loss(value, leaves))
+        del self._pending[:-_MOST_PENDING]
+
+    def clear(self, *, only_spoilt: bool = False) -> None:
+        """`only_spoilt` is for a loop that skips a batch, where not every loss may be cleared."""
+        is_spoilt = any(type(v) is float and not math.isfinite(v) for v, _ in self._pending)
+        if is_spoilt or not only_spoilt:
+            self._pending = []
+
+    def take(self, optimizer: Any) -> Any:
+        """Their sum, or None."""
+        pending, self._pending, total = self._pending, [], None
+        for loss in pending:
+            if loss.leaves and not paddle_gradients.trains_any(optimizer, loss.leaves):
+                self._pending.append(loss)
+                self.are_tangled = True
+            else:
+                total = loss.value if total is None else total + loss.value
+        return total
