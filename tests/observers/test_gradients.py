@@ -68,6 +68,16 @@ def test_they_get_the_steps_that_the_loop_logs(store, logs_first):
     assert store.steps("gradients/norm") == [1000, 1002, 1004]
 
 
+def test_they_count_for_themselves_in_a_loop_that_logs_once_an_epoch(store):
+    optimizer = paddle.optimizer.SGD(parameters=(network := Net()).parameters())
+    with mlflow.paddle.Tracker(network, optimizer, log_gradients=1) as tracker:
+        for epoch in range(2):
+            for _ in range(3):
+                network(X).mean().backward(), optimizer.step()
+            tracker.log({"loss": 1}, epoch)
+    assert store.steps("gradients/norm") == list(range(6))
+
+
 def test_accumulated_ones_once_an_epoch(store):
     mlflow.paddle.autolog(log_models=False, log_gradients=True)
     network, x, y = Net(), floats(16, 4), integers(3, 16, 1)

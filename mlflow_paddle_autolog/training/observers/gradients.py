@@ -35,6 +35,7 @@ class _Updates:
 class _Measurement:
     updates: _Updates
     at: int
+    after: int  # the step of the update before it
     layers: list[str]
     squares: Any  # a tensor: for each layer its gradients', and then for each its weights'
 
@@ -71,7 +72,8 @@ class Gradients(paddle_steps.Listener):
         """Without a `step`, they keep the one that was expected."""
         measurements, self._unplaced = self._unplaced, []
         for measured in measurements:
-            if step is not None and not self._is_told_first:
+            # A loop that logs once an epoch numbers no updates, and they keep their own count.
+            if step is not None and step > measured.after and not self._is_told_first:
                 measured.at = measured.updates.step = step
                 measured.updates.measured = self._period(step)
             self._held.add(measured)
@@ -106,10 +108,11 @@ class Gradients(paddle_steps.Listener):
             self._place()
         if self._is_told_first is None:
             self._is_told_first = self._training.axis == "step" and self._counter.step is not None
-        updates.step = step = self._next(updates)
+        step = self._next(updates)
         if self._is_due(updates, step):
             updates.measured = self._period(step)
             self._measure(updates, step)
+        updates.step = step
         if self._clipped:
             for parameter in paddle_gradients.parameters_of(optimizer):
                 self._clipped.pop(id(parameter), None)
@@ -179,7 +182,7 @@ class Gradients(paddle_steps.Listener):
         if weights:
             squares = paddle_gradients.sums([*gradients.values(), *weights.values()])
             at = self._period(step) if self._is_by_epoch else step
-            self._unplaced.append(_Measurement(updates, at, list(weights), squares))
+            self._unplaced.append(_Measurement(updates, at, updates.step, list(weights), squares))
             if self._training.axis == "epoch":
                 self._place()
 
