@@ -9,8 +9,11 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D
 from PIL import Image
 
 from . import charts
@@ -21,6 +24,7 @@ _WIDEST_NAME = 26  # in Latin letters
 _INCHES_FOR_A_LETTER = 0.078
 _STYLE = {
     "font.size": 9,
+    "text.hinting": "no_autohint",  # the default takes half as long again
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "0.5",
@@ -65,10 +69,22 @@ def _axes(figure: Figure, left: float, bottom: float, width: float, height: floa
     return figure.add_axes((left / across, bottom / up, width / across, height / up))
 
 
-def _legend(axes: Any, labels: list[str], **place: Any) -> None:
-    # With the lines given, a name that begins with an underscore is not left out.
-    for text in axes.legend(axes.lines[: len(labels)], labels, **place).get_texts():
-        text.set(**text_style(text.get_text()))
+class _Square:
+    """A part of a figure whose sides run from 0 to 1, and which is placed in inches.
+
+    Every classifier's training ends with these pictures, and an `Axes` is slow to make.
+    """
+
+    def __init__(self, figure: Figure, left: float, bottom: float, side: float) -> None:
+        self._figure = figure
+        self.transform = Affine2D().scale(side).translate(left, bottom) + figure.dpi_scale_trans
+
+    def line(self, x: Any, y: Any, **style: Any) -> None:
+        self._figure.add_artist(Line2D(x, y, transform=self.transform, **style))
+
+    def write(self, x: float, y: float, text: str, **style: Any) -> None:
+        style = {"ha": "center", "va": "center", **text_style(text), **style}
+        self._figure.text(x, y, text, transform=self.transform, **style)
 
 
 def _count(number: int) -> str:
@@ -85,55 +101,59 @@ def _draw(chart: object) -> Figure:
 
 @_draw.register
 def _(chart: charts.ConfusionMatrix) -> Figure:
-    names, places = list(map(_short, chart.names)), range(len(chart.names))
-    side = max(3.4, 0.36 * len(names))
-    is_slanted = _inches(names) > side / len(names)
-    left = 0.65 + _inches(names)
-    bottom = 0.75 + 0.72 * _inches(names) * is_slanted
-    note = f"{chart.note}. Shaded by share of the row."
+    names, count = list(map(_short, chart.names)), len(chart.names)
+    side, note = max(3.4, 0.36 * count), f"{chart.note}. Shaded by share of the row."
+    is_slanted = _inches(names) > side / count
+    left, bottom = 0.6 + _inches(names), 0.7 + 0.72 * _inches(names) * is_slanted
     width = max(left + side + 0.3, 0.3 + 0.87 * _inches([note]))
     figure = _figure(width, bottom + side + 0.75, "Confusion matrix", note)
-    axes = _axes(figure, left + (width - left - side - 0.3) / 2, bottom, side, side)
+    square = _Square(figure, (width + left - side - 0.3) / 2, bottom, side)
     shares = chart.counts / np.maximum(chart.counts.sum(axis=1, keepdims=True), 1)
+    edges = np.linspace(0, 1, count + 1)
+    cells = QuadMesh(np.dstack(np.meshgrid(edges, 1 - edges)), transform=square.transform)
     # The root keeps rare mistakes visible beside a dark diagonal.
-    axes.pcolormesh(
-        np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5
-    )
-    size = 11 if len(names) <= 6 else 8
+    cells.set(array=np.sqrt(shares), cmap="Blues", clim=(0, 1), edgecolor="white", linewidth=0.5)
+    figure.add_artist(cells)
+    middles = (np.arange(count) + 0.5) / count
     for row, column in np.argwhere(chart.counts):
-        colour, count = "white" if shares[row, column] > 0.4 else "0.15", chart.counts[row, column]
-        axes.text(
-            column + 0.5, row + 0.5, _count(count), ha="center", va="center", c=colour, size=size
-        )
-    style, middles = text_style("".join(names)), np.add(places, 0.5)
+        style = {"c": "white" if shares[row, column] > 0.4 else "0.15", "size": 8 + 3 * (count < 7)}
+        square.write(middles[column], 1 - middles[row], _count(chart.counts[row, column]), **style)
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
-    axes.set_xticks(middles, names, **style, **slant)
-    axes.set_yticks(middles, names, **style)
-    axes.set(xlabel="Prediction", ylabel="Label", ylim=(len(names), 0))
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+    for middle, name in zip(middles, names, strict=True):
+        square.write(middle, -0.08 / side, name, va="top", **slant)
+        square.write(-0.08 / side, 1 - middle, name, ha="right")
+    square.write(0.5, (0.25 - bottom) / side, "Prediction")
+    square.write((0.25 - left) / side, 0.5, "Label", rotation=90)
     return figure
+
+
+def _unit_plot(figure: Figure, left: float, across: str, up: str) -> _Square:
+    square = _Square(figure, left, 0.6, 3.05)
+    for place in (0, 0.25, 0.5, 0.75, 1):
+        square.line([0, 1, np.nan, place, place], [place, place, np.nan, 0, 1], c="0.9", lw=0.8)
+    for place in (0, 0.5, 1):
+        square.write(place, -0.04, f"{place:g}", c="0.35")
+        square.write(-0.02, place, f"{place:g}", c="0.35", ha="right")
+    square.write(0.5, -0.11, across)
+    square.write(-0.13, 0.5, up, rotation=90)
+    return square
 
 
 @_draw.register
 def _(chart: charts.ScoreCurves) -> Figure:
-    labels = [
-        f"{_short(roc.name)}: AP {precision.score:.3f}, AUC {roc.score:.3f}"
-        for precision, roc in zip(chart.precision_recall, chart.roc, strict=True)
-    ]
-    width = 8.4 + 0.88 * _inches(labels)
+    pairs = list(zip(chart.precision_recall, chart.roc, strict=True))
+    labels = [f"{_short(roc.name)}: AP {pr.score:.3f}, AUC {roc.score:.3f}" for pr, roc in pairs]
+    width = 8.2 + 0.88 * _inches(labels)
     figure = _figure(width, 4.4, "Precision-recall and ROC curves", f"For {chart.note}.")
-    left, right = _axes(figure, 0.65, 0.55, 3.1, 3.1), _axes(figure, 4.55, 0.55, 3.1, 3.1)
-    for precision, roc in zip(chart.precision_recall, chart.roc, strict=True):
-        left.plot(precision.x, precision.y, linewidth=1.4, drawstyle="steps-pre")
-        right.plot(roc.x, roc.y, linewidth=1.4)
-    right.plot([0, 1], [0, 1], color="0.7", linestyle=":", linewidth=1)
-    left.set(xlabel="Recall", ylabel="Precision")
-    right.set(xlabel="False positive rate", ylabel="True positive rate")
-    for axes in (left, right):
-        axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-        axes.grid()
-    _legend(right, labels, loc="upper left", bbox_to_anchor=(1.02, 1))
+    left = _unit_plot(figure, 0.65, "Recall", "Precision")
+    right = _unit_plot(figure, 4.5, "False positive rate", "True positive rate")
+    right.line([0, 1], [0, 1], c="0.7", ls=":", lw=1)
+    for index, (pr, roc) in enumerate(pairs):
+        style, height = {"c": f"C{index}", "lw": 1.4}, 0.97 - 0.07 * index
+        left.line(pr.x, pr.y, drawstyle="steps-pre", **style)
+        right.line(roc.x, roc.y, **style)
+        right.line([1.06, 1.13], [height, height], **style)
+        right.write(1.16, height, labels[index], ha="left", size=8)
     return figure
 
 
@@ -185,7 +205,10 @@ def _(chart: charts.Divergence) -> Figure:
     for curve in chart.losses:
         axes.plot(curve.x, curve.y, marker="o" if len(curve.x) <= 50 else "", markersize=3)
     axes.axvline(chart.at, color="firebrick", linestyle="--", linewidth=1.2)
-    _legend(axes, [*(_short(curve.name) for curve in chart.losses), "not finite"], loc="upper left")
+    names = [*(_short(curve.name) for curve in chart.losses), "not finite"]
+    # With the lines given, a name that begins with an underscore is not left out.
+    for text in axes.legend(axes.lines, names, loc="upper left").get_texts():
+        text.set(**text_style(text.get_text()))
     if is_steep:
         axes.set_yscale("log" if values.min() > 0 else "symlog")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))

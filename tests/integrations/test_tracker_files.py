@@ -42,7 +42,9 @@ def pictures(store):
     """By the series and the step, as MLflow's UI reads them from the names."""
     names = [path for path in store.artifacts("images") if path.endswith(".png")]
     found = (re.fullmatch(r"images/(.+)[+%]step[+%](\d+)[+%]timestamp.*", name) for name in names)
-    return {(each[1], int(each[2])): np.asarray(Image.open(store.file(each[0]))) for each in found}
+    # From the disk, since MLflow 3.1 cannot download every name that it gives an image.
+    folder = Path(store.run.info.artifact_uri.removeprefix("file://"))
+    return {(each[1], int(each[2])): np.asarray(Image.open(folder / each[0])) for each in found}
 
 
 @pytest.mark.parametrize("as_lists", [False, True])

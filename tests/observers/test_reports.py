@@ -186,8 +186,8 @@ def test_a_thousand_classes_stay_readable():
 def test_names_are_drawn_as_text():
     names = [*NAMES, r"$\frac$", "x" * 10_000]
     figure = drawing._draw(charts.ConfusionMatrix(np.eye(7, dtype=int), names, ""))
-    labels = figure.axes[0].get_yticklabels()
-    assert [label.get_text() for label in labels[:-1]] == names[:-1]
+    labels = [text for text in figure.texts if text.get_text() in names]
+    assert [label.get_text() for label in labels[::2]] == names[:-1]
     assert not any(label.get_parse_math() for label in labels) and figure.get_figwidth() < 8
 
 
