@@ -78,7 +78,8 @@ def test_a_default_run_is_complete_when_fit_returns(store, spool, said):
     assert "1 (BatchNorm1D)" in summary and "[1, 3]" in summary and "Total params: 99" in summary
 
     assert (store.model.name, store.model.status) == ("model", "READY")
-    assert {m.key: m.value for m in store.model.metrics if m.step == 1} == run.data.metrics
+    by_step = sorted(store.model.metrics, key=lambda point: point.step)
+    assert {point.key: point.value for point in by_step} == run.data.metrics
     assert store.model.params == run.data.params
     assert [output.model_id for output in run.outputs.model_outputs] == [store.model.model_id]
     assert mlflow.last_active_run().info.run_id == run.info.run_id

@@ -21,6 +21,7 @@ NAMES = ["<b>a</b>", "$1 or $2", "=SUM(A1)", "猫", "_x"]
 
 @pytest.fixture(autouse=True)
 def autologging(store):
+    paddle.seed(0), np.random.seed(0)  # the areas are close, by how much depends on the weights
     mlflow.paddle.autolog(log_models=False)
 
 
