@@ -58,7 +58,8 @@ def test_everything_arrives(old, spool, said):
     assert (run.info.status, run.data.params["epochs"], said) == ("FINISHED", "2", [])
     assert (old.steps("loss"), old.steps("eval_loss")) == ([0, 1], [0, 1])
     assert old.steps("loss_step") == list(range(12))
-    assert old.artifacts() == ["checkpoints", "model", "model_summary.txt"]
+    files = ["checkpoints", "environment.json", "evaluation", "model", "model_summary.txt"]
+    assert old.artifacts() == files
     assert mlflow.register_model(f"runs:/{run.info.run_id}/model", name).version == "2"
     assert_serves(model, f"runs:/{run.info.run_id}/model", f"models:/{name}/1", f"models:/{name}/2")
     assert list(spool.iterdir()) == []

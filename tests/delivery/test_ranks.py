@@ -90,7 +90,8 @@ def test_two_ranks_make_one_run_and_one_model(database, tmp_path, how):
     assert (run.info.status, run.data.params["world_size"]) == ("FINISHED", "2")
     assert (store.steps("loss"), store.model.status) == ([0, 1], "READY")
     if how == "launch":
-        assert pd.read_csv(store.file("evaluation/per_class.csv"))["support"].sum() == 11
+        [per_class] = tmp_path.rglob("per_class.csv")  # the server has gone with its network
+        assert pd.read_csv(per_class)["support"].sum() == 11
         assert run.data.metrics["samples_per_sec"] * run.data.metrics[
             "epoch_time"
         ] == pytest.approx(24)
