@@ -12,6 +12,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/support"))
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_MODEL_CATALOG_URI="",
+    ORT_DISABLE_TELEMETRY="1",
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
 )
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each measurement would include compiling

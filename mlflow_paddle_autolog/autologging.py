@@ -20,7 +20,7 @@ from mlflow.utils.autologging_utils import (
 
 from . import FLAVOR_NAME, integrations
 from .faults import Reporter
-from .flavor.model_config import with_config_read
+from .flavor.model_config import with_needs_checked
 from .flavor.requirements import INSTALL_HINT
 from .internals import mlflow_fluent, mlflow_store
 from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
@@ -68,6 +68,7 @@ def autolog(
     log_console: bool = False,
     log_code: bool = False,
     log_loops: bool = False,
+    export_onnx: bool = False,
 ) -> None:
     """Log every Paddle training from now on: params, metrics, data sets and the model.
 
@@ -105,9 +106,10 @@ def autolog(
         log_console: Log what the script prints.
         log_code: Log the script and the uncommitted changes.
         log_loops: Record hand-written training loops, with no change to them.
+        export_onnx: Give the model an ONNX graph, on which it serves without Paddle.
     """
     options = Options(**locals()).updated(json.loads(os.environ.get(FLAGS_VARIABLE, "{}")))
-    options = with_config_read(options)
+    options = with_needs_checked(options)
     if (
         not options.disable
         and "paddle" not in sys.modules

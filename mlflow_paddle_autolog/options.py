@@ -108,6 +108,7 @@ class Options:
     log_console: bool = False
     log_code: bool = False
     log_loops: bool = False
+    export_onnx: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

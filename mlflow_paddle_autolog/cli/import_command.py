@@ -11,7 +11,7 @@ from .flags import add_flags, apply_flags
 def add_to(commands: Any) -> None:
     parser = commands.add_parser("import", help="make a run from a suite's output folder")
     parser.add_argument("folder", type=Path, metavar="DIR")
-    add_flags(parser, ["registered_model_name", "log_models", "flush_timeout"])
+    add_flags(parser, ["registered_model_name", "log_models", "export_onnx", "flush_timeout"])
     parser.set_defaults(handle=_import)
 
 

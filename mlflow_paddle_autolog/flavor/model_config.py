@@ -1,4 +1,4 @@
-"""Reads the `model_config` that a user gives for saving, so that a mistake in it shows at once."""
+"""Checks what a user asks of a model when they ask, so that a mistake shows before any training."""
 
 import os
 from typing import Any
@@ -7,6 +7,7 @@ from mlflow.exceptions import MlflowException
 
 from ..internals import mlflow_models
 from ..options import OptionError, Options
+from .requirements import obstacle_to_onnx
 from .runtime.config import Config, checked_config
 
 
@@ -18,7 +19,10 @@ def read_config(given: Any) -> Config:
     return {name: checked[name] for name in config}
 
 
-def with_config_read(options: Options) -> Options:
+def with_needs_checked(options: Options) -> Options:
+    """Return the options with `model_config` read. Raises if they need what is not installed."""
+    if options.export_onnx and not options.disable and (problem := obstacle_to_onnx()):
+        raise OptionError(f"`export_onnx` needs {problem}")
     if options.model_config is None:
         return options
     try:

@@ -24,6 +24,7 @@ from .contents import Contents
 from .model_config import read_config
 from .runtime import transforms
 from .runtime.config import checked_config
+from .runtime.engine_choice import prefers_onnx
 from .runtime.manifest import FORMAT_VERSION, PREFIX
 
 _CODE = "code"
@@ -92,8 +93,11 @@ def write_package(
     if isinstance(code_paths, list):
         code_paths = [str(path) for path in code_paths]
     users_code = mlflow_models.copy_code_paths(code_paths, folder, _CODE)
+    config = checked_config(contents.config | read_config(environment.model_config))
+    if config["engine"] == "onnx" and not manifest.onnx:  # it must serve all the same
+        config["engine"] = "auto"
+    runs_on_onnx = prefers_onnx(manifest, config)
     if manifest.kind != "weights":
-        config = checked_config(contents.config | read_config(environment.model_config))
         if model.signature and not is_enforced:
             with suppress(MlflowException):  # predicting says why there is no such output
                 model.signature = signatures.for_output(model.signature, contents, config)
@@ -108,10 +112,12 @@ def write_package(
             config=config,
         )
     section = {key: value for key, value in asdict(manifest).items() if value not in (None, [])}
-    if note := requirements.serving_note():
+    if not runs_on_onnx and (note := requirements.serving_note()):
         section["serving_note"] = note
     extra_files = mlflow_models.copy_extra_files(environment.extra_files, folder)
     model.add_flavor(FLAVOR_NAME, code=users_code, **section, **extra_files)
+    if manifest.onnx:
+        model.add_flavor("onnx", **requirements.onnx_flavor(manifest.onnx))
     model.model_size_bytes = sum(manifest.files.values())
     model.save(str(folder / "MLmodel"))
     requirements.write_environment(
@@ -121,6 +127,7 @@ def write_package(
         extra_pip_requirements=environment.extra_pip_requirements,
         imported=contents.imported,
         picture_libraries=transforms.libraries(manifest.images),
+        runs_on_onnx=runs_on_onnx,
         warn=warn,
     )
     for cache in list(folder.rglob("__pycache__")):

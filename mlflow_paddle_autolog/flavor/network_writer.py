@@ -17,7 +17,7 @@ from ..internals import paddle_core, paddle_graphs, paddle_hapi, paddle_static
 from ..options import Options
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
-from . import origins, samples, unchecked, usage, weights_index
+from . import onnx_graph, origins, samples, unchecked, usage, weights_index
 from .contents import Contents
 from .copying import copies
 from .exporter import jobs
@@ -65,16 +65,24 @@ class NetworkWriter:
     layer_shapes: dict[str, str] | None = None  # filled, if one is given
     transform: Any = None
     classes: list[Any] | None = None
+    export_onnx: bool = False
 
     def __call__(self, folder: Path) -> Contents:
         if unknown := self.options.keys() - _RESHAPING_OPTIONS - _SAVE_OPTIONS:
             raise TypeError(f"Unexpected arguments for a Paddle model: {sorted(unknown)}.")
         self._prefix = folder.absolute() / PREFIX
+        self._checked_copy: NetworkCopy | None = None  # that the graph was compared with
         try:
             contents = self._write()
         finally:
             shutil.rmtree(folder / SCRATCH, ignore_errors=True)
         manifest, trainee = contents.manifest, self._trainee
+        manifest.columns = samples.column_names(self.example, manifest.inputs)
+        contents.is_made_up = self.example is None and not self.has_trained
+        if manifest.kind != "weights":
+            usage.describe(contents, trainee, self.transform, self.classes, self.reporter)
+        if self.export_onnx:
+            onnx_graph.add(folder, contents, self._export, self.reporter, self._checked_copy)
         if manifest.kind != "graph":
             _remove(self._prefix, *_OF_A_GRAPH)
         elif not self.training or unchecked.is_function(self.source):
@@ -83,10 +91,6 @@ class NetworkWriter:
                 self._index_weights(trainee, folder)
         if manifest.kind != "pickle":
             _remove(self._prefix, ".pkl")
-        manifest.columns = samples.column_names(self.example, manifest.inputs)
-        contents.is_made_up = self.example is None and not self.has_trained
-        if manifest.kind != "weights":
-            usage.describe(contents, trainee, self.transform, self.classes, self.reporter)
         return contents
 
     @property
@@ -241,6 +245,7 @@ class NetworkWriter:
                 if isinstance(error, WorkerLost):
                     break
             else:
+                self._checked_copy = self._copy
                 manifest = Manifest(inputs=behaviour.sample.specs())
                 return Contents(manifest, behaviour.outputs, behaviour.sample)
         behaviour = trial.behaviours[0]

@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from ..internals import mlflow_models
 from .runtime import text_detection
+from .runtime.onnx_engine import CPU, CUDA
 
 INSTALL_HINT = (
     "PaddlePaddle is not installed. Install `paddlepaddle` for the CPU or `paddlepaddle-gpu` "
@@ -20,6 +21,7 @@ INSTALL_HINT = (
 )
 _OF_EVERY_MODEL = {"mlflow", "mlflow_paddle_autolog", "paddle", "setuptools"}
 _NEWEST_GPU_BUILD_ON_PYPI = Version("2.6.2")
+_OLDEST_CONVERTER = "2.1"
 _BUILDS_OF_OPENCV = [
     f"opencv{extra}-python{kind}" for extra in ("", "-contrib") for kind in ("-headless", "")
 ]
@@ -65,6 +67,30 @@ def serving_note() -> str | None:
     )
 
 
+def _onnx_runtime() -> str | None:
+    """The requirement for the build that is installed."""
+    versions = {name: _installed_version(name) for name in ("onnxruntime-gpu", "onnxruntime")}
+    return next((f"{name}=={Version(v).public}" for name, v in versions.items() if v), None)
+
+
+def obstacle_to_onnx() -> str | None:
+    """What converting needs and does not have, in words."""
+    if (found := Version(paddle_distribution()[1])).major < 3 and found != Version("0.0.0"):
+        return f"Paddle 3, as paddle2onnx does, and this is Paddle {found}."
+    converter = _installed_version("paddle2onnx")
+    if converter and Version(converter) >= Version(_OLDEST_CONVERTER) and _onnx_runtime():
+        return None
+    return (
+        "this package's extra `onnx`. Install it with: "
+        f'pip install "paddle2onnx>={_OLDEST_CONVERTER}" onnxruntime'
+    )
+
+
+def onnx_flavor(file: str) -> dict[str, Any]:
+    """The section of MLmodel by which `mlflow.onnx.load_model` finds the graph."""
+    return {"data": file, "onnx_version": _installed_version("onnx"), "providers": [CUDA, CPU]}
+
+
 def _providing(modules: Collection[str]) -> list[str]:
     """The installed packages that a pickled network imports, besides those of every model."""
     # Python 3.10's own function overlooks the wheels that setuptools did not build.
@@ -97,6 +123,7 @@ def write_environment(
     extra_pip_requirements: Any,
     imported: Collection[str],
     picture_libraries: Collection[str],
+    runs_on_onnx: bool,
     warn: Callable[[str], None],
 ) -> None:
     if conda_env is not None:
@@ -105,8 +132,9 @@ def write_environment(
         defaults = None
         if pip_requirements is None:
             needed = _providing(imported) + _for_pictures(picture_libraries, imported)
-            defaults = get_default_pip_requirements() + list(dict.fromkeys(needed))
-            if note := serving_note():
+            engine = [str(_onnx_runtime())] if runs_on_onnx else get_default_pip_requirements()
+            defaults = engine + list(dict.fromkeys(needed))
+            if not runs_on_onnx and (note := serving_note()):
                 warn(note)
         conda_env, requirements, constraints = mlflow_models.process_pip_requirements(
             defaults, pip_requirements, extra_pip_requirements

@@ -153,6 +153,16 @@ def _made_up(specs: list[Spec], size: int) -> Sample:
         is_float = np.dtype(spec["dtype"]).kind == "f"
         values = generator.normal(size=shape) if is_float else generator.integers(0, 2, shape)
         arrays.append(np.asarray(values, spec["dtype"]))
+    return fitting(specs, arrays)
+
+
+def made_up(specs: list[Spec]) -> list[Sample]:
+    """Random batches, with several guesses for the dimensions that are open."""
+    return [_made_up(specs, size) for size in _GUESSED_SIZES]
+
+
+def fitting(specs: list[Spec], arrays: list[np.ndarray]) -> Sample:
+    """The arrays, with the names and the free dimensions of `specs`."""
     names, by_keyword = [spec["name"] for spec in specs], specs[0].get("by_keyword", False)
     return Sample(names, arrays, _open_axes(specs, arrays), by_keyword=by_keyword)
 
@@ -208,7 +218,7 @@ def candidates(
         return
     specs = trained.specs() if trained else specs
     if example is None:
-        found = [_made_up(specs, size) for size in _GUESSED_SIZES] if specs else []
+        found = made_up(specs) if specs else []
     else:
         try:
             found = [_from_example(network, example, specs)]

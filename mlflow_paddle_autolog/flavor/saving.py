@@ -18,11 +18,11 @@ from ..options import Options, options_in_force
 from . import image_input, samples, signatures, training_data, usage
 from .contents import Contents
 from .exporter.messages import Output
-from .model_config import read_config
+from .model_config import read_config, with_needs_checked
 from .model_folder import Environment, whole_or_nothing, write_package
 from .network_writer import NetworkWriter
 from .runtime.config import checked_config
-from .runtime.engines import Arrays, CheckedEngine, PlainEngine
+from .runtime.engines import Arrays
 from .runtime.predictor import Predictor
 from .state import Trainee
 
@@ -47,11 +47,16 @@ def _without_tensors(example: Any, pd_model: Any) -> Any:
     return example
 
 
-class _Blanks(PlainEngine):
+class _Blanks:
     """Answers with zeros that are shaped as the network's outputs, to infer a signature from."""
+
+    name = "blanks"
 
     def __init__(self, outputs: list[Output]) -> None:
         self._outputs = outputs
+
+    def raw_model(self) -> None:
+        return None
 
     def run(self, arrays: Arrays) -> Arrays:
         return [np.zeros(output.shape, output.dtype) for output in self._outputs]
@@ -75,6 +80,7 @@ def save_model(
     export_timeout: float | None = None,
     transform: Any = None,
     classes: Any = None,
+    export_onnx: bool = False,
     **kwargs: Any,
 ) -> None:
     """Save a `paddle.Model` or a `paddle.nn.Layer` as an MLflow model in the folder `path`.
@@ -91,6 +97,8 @@ def save_model(
         transform: The evaluation transform, so that the model takes pictures.
         classes: The names of the classes, in the order of the network's outputs. Both are by
             default those of the data sets on which autologging saw the network train.
+        export_onnx: Also save an ONNX graph. The model then serves on ONNX Runtime, without
+            Paddle. It needs this package's extra `onnx`.
         kwargs: For `paddle.jit.save`, such as `input_spec`.
 
     The other arguments mean what they do in every MLflow flavor.
@@ -102,6 +110,7 @@ def save_model(
     timeout = checked_timeout(export_timeout, options_in_force() or Options())
     writer = NetworkWriter(pd_model, Reporter(), timeout, training, options=kwargs)
     writer.transform, writer.classes = transform, usage.checked_classes(classes)
+    writer.export_onnx = checked_export_onnx(export_onnx)
     with whole_or_nothing(path) as folder:
         write_explicit(
             folder, writer, mlflow_model, signature, input_example, metadata, environment
@@ -110,6 +119,10 @@ def save_model(
 
 def checked_timeout(given: float | None, options: Options) -> float:
     return (options if given is None else Options(export_timeout=given)).export_timeout
+
+
+def checked_export_onnx(given: bool) -> bool:
+    return with_needs_checked(Options(export_onnx=given)).export_onnx
 
 
 def write_explicit(
@@ -135,7 +148,7 @@ def write_explicit(
     if given:
         model.signature = given
     elif signature is None and saved_example and contents.outputs:
-        engine = CheckedEngine(lambda: _Blanks(contents.outputs))
+        engine = _Blanks(contents.outputs)
         predictor = Predictor(contents.manifest, engine, checked_config({"batch_size": 2**62}))
         model.signature = mlflow_models.infer_from_example(saved_example, predictor)
         # Any other model has just the signature that stock infers.
@@ -201,6 +214,7 @@ def log_model(
     Takes `save_model`'s arguments, and those that `log_model` has in every MLflow flavor.
     """
     arguments = {key: value for key, value in locals().items() if key != "kwargs"}
+    checked_export_onnx(kwargs.get("export_onnx", False))  # before the store has a model
     run = mlflow.active_run()
     if run and run.info.run_id in autologged_runs and (name or artifact_path) == "model":
         Reporter((options_in_force() or Options()).silent).warn(

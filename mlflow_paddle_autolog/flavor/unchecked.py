@@ -74,10 +74,13 @@ def write_graph(
         raise NoGraph(str(error)) from None
     except BadCopy as error:
         raise MlflowException(f"Cannot export the network: {error}.") from None
+    sample = None
     if example is not None:
         names = [spec["name"] for spec in graph.inputs]
         with suppress(MlflowException, WorkerLost, RuntimeError, ValueError):
             parts = inputs.split(example, names, samples.column_names(example, graph.inputs))
             arrays = [inputs.conform(*pair) for pair in zip(parts, graph.inputs, strict=True)]
             graph.outputs = export.call(jobs.run_graph, prefix, arrays)
-    return Contents(Manifest(inputs=graph.inputs, activation=graph.activation), graph.outputs)
+            sample = samples.fitting(graph.inputs, arrays)
+    manifest = Manifest(inputs=graph.inputs, activation=graph.activation)
+    return Contents(manifest, graph.outputs, sample)

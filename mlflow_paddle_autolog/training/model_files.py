@@ -1,6 +1,6 @@
 """The ways in which a training's model is written into a folder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..delivery.client import WriteFiles
+from ..flavor import onnx_graph
 from ..flavor.contents import Contents, from_graph_files
 from ..flavor.exporter.process import Export
 from ..flavor.model_folder import Environment
 from ..flavor.network_writer import NetworkWriter
-from ..flavor.saving import checked_timeout, write_autologged, write_explicit
+from ..flavor.saving import checked_export_onnx, checked_timeout, write_autologged, write_explicit
 from ..flavor.state import Trainee
 from ..flavor.usage import checked_classes
 from ..options import Options
@@ -27,12 +28,12 @@ def _autologged(
     recording: Recording,
     options: Options,
     write: Callable[[Path], Contents],
-    add_files: AddFiles | None,
+    additions: Sequence[AddFiles | None],
     requirements: list[str] | None = None,
 ) -> WriteFiles:
     def write_all(folder: Path) -> Contents:
         contents = write(folder)
-        if add_files:
+        for add_files in filter(None, additions):
             add_files(folder, contents)
         return contents
 
@@ -60,7 +61,10 @@ def of_graph(
     timeout = max(options.export_timeout, Options.export_timeout)
     export = Export("the model", timeout, recording.reporter)
     write = partial(from_graph_files, *files, export=export)
-    return _autologged(recording, options, write, add_files, requirements)
+    # Last, since it is checked on pictures if the front end's files say how to read them.
+    add_onnx = partial(onnx_graph.add, export=export, reporter=recording.reporter)
+    additions = [add_files, add_onnx if options.export_onnx else None]
+    return _autologged(recording, options, write, additions, requirements)
 
 
 def of_network(
@@ -79,8 +83,9 @@ def of_network(
         weights=weights,
         must_predict=True,
         layer_shapes=layer_shapes,
+        export_onnx=options.export_onnx,
     )
-    return _autologged(recording, options, writer, add_files)
+    return _autologged(recording, options, writer, [add_files])
 
 
 def as_requested(
@@ -106,6 +111,7 @@ def as_requested(
         weights,
         transform=rest.pop("transform", None),
         classes=checked_classes(rest.pop("classes", None)),
+        export_onnx=checked_export_onnx(rest.pop("export_onnx", options.export_onnx)),
         options=rest,
         layer_shapes=layer_shapes,
     )

@@ -16,7 +16,7 @@ from saved_models import X, assert_predicts, kind
 from training import assert_close, cnn, fit, floats, live, prepared
 
 from mlflow_paddle_autolog.flavor import checkpoint_file
-from mlflow_paddle_autolog.flavor.runtime.engines import CheckedEngine, PlainEngine
+from mlflow_paddle_autolog.flavor.runtime.paddle_engines import CheckedEngine, PlainEngine
 from mlflow_paddle_autolog.flavor.state import Trainee
 
 

@@ -1,15 +1,16 @@
 """Proves that a graph computes what its network does."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ...internals import paddle_in_place
-from ..runtime.engines import Arrays, PlainEngine, agree
+from ..runtime.engines import Arrays, agree
 from ..sample import Sample
 from .live import LiveNetwork
-from .messages import NotExportable
+from .messages import Disagrees, NotExportable
 
 # For each row of a batch in turn: a factor, and the size of added noise in the sample's spreads.
 _REACHES = ((1.0, 1000.0), (1.0, -1000.0), (1.0, 10.0), (0.001, 0.0))
@@ -42,13 +43,14 @@ def _nudged(sample: Sample) -> Sample:
     return replace(sample, arrays=arrays)
 
 
-def _agree_in_each_row(found: Arrays, expected: Arrays) -> bool:
+def _agree_in_each_row(found: Arrays, expected: Arrays, *, same_kernels: bool) -> bool:
     """The rows differ in scale, and a large one must not hide an error in a small one."""
     rows = {array.shape[:1] for array in [*found, *expected]}
+    match = partial(agree, same_kernels=same_kernels)
     if len(rows) != 1 or rows == {()} or len(found) != len(expected):
-        return agree(found, expected)
+        return match(found, expected)
     return all(
-        agree([array[row : row + 1] for array in found], [a[row : row + 1] for a in expected])
+        match([array[row : row + 1] for array in found], [a[row : row + 1] for a in expected])
         for row in range(len(found[0]))
     )
 
@@ -70,10 +72,13 @@ def _probes(live: LiveNetwork) -> Iterator[tuple[Sample, Arrays, Sample]]:
             yield *taken, _nudged(taken[0])  # out there, rounding alone can change a result
 
 
-def compare(graph: PlainEngine, live: LiveNetwork) -> None:
+def compare(run: Callable[[Arrays], Arrays], live: LiveNetwork, *, same_kernels: bool) -> None:
+    """Raise `Disagrees` unless `run`, which runs a graph, gives what the network does."""
     for probe, expected, alike in _probes(live):
-        found = graph.run(probe.arrays)
-        matches = agree if alike is probe else _agree_in_each_row
+        found = run(probe.arrays)
+        matches = partial(
+            agree if alike is probe else _agree_in_each_row, same_kernels=same_kernels
+        )
         if matches(found, expected):
             continue
         # A network that samples even in evaluation mode can be compared only by its shapes.
@@ -82,7 +87,25 @@ def compare(graph: PlainEngine, live: LiveNetwork) -> None:
         if not is_unsteady or [a.shape for a in found] != [a.shape for a in expected]:
             shapes = [array.shape for array in probe.arrays]
             kind = "input" if alike is probe else "large input"
-            raise NotExportable(f"its graph gives other results than it does, on {kind} {shapes}")
+            raise Disagrees(
+                f"its graph gives other results than it does, on {kind} {shapes}", probe
+            )
+
+
+def are_same_boxes(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Each row is a class, a score and a box. Among equal scores, a graph may choose any."""
+
+    def ranked(rows: np.ndarray) -> np.ndarray:
+        rows = rows[rows[:, 0] >= 0] if rows.shape[1:] == (6,) else np.empty((0, 6))
+        return rows[np.argsort(-rows[:, 1])]
+
+    found, expected = ranked(found), ranked(expected)
+    if not agree([found[:, 1]], [scores := expected[:, 1]]):
+        return False
+    # The last one may tie with a box that was cut.
+    is_clear = -np.diff(scores, prepend=np.inf, append=scores[-1:]) > 1e-3 * scores.max(initial=0)
+    alone = (is_clear[:-1] & is_clear[1:])[: len(scores)]
+    return agree(list(found[alone].T), list(expected[alone].T))
 
 
 def is_by_row(live: LiveNetwork) -> bool:

@@ -20,8 +20,9 @@ from ...internals import (
     paddle_tracing,
 )
 from ...internals.paddle2_export import weights_streamed
-from ..runtime.engines import Arrays, PlainEngine
+from ..runtime.engines import Arrays
 from ..runtime.graphs import dtype_name, format_mode, graph_inputs, open_graph, short_reason
+from ..runtime.paddle_engines import PlainEngine
 from ..runtime.pickles import open_pickle, read_pickle
 from ..sample import Sample
 from . import checks
@@ -104,7 +105,7 @@ def export_checked(copy: NetworkCopy, sample: Sample, options: Mapping[str, Any]
                 _trace(_copy_to_trace(copy, live), sample, copy.prefix, options)
             if dropped:
                 checks.rule_out_side_effects(live, dropped)
-            checks.compare(PlainEngine(open_graph(copy.prefix)), live)
+            checks.compare(PlainEngine(open_graph(copy.prefix)).run, live, same_kernels=True)
         except Exception as error:
             if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
                 raise

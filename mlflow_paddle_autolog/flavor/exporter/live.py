@@ -13,8 +13,9 @@ import paddle
 from ...internals import paddle_activations
 from ...internals.stand_ins import Absent
 from ...signals.limits import OutOfTime, cpu_time_limit
-from ..runtime.engines import Arrays, PlainEngine, named_tensors, scored_output
+from ..runtime.engines import Arrays, named_tensors, scored_output
 from ..runtime.graphs import short_reason
+from ..runtime.paddle_engines import PlainEngine
 from ..sample import Sample
 from .messages import BadCopy, Behaviour, InputRefused, Output
 

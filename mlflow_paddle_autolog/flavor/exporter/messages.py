@@ -84,5 +84,16 @@ class NotExportable(Exception):
     """The network has no graph that computes the same."""
 
 
+class Disagrees(NotExportable):
+    """A graph gives other results than its network on `sample`."""
+
+    def __init__(self, reason: str, sample: "Sample") -> None:
+        super().__init__(reason, sample)
+        self.sample = sample
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
 class BadCopy(Exception):
     """The pickle does not open, or lacks an object that the network needs."""

@@ -31,7 +31,7 @@ _SETTINGS: dict[str, tuple[Any, _Rule]] = {
         (lambda value: re.fullmatch(r"auto|cpu|gpu(:\d+)?", str(value)), "auto, cpu or gpu:N"),
     ),
     "threads": (1, _COUNT),
-    "engine": ("auto", _one_of("auto", "onednn", "inference", "plain")),
+    "engine": ("auto", _one_of("auto", "onnx", "onednn", "inference", "plain")),
     "batch_size": (
         "auto",
         (lambda value: value == "auto" or _COUNT[0](value), "auto or a positive integer"),

@@ -1,22 +1,25 @@
-"""The ways to run a network, and the choice between them."""
+"""What every engine offers, and how the outputs of engines are named and compared."""
 
-import logging
-import os
-import threading
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from .graphs import dynamic_mode, graph_file, short_reason
-
 Arrays = list[np.ndarray]
 
-_logger = logging.getLogger("mlflow.paddle")
-# Loaded graphs crash when threads enter them together.
-_plain_lock = threading.RLock()
+
+class Engine(Protocol):
+    """Runs a network. Any number of threads may call it."""
+
+    @property
+    def name(self) -> str:
+        """As `engine` in `model_config` has it."""
+
+    def run(self, arrays: Arrays) -> Arrays:
+        """Return the outputs for one array for each of the manifest's inputs."""
+
+    def raw_model(self) -> Any:
+        """What MLflow's `get_raw_model` returns."""
 
 
 def named_tensors(output: Any, name: str = "") -> list[tuple[str, Any]]:
@@ -41,22 +44,21 @@ def scored_output(names: list[str]) -> int:
     return names.index("logits") if "logits" in names else 0
 
 
-def _to_numpy(tensor: Any) -> np.ndarray:
-    if "bf" in str(tensor.dtype).lower():  # NumPy has no bfloat16
-        tensor = tensor.astype("float32")
-    return tensor.numpy() if hasattr(tensor, "numpy") else np.asarray(tensor)
-
-
 def agree(
-    found: Sequence[np.ndarray], expected: Sequence[np.ndarray], *, on_gpu: bool = False
+    found: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+    *,
+    same_kernels: bool = True,
+    on_gpu: bool = False,
 ) -> bool:
     """Whether they differ by no more than rounding. A GPU's TF32 rounds as half precision does."""
     if [array.shape for array in found] != [array.shape for array in expected]:
         return False
     for one, other in zip(found, expected, strict=True):
         if other.dtype.kind != "f":
-            # Such rounding also tips a few of the near ties behind a mask of classes.
-            if np.count_nonzero(one != other) > (other.size // 100 if on_gpu else 0):
+            # Other rounding also tips a few of the near ties behind a mask of classes.
+            tipped = other.size // 100 if on_gpu else 0 if same_kernels else other.size // 10_000
+            if np.count_nonzero(one != other) > tipped:
                 return False
             continue
         scale = np.abs(other[np.isfinite(other)]).max(initial=0)
@@ -64,152 +66,3 @@ def agree(
         if not np.allclose(one, other, rtol=10 * slack, atol=slack * scale + 1e-7, equal_nan=True):
             return False
     return True
-
-
-class PlainEngine:
-    """Calls a layer."""
-
-    name = "plain"
-    has_run = False
-
-    def __init__(
-        self, layer: Any, keywords: Sequence[str] | None = None, place: Any = None
-    ) -> None:
-        self.layer = layer
-        self._keywords = keywords
-        self._place = place
-
-    def run_named(self, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
-        import paddle
-
-        with _plain_lock, dynamic_mode(self._place), paddle.no_grad():
-            self.has_run = True
-            tensors = [paddle.to_tensor(array) for array in arrays]
-            if self._keywords:
-                output = self.layer(**dict(zip(self._keywords, tensors, strict=True)))
-            else:
-                output = self.layer(*tensors)
-            return [(name, _to_numpy(tensor)) for name, tensor in named_tensors(output)]
-
-    def run(self, arrays: Arrays) -> Arrays:
-        return [array for _, array in self.run_named(arrays)]
-
-
-class InferenceEngine:
-    """Paddle Inference."""
-
-    def __init__(
-        self, prefix: Path, name: str, inputs: Sequence[str], gpu: int | None, threads: int
-    ) -> None:
-        from paddle import inference
-
-        self.name = name
-        self.on_gpu = gpu is not None
-        weights = prefix.with_name(prefix.name + ".pdiparams")
-        config = inference.Config(str(graph_file(prefix)), str(weights))
-        config.disable_glog_info()
-        config.set_cpu_math_library_num_threads(threads)
-        if gpu is not None:
-            config.enable_use_gpu(256, gpu)
-        elif name == "onednn":
-            config.enable_mkldnn()
-            config.set_mkldnn_cache_capacity(16)  # or each new input shape costs memory for good
-        elif hasattr(config, "disable_mkldnn"):
-            config.disable_mkldnn()
-        self._predictor = predictor = inference.create_predictor(config)
-        taken = predictor.get_input_names()
-        self._inputs = [predictor.get_input_handle(n) if n in taken else None for n in inputs]
-        self._output_names = predictor.get_output_names()
-        self.lock = threading.Lock()
-
-    def run(self, arrays: Arrays) -> Arrays:
-        with self.lock:
-            for handle, array in zip(self._inputs, arrays, strict=True):
-                if handle is not None:
-                    handle.copy_from_cpu(array)
-            self._predictor.run()
-            return [self._predictor.get_output_handle(n).copy_to_cpu() for n in self._output_names]
-
-
-class CheckedEngine:
-    """Uses the first engine that agrees with the plain graph on real input."""
-
-    def __init__(
-        self,
-        open_plain: Callable[[], PlainEngine],
-        candidates: Sequence[Callable[[], InferenceEngine]] = (),
-        plain: PlainEngine | None = None,
-    ) -> None:
-        self._open_plain = open_plain
-        self._plain = plain
-        self._candidates = list(candidates)
-        self._lock = threading.RLock()
-        self._trusted = False
-        self._fast = self._next_engine()
-        _open_engines.add(self)
-
-    def after_fork(self) -> None:
-        """A graph that has run waits for threads that a forked process lacks, so it opens anew."""
-        self._lock = threading.RLock()
-        if self._fast:
-            self._fast.lock = threading.Lock()
-        if self._plain and self._plain.has_run:
-            _inherited.append(self._plain)  # freeing it would wait for them too
-            self._plain = None
-
-    @property
-    def name(self) -> str:
-        return self._fast.name if self._fast else PlainEngine.name
-
-    @property
-    def plain(self) -> PlainEngine:
-        with self._lock:
-            if self._plain is None:
-                self._plain = self._open_plain()
-            return self._plain
-
-    def _next_engine(self) -> InferenceEngine | None:
-        while self._candidates:
-            try:
-                return self._candidates.pop(0)()
-            except Exception as error:
-                _logger.warning("An engine did not start, trying the next: %s", short_reason(error))
-        return None
-
-    def run(self, arrays: Arrays) -> Arrays:
-        if self._trusted and (fast := self._fast):
-            try:
-                return fast.run(arrays)
-            except Exception:
-                pass  # the plain graph shows below whether the engine or the input is at fault
-        with self._lock:
-            expected = self.plain.run(arrays)
-            while self._fast:
-                try:
-                    found = self._fast.run(arrays)
-                    if agree(found, expected, on_gpu=self._fast.on_gpu):
-                        # Holding the plain graph as well would double the memory.
-                        self._trusted, self._plain = True, None
-                        return found
-                    problem = "disagrees with the plain graph"
-                except Exception as error:
-                    problem = f"failed ({short_reason(error)})"
-                _logger.warning("The %s engine %s; falling back.", self._fast.name, problem)
-                self._trusted, self._fast = False, None
-                self._fast = self._next_engine()
-            return expected
-
-
-_open_engines: "weakref.WeakSet[CheckedEngine]" = weakref.WeakSet()
-_inherited: list[PlainEngine] = []
-
-
-def _after_fork() -> None:
-    global _plain_lock
-    _plain_lock = threading.RLock()
-    for engine in _open_engines:
-        engine.after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

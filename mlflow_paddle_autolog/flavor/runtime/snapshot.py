@@ -14,13 +14,16 @@ _OF_A_GRAPH = (*GRAPH_SUFFIXES, ".pdiparams", ".pdiparams.info")
 _CHUNK = 2**22
 
 
-def _needed(folder: Path, manifest: Manifest) -> list[Path]:
+def _needed(folder: Path, manifest: Manifest, for_onnx: bool) -> list[Path]:
     """The files that predicting reads."""
     steps = manifest.preprocessor or {}
     names = ["MLmodel", "code", steps.get("path"), steps.get("scaler")]
     suffixes = (".pkl", ".pdparams") if manifest.kind == "pickle" else _OF_A_GRAPH
     roots = [folder / name for name in names if name]
-    roots += [folder / (manifest.pickled_model + suffix) for suffix in suffixes]
+    if for_onnx:
+        roots += folder.glob(f"{manifest.onnx}*")
+    else:
+        roots += [folder / (manifest.pickled_model + suffix) for suffix in suffixes]
     paths = (path for root in roots for path in [root, *root.rglob("*")])
     return [path for path in paths if path.is_file() and path.suffix != ".pyc"]
 
@@ -28,11 +31,11 @@ def _needed(folder: Path, manifest: Manifest) -> list[Path]:
 class Snapshot:
     """It lies in one nameless temporary file, which goes with the process however that ends."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, *, for_onnx: bool) -> None:
         self._spans: dict[str, tuple[int, int]] = {}
         try:
             with tempfile.TemporaryFile() as copy:
-                for path in _needed(folder, manifest):
+                for path in _needed(folder, manifest, for_onnx):
                     start = copy.tell()
                     with open(path, "rb") as file:
                         shutil.copyfileobj(file, copy, _CHUNK)

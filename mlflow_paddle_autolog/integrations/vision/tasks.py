@@ -110,8 +110,6 @@ def describe(contents: Contents, settings: Mapping[str, Any], names: list[Any] |
         manifest.by_row = not is_detector
     if takes_a_picture:
         manifest.largest_value = image_input.largest_value(manifest, None)
-    if manifest.decoder and manifest.decoder["kind"] != "text":
-        contents.config["engine"] = "inference"  # oneDNN refuses their upsampling
 
 
 def default_to_results(contents: Contents) -> str | None:

@@ -1,0 +1,108 @@
+"""Reads and edits the JSON file of a Paddle 3 graph, whose layout Paddle does not document."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Node = dict[str, Any]
+
+_PREFIX = "1."  # of the operators that compute, as opposed to those that hold a graph together
+_INPUTS, _OUTPUT = ("1.data", "1.feed"), "1.fetch"
+# Their numbers stand for values of any type, so they were always doubles.
+_CONSTANTS = ("1.full", "1.assign_value")
+
+
+class Value(NamedTuple):
+    """A tensor in the graph."""
+
+    operator: str  # that computes it
+    node: Node
+
+
+def _attribute(operation: Node, name: str) -> Node:
+    return next(each["AT"] for each in operation["A"] if each["N"] == name)
+
+
+def _nodes_in(node: Any) -> Iterator[Node]:
+    if isinstance(node, dict):
+        yield node
+    if isinstance(node, (dict, list)):
+        for part in node.values() if isinstance(node, dict) else node:
+            yield from _nodes_in(part)
+
+
+def _operations_in(regions: list[Node]) -> Iterator[Node]:
+    for operation in (op for region in regions for part in region["blocks"] for op in part["ops"]):
+        yield operation
+        yield from _operations_in(operation.get("regions", []))
+
+
+def _is_float_tensor(node: Node) -> bool:
+    kind = node.get("TT", {})
+    return kind.get("#") == "0.t_dtensor" and kind["D"][0]["#"].startswith("0.t_f")
+
+
+class JsonGraph:
+    def __init__(self, path: Path) -> None:
+        self._whole = json.loads(path.read_bytes())
+        self._regions = self._whole["program"]["regions"]
+        self._top: list[Node] = self._regions[0]["blocks"][0]["ops"]
+
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps(self._whole), encoding="ascii")
+
+    def _computing(self) -> list[Node]:
+        """Its operations, among them those in branches and loops."""
+        found = (op for op in _operations_in(self._regions) if op["#"].startswith(_PREFIX))
+        return [op for op in found if op["#"] not in (*_INPUTS, _OUTPUT) and "regions" not in op]
+
+    def operators(self) -> set[str]:
+        return {operation["#"].removeprefix(_PREFIX) for operation in self._computing()}
+
+    def narrow_doubles(self) -> None:
+        """Store settings such as a slope or a scale as floats, as Paddle did before 3.3."""
+        for operation in self._computing():
+            for node in () if operation["#"].startswith(_CONSTANTS) else _nodes_in(operation["A"]):
+                if node.get("#") == "0.a_f64":
+                    node["#"] = "0.a_f32"
+
+    def free_batch_size(self) -> None:
+        for operation in (op for op in self._top if op["#"] in _INPUTS):
+            if shape := operation["O"][0]["TT"]["D"][1]:
+                shape[0] = -1
+                if operation["#"] == "1.data":
+                    _attribute(operation, "shape")["D"] = shape
+
+    def name_outputs(self, names: Sequence[str]) -> None:
+        for operation, name in zip(self._outputs(), names, strict=True):
+            _attribute(operation, "name")["D"] = name
+
+    def _outputs(self) -> list[Node]:
+        return [operation for operation in self._top if operation["#"] == _OUTPUT]
+
+    def float_values(self, taken_by: str = "") -> list[Value]:
+        """The computed tensors, in order, that operators with `taken_by` in their name read."""
+        readers = (op for op in self._top if taken_by in op["#"])
+        read = {each["%"] for operation in readers for each in operation.get("I", ())}
+        return [
+            Value(operation["#"].removeprefix(_PREFIX), node)
+            for operation in self._top
+            if operation["#"].startswith(_PREFIX)
+            and not operation["#"].startswith((*_INPUTS, *_CONSTANTS))
+            for node in operation["O"]
+            if node["%"] in read and _is_float_tensor(node)
+        ]
+
+    def replace_outputs(self, values: Sequence[Value]) -> None:
+        pattern = json.dumps(self._outputs()[0])
+        unused = 1 + max(node.get("%", 0) for node in _nodes_in(self._regions))
+        self._top[:] = [operation for operation in self._top if operation["#"] != _OUTPUT]
+        for place, value in enumerate(values):
+            self._top.append(output := json.loads(pattern))
+            output["I"], output["O"] = (
+                [{"%": value.node["%"]}],
+                [value.node | {"%": unused + place}],
+            )
+            _attribute(output, "col")["D"] = place
+        self.name_outputs([f"value_{place}" for place in range(len(values))])
