@@ -47,6 +47,7 @@ def test_the_names_and_defaults_that_scripts_rely_on():
         "log_console": False,
         "log_code": False,
         "log_loops": False,
+        "export_onnx": False,
         "log_visualdl": False,
         "live_curves": False,
         "disable_for_unsupported_versions": False,

@@ -19,6 +19,7 @@ from .exporter.onnx_jobs import Conversion
 from .exporter.process import Export
 from .runtime import decoders, images, inputs
 from .runtime.config import checked_config
+from .runtime.errors import EngineError
 from .runtime.graphs import short_reason
 from .runtime.manifest import PREFIX, Manifest
 from .sample import Sample
@@ -82,7 +83,7 @@ def _check(
             export.call(onnx_jobs.check_against_graph, conversion, candidates)
     except Disagrees as error:
         culprit = None
-        with suppress(WorkerLost, RuntimeError, ValueError, MlflowException):
+        with suppress(WorkerLost, EngineError, RuntimeError, ValueError, MlflowException):
             culprit = export.call(onnx_jobs.first_wrong_operator, conversion, error.sample)
         where = f"paddle2onnx gets the operator `{culprit}` wrong, so that " if culprit else ""
         raise NotExportable(f"{where}{error}".replace("its graph", "its ONNX graph")) from None

@@ -5,10 +5,12 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import paddle
 
 _OPSET = 17  # the first with layer norm as one operator; the converter goes higher if it must
+_LOG_SOFTMAX_RANGE = 64.0
 
 
 @contextmanager
@@ -37,6 +39,46 @@ def convert(graph: Path, weights: Path, target: Path, log: Path) -> None:
         )
 
 
+def bound_log_softmax(path: Path) -> None:
+    """Make an ONNX graph cut scores that lie far below the largest, as Paddle does on a CPU."""
+    import onnx
+    from onnx.helper import make_node
+
+    model = onnx.load(path, load_external_data=False)
+    has_axes_as_input = model.opset_import[0].version >= 18
+    nodes = model.graph.node
+    for place in reversed([i for i, node in enumerate(nodes) if node.op_type == "LogSoftmax"]):
+        scores, axes = (
+            nodes[place].input[0],
+            [onnx.helper.get_node_attr_value(nodes[place], "axis")],
+        )
+        along, top, gap, typed, least, cut = (f"bound.{place}.{step}" for step in range(6))
+        steps = [
+            make_node("Constant", [], [along], value_ints=axes),
+            make_node("ReduceMax", [scores, along], [top])
+            if has_axes_as_input
+            else make_node("ReduceMax", [scores], [top], axes=axes),
+            make_node("Constant", [], [gap], value_float=_LOG_SOFTMAX_RANGE),
+            make_node("CastLike", [gap, scores], [typed]),
+            make_node("Sub", [top, typed], [least]),
+            make_node("Max", [scores, least], [cut]),
+        ]
+        nodes[place].input[0] = cut
+        for step in reversed(steps):
+            nodes.insert(place, step)
+    path.write_bytes(model.SerializeToString())
+
+
+def _as_data(feed: Any) -> Any:
+    """Replace the input of a translated graph by one that `paddle.jit.load` can open."""
+    old = feed.result(0)
+    new = paddle.static.data(feed.attrs()["name"], old.shape, old.dtype)
+    new.get_defining_op().move_before(feed)
+    old.replace_all_uses_with(new)
+    feed.get_parent_block().remove_op(feed)
+    return new
+
+
 def write_as_json(old: Path, new: Path) -> None:
     """Translate a graph of Paddle 2's format, and its weights. Both paths are prefixes."""
     import paddle2onnx
@@ -46,7 +88,14 @@ def write_as_json(old: Path, new: Path) -> None:
             executor = paddle.static.Executor(paddle.CPUPlace())
             program = paddle.static.load_inference_model(str(old), executor)[0]
         paddle2onnx.load_parameter(translated := paddle.pir.translate_to_pir(program.desc))
-        paddle2onnx.save_program(translated, str(new))
+        with paddle.pir_utils.IrGuard(), paddle.static.program_guard(translated):
+            operations = list(translated.global_block().ops)
+            inputs = [_as_data(op) for op in operations if op.name() == "pd_op.feed"]
+            outputs = [op.operand_source(0) for op in operations if op.name() == "pd_op.fetch"]
+            executor = paddle.static.Executor(paddle.CPUPlace())
+            paddle.static.save_inference_model(
+                str(new), inputs, outputs, executor, program=translated
+            )
 
 
 def unknown_among(operators: Collection[str]) -> list[str]:

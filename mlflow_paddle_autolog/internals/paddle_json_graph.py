@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 Node = dict[str, Any]
 
 _PREFIX = "1."  # of the operators that compute, as opposed to those that hold a graph together
-_INPUTS, _OUTPUT = ("1.data", "1.feed"), "1.fetch"
+_INPUT, _OUTPUT = "1.data", "1.fetch"
 # Their numbers stand for values of any type, so they were always doubles.
 _CONSTANTS = ("1.full", "1.assign_value")
 
@@ -55,7 +55,7 @@ class JsonGraph:
     def _computing(self) -> list[Node]:
         """Its operations, among them those in branches and loops."""
         found = (op for op in _operations_in(self._regions) if op["#"].startswith(_PREFIX))
-        return [op for op in found if op["#"] not in (*_INPUTS, _OUTPUT) and "regions" not in op]
+        return [op for op in found if op["#"] not in (_INPUT, _OUTPUT) and "regions" not in op]
 
     def operators(self) -> set[str]:
         return {operation["#"].removeprefix(_PREFIX) for operation in self._computing()}
@@ -68,11 +68,10 @@ class JsonGraph:
                     node["#"] = "0.a_f32"
 
     def free_batch_size(self) -> None:
-        for operation in (op for op in self._top if op["#"] in _INPUTS):
+        for operation in (op for op in self._top if op["#"] == _INPUT):
             if shape := operation["O"][0]["TT"]["D"][1]:
                 shape[0] = -1
-                if operation["#"] == "1.data":
-                    _attribute(operation, "shape")["D"] = shape
+                _attribute(operation, "shape")["D"] = shape
 
     def name_outputs(self, names: Sequence[str]) -> None:
         for operation, name in zip(self._outputs(), names, strict=True):
@@ -89,7 +88,7 @@ class JsonGraph:
             Value(operation["#"].removeprefix(_PREFIX), node)
             for operation in self._top
             if operation["#"].startswith(_PREFIX)
-            and not operation["#"].startswith((*_INPUTS, *_CONSTANTS))
+            and not operation["#"].startswith((_INPUT, *_CONSTANTS))
             for node in operation["O"]
             if node["%"] in read and _is_float_tensor(node)
         ]

@@ -1,11 +1,17 @@
 """What holds for every adapter. Each case needs its package, so CI runs each where that is."""
 
 import importlib
+from pathlib import Path
 
 import mlflow
+import numpy as np
+import paddle
 import pytest
+from mlflow.exceptions import MlflowException
+from training import assert_close
 
 from mlflow_paddle_autolog import integrations
+from mlflow_paddle_autolog.flavor import samples
 from mlflow_paddle_autolog.integrations import FrontEnd
 from mlflow_paddle_autolog.runs import meanings
 
@@ -78,6 +84,26 @@ def test_results_are_the_same_when_disabled_and_then_nothing_is_logged(front_end
     found = {key.partition("/")[0] for key in store.run.data.metrics if "/" in key}
     assert found >= set(getattr(front_end, "SECTIONS", ()))
     assert store.steps(front_end.LOSS) == front_end.STEPS
+
+
+def test_its_model_serves_on_onnx_runtime(front_end, store, said):
+    if paddle.__version__.startswith("2."):
+        with pytest.raises(MlflowException, match="`export_onnx` needs Paddle 3"):
+            mlflow.paddle.autolog(export_onnx=True)
+        return
+    mlflow.paddle.autolog(export_onnx=True)
+    front_end.train()
+    assert said == [] and len(store.models()) == front_end.MODELS
+    for model in store.models():
+        on_onnx, on_paddle = (
+            mlflow.pyfunc.load_model(model.model_uri, model_config={"engine": name})._model_impl
+            for name in ("auto", "plain")
+        )
+        needed = Path(mlflow.pyfunc.get_model_dependencies(model.model_uri)).read_text()
+        assert on_onnx.engine == "onnx" and "paddlepaddle" not in needed
+        arrays = samples.made_up(on_onnx._manifest.inputs)[1].with_rows(1).arrays
+        found, expected = (each._run(arrays)[0] for each in (on_onnx, on_paddle))
+        assert_close(np.sort(found, axis=0)[:, :2], np.sort(expected, axis=0)[:, :2])
 
 
 def test_the_users_run_is_joined_and_left_open(front_end, store):

@@ -53,6 +53,8 @@ def _write(graph: JsonGraph, conversion: Conversion, target: Path) -> None:
     graph.free_batch_size()  # Paddle's plain graph overlooks a fixed one
     graph.write(edited := conversion.scratch / "edited.json")
     onnx_converter.convert(edited, conversion.file(".pdiparams"), target, conversion.log)
+    if "log_softmax" in graph.operators():
+        onnx_converter.bound_log_softmax(target)
 
 
 def convert(conversion: Conversion, output_names: list[str]) -> None:

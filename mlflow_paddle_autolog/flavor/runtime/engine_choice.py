@@ -10,7 +10,7 @@ from typing import Any
 
 from .config import Config
 from .engines import Engine
-from .errors import mlflow_error, refuse
+from .errors import EngineError, mlflow_error, refuse
 from .graphs import dynamic_mode, graph_file, graph_inputs, open_graph
 from .manifest import Manifest
 from .onnx_engine import OnnxEngine
@@ -131,5 +131,8 @@ def open_engine(folder: Path, manifest: Manifest, config: Config) -> tuple[Engin
     names = [spec["name"] for spec in manifest.inputs]
     # From a copy, since ONNX Runtime maps a file of weights into memory and goes on reading it.
     with snapshot.folder(manifest.onnx) as copy:
-        engine = OnnxEngine(copy / manifest.onnx, names, config["device"], config["threads"])
+        try:
+            engine = OnnxEngine(copy / manifest.onnx, names, config["device"], config["threads"])
+        except EngineError as error:
+            raise mlflow_error(str(error)) from None
     return engine, snapshot

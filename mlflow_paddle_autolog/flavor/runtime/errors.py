@@ -1,4 +1,8 @@
-"""MLflow's exception, imported only when one is raised."""
+"""The errors of predicting. MLflow's is imported only when one is raised."""
+
+
+class EngineError(Exception):
+    """An engine refuses a graph or an input. The text is its reason, and is short already."""
 
 
 def mlflow_error(message: str) -> Exception:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import mlflow_error
+from .errors import EngineError, mlflow_error
 from .manifest import GRAPH_SUFFIXES
 
 _PADDLE_REASON = re.compile(r"(?:\([A-Z]\w+\)|\w+Error:) ([^\n]+)")
@@ -16,6 +16,8 @@ _PADDLE_REASON = re.compile(r"(?:\([A-Z]\w+\)|\w+Error:) ([^\n]+)")
 def short_reason(error: BaseException) -> str:
     """The sentence that matters in Paddle's pages of C++ and Python traces."""
     text = str(error).strip()
+    if isinstance(error, EngineError):
+        return text
     reasons = _PADDLE_REASON.findall(text) or text.splitlines()[-1:] or [type(error).__name__]
     return re.sub(r"\s*\(at [^)]*\)", "", reasons[-1]).strip()[:300]
 

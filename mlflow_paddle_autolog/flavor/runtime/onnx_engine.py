@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .engines import Arrays
-from .errors import mlflow_error, refuse
+from .errors import EngineError, refuse
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _ONLY_FATAL_ERRORS = 4  # it raises the others too, and its warnings are about how graphs are built
@@ -17,7 +17,7 @@ _NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? fa
 _SOURCE = re.compile(r"\S+\.(?:cc|h):\d+ [^()]*\(.*?\)(?: const)?(?: \[with .*?\])? ")
 
 
-def onnx_reason(error: BaseException) -> str:
+def _reason(error: BaseException) -> str:
     """An error of ONNX Runtime's, without its codes and the place in its source."""
     return " ".join(_SOURCE.sub("", _NOISE.sub("", str(error))).split())[:300]
 
@@ -52,7 +52,7 @@ def _session_on_gpu(path: Path, device: str, threads: int) -> Any:
                 return session
             problem = "ONNX Runtime's CUDA provider does not find its libraries"
         except Exception as error:
-            problem = f"ONNX Runtime's CUDA provider does not start ({onnx_reason(error)})"
+            problem = f"ONNX Runtime's CUDA provider does not start ({_reason(error)})"
     if device != "auto":
         raise refuse(f"model_config asks for device {device!r}, but {problem}.")
     logging.getLogger("mlflow.paddle").warning("%s, so the model runs on the CPU.", problem)
@@ -69,9 +69,9 @@ class OnnxEngine:
         try:
             self._session = session or _session(path, threads, CPU)
         except Exception as error:
-            raise mlflow_error(
+            raise EngineError(
                 f"ONNX Runtime {_onnxruntime().__version__} cannot open {path.name}: "
-                f"{onnx_reason(error)}"
+                f"{_reason(error)}"
             ) from None
         taken = {each.name for each in self._session.get_inputs()}
         self._inputs = [(place, name) for place, name in enumerate(inputs) if name in taken]
@@ -81,7 +81,7 @@ class OnnxEngine:
         try:
             return self._session.run(self._outputs, {name: arrays[at] for at, name in self._inputs})
         except Exception as error:
-            raise ValueError(onnx_reason(error)) from None
+            raise EngineError(_reason(error)) from None
 
     def raw_model(self) -> Any:
         return self._session
