@@ -8,9 +8,8 @@ import hashlib
 import json
 import math
 import os
-import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -18,45 +17,15 @@ from typing import IO, Any
 import numpy as np
 from mlflow.exceptions import MlflowException
 
+from ..internals.paddle_weights_file import read_part, tensors_in
 from .runtime.manifest import PREFIX
 
 INDEX, REST = "weights.json", "weights.bin"
 _OF_THE_GRAPH = f"{PREFIX}.pdiparams"
 _BFLOAT16 = np.dtype("uint16")  # as Paddle hands it to NumPy
-# Before each tensor: two versions, a count of sequence levels, and the size of its description.
-_HEADER = struct.Struct("<IQIi")
-_BYTES_BY_TYPE = {0: 1, 1: 2, 2: 4, 3: 8, 4: 2, 5: 4, 6: 8, 20: 1, 21: 1, 22: 2, 23: 8, 24: 16}
 _START, _CHUNK = 256, 2**20
 
 Place = tuple[IO[bytes], int]  # a file, and an offset in it
-
-
-def _varints(data: bytes) -> Iterator[int]:
-    value = shift = 0
-    for byte in data:
-        value, shift = value | (byte & 0x7F) << shift, shift + 7
-        if byte < 0x80:
-            yield value
-            value = shift = 0
-
-
-def _tensors_in(file: IO[bytes]) -> Iterator[tuple[int, int]]:
-    """Yield each one's offset and size, up to anything that is not understood."""
-    end = 0
-    while len(header := _part(file, end, _HEADER.size)) == _HEADER.size:
-        _, levels, _, length = _HEADER.unpack(header)
-        # A protocol buffer, in which each number follows its tag: the type, and then the shape.
-        numbers = list(_varints(file.read(length)))[1::2] if not levels and length > 0 else []
-        if not numbers or numbers[0] not in _BYTES_BY_TYPE:
-            return
-        offset, size = file.tell(), math.prod(numbers[1:]) * _BYTES_BY_TYPE[numbers[0]]
-        end = offset + size
-        yield offset, size
-
-
-def _part(file: IO[bytes], offset: int, size: int) -> bytes:
-    file.seek(offset)
-    return file.read(size)
 
 
 class _Places:
@@ -66,7 +35,7 @@ class _Places:
         self._by_start: defaultdict[tuple[int, bytes], list[Place]] = defaultdict(list)
 
     def add(self, file: IO[bytes], offset: int, size: int) -> Place:
-        self._by_start[size, _part(file, offset, min(size, _START))].append((file, offset))
+        self._by_start[size, read_part(file, offset, min(size, _START))].append((file, offset))
         return file, offset
 
     def find(self, data: memoryview) -> Place | None:
@@ -94,7 +63,7 @@ def write(folder: Path, weights: Iterable[tuple[str, np.ndarray]]) -> None:
     with ExitStack() as files:
         if (folder / _OF_THE_GRAPH).exists():
             graph = files.enter_context(open(folder / _OF_THE_GRAPH, "rb"))
-            for offset, size in _tensors_in(graph):
+            for offset, size in tensors_in(graph):
                 places.add(graph, offset, size)
         rest = files.enter_context(open(folder / REST, "w+b"))
         for key, array in weights:
@@ -129,7 +98,7 @@ def read(folder: Path) -> dict[str, np.ndarray]:
 
 def _digests(folder: Path) -> list[bytes]:
     with open(folder / _OF_THE_GRAPH, "rb") as file:
-        return sorted(hashlib.sha256(_part(file, *span)).digest() for span in _tensors_in(file))
+        return sorted(hashlib.sha256(read_part(file, *span)).digest() for span in tensors_in(file))
 
 
 def carry_over(source: Path, folder: Path) -> None:

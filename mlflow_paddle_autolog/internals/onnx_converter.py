@@ -10,7 +10,6 @@ from typing import Any
 import paddle
 
 _OPSET = 17  # the first with layer norm as one operator; the converter goes higher if it must
-_LOG_SOFTMAX_RANGE = 64.0
 
 
 @contextmanager
@@ -25,7 +24,6 @@ def _printing_into(log: Path) -> Iterator[None]:
 
 
 def convert(graph: Path, weights: Path, target: Path, log: Path) -> None:
-    """Above 2 GB, the weights go into a second file, whose name begins with that of `target`."""
     import paddle2onnx
 
     with _printing_into(log):
@@ -34,39 +32,8 @@ def convert(graph: Path, weights: Path, target: Path, log: Path) -> None:
             str(weights),
             str(target),
             opset_version=_OPSET,
-            external_file=f"{target}.data",
             optimize_tool=None,  # the default one installs packages
         )
-
-
-def bound_log_softmax(path: Path) -> None:
-    """Make an ONNX graph cut scores that lie far below the largest, as Paddle does on a CPU."""
-    import onnx
-    from onnx.helper import make_node
-
-    model = onnx.load(path, load_external_data=False)
-    has_axes_as_input = model.opset_import[0].version >= 18
-    nodes = model.graph.node
-    for place in reversed([i for i, node in enumerate(nodes) if node.op_type == "LogSoftmax"]):
-        scores, axes = (
-            nodes[place].input[0],
-            [onnx.helper.get_node_attr_value(nodes[place], "axis")],
-        )
-        along, top, gap, typed, least, cut = (f"bound.{place}.{step}" for step in range(6))
-        steps = [
-            make_node("Constant", [], [along], value_ints=axes),
-            make_node("ReduceMax", [scores, along], [top])
-            if has_axes_as_input
-            else make_node("ReduceMax", [scores], [top], axes=axes),
-            make_node("Constant", [], [gap], value_float=_LOG_SOFTMAX_RANGE),
-            make_node("CastLike", [gap, scores], [typed]),
-            make_node("Sub", [top, typed], [least]),
-            make_node("Max", [scores, least], [cut]),
-        ]
-        nodes[place].input[0] = cut
-        for step in reversed(steps):
-            nodes.insert(place, step)
-    path.write_bytes(model.SerializeToString())
 
 
 def _as_data(feed: Any) -> Any:
@@ -91,7 +58,10 @@ def write_as_json(old: Path, new: Path) -> None:
         with paddle.pir_utils.IrGuard(), paddle.static.program_guard(translated):
             operations = list(translated.global_block().ops)
             inputs = [_as_data(op) for op in operations if op.name() == "pd_op.feed"]
-            outputs = [op.operand_source(0) for op in operations if op.name() == "pd_op.fetch"]
+            fetches = (op for op in operations if op.name() == "pd_op.fetch")
+            outputs = [
+                op.operand_source(0) for op in sorted(fetches, key=lambda op: op.attrs()["col"])
+            ]
             executor = paddle.static.Executor(paddle.CPUPlace())
             paddle.static.save_inference_model(
                 str(new), inputs, outputs, executor, program=translated

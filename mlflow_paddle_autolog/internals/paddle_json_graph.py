@@ -1,14 +1,15 @@
 """Reads and edits the JSON file of a Paddle 3 graph, whose layout Paddle does not document."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 Node = dict[str, Any]
 
 _PREFIX = "1."  # of the operators that compute, as opposed to those that hold a graph together
-_INPUT, _OUTPUT = "1.data", "1.fetch"
+_INPUT, _OUTPUT, _WEIGHT = "1.data", "1.fetch", "p"
 # Their numbers stand for values of any type, so they were always doubles.
 _CONSTANTS = ("1.full", "1.assign_value")
 
@@ -36,6 +37,12 @@ def _operations_in(regions: list[Node]) -> Iterator[Node]:
     for operation in (op for region in regions for part in region["blocks"] for op in part["ops"]):
         yield operation
         yield from _operations_in(operation.get("regions", []))
+
+
+def _dtype_of(kind: Node) -> str:
+    """Such as "float32" for "0.t_f32"."""
+    words = {"f": "float", "bf": "bfloat", "i": "int", "ui": "uint"}
+    return re.sub(r"^[a-z]+(?=\d)", lambda m: words.get(m[0], m[0]), kind["#"].removeprefix("0.t_"))
 
 
 def _is_float_tensor(node: Node) -> bool:
@@ -72,6 +79,30 @@ class JsonGraph:
             if shape := operation["O"][0]["TT"]["D"][1]:
                 shape[0] = -1
                 _attribute(operation, "shape")["D"] = shape
+
+    def weight_names(self) -> list[str]:
+        """Those in the weights' file, in its order. It lacks some, such as an RNN's random state."""
+        stored = (op for op in self._top if op["#"] == _WEIGHT and op["OA"][0])
+        return sorted({operation["A"][3] for operation in stored})
+
+    def make_inputs_of(self, weights: Collection[str]) -> None:
+        for place, operation in enumerate(self._top):
+            if operation["#"] == _WEIGHT and (name := operation["A"][3]) in weights:
+                kind, shape = operation["O"]["TT"]["D"][:2]
+                settings = {
+                    "name": {"#": "0.a_str", "D": name},
+                    "shape": {"#": "1.a_intarray", "D": shape},
+                    "dtype": {"#": "1.a_dtype", "D": _dtype_of(kind)},
+                    "place": {"#": "1.a_place", "D": [0, 0, ""]},
+                }
+                listed = [{"N": key, "AT": value} for key, value in settings.items()]
+                self._top[place] = {
+                    "#": _INPUT,
+                    "A": listed,
+                    "I": [],
+                    "O": [operation["O"]],
+                    "OA": [],
+                }
 
     def name_outputs(self, names: Sequence[str]) -> None:
         for operation, name in zip(self._outputs(), names, strict=True):

@@ -92,20 +92,26 @@ def compare(run: Callable[[Arrays], Arrays], live: LiveNetwork, *, same_kernels:
             )
 
 
-def are_same_boxes(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Each row is a class, a score and a box. Among equal scores, a graph may choose any."""
+def _best_first(outputs: Arrays) -> Arrays:
+    """A detector's rows of a class, a score and a box, and its other outputs for each, as masks."""
+    rows, _, *others = outputs
+    rows = rows if rows.shape[1:] == (6,) else np.empty((0, 6))  # as some say that there are none
+    order = [place for place in np.argsort(-rows[:, 1]) if rows[place, 0] >= 0]
+    return [*rows[order].T, *(other[order] for other in others if len(other) == len(rows))]
 
-    def ranked(rows: np.ndarray) -> np.ndarray:
-        rows = rows[rows[:, 0] >= 0] if rows.shape[1:] == (6,) else np.empty((0, 6))
-        return rows[np.argsort(-rows[:, 1])]
 
-    found, expected = ranked(found), ranked(expected)
-    if not agree([found[:, 1]], [scores := expected[:, 1]]):
+def are_same_boxes(found: Arrays, expected: Arrays) -> bool:
+    """Whether a detector's outputs match. Among equal scores, a graph may choose any box."""
+    has_same_count = agree(found[1:2], expected[1:2])
+    found, expected = _best_first(found), _best_first(expected)
+    if not (has_same_count and agree([found[1]], [scores := expected[1]])):
         return False
     # The last one may tie with a box that was cut.
     is_clear = -np.diff(scores, prepend=np.inf, append=scores[-1:]) > 1e-3 * scores.max(initial=0)
-    alone = (is_clear[:-1] & is_clear[1:])[: len(scores)]
-    return agree(list(found[alone].T), list(expected[alone].T))
+    alone = is_clear[:-1] & is_clear[1:]
+    return not alone.any() or agree(
+        [part[alone] for part in found], [part[alone] for part in expected], same_kernels=False
+    )
 
 
 def is_by_row(live: LiveNetwork) -> bool:

@@ -2,23 +2,24 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...internals import onnx_converter, paddle_tracing
 from ...internals.paddle_json_graph import JsonGraph
-from ..runtime.engines import Arrays, agree
-from ..runtime.graphs import open_graph
+from ..runtime.engines import agree
+from ..runtime.graphs import graph_inputs, open_graph
 from ..runtime.onnx_engine import OnnxEngine
 from ..runtime.paddle_engines import PlainEngine
 from ..runtime.pickles import open_pickle
 from ..sample import Sample
-from . import checks
+from . import checks, onnx_weights
 from .circumstances import as_in_training_process
 from .live import LiveNetwork, first_accepted
 from .messages import Disagrees, NetworkCopy
+
+_LOG_SOFTMAX_RANGE = 64.0
 
 
 @dataclass
@@ -48,13 +49,47 @@ def prepare(conversion: Conversion) -> list[str]:
     return onnx_converter.unknown_among(JsonGraph(conversion.file(".json")).operators())
 
 
+def _bound_log_softmax(model: Any) -> None:
+    """Make it cut scores that lie far below the largest, as Paddle does on a CPU."""
+    from onnx.helper import get_node_attr_value, make_node
+
+    has_axes_as_input = model.opset_import[0].version >= 18
+    nodes = model.graph.node
+    for place in reversed([i for i, node in enumerate(nodes) if node.op_type == "LogSoftmax"]):
+        scores, axes = (
+            nodes[place].input[0],
+            [get_node_attr_value(nodes[place], "axis")],
+        )
+        along, top, gap, typed, least, cut = (f"bound.{place}.{step}" for step in range(6))
+        steps = [
+            make_node("Constant", [], [along], value_ints=axes),
+            make_node("ReduceMax", [scores, along], [top])
+            if has_axes_as_input
+            else make_node("ReduceMax", [scores], [top], axes=axes),
+            make_node("Constant", [], [gap], value_float=_LOG_SOFTMAX_RANGE),
+            make_node("CastLike", [gap, scores], [typed]),
+            make_node("Sub", [top, typed], [least]),
+            make_node("Max", [scores, least], [cut]),
+        ]
+        nodes[place].input[0] = cut
+        for step in reversed(steps):
+            nodes.insert(place, step)
+
+
 def _write(graph: JsonGraph, conversion: Conversion, target: Path) -> None:
+    import onnx
+
+    weights, scratch = conversion.file(".pdiparams"), conversion.scratch
+    edited, rest, light = (scratch / f"light.{kind}" for kind in ("json", "pdiparams", "onnx"))
     graph.narrow_doubles()  # the converter misreads them, some without an error
     graph.free_batch_size()  # Paddle's plain graph overlooks a fixed one
-    graph.write(edited := conversion.scratch / "edited.json")
-    onnx_converter.convert(edited, conversion.file(".pdiparams"), target, conversion.log)
-    if "log_softmax" in graph.operators():
-        onnx_converter.bound_log_softmax(target)
+    large = onnx_weights.take_out(graph, weights, rest) if weights.exists() else {}
+    graph.write(edited)
+    onnx_converter.convert(edited, rest, light, conversion.log)
+    _bound_log_softmax(model := onnx.load(light))
+    (data := Path(f"{target}.data")).unlink(missing_ok=True)
+    onnx_weights.put_back(model, large, weights, data)
+    target.write_bytes(model.SerializeToString())
 
 
 def convert(conversion: Conversion, output_names: list[str]) -> None:
@@ -75,32 +110,29 @@ def check_against_graph(conversion: Conversion, candidates: list[Sample]) -> Non
         checks.compare(engine.run, live, same_kernels=False)
 
 
-@contextmanager
-def _showing_values(
-    conversion: Conversion, names: list[str], taken_by: str
-) -> Iterator[tuple[list[str], PlainEngine, OnnxEngine]]:
-    """Yield both graphs with inner tensors as their outputs, and the operator behind each."""
+def first_wrong_operator(conversion: Conversion, sample: Sample, taken_by: str = "") -> str | None:
+    """The first whose result differs, among those that operators named like `taken_by` read.
+
+    To see those results, both graphs are made again with them as their outputs.
+    """
     graph, prefix = JsonGraph(conversion.file(".json")), conversion.scratch / "inner"
-    graph.replace_outputs(values := graph.float_values(taken_by))
+    if not (values := graph.float_values(taken_by)):
+        return None
+    graph.replace_outputs(values)
     graph.write(prefix.with_suffix(".json"))
     weights, beside = conversion.file(".pdiparams"), prefix.with_suffix(".pdiparams")
     if weights.exists() and not beside.exists():
         (shutil.copyfile if os.name == "nt" else os.symlink)(weights, beside)
     _write(graph, conversion, target := prefix.with_suffix(".onnx"))
+    found = OnnxEngine(target, sample.names).run(sample.arrays)
     with paddle_tracing.leaving_nothing(conversion.scratch):
-        plain = PlainEngine(open_graph(prefix))
-        yield [value.operator for value in values], plain, OnnxEngine(target, names)
-
-
-def first_wrong_operator(conversion: Conversion, sample: Sample, taken_by: str = "") -> str | None:
-    """The first whose result differs, among those that operators named like `taken_by` read."""
-    if not JsonGraph(conversion.file(".json")).float_values(taken_by):
-        return None
-    with _showing_values(conversion, sample.names, taken_by) as (operators, plain, converted):
-        results = zip(
-            operators, converted.run(sample.arrays), plain.run(sample.arrays), strict=True
-        )
-        return next((name for name, one, other in results if not agree([one], [other])), None)
+        layer, named = open_graph(prefix), dict(zip(sample.names, sample.arrays, strict=True))
+        # A translated graph has its inputs in another order.
+        expected = PlainEngine(layer).run([named[spec["name"]] for spec in graph_inputs(layer)])
+    results = zip(values, found, expected, strict=True)
+    return next(
+        (value.operator for value, one, other in results if not agree([one], [other])), None
+    )
 
 
 def check_detector(conversion: Conversion, pictures: list[Sample]) -> None:
@@ -109,8 +141,7 @@ def check_detector(conversion: Conversion, pictures: list[Sample]) -> None:
         plain = PlainEngine(open_graph(conversion.prefix))
         converted = OnnxEngine(conversion.target, pictures[0].names)
         for picture in pictures:
-            found: Arrays = converted.run(picture.arrays)
-            if not checks.are_same_boxes(found[0], plain.run(picture.arrays)[0]):
+            if not checks.are_same_boxes(converted.run(picture.arrays), plain.run(picture.arrays)):
                 raise Disagrees("its graph finds other boxes than it does", picture)
     # A good detector finds nothing in a made-up picture, so its candidates are compared as well.
     if first_wrong_operator(conversion, pictures[0], taken_by="nms"):
