@@ -81,7 +81,7 @@ class JsonGraph:
                 _attribute(operation, "shape")["D"] = shape
 
     def weight_names(self) -> list[str]:
-        """Those in the weights' file, in its order. It lacks some, such as an RNN's random state."""
+        """Those in the weights' file, in its order. It lacks an RNN's random state."""
         stored = (op for op in self._top if op["#"] == _WEIGHT and op["OA"][0])
         return sorted({operation["A"][3] for operation in stored})
 

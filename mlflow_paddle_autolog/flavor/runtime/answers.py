@@ -15,16 +15,30 @@ from .errors import refuse
 from .geometry import Change, Trail
 from .manifest import Manifest
 
+try:
+    from pandas.api.internals import create_dataframe_from_blocks
+except ImportError:  # before pandas 3
+    create_dataframe_from_blocks = None
+
 NO_CLASS = -1  # in a mask, where the transform cropped the picture
 
 
-def _raw(outputs: list[Any], names: list[str]) -> Any:
+def _table(array: np.ndarray) -> pd.DataFrame:
+    if array.ndim != 2 or create_dataframe_from_blocks is None:
+        return pd.DataFrame(np.atleast_1d(array), copy=False)
+    # The same in half the time, which is as much as a small network takes.
+    (rows, columns), counting = array.shape, pd.RangeIndex.from_range
+    block = array.T, slice(0, columns)
+    return create_dataframe_from_blocks([block], counting(range(rows)), counting(range(columns)))
+
+
+def as_raw(outputs: list[Any], names: list[str]) -> Any:
     if len(outputs) != 1:
         known = len(names) == len(outputs)
         return {names[i] if known else f"output_{i}": array for i, array in enumerate(outputs)}
     if isinstance(outputs[0], list) or outputs[0].ndim > 2:
         return outputs[0]
-    return pd.DataFrame(np.atleast_1d(outputs[0]), copy=False)
+    return _table(outputs[0])
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -165,9 +179,9 @@ def answer(run: Iterator[Batch], count: int, manifest: Manifest, config: Config)
     if manifest.decoder and config["output"] != "raw":
         return decoders.decode(run, manifest, config)
     if decoders.finds_objects(manifest):
-        return _raw(batches.end_to_end(run), manifest.outputs)
+        return as_raw(batches.end_to_end(run), manifest.outputs)
     if config["output"] == "raw":
-        return _raw(_together(((batch, batch.outputs) for batch in run), count), manifest.outputs)
+        return as_raw(_together(((batch, batch.outputs) for batch in run), count), manifest.outputs)
     classifier = _Classifier(manifest, config)
     parts: Iterator[tuple[Batch, Any]] = ((batch, classifier.read(batch)) for batch in run)
     parts = chain([first := next(parts)], parts)

@@ -24,10 +24,14 @@ class Batch(NamedTuple):
     trails: list[Trail] | None = None  # if it was made of pictures
 
 
-def size(config: Config, values_in_a_row: int) -> int:
+def values_in_a_row(array: np.ndarray) -> int:
+    return array.size // len(array) * (_VALUES_FOR_AN_ID if array.dtype.kind == "i" else 1)
+
+
+def size(config: Config, row_values: int) -> int:
     if config["batch_size"] != "auto":
         return config["batch_size"]
-    return max(1, min(_MOST_ROWS, _MOST_VALUES // max(values_in_a_row, 1)))
+    return max(1, min(_MOST_ROWS, _MOST_VALUES // max(row_values, 1)))
 
 
 def row_count(data: Any) -> int:
@@ -56,8 +60,7 @@ def of_inputs(
         except (MlflowException, TypeError):
             two = []
         if {array.shape[:1] for array in two} == {(2,)}:
-            values = (a[0].size * (_VALUES_FOR_AN_ID if a.dtype.kind == "i" else 1) for a in two)
-            step = size(config, sum(values))
+            step = size(config, sum(map(values_in_a_row, two)))
     if step >= count:
         yield to_arrays(data)
     else:

@@ -76,10 +76,12 @@ class OnnxEngine:
         taken = {each.name for each in self._session.get_inputs()}
         self._inputs = [(place, name) for place, name in enumerate(inputs) if name in taken]
         self._outputs = [each.name for each in self._session.get_outputs()]
+        # Its public `run` first repeats checks in Python, for a third of a small network's time.
+        self._run = getattr(self._session, "_sess", self._session).run
 
     def run(self, arrays: Arrays) -> Arrays:
         try:
-            return self._session.run(self._outputs, {name: arrays[at] for at, name in self._inputs})
+            return self._run(self._outputs, {name: arrays[at] for at, name in self._inputs}, None)
         except Exception as error:
             raise EngineError(_reason(error)) from None
 

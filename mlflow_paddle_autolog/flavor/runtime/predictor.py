@@ -1,14 +1,17 @@
 """The pyfunc model."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
 from . import batches, decoders, forecasts, images, inputs, padding, travel
-from .answers import answer
+from .answers import answer, as_raw
 from .batches import Batch
 from .config import Config, checked_config, with_params
 from .engine_choice import open_engine
@@ -17,7 +20,18 @@ from .errors import refuse
 from .graphs import short_reason
 from .manifest import Manifest, require_trust
 from .preprocessing import Preprocessor, preprocessor_for
+from .shapes import fits
 from .snapshot import Snapshot
+
+
+def _type_taken_as_it_is(manifest: Manifest) -> np.dtype | None:
+    """That of a model's only input, unless an array of that type may need a look at its values."""
+    if len(manifest.inputs) != 1 or manifest.images or manifest.forecast or manifest.decoder:
+        return None
+    shape, name = manifest.inputs[0]["shape"], manifest.inputs[0]["dtype"]
+    may_be_pixels = manifest.largest_value and len(shape or ()) == 4
+    is_usual = name in ("float32", "float64", "int32", "int64")
+    return np.dtype(name) if shape and is_usual and not may_be_pixels else None
 
 
 class Predictor:
@@ -35,6 +49,8 @@ class Predictor:
             self._config = config | {"batch_size": 1}
         self._names = [spec["name"] for spec in manifest.inputs]
         self._takes_tokens = padding.takes_tokens(manifest.inputs)
+        self._ready_type = None if preprocess else _type_taken_as_it_is(manifest)
+        self._ready_shape: tuple[int, ...] | None = None  # the last one that was found to be
 
     def __reduce__(self) -> tuple[Any, ...]:
         assert self._snapshot
@@ -51,8 +67,17 @@ class Predictor:
     def get_raw_model(self) -> Any:
         return self._engine.raw_model()
 
-    def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
+    @property
+    def predict(self) -> Callable[..., Any]:
+        """MLflow inspects it at every call, and for a method that outlasts a small network."""
+        predict: Any = partial(self._predict)
+        predict.__signature__ = inspect.signature(self._predict)
+        return predict
+
+    def _predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
         config, manifest = with_params(self._config, params), self._manifest
+        if self._is_ready(data) and config["output"] == "raw":
+            return as_raw(self._run([data]), manifest.outputs)
         if manifest.forecast:
             return forecasts.predict(data, manifest.forecast, self._run_named)
         index = data.index if isinstance(data, (pd.DataFrame, pd.Series)) else None
@@ -66,6 +91,18 @@ class Predictor:
         if index is not None and isinstance(result, pd.DataFrame) and len(result) == len(index):
             result.index = index
         return result
+
+    def _is_ready(self, data: Any) -> bool:
+        """Whether it is one batch just as the network takes it, which needs none of the steps."""
+        if type(data) is not np.ndarray or data.dtype is not self._ready_type:
+            return False
+        if data.shape != self._ready_shape:
+            if not (data.size and fits(data.shape, self._manifest.inputs[0]["shape"])):
+                return False
+            if len(data) > batches.size(self._config, batches.values_in_a_row(data)):
+                return False
+            self._ready_shape = data.shape
+        return data.flags.c_contiguous
 
     def _prepared(self, data: Any) -> Any:
         data = inputs.named(self._preprocess(data) if self._preprocess else data, self._names)

@@ -14,8 +14,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import predictor
-from .config import PARAMS
+from .config import AS_CONFIGURED, PARAMS
 
+Function = Callable[..., Any]
+
+_ARGUMENTS = ["data", "params", "input_schema", "params_schema", "flavor"]
 _wrapped: set[str] = set()
 
 
@@ -26,36 +29,50 @@ class _Rows(list[Any]):
         return f"<{len(self)} rows>"
 
 
-def _wrap(module_name: str, name: str, replacement: Callable[..., Any]) -> None:
+def _wrap(module_name: str, name: str, wrapper_for: Callable[[Function], Function]) -> None:
     module = sys.modules.get(module_name)
     original = getattr(module, name, None)
-    if original is None or name in _wrapped:
-        return
-    _wrapped.add(name)
-    parameters = list(inspect.signature(original).parameters)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return replacement(original, {**dict(zip(parameters, args, strict=False)), **kwargs})
-
-    setattr(module, name, wrapper)
+    if original is not None and name not in _wrapped:
+        _wrapped.add(name)
+        setattr(module, name, functools.wraps(original)(wrapper_for(original)))
 
 
-def _validate(original: Callable[..., Any], given: dict[str, Any]) -> Any:
+def _validating(original: Function) -> Function:
     """Params reach both of this package's loaders, whether or not the signature lists them."""
-    loader = given.get("flavor")
-    if loader not in (__name__, __package__) or not {"input_schema", "params"} <= given.keys():
-        return original(**given)
-    schema = None if loader == __name__ else given["input_schema"]
-    data, defaults = original(**{**given, "input_schema": schema, "params": None})
-    listed, params = defaults or {}, given["params"] or {}
-    if not isinstance(params, dict):
-        return data, params
-    # Others that a signature lists mean nothing here, and are no mistake either.
-    return data, {k: v for k, v in (listed | params).items() if k in PARAMS or k not in listed}
+
+    def validate(
+        data: Any,
+        params: Any,
+        input_schema: Any,
+        params_schema: Any,
+        flavor: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if flavor != __name__:
+            if flavor != __package__:
+                return original(data, params, input_schema, params_schema, flavor, *args, **kwargs)
+            data, _ = original(data, None, input_schema, params_schema, flavor, *args, **kwargs)
+        if params and not isinstance(params, dict):
+            return data, params
+        chosen = dict(params) if params else {}
+        for spec in () if params_schema is None else params_schema.params:
+            if spec.name not in PARAMS:  # it means nothing here, and is no mistake either
+                chosen.pop(spec.name, None)
+            elif spec.default != AS_CONFIGURED:
+                chosen.setdefault(spec.name, spec.default)
+        return data, chosen
+
+    is_as_known = list(inspect.signature(original).parameters)[: len(_ARGUMENTS)] == _ARGUMENTS
+    return validate if is_as_known else functools.partial(original)
 
 
-def _parse(original: Callable[..., Any], given: dict[str, Any]) -> Any:
+def _parsing(original: Function) -> Function:
+    signature = inspect.signature(original)
+    return lambda *args, **kwargs: _parse(original, signature.bind(*args, **kwargs).arguments)
+
+
+def _parse(original: Function, given: dict[str, Any]) -> Any:
     """Leave JSON's lists as they are: MLflow makes arrays, which rows of two lengths cannot be."""
     flavors = getattr(given.get("metadata"), "flavors", {})
     is_ours = flavors.get("python_function", {}).get("loader_module") == __name__
@@ -79,6 +96,6 @@ def _parse(original: Callable[..., Any], given: dict[str, Any]) -> Any:
 
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> predictor.Predictor:
-    _wrap("mlflow.pyfunc", "_validate_prediction_input", _validate)
-    _wrap("mlflow.pyfunc.scoring_server", "_parse_json_data", _parse)
+    _wrap("mlflow.pyfunc", "_validate_prediction_input", _validating)
+    _wrap("mlflow.pyfunc.scoring_server", "_parse_json_data", _parsing)
     return predictor._load_pyfunc(path, model_config)
