@@ -72,6 +72,16 @@ def test_format_2(major):
         assert served.predict(X, {"output": "labels"}).tolist() == ["c", "c"]
 
 
+@pytest.mark.skipif(IS_PADDLE_2, reason="that environment has no ONNX Runtime")
+def test_format_2_with_an_onnx_graph():
+    folder = str(FIXTURES / "model_v2_onnx")
+    for served in (mlflow.pyfunc.load_model(folder), mlflow.paddle._load_pyfunc(folder)):
+        assert_close(served.predict(X), EXPECTED)
+        assert type(served.get_raw_model()).__name__ == "InferenceSession"
+    assert_close(live(mlflow.paddle.load_model(folder), X), EXPECTED)
+    assert mlflow.onnx.load_model(folder).graph.node
+
+
 def test_stocks_weights_alone_say_what_to_do():
     with pytest.raises(MlflowException, match=r"holds weights but no graph.*model=paddle\.Model"):
         mlflow.paddle.load_model(str(FIXTURES / "model_stock_training"))

@@ -1,5 +1,6 @@
 import io
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import mlflow
 import numpy as np
@@ -194,6 +195,61 @@ def test_the_engine_suits_the_network(make, shape, engine):
     served = saved(network := make(), floats(*shape))
     assert_close(served.predict(floats(*shape)), live(network, floats(*shape)))
     assert served._model_impl.engine == engine
+
+
+class Convolves(nn.Layer):
+    def __init__(self, then):
+        super().__init__()
+        self.conv, self.then = nn.Conv2D(1, 2, 3), then
+
+    def forward(self, x):
+        return self.then(self.conv(x))
+
+
+class Steps(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.RNN(nn.GRUCell(36, 3))
+
+    def forward(self, x):
+        return self.rnn(x.flatten(2))[1]
+
+
+@pytest.mark.parametrize(
+    ("make", "engine"),
+    [
+        (lambda: nn.Upsample(scale_factor=2, mode="bilinear"), "inference"),
+        (lambda: nn.Upsample(size=[9, 9]), "inference"),
+        (lambda: partial(nn.functional.pad, pad=[0, 0, 0, 0, 1, 1, 0, 2]), "inference"),
+        (Steps, "onednn"),
+        (lambda: partial(paddle.mean, axis=[2, 3]), "onednn"),
+    ],
+    ids=["bilinear", "nearest", "pad", "loop", "mean"],
+)
+def test_an_engine_that_would_refuse_is_not_tried_and_none_prints(make, engine, said, capfd):
+    network, images = Convolves(make()), floats(2, 1, 8, 8)
+    served = saved(network, images)
+    assert_close(served.predict(images), live(network, images))
+    assert (said, capfd.readouterr().out) == ([], "")
+    assert served._model_impl.engine == engine or paddle.__version__ < "3"
+
+
+def with_noise(x):
+    return x + paddle.randn(paddle.shape(x))
+
+
+def test_a_network_that_draws_random_numbers_keeps_its_engine(said):
+    served = saved(Convolves(with_noise), floats(2, 1, 8, 8))
+    assert served.predict(floats(2, 1, 8, 8)).shape == (2, 2, 6, 6)
+    assert (served._model_impl.engine, said) == ("onednn", [])
+
+
+def test_an_answer_is_the_callers_own_to_change():
+    network, x = mlp(), floats(2, 4)
+    first = (served := saved(network, x)).predict(x)
+    first.columns.name = first.index.name = "changed"
+    first.iloc[0, 0], first["more"] = 7, 1
+    pd.testing.assert_frame_equal(served.predict(x), pd.DataFrame(live(network, x)), atol=1e-5)
 
 
 @pytest.mark.parametrize("fault", [lambda outputs: [outputs[0] + 1], lambda outputs: 1 / 0])

@@ -9,7 +9,9 @@ from pathlib import Path
 import jobs
 import mlflow
 import numpy as np
+import paddle
 import pandas as pd
+import pictures
 import pytest
 import requests
 from servers import Service, free_port
@@ -116,6 +118,26 @@ def test_from_a_folder_of_pictures_to_a_class_name_and_a_new_head(store):
     assert "'label': 'even'" in jobs.finish(jobs.start(example / "fine_tune.py")).stdout
     [used] = store.client.get_run(store.runs()[1].info.run_id).inputs.model_inputs
     assert used.model_id == store.models()[0].model_id
+
+
+@pytest.mark.skipif(paddle.__version__ < "3", reason="paddle2onnx needs Paddle 3")
+def test_an_onnx_model_labels_jpegs_in_an_environment_without_paddle(store, tmp_path):
+    jobs.command("run", "--export-onnx", jobs.ROOT / "examples/pictures/train.py")
+    uv("venv", "--python", sys.executable, "fresh")
+    needed = mlflow.pyfunc.get_model_dependencies(uri := "models:/pictures/latest")
+    uv("pip", "install", "--python", "fresh", "-r", needed)
+    assert not list(Path("fresh").glob("lib/*/site-packages/*paddle*"))
+    fresh = Path("fresh/bin").absolute()
+    assert subprocess.run([fresh / "python", "-c", "import paddle"], capture_output=True).returncode
+
+    files = sorted(Path("digits/test").glob("*/*.jpg"))
+    body = {"inputs": [pictures.text(file.read_bytes()) for file in files]}
+    command = [fresh / "mlflow", "models", "serve", "-m", uri, "--env-manager", "local"]
+    with Service(tmp_path, [], {"PATH": f"{fresh}{os.pathsep}{os.defpath}"}, command) as service:
+        labels = predictions(service, json={**body, "params": {"output": "labels"}})[0].tolist()
+    on_paddle = mlflow.pyfunc.load_model(uri, model_config={"engine": "plain"})
+    assert labels == on_paddle.predict(files, {"output": "labels"}).tolist()
+    assert np.mean([file.parent.name == x for file, x in zip(files, labels, strict=True)]) > 0.9
 
 
 def test_models_predict_in_an_environment_made_from_their_requirements(store, tmp_path, said):

@@ -19,9 +19,6 @@ from .pickles import open_pickle
 from .snapshot import Snapshot
 
 _WIDE_LAYER = 512
-# With these operators of Paddle 3's graphs, oneDNN corrupts memory and never returns.
-_FATAL_TO_ONEDNN = re.compile(rb'"1\.(pad|while)"')
-_REFUSED_BY_ONEDNN_IN_3_3 = re.compile(rb"(bilinear|nearest)_interp")
 
 
 def prefers_onnx(manifest: Manifest, config: Config) -> bool:
@@ -71,9 +68,9 @@ def _onednn_helps(layer: Any, graph: bytes) -> bool:
 def _onednn_refuses(graph: bytes) -> bool:
     import paddle
 
-    if paddle.__version__.startswith("3.3.") and _REFUSED_BY_ONEDNN_IN_3_3.search(graph):
+    if paddle.__version__.startswith("3.3.") and re.search(rb"(bilinear|nearest)_interp", graph):
         return True
-    return _FATAL_TO_ONEDNN.search(graph) is not None
+    return b'"1.pad"' in graph  # with which it corrupts memory
 
 
 def _engine_names(choice: str, layer: Any, prefix: Path, gpu: int | None) -> list[str]:

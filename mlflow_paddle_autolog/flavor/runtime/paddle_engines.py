@@ -78,9 +78,12 @@ class InferenceEngine:
         self.name = name
         self.on_gpu = gpu is not None
         weights = prefix.with_name(prefix.name + ".pdiparams")
-        config = inference.Config(str(graph := graph_file(prefix)), str(weights))
+        config = inference.Config(str(path := graph_file(prefix)), str(weights))
+        graph = path.read_bytes() if path else b""
+        if b'"1.while"' in graph:  # it takes the counter for a constant, and the loop never ends
+            config.delete_pass("constant_folding_pass")
         # In its first run, oneDNN prints a line for each mean.
-        self._will_print = name == "onednn" and graph and b'"1.mean"' in graph.read_bytes()
+        self._will_print = name == "onednn" and b'"1.mean"' in graph
         config.disable_glog_info()
         config.set_cpu_math_library_num_threads(threads)
         if gpu is not None:
