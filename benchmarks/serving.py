@@ -4,30 +4,7 @@ import time
 from statistics import median
 
 from harness import main, measure, megabytes, reset_peak
-
-ROWS = {"MLP": [32], "LSTM": [20, 16], "Transformer": [32, 64], "ResNet-18": [3, 224, 224]}
-
-
-def build(name):
-    from paddle import nn
-    from paddle.vision.models import resnet18
-
-    class Recurrent(nn.Layer):
-        def __init__(self):
-            super().__init__()
-            self.lstm, self.head = nn.LSTM(16, 64), nn.Linear(64, 10)
-
-        def forward(self, x):
-            return self.head(self.lstm(x)[0][:, -1])
-
-    if name == "Transformer":
-        encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(64, 4, 128), 2)
-        return nn.Sequential(encoder, nn.Flatten(), nn.Linear(32 * 64, 10))
-    if name == "MLP":
-        return nn.Sequential(
-            nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)
-        )
-    return Recurrent() if name == "LSTM" else resnet18()
+from networks import ROWS, build
 
 
 def save(folder, is_stock):
@@ -84,7 +61,7 @@ def report():
         # In turns, and the best of each, because a shared machine's speed drifts.
         rounds = [
             (measure(predict, "stock", name, stock=True), measure(predict, "ours", name))
-            for _ in range(1 if name == "ResNet-18" else 4)
+            for _ in range(1 if len(ROWS[name]) == 3 else 4)
         ]
         stock, ours = (
             {key: min(each[key] for each in side) for key in side[0]}

@@ -11,7 +11,7 @@ from typing import Any
 from .config import Config
 from .engines import Engine
 from .errors import EngineError, mlflow_error, refuse
-from .graphs import dynamic_mode, graph_file, graph_inputs, open_graph
+from .graphs import dynamic_mode, graph_file, graph_inputs, has_operator, open_graph
 from .manifest import Manifest
 from .onnx_engine import OnnxEngine
 from .paddle_engines import CheckedEngine, InferenceEngine, PlainEngine
@@ -70,7 +70,7 @@ def _onednn_refuses(graph: bytes) -> bool:
 
     if paddle.__version__.startswith("3.3.") and re.search(rb"(bilinear|nearest)_interp", graph):
         return True
-    return b'"1.pad"' in graph  # with which it corrupts memory
+    return has_operator(graph, "pad")  # with which it corrupts memory
 
 
 def _engine_names(choice: str, layer: Any, prefix: Path, gpu: int | None) -> list[str]:

@@ -35,6 +35,11 @@ def graph_file(prefix: Path) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
+def has_operator(graph: bytes, name: str) -> bool:
+    """`graph` is the content of its file: JSON, or a protocol buffer with the name as field 3."""
+    return any(text.encode() in graph for text in (f'"1.{name}"', f"\x1a{chr(len(name))}{name}"))
+
+
 def format_mode(suffix: str) -> AbstractContextManager[Any]:
     """Paddle 3 opens a graph only in the mode that wrote it."""
     import paddle

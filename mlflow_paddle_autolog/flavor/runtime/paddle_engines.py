@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .engines import Arrays, agree, named_tensors
-from .graphs import dynamic_mode, graph_file, short_reason
+from .graphs import dynamic_mode, graph_file, has_operator, short_reason
 
 _logger = logging.getLogger("mlflow.paddle")
 # Loaded graphs crash when threads enter them together.
@@ -80,10 +80,10 @@ class InferenceEngine:
         weights = prefix.with_name(prefix.name + ".pdiparams")
         config = inference.Config(str(path := graph_file(prefix)), str(weights))
         graph = path.read_bytes() if path else b""
-        if b'"1.while"' in graph:  # it takes the counter for a constant, and the loop never ends
+        if has_operator(graph, "while"):  # this would fold its counter, and it would never end
             config.delete_pass("constant_folding_pass")
         # In its first run, oneDNN prints a line for each mean.
-        self._will_print = name == "onednn" and b'"1.mean"' in graph
+        self._will_print = name == "onednn" and has_operator(graph, "mean")
         config.disable_glog_info()
         config.set_cpu_math_library_num_threads(threads)
         if gpu is not None:
