@@ -122,9 +122,7 @@ def report():
             bare = found.pop("bare")
             ratios = ", ".join(f"{way} {ratio:.2f}x" for way, ratio in found.items())
             added = (found["ours"] - 1) * bare * 1e6
-            print(
-                f"{name:12} batch {size:2}: bare {bare * 1e3:.3f} ms; {ratios}; ours adds {added:.0f} µs"
-            )
+            print(f"{name:12} batch {size:2}: {bare * 1e3:.3f} ms; {ratios}; +{added:.0f} µs")
     for name in ROWS:
         print(f"{name:12} two threads: {measure(gain_of_a_second_thread, name):.2f}x the requests")
     turns = [{way: from_a_new_process(way) for way in ("ours", "stock")} for _ in range(5)]

@@ -88,9 +88,10 @@ def report():
                 load(service.uri, body, 1, 3)
                 for clients in (1, 2):
                     times = load(service.uri, body, clients, SECONDS)
+                    slow = np.quantile(times, 0.99) * 1e3
                     print(
                         f"{name:12} {engine:6} {clients} clients: {len(times) / SECONDS:.1f} "
-                        f"requests a second, 99th percentile {np.quantile(times, 0.99) * 1e3:.0f} ms"
+                        f"requests a second, 99th percentile {slow:.0f} ms"
                     )
 
 

@@ -21,6 +21,8 @@ def snippets(page):
 
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_snippets(page, store):
+    if page.name == "onnx.md" and paddle.__version__ < "3":
+        pytest.skip("paddle2onnx needs Paddle 3")
     model = prepared(paddle.nn.Linear(4, 3))
     mlflow.paddle.autolog(log_models=False)
     fit(model, eval_data=table(4))

@@ -218,8 +218,8 @@ class Steps(nn.Layer):
 @pytest.mark.parametrize(
     ("make", "engine"),
     [
-        (lambda: nn.Upsample(scale_factor=2, mode="bilinear"), "inference"),
-        (lambda: nn.Upsample(size=[9, 9]), "inference"),
+        (lambda: nn.Upsample(size=[9, 9], mode="bilinear"), "inference"),
+        (lambda: nn.Upsample(scale_factor=2), "inference"),
         (lambda: partial(nn.functional.pad, pad=[0, 0, 0, 0, 1, 1, 0, 2]), "inference"),
         (Steps, "onednn"),
         (lambda: partial(paddle.mean, axis=[2, 3]), "onednn"),
