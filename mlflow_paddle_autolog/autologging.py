@@ -20,7 +20,7 @@ from mlflow.utils.autologging_utils import (
 
 from . import FLAVOR_NAME, integrations
 from .faults import Reporter
-from .flavor.model_config import with_needs_checked
+from .flavor.model_config import ready_for_saving
 from .flavor.requirements import INSTALL_HINT
 from .internals import mlflow_fluent, mlflow_store
 from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
@@ -109,7 +109,7 @@ def autolog(
         export_onnx: Give the model an ONNX graph, on which it serves without Paddle.
     """
     options = Options(**locals()).updated(json.loads(os.environ.get(FLAGS_VARIABLE, "{}")))
-    options = with_needs_checked(options)
+    options = ready_for_saving(options)
     if (
         not options.disable
         and "paddle" not in sys.modules

@@ -68,7 +68,7 @@ def chosen_options(given: argparse.Namespace) -> dict[str, Any]:
 
 def apply_flags(given: argparse.Namespace) -> Options:
     """Through the environment, which needs no store and reaches child processes too."""
-    from ..flavor.model_config import with_needs_checked
+    from ..flavor.model_config import ready_for_saving
 
     if given.tracking_uri:
         os.environ["MLFLOW_TRACKING_URI"] = given.tracking_uri
@@ -80,6 +80,6 @@ def apply_flags(given: argparse.Namespace) -> Options:
         inherited = json.loads(os.environ.get("MLFLOW_RUN_CONTEXT") or "{}")
         os.environ["MLFLOW_RUN_CONTEXT"] = json.dumps(inherited | tags)
     try:
-        return with_needs_checked(Options(**chosen_options(given), extra_tags=tags or None))
+        return ready_for_saving(Options(**chosen_options(given), extra_tags=tags or None))
     except OptionError as error:
         return given.parser.error(error.message)

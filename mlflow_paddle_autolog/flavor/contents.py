@@ -24,6 +24,7 @@ class Contents:
     is_made_up: bool = False  # the sample
     config: dict[str, Any] = field(default_factory=dict)  # defaults that the network implies
     example: Any = None  # a request, if the model does not take its sample
+    has_tried_onnx: bool = False
 
     @property
     def real_sample(self) -> Sample | None:

@@ -19,7 +19,7 @@ def read_config(given: Any) -> Config:
     return {name: checked[name] for name in config}
 
 
-def with_needs_checked(options: Options) -> Options:
+def ready_for_saving(options: Options) -> Options:
     """Return the options with `model_config` read. Raises if they need what is not installed."""
     if options.export_onnx and not options.disable and (problem := obstacle_to_onnx()):
         raise OptionError(f"`export_onnx` needs {problem}")

@@ -96,6 +96,8 @@ def write_package(
     config = checked_config(contents.config | read_config(environment.model_config))
     if config["engine"] == "onnx" and not manifest.onnx:  # it must serve all the same
         config["engine"] = "auto"
+        if not contents.has_tried_onnx:
+            warn("The engine 'onnx' needs `export_onnx=True`, so this model runs on Paddle.")
     runs_on_onnx = prefers_onnx(manifest, config)
     if manifest.kind != "weights":
         if model.signature and not is_enforced:

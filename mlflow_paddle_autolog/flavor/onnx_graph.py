@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from ..faults import Reporter
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
-from . import samples
+from . import requirements, samples
 from .contents import Contents
 from .exporter import onnx_jobs
 from .exporter.messages import SCRATCH, Disagrees, NetworkCopy, NotExportable
@@ -27,6 +27,7 @@ from .sample import Sample
 FILE = f"{PREFIX}.onnx"
 _PICTURE_SIZES = ((256, 320), (416, 224))
 _COMPLAINT = re.compile(r"\[OP: (?:pd_op\.)?(\w+)\] ([^\n]*?)\.?\n")
+_LEFT_OUT = re.compile(r"'p2o\.pd_op\.(\w+)[.\d_]*' is not a graph input")
 _ERROR = re.compile(r"\[ERROR\](?:\[Paddle2ONNX\])?\s+(.*?)\.?(?:\x1b|\n)")
 
 
@@ -97,7 +98,7 @@ def add(
     copy: NetworkCopy | None = None,
 ) -> None:
     """It is checked against `copy` if there is one, and otherwise against the Paddle graph."""
-    folder = folder.absolute()
+    folder, contents.has_tried_onnx = folder.absolute(), True
     conversion = Conversion(folder / PREFIX, folder / FILE, folder / SCRATCH)
     try:
         if contents.manifest.kind != "graph":
@@ -106,10 +107,17 @@ def add(
         _convert(conversion, contents, export)
         _check(conversion, contents, export, copy)
         contents.manifest.onnx = FILE
+        if requirements.has_gpu_only_for_paddle():
+            reporter.inform(
+                "The model requires onnxruntime, and so predicts on the CPU. For a GPU, install "
+                "onnxruntime-gpu in its place."
+            )
     except Exception as error:
         if is_interruption(error):
             raise
         reason = str(error) if isinstance(error, NotExportable) else short_reason(error)
+        if found := _LEFT_OUT.search(reason):
+            reason = f"paddle2onnx leaves out the operator `{found[1]}`"
         reporter.warn(
             f"The model is saved without an ONNX graph, and so needs Paddle: {reason.rstrip('.')}."
         )

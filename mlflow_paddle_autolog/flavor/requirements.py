@@ -73,6 +73,12 @@ def _onnx_runtime() -> str | None:
     return next((f"{name}=={Version(v).public}" for name, v in versions.items() if v), None)
 
 
+def has_gpu_only_for_paddle() -> bool:
+    return bool(
+        _installed_version("paddlepaddle-gpu") and not _installed_version("onnxruntime-gpu")
+    )
+
+
 def obstacle_to_onnx() -> str | None:
     """What converting needs and does not have, in words."""
     if (found := Version(paddle_distribution()[1])).major < 3 and found != Version("0.0.0"):

@@ -58,11 +58,11 @@ class Sample:
         """Itself, if it has no more than `ROWS`."""
         return self.with_rows(ROWS) if self.arrays[0].shape[:1] > (ROWS,) else self
 
-    def resized(self, factor: float) -> "Sample":
+    def resized(self, factor: float, plus: int = 0) -> "Sample":
         arrays = list(self.arrays)
         for index, axis in self.free:
             size = arrays[index].shape[axis]
-            new_size = max(1, int(size * factor))
+            new_size = max(1, int(size * factor) + plus)
             arrays = [
                 array.take(np.arange(new_size) % size, axis)
                 if other == index

@@ -18,7 +18,7 @@ from ..options import Options, options_in_force
 from . import image_input, samples, signatures, training_data, usage
 from .contents import Contents
 from .exporter.messages import Output
-from .model_config import read_config, with_needs_checked
+from .model_config import read_config, ready_for_saving
 from .model_folder import Environment, whole_or_nothing, write_package
 from .network_writer import NetworkWriter
 from .runtime.config import checked_config
@@ -122,7 +122,7 @@ def checked_timeout(given: float | None, options: Options) -> float:
 
 
 def checked_export_onnx(given: bool) -> bool:
-    return with_needs_checked(Options(export_onnx=given)).export_onnx
+    return ready_for_saving(Options(export_onnx=given)).export_onnx
 
 
 def write_explicit(

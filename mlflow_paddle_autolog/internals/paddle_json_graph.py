@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,14 @@ class Value(NamedTuple):
 
 def _attribute(operation: Node, name: str) -> Node:
     return next(each["AT"] for each in operation["A"] if each["N"] == name)
+
+
+def _settings(**typed_values: tuple[str, Any]) -> list[Node]:
+    return [{"N": name, "AT": {"#": kind, "D": v}} for name, (kind, v) in typed_values.items()]
+
+
+def _operation(name: str, settings: list[Node], inputs: list[Node], output: Node) -> Node:
+    return {"#": name, "A": settings, "I": [{"%": v["%"]} for v in inputs], "O": [output], "OA": []}
 
 
 def _nodes_in(node: Any) -> Iterator[Node]:
@@ -55,6 +64,7 @@ class JsonGraph:
         self._whole = json.loads(path.read_bytes())
         self._regions = self._whole["program"]["regions"]
         self._top: list[Node] = self._regions[0]["blocks"][0]["ops"]
+        self._last_id = 0  # of its values, once one has been added
 
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(self._whole), encoding="ascii")
@@ -89,20 +99,13 @@ class JsonGraph:
         for place, operation in enumerate(self._top):
             if operation["#"] == _WEIGHT and (name := operation["A"][3]) in weights:
                 kind, shape = operation["O"]["TT"]["D"][:2]
-                settings = {
-                    "name": {"#": "0.a_str", "D": name},
-                    "shape": {"#": "1.a_intarray", "D": shape},
-                    "dtype": {"#": "1.a_dtype", "D": _dtype_of(kind)},
-                    "place": {"#": "1.a_place", "D": [0, 0, ""]},
-                }
-                listed = [{"N": key, "AT": value} for key, value in settings.items()]
-                self._top[place] = {
-                    "#": _INPUT,
-                    "A": listed,
-                    "I": [],
-                    "O": [operation["O"]],
-                    "OA": [],
-                }
+                settings = _settings(
+                    name=("0.a_str", name),
+                    shape=("1.a_intarray", shape),
+                    dtype=("1.a_dtype", _dtype_of(kind)),
+                    place=("1.a_place", [0, 0, ""]),
+                )
+                self._top[place] = _operation(_INPUT, settings, [], operation["O"])
 
     def name_outputs(self, names: Sequence[str]) -> None:
         for operation, name in zip(self._outputs(), names, strict=True):
@@ -124,15 +127,31 @@ class JsonGraph:
             if node["%"] in read and _is_float_tensor(node)
         ]
 
+    def _new_value(self, like: Node) -> Node:
+        self._last_id = 1 + (self._last_id or max(n.get("%", 0) for n in _nodes_in(self._regions)))
+        return deepcopy(like) | {"%": self._last_id}
+
+    def _add_output(self, value: Node, name: str, place: int) -> None:
+        settings = _settings(name=("0.a_str", name), col=("0.a_i32", place))
+        self._top.append(_operation(_OUTPUT, settings, [value], self._new_value(value)))
+
     def replace_outputs(self, values: Sequence[Value]) -> None:
-        pattern = json.dumps(self._outputs()[0])
-        unused = 1 + max(node.get("%", 0) for node in _nodes_in(self._regions))
         self._top[:] = [operation for operation in self._top if operation["#"] != _OUTPUT]
         for place, value in enumerate(values):
-            self._top.append(output := json.loads(pattern))
-            output["I"], output["O"] = (
-                [{"%": value.node["%"]}],
-                [value.node | {"%": unused + place}],
-            )
-            _attribute(output, "col")["D"] = place
-        self.name_outputs([f"value_{place}" for place in range(len(values))])
+            self._add_output(value.node, f"value_{place}", place)
+
+    def output_sequence_lengths(self) -> list[str | None]:
+        """Add as outputs the lengths that RNNs take, in int32. Returns a name for each layer."""
+        names: list[str | None] = []
+        for rnn in [operation for operation in self._top if operation["#"] == "1.rnn"]:
+            name, given = None, rnn["I"][3]
+            if given["%"]:
+                name, kind = f"lengths.{len(names)}", [{"#": "0.t_i32"}, [-1], "NCHW", [], 0]
+                lengths = self._new_value({"TT": {"#": "0.t_dtensor", "D": kind}})
+                cast = _operation(
+                    "1.cast", _settings(dtype=("1.a_dtype", "int32")), [given], lengths
+                )
+                self._top.insert(self._top.index(rnn), cast)
+                self._add_output(lengths, name, len(self._outputs()))
+            names += [name] * _attribute(rnn, "num_layers")["D"]
+        return names

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import mlflow
 
-from ..flavor.model_config import with_needs_checked
+from ..flavor.model_config import ready_for_saving
 from ..internals import mlflow_fluent
 from ..options import Options
 from ..runs.recording import Recording
@@ -41,6 +41,6 @@ def default_run() -> str | None:
 
 def options_for_one_training(defaults: Options, changes: Mapping[str, Any]) -> Options:
     """Apply a callback's or a Tracker's options. `safe_patch` sees only `autolog`'s `exclusive`."""
-    options = with_needs_checked(defaults.updated(changes))
+    options = ready_for_saving(defaults.updated(changes))
     stays_out = changes.get("exclusive") and mlflow.active_run() and not current_training()
     return options.updated({"disable": True}) if stays_out else options

@@ -62,7 +62,8 @@ def of_graph(
     export = Export("the model", timeout, recording.reporter)
     write = partial(from_graph_files, *files, export=export)
     # Last, since it is checked on pictures if the front end's files say how to read them.
-    add_onnx = partial(onnx_graph.add, export=export, reporter=recording.reporter)
+    converting = Export("the model", options.export_timeout, recording.reporter)
+    add_onnx = partial(onnx_graph.add, export=converting, reporter=recording.reporter)
     additions = [add_files, add_onnx if options.export_onnx else None]
     return _autologged(recording, options, write, additions, requirements)
 

@@ -144,6 +144,23 @@ class Branches(nn.Linear):
         return y * 2 if y.sum() > 0 else y + self.bias
 
 
+class SkipsPadding(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(20, 4)
+        self.plain, self.lstm = nn.GRU(4, 4), nn.LSTM(4, 4, 2, "bidirect")
+
+    def forward(self, ids):
+        lengths = (ids != 0).astype("int64").sum(1)
+        steps, (last, _) = self.lstm(self.plain(self.embedding(ids))[0], sequence_length=lengths)
+        return paddle.concat([steps.sum(1), last[-1]], 1)
+
+
+class Hours(nn.Embedding):
+    def forward(self, seconds):
+        return F.embedding(seconds // 3600 % 24, self.weight)
+
+
 def segmenter():
     middle = [nn.GroupNorm(2, 4, 0.1), nn.LeakyReLU(0.2), nn.Pad2D(1, value=0.5), nn.Softplus()]
     return nn.Sequential(nn.Conv2D(3, 4, 3), *middle, nn.Upsample(None, 2, "bilinear"))
@@ -158,8 +175,19 @@ def segmenter():
         (lambda: nn.Sequential(nn.Linear(4, 3), nn.LogSoftmax()), X, X * 1000),
         (lambda: Branches(4, 3), X, -X),
         (nn.ReLU, X, -X),
+        (SkipsPadding, integers(19, 2, 6) + 1, np.int64([[3, 4, 0, 0], [1, 2, 3, 4]])),
+        (lambda: Hours(24, 2), integers(9999, 2, 1), 1_700_002_799 + np.arange(3)[:, None]),
     ],
-    ids=["segmenter", "recurrent", "attention", "log-softmax", "branches", "no weights"],
+    ids=[
+        "segmenter",
+        "recurrent",
+        "attention",
+        "log-softmax",
+        "branches",
+        "no weights",
+        "lengths",
+        "//",
+    ],
 )
 def test_usual_networks_convert(make, example, other, said, capfd):
     served = saved(network := make(), example)
@@ -167,6 +195,36 @@ def test_usual_networks_convert(make, example, other, said, capfd):
     np.testing.assert_allclose(served.predict(other), live(network, other), rtol=1e-3, atol=1e-3)
     assert [path.name for path in Path("model").glob("*onnx*")] == ["model.onnx"]
     assert not list(Path("model").glob(".*"))
+    assert len(mlflow.onnx.load_model("model").graph.output) == 1  # which also validates it
+
+
+def test_lengths_may_be_an_input(said):
+    class Takes(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.gru = nn.GRU(4, 3)
+
+        def forward(self, x, lengths):
+            return self.gru(x, sequence_length=lengths)[1][0]
+
+    served = saved(network := Takes(), {"x": floats(2, 5, 4), "lengths": np.int32([5, 5])})
+    data = {"x": floats(3, 7, 4), "lengths": np.int32([2, 7, 1])}
+    assert (said, engine_of(served)) == ([], "onnx")
+    assert_close(served.predict(data), live(network, *data.values()))
+    assert mlflow.onnx.load_model("model")
+
+
+def best_two(scores):
+    return paddle.topk(F.softmax(scores), 2)
+
+
+def with_noise(x):
+    return x + 0.01 * paddle.randn(paddle.shape(x))
+
+
+@pytest.mark.parametrize("function", [best_two, with_noise])
+def test_ties_and_random_numbers_are_no_disagreement(function, said):
+    assert (engine_of(saved(Applies(function))), said) == ("onnx", [])
 
 
 def test_several_inputs_and_outputs_keep_their_names(said):
@@ -210,13 +268,17 @@ def test_a_function_with_a_fixed_batch_size_takes_any():
     assert engine_of(served) == "onnx"
 
 
-class Applies(nn.Linear):
-    def __init__(self, function):
-        super().__init__(4, 4)
-        self.function = function
+class Applies(nn.Layer):
+    def __init__(self, function, first=None):
+        super().__init__()
+        self.first, self.function = first or nn.Linear(4, 4), function
 
     def forward(self, x):
-        return self.function(super().forward(x))
+        return self.function(self.first(x))
+
+
+def first(outputs):
+    return outputs[0]
 
 
 def pooled(size):
@@ -236,8 +298,9 @@ def pooled(size):
         (lambda: pooled(3), floats(2, 1, 8, 8), "gets the operator `pool2d` wrong"),
         (lambda: Applies(F.log_sigmoid), X, "`logsigmoid` wrong, so that its ONNX graph gives"),
         (lambda: pooled(9), floats(2, 1, 8, 8), "Op (AveragePool)"),
+        (lambda: Applies(first, nn.SimpleRNN(4, 2)), floats(2, 3, 4), "out the operator `rnn`"),
     ],
-    ids=["unknown", "refused", "wrong", "wrong on large values", "invalid"],
+    ids=["unknown", "refused", "wrong", "wrong on large values", "invalid", "left out"],
 )
 def test_what_does_not_convert_is_saved_as_usual_with_one_warning(make, example, reason, said):
     served = saved(network := make(), example, model_config={"engine": "onnx"})
@@ -248,6 +311,24 @@ def test_what_does_not_convert_is_saved_as_usual_with_one_warning(make, example,
     assert not [*Path("model").glob("*onnx*"), *Path("model").glob(".*")]
     with pytest.raises(MlflowException, match="has no ONNX graph"):
         mlflow.pyfunc.load_model("model", model_config={"engine": "onnx"})
+
+
+def test_noise_does_not_hide_a_wrong_graph(said):
+    served = saved(Applies(with_noise, pooled(3)), floats(4, 1, 8, 8) * 10)
+    assert engine_of(served) != "onnx" and len(said) == 1 and "`pool2d` wrong" in said[0]
+
+
+def test_odd_sizes_are_checked(said):
+    network, spec = nn.MaxPool2D(2, 2, 1, ceil_mode=True), [None, 1, None, None]
+    served = saved(network, floats(2, 1, 8, 8), input_spec=[paddle.static.InputSpec(spec)])
+    assert_close(served.predict(floats(1, 1, 7, 9)), live(network, floats(1, 1, 7, 9)))
+    assert len(said) == 1 and "`pool2d` wrong" in said[0]
+
+
+def test_the_engine_alone_does_not_export(said):
+    mlflow.paddle.save_model(mlp(), "model", input_example=X, model_config={"engine": "onnx"})
+    assert len(said) == 1 and "needs `export_onnx=True`" in said[0]
+    assert engine_of(mlflow.pyfunc.load_model("model")) == "inference"
 
 
 def test_a_pickled_network_has_none(said):
@@ -363,7 +444,7 @@ def test_other_kernels_may_tip_only_a_few_ties_in_a_mask():
     mask = np.zeros((200, 200), "int64")
     for tipped, is_same in [(4, True), (5, False)]:
         (other := mask.copy())[0, :tipped] = 1
-        assert (agree([other], [mask], same_kernels=False), agree([other], [mask])) == (
+        assert (agree([other], [mask], "other"), agree([other], [mask])) == (
             is_same,
             False,
         )

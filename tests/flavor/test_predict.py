@@ -234,6 +234,17 @@ def test_an_engine_that_would_refuse_is_not_tried_and_none_prints(make, engine, 
     assert served._model_impl.engine == engine or paddle.__version__ < "3"
 
 
+@pytest.mark.skipif(paddle.__version__ < "3", reason="the rule is for Paddle 3's graphs")
+def test_a_network_that_trains_for_quantisation_loads_quietly(said):
+    from paddle.quantization import QAT, QuantConfig, quanters
+
+    quanter, x = quanters.FakeQuanterWithAbsMaxObserver(), floats(4, 4)
+    network = QAT(QuantConfig(activation=quanter, weight=quanter)).quantize(mlp())
+    network(paddle.to_tensor(x))
+    assert_close(saved(network, x).predict(x), live(network, x))
+    assert said == []
+
+
 def with_noise(x):
     return x + paddle.randn(paddle.shape(x))
 

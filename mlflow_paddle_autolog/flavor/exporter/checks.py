@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ...internals import paddle_in_place
-from ..runtime.engines import Arrays, agree
+from ..runtime.engines import Arrays, Kernels, agree, have_same_shapes, within_noise
 from ..sample import Sample
 from .live import LiveNetwork
 from .messages import Disagrees, NotExportable
@@ -43,19 +43,33 @@ def _nudged(sample: Sample) -> Sample:
     return replace(sample, arrays=arrays)
 
 
-def _agree_in_each_row(found: Arrays, expected: Arrays, *, same_kernels: bool) -> bool:
+def _padded(sample: Sample) -> Sample:
+    """Its sequences of integers end in zeros, and what may be their lengths are halved."""
+    arrays = [array.copy() for array in sample.arrays]
+    for array in (array for array in arrays if array.dtype.kind in "iub"):
+        if array.ndim == 2:
+            array[:, (array.shape[1] + 1) // 2 :] = 0
+        elif array.ndim == 1:
+            array[:] = (array + 1) // 2
+    return replace(sample, arrays=arrays)
+
+
+def _agree_far_out(found: Arrays, expected: Arrays, kernels: Kernels) -> bool:
     """The rows differ in scale, and a large one must not hide an error in a small one."""
-    rows = {array.shape[:1] for array in [*found, *expected]}
-    match = partial(agree, same_kernels=same_kernels)
-    if len(rows) != 1 or rows == {()} or len(found) != len(expected):
-        return match(found, expected)
-    return all(
-        match([array[row : row + 1] for array in found], [a[row : row + 1] for a in expected])
-        for row in range(len(found[0]))
-    )
+    if not have_same_shapes(found, expected):
+        return False
+    pairs = list(zip(found, expected, strict=True))
+    if kernels != "same":  # scores saturate and tie, and each kernel ranks ties in its own way
+        pairs = [pair for pair in pairs if pair[1].dtype.kind == "f"] or pairs
+    rows = {array.shape[:1] for array in expected}
+    if len(rows) == 1 and rows != {()}:
+        pairs = [
+            (one[n : n + 1], other[n : n + 1]) for one, other in pairs for n in range(len(one))
+        ]
+    return all(agree([one], [other], kernels) for one, other in pairs)
 
 
-def _probes(live: LiveNetwork) -> Iterator[tuple[Sample, Arrays, Sample]]:
+def _probes(live: LiveNetwork, kernels: Kernels) -> Iterator[tuple[Sample, Arrays, Sample]]:
     """Each is a batch, the network's outputs for it, and a batch that must give the same.
 
     An export can freeze any free dimension, so other sizes of each are among them.
@@ -63,7 +77,11 @@ def _probes(live: LiveNetwork) -> Iterator[tuple[Sample, Arrays, Sample]]:
     sample = live.sample
     yield sample, live.outputs, sample
     other_rows = sample.with_rows(1 if sample.arrays[0].shape[:1] != (1,) else 3)
-    for alternatives in ([other_rows], sample.other_sizes()):
+    choices = [[other_rows], sample.other_sizes()]
+    if kernels != "same":  # those may round sizes or heed padding in another way
+        choices += [[sample.with_rows(1).resized(1, plus=1)] if sample.free else []]
+        choices += [[_padded(sample)] if any(a.dtype.kind != "f" for a in sample.arrays) else []]
+    for alternatives in choices:
         if taken := live.first_taken(alternatives):
             yield *taken, taken[0]
     if any(_are_measurements(array, sample) for array in sample.arrays):
@@ -72,21 +90,21 @@ def _probes(live: LiveNetwork) -> Iterator[tuple[Sample, Arrays, Sample]]:
             yield *taken, _nudged(taken[0])  # out there, rounding alone can change a result
 
 
-def compare(run: Callable[[Arrays], Arrays], live: LiveNetwork, *, same_kernels: bool) -> None:
+def compare(run: Callable[[Arrays], Arrays], live: LiveNetwork, kernels: Kernels) -> None:
     """Raise `Disagrees` unless `run`, which runs a graph, gives what the network does."""
-    for probe, expected, alike in _probes(live):
-        found = run(probe.arrays)
-        matches = partial(
-            agree if alike is probe else _agree_in_each_row, same_kernels=same_kernels
-        )
-        if matches(found, expected):
+    for probe, expected, alike in _probes(live, kernels):
+        found, is_far = run(probe.arrays), alike is not probe
+        matches = _agree_far_out if is_far else agree
+        if matches(found, expected, kernels):
             continue
-        # A network that samples even in evaluation mode can be compared only by its shapes.
-        again = live.try_on(alike)
-        is_unsteady = again is None or not matches(again, expected)
-        if not is_unsteady or [a.shape for a in found] != [a.shape for a in expected]:
+        if kernels != "same" and not is_far:
+            is_unsteady = within_noise(found, expected, partial(live.run, probe))
+        else:  # only the shapes are left to compare, if the network differs from itself
+            again = live.try_on(alike)
+            is_unsteady = again is None or not matches(again, expected, kernels)
+        if not (is_unsteady and have_same_shapes(found, expected)):
             shapes = [array.shape for array in probe.arrays]
-            kind = "input" if alike is probe else "large input"
+            kind = "large input" if is_far else "input"
             raise Disagrees(
                 f"its graph gives other results than it does, on {kind} {shapes}", probe
             )
@@ -110,7 +128,7 @@ def are_same_boxes(found: Arrays, expected: Arrays) -> bool:
     is_clear = -np.diff(scores, prepend=np.inf, append=scores[-1:]) > 1e-3 * scores.max(initial=0)
     alone = is_clear[:-1] & is_clear[1:]
     return not alone.any() or agree(
-        [part[alone] for part in found], [part[alone] for part in expected], same_kernels=False
+        [part[alone] for part in found], [part[alone] for part in expected], "other"
     )
 
 

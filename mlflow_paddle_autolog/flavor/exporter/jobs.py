@@ -105,7 +105,7 @@ def export_checked(copy: NetworkCopy, sample: Sample, options: Mapping[str, Any]
                 _trace(_copy_to_trace(copy, live), sample, copy.prefix, options)
             if dropped:
                 checks.rule_out_side_effects(live, dropped)
-            checks.compare(PlainEngine(open_graph(copy.prefix)).run, live, same_kernels=True)
+            checks.compare(PlainEngine(open_graph(copy.prefix)).run, live, "same")
         except Exception as error:
             if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
                 raise

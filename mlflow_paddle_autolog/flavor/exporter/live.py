@@ -38,11 +38,14 @@ class LiveNetwork:
         self._seconds = _SECONDS_FOR_ANY_RUN + _TIMES_THE_FIRST_RUN * (time.process_time() - began)
         self.names, self.outputs = [name for name, _ in named], [array for _, array in named]
 
+    def run(self, sample: Sample) -> Arrays:
+        return self._engine.run(sample.arrays)
+
     def try_on(self, sample: Sample) -> Arrays | None:
         """None if it refuses this batch, or loops on it."""
         try:
             with cpu_time_limit(self._seconds):
-                return self._engine.run(sample.arrays)
+                return self.run(sample)
         except (Exception, OutOfTime):
             return None
 

@@ -4,7 +4,6 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...internals import onnx_converter, paddle_tracing
 from ...internals.paddle_json_graph import JsonGraph
@@ -14,12 +13,10 @@ from ..runtime.onnx_engine import OnnxEngine
 from ..runtime.paddle_engines import PlainEngine
 from ..runtime.pickles import open_pickle
 from ..sample import Sample
-from . import checks, onnx_weights
+from . import checks, onnx_repairs, onnx_weights
 from .circumstances import as_in_training_process
 from .live import LiveNetwork, first_accepted
 from .messages import Disagrees, NetworkCopy
-
-_LOG_SOFTMAX_RANGE = 64.0
 
 
 @dataclass
@@ -49,33 +46,6 @@ def prepare(conversion: Conversion) -> list[str]:
     return onnx_converter.unknown_among(JsonGraph(conversion.file(".json")).operators())
 
 
-def _bound_log_softmax(model: Any) -> None:
-    """Make it cut scores that lie far below the largest, as Paddle does on a CPU."""
-    from onnx.helper import get_node_attr_value, make_node
-
-    has_axes_as_input = model.opset_import[0].version >= 18
-    nodes = model.graph.node
-    for place in reversed([i for i, node in enumerate(nodes) if node.op_type == "LogSoftmax"]):
-        scores, axes = (
-            nodes[place].input[0],
-            [get_node_attr_value(nodes[place], "axis")],
-        )
-        along, top, gap, typed, least, cut = (f"bound.{place}.{step}" for step in range(6))
-        steps = [
-            make_node("Constant", [], [along], value_ints=axes),
-            make_node("ReduceMax", [scores, along], [top])
-            if has_axes_as_input
-            else make_node("ReduceMax", [scores], [top], axes=axes),
-            make_node("Constant", [], [gap], value_float=_LOG_SOFTMAX_RANGE),
-            make_node("CastLike", [gap, scores], [typed]),
-            make_node("Sub", [top, typed], [least]),
-            make_node("Max", [scores, least], [cut]),
-        ]
-        nodes[place].input[0] = cut
-        for step in reversed(steps):
-            nodes.insert(place, step)
-
-
 def _write(graph: JsonGraph, conversion: Conversion, target: Path) -> None:
     import onnx
 
@@ -83,10 +53,15 @@ def _write(graph: JsonGraph, conversion: Conversion, target: Path) -> None:
     edited, rest, light = (scratch / f"light.{kind}" for kind in ("json", "pdiparams", "onnx"))
     graph.narrow_doubles()  # the converter misreads them, some without an error
     graph.free_batch_size()  # Paddle's plain graph overlooks a fixed one
+    lengths = graph.output_sequence_lengths()
     large = onnx_weights.take_out(graph, weights, rest) if weights.exists() else {}
     graph.write(edited)
     onnx_converter.convert(edited, rest, light, conversion.log)
-    _bound_log_softmax(model := onnx.load(light))
+    model = onnx.load(light)
+    onnx_repairs.bound_log_softmax(model)
+    onnx_repairs.pass_sequence_lengths(model, lengths)
+    if "floor_divide" in graph.operators():
+        onnx_repairs.divide_integers_as_doubles(model)
     (data := Path(f"{target}.data")).unlink(missing_ok=True)
     onnx_weights.put_back(model, large, weights, data)
     target.write_bytes(model.SerializeToString())
@@ -100,14 +75,14 @@ def convert(conversion: Conversion, output_names: list[str]) -> None:
 def check_against_network(conversion: Conversion, copy: NetworkCopy, sample: Sample) -> None:
     with as_in_training_process(copy):
         live = LiveNetwork(open_pickle(copy.prefix), sample)
-        checks.compare(OnnxEngine(conversion.target, sample.names).run, live, same_kernels=False)
+        checks.compare(OnnxEngine(conversion.target, sample.names).run, live, "other")
 
 
 def check_against_graph(conversion: Conversion, candidates: list[Sample]) -> None:
     with paddle_tracing.leaving_nothing(conversion.scratch):
         live = first_accepted(open_graph(conversion.prefix), candidates)
         engine = OnnxEngine(conversion.target, live.sample.names)
-        checks.compare(engine.run, live, same_kernels=False)
+        checks.compare(engine.run, live, "other")
 
 
 def first_wrong_operator(conversion: Conversion, sample: Sample, taken_by: str = "") -> str | None:

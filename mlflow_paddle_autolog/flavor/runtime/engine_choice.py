@@ -74,9 +74,10 @@ def _onednn_refuses(graph: bytes) -> bool:
 
 
 def _engine_names(choice: str, layer: Any, prefix: Path, gpu: int | None) -> list[str]:
-    if choice == "plain":
-        return []
     graph = path.read_bytes() if (path := graph_file(prefix)) else b""
+    # Paddle Inference does not open the graph of a network that trains for quantisation.
+    if choice == "plain" or b'"1.fake_quantize' in graph:
+        return []
     is_wanted = choice == "onednn" or (choice == "auto" and _onednn_helps(layer, graph))
     return ["onednn"] * (is_wanted and gpu is None and not _onednn_refuses(graph)) + ["inference"]
 

@@ -1,11 +1,16 @@
 """What every engine offers, and how the outputs of engines are named and compared."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 Arrays = list[np.ndarray]
+Kernels = Literal["same", "other", "gpu"]  # those behind two results that are compared
+
+# Of integer outputs. Other rounding tips a few of the near ties behind a mask of classes.
+_SHARE_TIPPED = {"same": 0.0, "other": 1e-4, "gpu": 1e-2}
+_DRAWS, _MOST_SPREADS = 8, 4
 
 
 class Engine(Protocol):
@@ -45,24 +50,36 @@ def scored_output(names: list[str]) -> int:
 
 
 def agree(
-    found: Sequence[np.ndarray],
-    expected: Sequence[np.ndarray],
-    *,
-    same_kernels: bool = True,
-    on_gpu: bool = False,
+    found: Sequence[np.ndarray], expected: Sequence[np.ndarray], kernels: Kernels = "same"
 ) -> bool:
     """Whether they differ by no more than rounding. A GPU's TF32 rounds as half precision does."""
-    if [array.shape for array in found] != [array.shape for array in expected]:
+    if not have_same_shapes(found, expected):
         return False
     for one, other in zip(found, expected, strict=True):
         if other.dtype.kind != "f":
-            # Other rounding also tips a few of the near ties behind a mask of classes.
-            tipped = other.size // 100 if on_gpu else 0 if same_kernels else other.size // 10_000
-            if np.count_nonzero(one != other) > tipped:
+            if np.count_nonzero(one != other) > other.size * _SHARE_TIPPED[kernels]:
                 return False
             continue
         scale = np.abs(other[np.isfinite(other)]).max(initial=0)
-        slack = 1e-2 if on_gpu or other.dtype == np.float16 else 1e-4
+        slack = 1e-2 if kernels == "gpu" or other.dtype == np.float16 else 1e-4
         if not np.allclose(one, other, rtol=10 * slack, atol=slack * scale + 1e-7, equal_nan=True):
             return False
+    return True
+
+
+def have_same_shapes(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+    return [array.shape for array in found] == [array.shape for array in expected]
+
+
+def within_noise(found: Arrays, expected: Arrays, draw: Callable[[], Arrays]) -> bool:
+    """Whether a network draws random numbers, and differs from itself about as much as `found`."""
+    if not have_same_shapes(found, expected) or agree(first := draw(), expected):
+        return False
+    draws = [first, *(draw() for _ in range(_DRAWS - 1))]
+    for place, (one, other) in enumerate(zip(found, expected, strict=True)):
+        if other.dtype.kind == "f" and not agree([one], [other]):
+            alike = (each[place] for each in draws if have_same_shapes(each, expected))
+            spread = max((np.abs(array - other).max() for array in alike), default=np.inf)
+            if not np.abs(one - other).max() <= _MOST_SPREADS * spread:
+                return False
     return True

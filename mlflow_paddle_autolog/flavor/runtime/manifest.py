@@ -31,7 +31,9 @@ class Manifest:
     activation: str | None = None  # "softmax" or "sigmoid", if the network ends in one
     by_row: bool = False  # each row's result is the same in any batch
     needs: str | None = None  # in words, for a network that does not run on a CPU
-    onnx: str | None = None  # the file of its ONNX graph, with which that of its weights begins
+    onnx: str | None = (
+        None  # the file of its ONNX graph; one of large weights adds ".data" to the name
+    )
     files: dict[str, int] = field(default_factory=dict)  # path: size
     pickled_model: str = PREFIX  # stock's name for the prefix of Paddle's files
     paddle_version: str = "unknown"

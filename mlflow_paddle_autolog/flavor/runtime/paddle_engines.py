@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .engines import Arrays, agree, named_tensors
+from .engines import Arrays, agree, named_tensors, within_noise
 from .graphs import dynamic_mode, graph_file, has_operator, short_reason
 
 _logger = logging.getLogger("mlflow.paddle")
@@ -151,11 +151,9 @@ class CheckedEngine:
         return self.plain.layer
 
     def _agrees(self, found: Arrays, expected: Arrays, arrays: Arrays, on_gpu: bool) -> bool:
-        if agree(found, expected, same_kernels=False, on_gpu=on_gpu):
+        if agree(found, expected, "gpu" if on_gpu else "other"):
             return True
-        # A network that draws random numbers does not even agree with itself.
-        have_same_shapes = [a.shape for a in found] == [a.shape for a in expected]
-        return have_same_shapes and not agree(self.plain.run(arrays), expected, on_gpu=on_gpu)
+        return within_noise(found, expected, lambda: self.plain.run(arrays))
 
     def _next_engine(self) -> InferenceEngine | None:
         while self._candidates:

@@ -50,7 +50,7 @@ class Predictor:
         self._names = [spec["name"] for spec in manifest.inputs]
         self._takes_tokens = padding.takes_tokens(manifest.inputs)
         self._ready_type = None if preprocess else _type_taken_as_it_is(manifest)
-        self._ready_shape: tuple[int, ...] | None = None  # the last one that was found to be
+        self._ready_shape: tuple[int, ...] | None = None  # the last one that passed `_is_ready`
 
     def __reduce__(self) -> tuple[Any, ...]:
         assert self._snapshot

@@ -32,14 +32,13 @@ def _tokenizing(files: Snapshot, settings: Mapping[str, Any], names: list[str]) 
     @cache
     def tokenizer() -> Any:
         try:
-            module = importlib.import_module(settings["module"])
+            kind = getattr(importlib.import_module(settings["module"]), settings["class"])
         except ImportError as error:
             raise refuse(
-                f"Text needs {settings['module'].partition('.')[0]} installed ({error}). "
-                f"Without it, pass the inputs {names}."
+                f"Text needs {settings['module'].partition('.')[0]} installed, and Paddle with it "
+                f"({error}). Without them, pass the inputs {names}."
             ) from None
         with files.folder(settings["path"]) as folder:
-            kind = getattr(module, settings["class"])
             return kind.from_pretrained(str(folder / settings["path"]))
 
     def tokenize(data: Any) -> Any:
