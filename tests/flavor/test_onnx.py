@@ -478,7 +478,8 @@ def test_a_model_over_two_gigabytes(said):
     expected, served = live(network, ids), saved(network, ids)
     assert (engine_of(served), said) == ("onnx", [])
     assert Path("model/model.onnx.data").stat().st_size > 2**31
-    assert len(mlflow.onnx.load_model("model").graph.initializer[0].raw_data) > 2**31
+    largest = max(len(each.raw_data) for each in mlflow.onnx.load_model("model").graph.initializer)
+    assert largest == 530_000 * 1024 * 4
     Path("model/model.onnx.data").write_bytes(b"")
     shutil.rmtree("model")
     np.testing.assert_allclose(served.predict(ids), expected, rtol=1e-3, atol=1e-4)

@@ -4,10 +4,10 @@ import importlib
 from pathlib import Path
 
 import mlflow
-import numpy as np
 import paddle
 import pytest
 from mlflow.exceptions import MlflowException
+from pictures import picture
 from training import assert_close
 
 from mlflow_paddle_autolog import integrations
@@ -86,6 +86,10 @@ def test_results_are_the_same_when_disabled_and_then_nothing_is_logged(front_end
     assert store.steps(front_end.LOSS) == front_end.STEPS
 
 
+def nearly(value):
+    return list(map(nearly, value)) if isinstance(value, list) else pytest.approx(value, abs=1e-3)
+
+
 def test_its_model_serves_on_onnx_runtime(front_end, store, said):
     if paddle.__version__.startswith("2."):
         with pytest.raises(MlflowException, match="`export_onnx` needs Paddle 3"):
@@ -101,9 +105,13 @@ def test_its_model_serves_on_onnx_runtime(front_end, store, said):
         )
         needed = Path(mlflow.pyfunc.get_model_dependencies(model.model_uri)).read_text()
         assert on_onnx.engine == "onnx" and "paddlepaddle" not in needed
-        arrays = samples.made_up(on_onnx._manifest.inputs)[1].with_rows(1).arrays
-        found, expected = (each._run(arrays)[0] for each in (on_onnx, on_paddle))
-        assert_close(np.sort(found, axis=0)[:, :2], np.sort(expected, axis=0)[:, :2])
+        if "steps" in (on_onnx._manifest.images or {}):
+            data, params = [picture(size=(48, 80))], {"output": "results", "threshold": 0}
+            [found], [expected] = (each.predict(data, params) for each in (on_onnx, on_paddle))
+            assert found == {key: nearly(value) for key, value in expected.items()}
+        else:
+            arrays = samples.made_up(on_onnx._manifest.inputs)[1].arrays
+            assert_close(on_onnx._run(arrays)[0], on_paddle._run(arrays)[0])
 
 
 def test_the_users_run_is_joined_and_left_open(front_end, store):
