@@ -30,14 +30,14 @@ def build(name):
     class UNet(nn.Layer):
         def __init__(self):
             super().__init__()
-            self.full, self.half, self.quarter = block(3, 16), block(16, 32, 2), block(32, 64, 2)
+            self.top, self.middle, self.bottom = block(3, 16), block(16, 32, 2), block(32, 64, 2)
             self.up, self.to_half = nn.Upsample(None, 2, "bilinear"), block(96, 32)
             self.to_full = nn.Sequential(block(48, 16), nn.Conv2D(16, 4, 1))
 
         def forward(self, x):
-            full = self.full(x)
-            half = self.half(full)
-            half = self.to_half(paddle.concat([half, self.up(self.quarter(half))], 1))
+            full = self.top(x)
+            half = self.middle(full)
+            half = self.to_half(paddle.concat([half, self.up(self.bottom(half))], 1))
             return self.to_full(paddle.concat([full, self.up(half)], 1))
 
     if name == "Transformer":

@@ -50,6 +50,15 @@ def seconds_for(call, at_least):
     return median(times)
 
 
+def stocks_seconds_for(call):
+    """NaN where it fails: it squeezes a batch of one away, and returns only tables."""
+    try:
+        call()
+    except ValueError:
+        return float("nan")
+    return seconds_for(call, 1)
+
+
 def compare(name):
     """They take turns in one process. Each figure is the median over the turns."""
     import mlflow
@@ -65,9 +74,9 @@ def compare(name):
     results = {}
     for size in (1, 32):
         calls = {way: partial(predict, rows_for(name, size)) for way, predict in ways.items()}
+        stock = stocks_seconds_for(calls.pop("stock"))  # apart, as it takes many times as long
         for call in calls.values():
             call()
-        stock = seconds_for(calls.pop("stock"), 1)  # apart, as it takes up to ten times as long
         turns, end = [], time.perf_counter() + 6
         while len(turns) < 5 or time.perf_counter() < end:
             turns.append({way: seconds_for(call, 0.02) for way, call in calls.items()})
@@ -104,7 +113,7 @@ def first_answer(folder):
     import mlflow.pyfunc
 
     began = time.time()
-    mlflow.pyfunc.load_model(f"{folder}/ResNet-18").predict(rows_for("ResNet-18", 1))
+    mlflow.pyfunc.load_model(f"{folder}/ResNet-18").predict(rows_for("ResNet-18", 2))
     return time.time(), time.time() - began
 
 
