@@ -6,13 +6,16 @@ from statistics import median
 from harness import main, measure, megabytes, reset_peak
 from networks import ROWS, build
 
+NAMES = [name for name in ROWS if name != "U-Net"]  # stock's pyfunc returns only tables
+
 
 def save(folder, is_stock):
     import mlflow
     import paddle
     from training import floats
 
-    for name, row in ROWS.items():
+    for name in NAMES:
+        row = ROWS[name]
         # Stock has no signature, as when it autologs, and so none to enforce. Ours has one.
         inputs = {"input_spec": [paddle.static.InputSpec([None, *row])]}
         inputs |= {} if is_stock else {"input_example": floats(2, *row)}
@@ -57,7 +60,7 @@ def report():
             measure(predict_many, "ours", rows),
         )
         print(f"{rows:,} rows: {ours:.1f} MB beyond input and output (stock {stock:.1f})")
-    for name in ROWS:
+    for name in NAMES:
         # In turns, and the best of each, because a shared machine's speed drifts.
         rounds = [
             (measure(predict, "stock", name, stock=True), measure(predict, "ours", name))
