@@ -104,6 +104,10 @@ def _join_fluent_api(fluent: ModuleType) -> None:
     mlflow_seam.install(fluent, partial(importlib.import_module, f"{package.__name__}.script"))
 
 
-if os.environ.get("MLFLOW_PADDLE_PLUGIN", "").strip().lower() not in ("0", "false", "no", "off"):
+def is_switched_off() -> bool:
+    return os.environ.get("MLFLOW_PADDLE_PLUGIN", "").strip().lower() in ("0", "false", "no", "off")
+
+
+if not is_switched_off():
     register_post_import_hook(_take_over, "mlflow.paddle")
     register_post_import_hook(_join_fluent_api, "mlflow.tracking.fluent")

@@ -11,12 +11,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from mlflow.exceptions import MlflowException
 
     from ..credentials import mask_credentials
-    from . import import_command, run_command, spool_commands
+    from . import doctor_command, import_command, run_command, spool_commands
 
     parser = argparse.ArgumentParser(prog="mlflow-paddle", description="MLflow for PaddlePaddle.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (spool_commands, run_command, import_command):
+    for module in (spool_commands, run_command, import_command, doctor_command):
         module.add_to(commands)
     given = parser.parse_args(arguments)
     if given.handle is run_command.run:  # what the script raises is the script's

@@ -15,6 +15,7 @@ from ..delivery.progress import Progress
 from ..delivery.sync import Result, sync_journal
 from ..journal import offline_ids, spool
 from ..journal.reader import Journal, JournalError
+from .terminal import age, printable, size
 
 EXIT_REFUSED = 1
 EXIT_TRY_AGAIN = 3  # 2 is argparse's
@@ -54,12 +55,7 @@ def _folder(given: argparse.Namespace) -> Path:
     return given.spool_dir or spool.default_folder()
 
 
-def _printable(text: Any) -> str:
-    """A run's name must not be able to send commands to the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
-
-
-def _describe(journal: Journal) -> dict[str, Any]:
+def describe_journal(journal: Journal) -> dict[str, Any]:
     facts = {"journal": journal.name, "bytes": journal.disk_usage()}
     try:
         header = journal.header
@@ -87,14 +83,9 @@ def _describe(journal: Journal) -> dict[str, Any]:
     }
 
 
-def _scaled(amount: float, units: list[tuple[str, float]]) -> str:
-    unit, size = next((u for u in reversed(units) if amount >= u[1]), units[0])
-    return f"{amount / size:.0f} {unit}"
-
-
 def _status(given: argparse.Namespace) -> int:
     folder = _folder(given)
-    described = [_describe(journal) for journal in spool.journals(folder)]
+    described = [describe_journal(journal) for journal in spool.journals(folder)]
     if given.json:
         print(json.dumps(described, indent=2))
         return 0
@@ -103,17 +94,15 @@ def _status(given: argparse.Namespace) -> int:
         return 0
     rows = [["RUN", "ID", "TARGET", "AGE", "SIZE", "STATE"]]
     for facts in described:
-        age = _scaled(facts["age_seconds"] or 0, [("s", 1), ("min", 60), ("h", 3600), ("d", 86400)])
-        size = _scaled(facts["bytes"], [("B", 1), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9)])
         cells = [
             facts["run"] or facts["journal"],
             facts["run_id"] or "-",
             facts["target"] or "-",
-            age,
-            size,
+            age(facts["age_seconds"] or 0),
+            size(facts["bytes"]),
             facts["state"],
         ]
-        rows.append([_printable(cell) for cell in cells])
+        rows.append([printable(cell) for cell in cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -136,7 +125,7 @@ def _progress_bar(journal: Journal, label: str) -> Callable[[Progress], None]:
 
 
 def _label(journal: Journal) -> str:
-    return _printable((journal.is_readable() and journal.header.run_name) or journal.name)
+    return printable((journal.is_readable() and journal.header.run_name) or journal.name)
 
 
 def _send(journal: Journal, given: argparse.Namespace, away: dict[str, Result]) -> Result:
@@ -169,10 +158,10 @@ def _new_ids(journal: Journal, receipts: Progress) -> Iterator[str]:
 def _print_result(journal: Journal, result: Result) -> None:
     receipts = result.receipts
     run = f" (run {receipts.run_id})" if receipts and receipts.run_id else ""
-    detail = f": {_printable(result.detail)}" if result.detail else ""
+    detail = f": {printable(result.detail)}" if result.detail else ""
     print(f"{_label(journal)}{run}: {result.outcome.value}{detail}")
     for line in _new_ids(journal, receipts) if receipts else ():
-        print(f"  {_printable(line)}")
+        print(f"  {printable(line)}")
     if result.outcome in _REFUSALS:
         print(f"  Kept in {journal.folder}. Delete that folder to give it up.")
 

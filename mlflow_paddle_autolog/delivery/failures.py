@@ -44,6 +44,10 @@ def _causes(error: BaseException) -> list[BaseException]:
     return chain
 
 
+def first_cause(error: BaseException) -> BaseException:
+    return _causes(error)[-1]
+
+
 def _http_status(error: BaseException) -> int | None:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return error.response.status_code

@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from mlflow.utils.file_utils import local_file_uri_to_path
+
 from ..credentials import url_without_credentials
 from ..internals import mlflow_seam
 
@@ -44,10 +46,16 @@ def is_local(uri: str) -> bool:
     return urlsplit(uri).scheme in ("", "file", "sqlite") and not uri.startswith("databricks")
 
 
+def local_path(uri: str) -> str | None:
+    """The file or the folder of a local store."""
+    if uri.startswith("sqlite:///"):
+        return anchored(uri).removeprefix("sqlite:///").partition("?")[0]
+    return local_file_uri_to_path(uri) if is_local(uri) else None
+
+
 def is_locked(uri: str) -> bool:
     """Whether this is an SQLite database that another connection keeps to itself for a second."""
-    path = anchored(uri).removeprefix("sqlite:///")
-    if not (uri.startswith("sqlite:///") and os.path.isfile(path)):
+    if not ((path := local_path(uri)) and os.path.isfile(path)):
         return False
     try:
         with closing(sqlite3.connect(path, timeout=1)) as connection:

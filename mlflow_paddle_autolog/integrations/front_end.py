@@ -65,17 +65,20 @@ class FrontEnd:
         except metadata.PackageNotFoundError:
             return _OF_A_CHECKOUT
 
+    def knows(self, version: str) -> bool:
+        with suppress(InvalidVersion):
+            release = Version(Version(version).base_version)
+            # A checkout has no version. Its adapter says so if it does not find its hooks.
+            is_checkout = release == Version(_OF_A_CHECKOUT)
+            return is_checkout or Version(self.oldest) <= release < Version(self.first_unknown)
+        return False
+
     def may_be_logged(self, options: Options) -> bool:
         """True on rank 0, unless the options rule this version out."""
         if not ranks.is_logging_rank():
             return False
-        with suppress(InvalidVersion):
-            release = Version(Version(self.version()).base_version)
-            # A checkout has no version. Its adapter says so if it does not find its hooks.
-            if release == Version(_OF_A_CHECKOUT):
-                return True
-            if Version(self.oldest) <= release < Version(self.first_unknown):
-                return True
+        if self.knows(self.version()):
+            return True
         stays_off = options.disable_for_unsupported_versions
         if not options.silent:
             once_per_process.warn(
