@@ -24,9 +24,9 @@ LiveView.__init__ = counted(LiveView.__init__, time.perf_counter)
 LiveView._finish = counted(LiveView._finish, time.perf_counter)
 LiveView._work = counted(LiveView._work, time.thread_time)
 
-def train(is_live, work):
+def train(work):
     x, began, step = paddle.rand([work, work]), time.perf_counter(), 0
-    with mlflow.paddle.Tracker(live_curves=is_live, silent=True) as tracker:
+    with mlflow.paddle.Tracker(live_curves=True, silent=True) as tracker:
         while time.perf_counter() - began < 60:
             paddle.matmul(x, x)
             tracker.log({"loss": 1 / (step + 1), "acc": step % 7}, step)
@@ -38,7 +38,7 @@ def train(is_live, work):
 results = []
 for work in (512, 96):
     spent.clear()
-    results.append([*train(False, work), *train(True, work), sum(spent)])
+    results.append([*train(work), sum(spent)])
 print(json.dumps(results))
 """
 
@@ -50,11 +50,8 @@ def report():
     os.environ["MLFLOW_PADDLE_OFFLINE"] = "1"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)])
     nbclient.NotebookClient(notebook, kernel_name="python3", timeout=600).execute()
-    for bare_points, bare_time, points, seconds, spent in json.loads(
-        notebook.cells[0].outputs[-1].text
-    ):
-        slowdown = (seconds / points) / (bare_time / bare_points)
-        print(f"{points:>9,} points: drawing took {spent / seconds:.1%}; wall time {slowdown:.3f}x")
+    for points, seconds, spent in json.loads(notebook.cells[0].outputs[-1].text):
+        print(f"{points:>9,} points: drawing took {spent / seconds:.1%} of the training's time")
 
 
 main(globals())

@@ -1,7 +1,13 @@
 """Trains a small CNN on scikit-learn's digits, registers it, and loads it back."""
 
+import os
 import sys
+import warnings
 from pathlib import Path
+
+# The plugin does not need these. They hide notices of Paddle and MLflow that are harmless here.
+os.environ.update(GLOG_minloglevel="1", MLFLOW_LOGGING_LEVEL="WARNING")
+warnings.filterwarnings("ignore", "No ccache found|To copy construct")
 
 import mlflow
 import paddle
@@ -30,6 +36,7 @@ images = (digits.images[:, None] / 16).astype("float32")
 x, x_test, y, y_test = train_test_split(images, digits.target, test_size=0.2, random_state=0)
 x_train, x_eval, y_train, y_eval = train_test_split(x, y, test_size=0.2, random_state=0)
 
+print("Training a CNN on 8 x 8 pictures of digits...", flush=True)
 paddle.seed(0)
 network = nn.Sequential(
     nn.Conv2D(1, 16, 3, padding=1),

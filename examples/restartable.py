@@ -1,11 +1,23 @@
 """A job that a scheduler may kill at any moment, and start again with the same command."""
 
+import os
+import signal
+
 import mlflow
 import numpy as np
 import paddle
 from paddle import nn
 
 JOB, EPOCHS = "restartable-1", 15
+
+
+class Scheduler(paddle.callbacks.Callback):
+    """To try a restart, KILL_IN_EPOCH=6 kills the process when its epoch 6 begins."""
+
+    def on_epoch_begin(self, epoch, logs=None):
+        if os.environ.get("KILL_IN_EPOCH") == str(epoch):
+            os.kill(os.getpid(), signal.SIGKILL)
+
 
 features = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")
 data = paddle.io.TensorDataset([features, features.sum(axis=1, keepdims=True)])
@@ -20,6 +32,8 @@ with mlflow.start_run(earlier[0].info.run_id if earlier else None, tags={"job": 
         mlflow.paddle.load_checkpoint(model)
         epochs_done = int(checkpoints["epoch"].max()) + 1
     if epochs_done < EPOCHS:
-        model.fit(data, data, batch_size=32, epochs=EPOCHS - epochs_done, verbose=0)
+        print(f"Training epochs {epochs_done} to {EPOCHS - 1}.", flush=True)
+        remaining = EPOCHS - epochs_done
+        model.fit(data, data, batch_size=32, epochs=remaining, verbose=0, callbacks=[Scheduler()])
     elif earlier[0].info.status != "FINISHED":  # it was killed while it logged the model
         mlflow.paddle.log_model(model, name="model", input_example=features[:2])

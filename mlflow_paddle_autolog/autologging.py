@@ -75,38 +75,45 @@ def autolog(
         mlflow.paddle.autolog(registered_model_name="digits")
         model.fit(train_data, eval_data, epochs=10)
 
-    Covers `paddle.Model.fit`, the PaddleNLP and PaddleFormers trainers, PaddleSeg, PaddleX and
-    propeller. Calling it again replaces all options.
+    It logs `paddle.Model.fit`, and the trainings of PaddleOCR, PaddleDetection, PaddleClas,
+    PaddleSeg, PaddleNLP, PaddleFormers, PaddleTS, PaddleX and propeller. Each call replaces all
+    options.
 
     Args:
         log_every_n_epoch: Log epochs 0, n, 2n and so on.
         log_models: Log the trained model.
         disable: Switch autologging off.
         exclusive: Do not log into runs that you started yourself.
-        silent: Print no warnings.
+        silent: Give no warnings.
         registered_model_name: Register each model as a new version of this name.
-        extra_tags: Tags for each run that autologging makes.
+        extra_tags: Add these tags to each run that autologging makes.
         log_every_n_step: Also log training steps 0, n, 2n and so on.
-        log_datasets: Record the train and eval data as inputs of the run.
-        log_model_signatures: Give the model a signature, from a real batch.
+        log_datasets: Record the training and evaluation data as inputs of the run.
+        log_model_signatures: Give the model a signature, which is taken from a real batch.
         log_input_examples: Save a few training rows with the model.
-        log_post_training_metrics: Send a later `evaluate()` to the run that trained the model.
-        checkpoint: Save checkpoints, as the `checkpoint_*` options describe.
-        model_weights: "last", or "best" on `checkpoint_monitor`.
-        flush_timeout: Seconds without delivery progress after which training's end stops waiting.
-        log_visualdl: Mirror what code writes to VisualDL.
-        live_curves: Draw learning curves in the notebook while training.
-        disable_for_unsupported_versions: Leave untested versions of a front end unlogged.
-        export_timeout: Seconds after which saving gives the graph up, and keeps a pickle.
-        checkpoint_save_last: Keep `checkpoints/latest` beside the best, to resume from.
+        log_post_training_metrics: Log a later `evaluate()` to the run that trained the model.
+        checkpoint: Save checkpoints.
+        checkpoint_monitor: The metric that decides which weights are best.
+        checkpoint_mode: Whether its lowest value ("min") or its highest ("max") is best.
+        checkpoint_save_best_only: Keep only the best checkpoint.
+        checkpoint_save_weights_only: Leave the optimizer out of checkpoints.
+        checkpoint_save_freq: "epoch", or an interval in steps.
+        model_weights: Whether the logged model gets the "last" weights or the "best" ones.
+        flush_timeout: At the end of a training, stop waiting for the store after this many seconds
+            without progress.
+        log_visualdl: Copy what is written to VisualDL to MLflow.
+        live_curves: Draw learning curves in the notebook during training.
+        disable_for_unsupported_versions: Do not log a toolkit whose version is unknown.
+        export_timeout: Stop the export after this many seconds, and log a pickle instead.
+        checkpoint_save_last: Also keep the newest checkpoint, to resume from.
         model_config: The logged model's defaults for predicting, as `save_model` takes them.
-        log_evaluation_report: Log a confusion matrix, per-class scores or residuals.
+        log_evaluation_report: Log a confusion matrix, scores for each class, or residuals.
         log_samples: Log this many of the evaluation's worst samples, with their predictions.
-        log_gradients: Log norms of gradients and weights. A number gives the interval in steps.
+        log_gradients: Log the norms of gradients and weights. A number is the interval in steps.
         log_console: Log what the script prints.
         log_code: Log the script and the uncommitted changes.
-        log_loops: Record hand-written training loops, with no change to them.
-        export_onnx: Give the model an ONNX graph, on which it serves without Paddle.
+        log_loops: Record training loops that you wrote, without any change to them.
+        export_onnx: Give the model an ONNX graph, so that it serves without Paddle.
     """
     options = Options(**locals()).updated(json.loads(os.environ.get(FLAGS_VARIABLE, "{}")))
     options = ready_for_saving(options)

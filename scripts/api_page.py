@@ -1,5 +1,6 @@
 """Writes docs/api.md from the docstrings of the public functions and classes."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ You reach these functions and classes through `mlflow.paddle`, as in `mlflow.pad
 # Public, though no script imports them by these names.
 OTHERS = {"History": "views.history.History", "mlflow.data.from_paddle": "plugin.from_paddle"}
 _Kind = griffe.ParameterKind
+_INDENTED = re.compile(r"^ {4}.*(\n {4}.*)*", re.MULTILINE)  # a docstring's example
 
 
 def _parameters(function: Any) -> Iterator[str]:
@@ -53,11 +55,10 @@ def _description(docstring: griffe.Docstring) -> Iterator[str]:
             yield "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
         elif section.kind.value == "returns":
             yield f"**Returns:** {section.value[0].description}"
-        elif section.kind.value == "examples":
-            yield "Example:"
-            yield f"```py\n{textwrap.dedent(section.value[0][1])}\n```"
         else:
-            yield section.value
+            yield _INDENTED.sub(
+                lambda code: f"```py\n{textwrap.dedent(code[0])}\n```", section.value
+            )
 
 
 def _entry(name: str, member: Any, level: int = 2) -> Iterator[str]:
@@ -69,14 +70,16 @@ def _entry(name: str, member: Any, level: int = 2) -> Iterator[str]:
     yield from _description(member.docstring)
     # A callback's methods are for the training loop to call.
     if member.is_class and "set_model" not in member.all_members and not name.endswith("Callback"):
-        for key, part in member.all_members.items():
-            if not key.startswith("_") and part.docstring:
+        for key, part in (member.members | member.inherited_members).items():
+            if not key.startswith("_") and part.docstring and "classmethod" not in part.labels:
                 yield from _entry(f"{name}.{key}", part, level + 1)
 
 
 def page() -> str:
     package: Any = griffe.load("mlflow_paddle_autolog", search_paths=[ROOT])
-    names = sorted(set(package.exports) - {"FLAVOR_NAME"}, key=lambda name: package[name].alias_lineno)
+    names = sorted(
+        set(package.exports) - {"FLAVOR_NAME"}, key=lambda name: package[name].alias_lineno
+    )
     members = {name: package[name].final_target for name in names}
     members |= {name: package[path] for name, path in OTHERS.items()}
     parts = [part for name, member in members.items() for part in _entry(name, member)]

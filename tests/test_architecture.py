@@ -32,7 +32,8 @@ MAY_IMPORT = {
     "integrations": BASE | {"flavor", "training", "views", "reports", "spawned"},
     "spawned": {""},
     "autologging": BASE | {"flavor", "integrations", "training"},
-    "cli": BASE | {"journal", "delivery", "flavor", "training", "integrations", "autologging"},
+    "cli": BASE
+    | {"journal", "delivery", "flavor", "training", "integrations", "autologging", "plugin"},
     "__main__": {"cli"},
 }
 MODULES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]

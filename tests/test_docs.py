@@ -1,4 +1,4 @@
-"""Every Python snippet in the manual runs, and every link in it leads somewhere."""
+"""Every Python snippet in the reference runs, and every link in the manual leads somewhere."""
 
 import re
 import sys
@@ -12,14 +12,16 @@ from training import assert_close, fit, floats, live, prepared, table
 
 from mlflow_paddle_autolog import integrations
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+# test_guides.py follows the README and the guides.
+REFERENCE = [page for page in PAGES if page.parent not in (ROOT, ROOT / "docs/guides")]
 
 
 def snippets(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(snippets, REFERENCE)), ids=lambda page: page.name)
 def test_snippets(page, store):
     if page.name == "onnx.md" and paddle.__version__ < "3":
         pytest.skip("paddle2onnx needs Paddle 3")
@@ -35,8 +37,8 @@ def test_snippets(page, store):
 
 
 def test_links():
-    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8")):
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page, target)
 
 

@@ -1,4 +1,4 @@
-"""The examples that CI can run. The quickstart and the notebook have checks of their own."""
+"""The examples that CI can run. The notebook and those of the guides have tests of their own."""
 
 import jobs
 import pytest
@@ -28,16 +28,15 @@ def test_example(store, package, name, key):
 
 
 def test_the_restartable_job_goes_on_where_it_was_killed(store):
-    killed_in_epoch_12 = f"""
-        import os, runpy, mlflow, paddle
-        def on_epoch_begin(self, epoch, logs=None):
-            if epoch == 12:
-                os.kill(os.getpid(), 9)
-        paddle.callbacks.LRScheduler.on_epoch_begin = on_epoch_begin
-        runpy.run_path({str(script := jobs.ROOT / "examples/restartable.py")!r})
-    """
-    jobs.run(killed_in_epoch_12, status=-9)
+    script = jobs.ROOT / "examples/restartable.py"
+    jobs.finish(jobs.start(script, KILL_IN_EPOCH="12"), status=-9)
     assert "behind" not in jobs.finish(jobs.start(script)).stderr
     assert cli.main(["sync"]) == 0
     assert (store.run.info.status, store.steps("loss")) == ("FINISHED", list(range(15)))
     assert [model.status for model in store.models()].count("READY") == 1
+
+
+def test_the_quickstart_prints_only_its_results():
+    done = jobs.finish(jobs.start(jobs.ROOT / "examples/quickstart.py"))
+    first_words = [line.split()[0] for line in done.stdout.splitlines()]
+    assert (first_words, done.stderr) == (["Training", "Epoch", "Test", "To", "and"], "")

@@ -62,11 +62,13 @@ def load_weights(
 
         network = mlflow.paddle.load_weights(MyNetwork(), "models:/digits@champion")
 
-    A training of it then records that model as an input of its run.
+    If you then train the network, its run lists that model as an input.
 
     Args:
-        skip_mismatch: Leave as they are the weights that the model lacks or has in another shape,
-            as for a new head. Without it, such a weight raises and nothing is changed.
+        model: The `paddle.nn.Layer` or `paddle.Model` to fill.
+        model_uri: A model URI such as `models:/digits/1`, or the path of a saved model.
+        skip_mismatch: Keep your own value for each weight that the saved model lacks or has in
+            another shape, as for a new head. Otherwise that is an error, and nothing is changed.
         dst_path: An existing folder to download into.
     """
     trainee = Trainee.of(model)
@@ -80,15 +82,17 @@ def load_weights(
 def load_model(
     model_uri: str, model: Any = None, dst_path: str | None = None, **kwargs: Any
 ) -> Any:
-    """Load a model as a layer that predicts, or into `model` to train on.
+    """Load a model as a layer that predicts, or load it into `model` to train it further.
 
         network = mlflow.paddle.load_model("models:/digits@champion")
 
     Args:
+        model_uri: A model URI such as `models:/digits/1`, or the path of a saved model.
         model: A `paddle.Model` to fill with the weights and optimizer state of a model that was
             saved with `training=True`. It is returned.
         dst_path: An existing folder to download into.
-        kwargs: For `paddle.jit.load`; with `model`, `skip_mismatch` and `reset_optimizer`.
+        **kwargs: These go to `paddle.jit.load`. If you give `model`, you can instead pass
+            `skip_mismatch` and `reset_optimizer`, as to `paddle.Model.load`.
     """
     prefix, manifest, flavors, origin = _fetch(model_uri, dst_path)
     mlflow_models.add_code_to_path(prefix.parent, flavors[FLAVOR_NAME])

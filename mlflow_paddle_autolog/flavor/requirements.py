@@ -44,13 +44,14 @@ def paddle_distribution() -> tuple[str, str]:
 
 
 def get_default_pip_requirements() -> list[str]:
-    """What an exported graph needs besides MLflow."""
+    """Return the pip requirements that an exported graph has, apart from MLflow."""
     name, version = paddle_distribution()
     # Paddle imports setuptools without declaring it.
     return [f"{name}=={Version(version).public}", "setuptools"]
 
 
 def get_default_conda_env() -> dict[str, Any]:
+    """Return a conda environment that has MLflow and the default pip requirements."""
     return mlflow_models.conda_env_with(get_default_pip_requirements())
 
 

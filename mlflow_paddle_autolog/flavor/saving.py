@@ -87,21 +87,21 @@ def save_model(
 
         mlflow.paddle.save_model(network, "model", input_example=x[:2])
 
+    The arguments that are not described here mean the same as in every other MLflow flavor.
+
     Args:
         training: Also save the weights and the optimizer, for `load_model(uri, model=...)`.
         input_example: A batch to export and check with, and to infer the signature from.
-        signature: Enforced by MLflow. `False` saves none.
+        signature: The signature that MLflow enforces. With `False`, the model has none.
         model_config: Defaults for predicting, such as `output`, `batch_size` and `device`.
-        export_timeout: Seconds after which the graph is given up, and a pickle is saved. By
-            default, `autolog`'s option of that name.
+        export_timeout: Stop the export after this many seconds, and save a pickle instead. The
+            default is `autolog`'s option of the same name.
         transform: The evaluation transform, so that the model takes pictures.
-        classes: The names of the classes, in the order of the network's outputs. Both are by
-            default those of the data sets on which autologging saw the network train.
+        classes: The names of the classes, in the order of the network's outputs. If autologging
+            saw the network train, this and `transform` default to those of its data sets.
         export_onnx: Also save an ONNX graph. The model then serves on ONNX Runtime, without
             Paddle. It needs this package's extra `onnx`.
-        kwargs: For `paddle.jit.save`, such as `input_spec`.
-
-    The other arguments mean what they do in every MLflow flavor.
+        **kwargs: These go to `paddle.jit.save`. An example is `input_spec`.
     """
     mlflow_models.validate_env_arguments(conda_env, pip_requirements, extra_pip_requirements)
     environment = Environment(
@@ -207,11 +207,11 @@ def log_model(
     model_id: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Log a model to the store, now, and return its `ModelInfo`.
+    """Log a model to the store, wait until it is there, and return its `ModelInfo`.
 
         info = mlflow.paddle.log_model(network, name="model", input_example=x[:2])
 
-    Takes `save_model`'s arguments, and those that `log_model` has in every MLflow flavor.
+    It takes the arguments of `save_model`, and those that `log_model` has in every MLflow flavor.
     """
     arguments = {key: value for key, value in locals().items() if key != "kwargs"}
     checked_export_onnx(kwargs.get("export_onnx", False))  # before the store has a model

@@ -95,12 +95,17 @@ def load_checkpoint(
         model.prepare(optimizer, loss)
         mlflow.paddle.load_checkpoint(model, run_id)
 
+    You get the checkpoint with the highest step, unless you give one of `epoch`, `global_step` and
+    `name`.
+
     Args:
-        model: A prepared `paddle.Model`, or a `paddle.nn.Layer` with its `optimizer`. Several
-            of either are given as they were to the `Tracker`.
+        model: A prepared `paddle.Model`, or a `paddle.nn.Layer`. If a `Tracker` had several
+            networks, give the same list or dictionary.
         run_id: By default the active run, or else the last one.
-        epoch, global_step, name: Which checkpoint; a name is one of `list_checkpoints`. With none
-            of them: the one with the most steps behind it.
+        epoch: Take the checkpoint of this epoch, counted from 0.
+        global_step: Take the checkpoint of this step.
+        optimizer: The optimizer to restore with a `paddle.nn.Layer`, or several.
+        name: Take the checkpoint that has this name in `list_checkpoints`.
     """
     trainee = Trainee.together(model, optimizer)
     if [epoch, global_step, name].count(None) < 2:

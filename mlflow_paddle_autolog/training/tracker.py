@@ -37,14 +37,14 @@ class Tracker(ArtifactCalls):
             tracker.log_model(input_example=x)
 
     Args:
-        model: A `paddle.nn.Layer`, for checkpoints and `log_model`. Or several, in a list or a
+        model: The `paddle.nn.Layer` for checkpoints and `log_model`, or several in a list or a
             dictionary.
-        optimizer: Its settings become params, and its rate the metric `lr`. Of several, given
-            likewise, each has its name in its keys.
-        params: May be nested.
-        run_name: For a run that the tracker makes.
-        total_steps: Lets live curves show the time remaining.
-        options: `autolog`'s. Those of an earlier `autolog` call are the defaults.
+        optimizer: Its settings become params, and its learning rate the metric `lr`. If you give
+            several in a list or a dictionary, each has its name in its keys.
+        params: Your own params. Nested ones get dotted names.
+        run_name: The name of the run, if the tracker makes one.
+        total_steps: With this, live curves can show the time that remains.
+        **options: The options of `autolog`. An earlier `autolog` call sets their defaults.
     """
 
     _unfinished: ClassVar["weakref.WeakKeyDictionary[Tracker, threading.Thread]"] = (
@@ -114,9 +114,9 @@ class Tracker(ArtifactCalls):
 
     @property
     def run_id(self) -> str | None:
-        """None on ranks that do not log, and while the store has not made the run.
+        """The run's id. It is None on ranks that do not log, and until the store makes the run.
 
-        With `MLFLOW_PADDLE_OFFLINE`, such a run has an offline id.
+        With `MLFLOW_PADDLE_OFFLINE`, a run that the store has not made has a temporary id instead.
         """
         training = self._opened if self._has_started else self._training()
         return training.run_id if training else None
@@ -148,11 +148,13 @@ class Tracker(ArtifactCalls):
                 training.evaluation(named, training.latest_run_step() if step is None else step)
 
     def log_params(self, params: Any) -> None:
+        """Log more params. Nested ones get dotted names."""
         if training := self._training():
             with training.guard("params"):
                 training.recording.log_params(params, hide_secrets=False)
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
+        """Set tags on the run."""
         tags = _checked_mapping(tags)
         if training := self._training():
             with training.guard("tags"):
@@ -182,14 +184,18 @@ class Tracker(ArtifactCalls):
         model: Any = None,
         **settings: Any,
     ) -> LoggedModelInfo | None:
-        """Log a model through the journal. `settings` are `save_model`'s.
+        """Log a model, without waiting for the store.
 
         Args:
-            name: By default "model", or the network's name among several.
-            model: The network or its name, where the tracker has several. It may be any other.
+            input_example: A batch to export and check with, and to infer the signature from.
+            name: By default "model", or the network's name if the tracker has several.
+            registered_model_name: Register the model as a new version of this name.
+            model: Which of the tracker's networks to log, or its name. It may also be any other
+                network.
+            **settings: The other arguments of `save_model`.
 
         Returns:
-            Its `ModelInfo`. None on ranks that do not log, and for weights that diverged.
+            The `ModelInfo`. It is None on ranks that do not log, and for weights that diverged.
         """
         model, name = self._network_for(model, name)
         mlflow_validation.check_call("create_logged_model", {"name": name})

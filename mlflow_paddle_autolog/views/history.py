@@ -55,7 +55,7 @@ class History:
 
     @property
     def summary(self) -> dict[str, float]:
-        """What has no place on an axis: early stopping, and later `evaluate` calls."""
+        """The metrics that belong to no step: those of early stopping and of later evaluations."""
         return self._series.summary
 
     def plot(
@@ -69,9 +69,9 @@ class History:
             history().plot(other_run_id, x="elapsed", metrics=["loss", "acc"])
 
         Args:
-            others: Histories or run ids to draw on the same panels.
-            x: "step", "epoch" or "elapsed".
-            metrics: The panels to draw. By default, all but bookkeeping.
+            *others: Histories or run ids to draw on the same panels.
+            x: The horizontal axis: "step", "epoch" or "elapsed".
+            metrics: The panels to draw. By default, all but minor ones, such as counters and timings.
         """
         from .figure import draw
 
@@ -111,11 +111,13 @@ def _read_store(uri: str, run_id: str, points: Points) -> Any:
 
 
 def history(run_id: str | None = None) -> History:
-    """The metrics of a run as tables: by default the run in progress, or else the last one.
+    """Return the metrics of a run as a `History`.
 
-    run = mlflow.paddle.history()
-    run.epoch[["epoch", "loss_mean", "eval_loss_mean"]]
-    run.plot()
+        run = mlflow.paddle.history()
+        run.epoch[["epoch", "loss_mean", "eval_loss_mean"]]
+        run.plot()
+
+    The default run is the one in progress, or else the last one.
     """
     if (wanted := default_run() if run_id is None else run_id) is None:
         raise MlflowException.invalid_parameter_value("There is no run yet. Pass `run_id`.")

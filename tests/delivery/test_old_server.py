@@ -50,6 +50,11 @@ def assert_serves(model, *uris):
         assert_close(live(mlflow.paddle.load_model(uri), X), live(model, X))
 
 
+def test_the_doctor_says_what_it_lacks(old, capsys):
+    assert cli.main(["doctor"]) == 0
+    assert "It lacks logged models" in " ".join(capsys.readouterr().out.split())
+
+
 def test_everything_arrives(old, spool, said):
     name = old.experiment
     mlflow.paddle.autolog(registered_model_name=name, checkpoint=True, log_every_n_step=1)

@@ -50,7 +50,7 @@ def test_a_detector_does_not_take_cocos_names_for_its_own(store, said):
 
 
 def test_paddleclas(store, said):
-    run_tool(vision.checkout("paddleclas") / "tools/train.py", vision.HERE / "classes.yml")
+    run_tool(vision.checkout("paddleclas") / "tools/train.py", "-c", vision.HERE / "classes.yml")
     assert cli.main(["import", "output/PPLCNet_x0_25"]) == 0
     params = store.run.data.params
     assert (params["Arch.name"], params["DataLoader.Train.sampler.batch_size"]) == (

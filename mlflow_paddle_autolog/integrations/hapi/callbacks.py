@@ -60,8 +60,8 @@ class MlflowCallback(paddle.callbacks.Callback):
 
         model.fit(train_data, callbacks=[mlflow.paddle.MlflowCallback(log_every_n_step=10)])
 
-    Takes `autolog`'s options by keyword. With autologging on they override its own for this
-    `fit`, and nothing is logged twice.
+    It takes the options of `autolog` by keyword. If autologging is on too, these options apply to
+    this `fit`, and nothing is logged twice.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -157,8 +157,9 @@ class LiveCurves(MlflowCallback):
     Outside a notebook it does nothing.
 
     Args:
-        interval: Seconds between updates. Each evaluation brings one too.
-        x: "step", "epoch" or "elapsed".
+        interval: The seconds between updates. Each evaluation also updates the curves.
+        x: The horizontal axis: "step", "epoch" or "elapsed".
+        **options: The options of `autolog`.
     """
 
     def __init__(self, interval: float = 2.0, x: str | None = None, **options: Any) -> None:

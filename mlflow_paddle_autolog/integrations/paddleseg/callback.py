@@ -10,18 +10,18 @@ from ...training.tracker import Tracker
 
 
 class PaddleSegCallback:
-    """Logs the `logs` of each iteration.
+    """Logs a training loop that calls PaddleSeg's callbacks.
 
         with mlflow.paddle.PaddleSegCallback(input_example=images) as callback:
             callbacks = CallbackList([callback])
             ...
 
-    The protocol has no event for failure. The `with` block supplies it; without one, a training
-    that raises is marked when the process exits.
+    PaddleSeg does not tell its callbacks when a training fails. The `with` block lets this one see
+    the error. Without it, the run of a failed training is only ended when the process exits.
 
     Args:
         input_example: A batch of images. With one, the model is logged when training ends.
-        options: `autolog`'s. `log_every_n_step` defaults to the loop's `log_iters`.
+        **options: The options of `autolog`. `log_every_n_step` defaults to the loop's `log_iters`.
     """
 
     def __init__(self, input_example: Any = None, **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""Stands in for PaddleClas's `tools/train.py`, around an engine from 2021: CONFIG [KEY=VALUE]."""
+"""Stands in for PaddleClas's `tools/train.py`, around an engine from 2021: -c CONFIG."""
 
 import sys
 from pathlib import Path
@@ -27,4 +27,4 @@ def train(engine):
 
 
 if __name__ == "__main__":
-    train(build(*sys.argv[1:]))
+    train(build(config.parse_args().config))
