@@ -71,7 +71,7 @@ class History:
         Args:
             *others: Histories or run ids to draw on the same panels.
             x: The horizontal axis: "step", "epoch" or "elapsed".
-            metrics: The panels to draw. By default, all but minor ones, such as counters and timings.
+            metrics: The panels to draw. By default, all but minor ones such as timings.
         """
         from .figure import draw
 
