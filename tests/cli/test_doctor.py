@@ -63,7 +63,7 @@ def test_a_sqlite_store(doctor, store):
         ("hang", "does not answer"),
         (503, "does not answer"),
         (401, "401"),
-        ("login page", "sign in"),
+        ("login page", "a proxy wants a login"),
     ],
 )
 def test_a_store_in_trouble_is_named_without_its_password(doctor, proxy, fault, verdict):
