@@ -1,5 +1,6 @@
 """Writes docs/api.md from the docstrings of the public functions and classes."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Iterator
@@ -77,9 +78,8 @@ def _entry(name: str, member: Any, level: int = 2) -> Iterator[str]:
 
 def page() -> str:
     package: Any = griffe.load("mlflow_paddle_autolog", search_paths=[ROOT])
-    names = sorted(
-        set(package.exports) - {"FLAVOR_NAME"}, key=lambda name: package[name].alias_lineno
-    )
+    # In the order of the package's table of lazy imports, which keeps related names together.
+    names = [name for name in ast.literal_eval(str(package["_HOMES"].value)) if name[0] != "_"]
     members = {name: package[name].final_target for name in names}
     members |= {name: package[path] for name, path in OTHERS.items()}
     parts = [part for name, member in members.items() for part in _entry(name, member)]
