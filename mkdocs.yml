@@ -21,6 +21,11 @@ theme:
       scheme: default
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+extra_css: [docs/site.css]
+
+plugins:
+  - search:
+      separator: '[\s\u200b\-]+'  # jieba puts a zero-width space between Chinese words
 
 markdown_extensions:
   - pymdownx.highlight
