@@ -13,7 +13,7 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from ..internals import mlflow_store
 from ..journal.reader import JournalError, sizes_in
-from . import upload_progress
+from . import failures, upload_progress
 from .destination import Destination
 
 Sizes = Mapping[str, int | None]  # by relative path; None where any size will do
@@ -85,6 +85,17 @@ class Uploader:
             folder = os.path.join(self._repository.artifact_dir, parent)
             return upload_progress.into_folder(folder, report)
         return upload_progress.over_sockets(report)
+
+    def holds(self, name: str) -> bool | None:
+        """Whether the store has this file or folder. None if it may not be listed."""
+        parent, base = posixpath.split(_joined(self._path, name))
+        try:
+            listed = self._repository.list_artifacts(parent or None)
+        except Exception as error:
+            if failures.classify(error) is not failures.Failure.REFUSED:
+                raise
+            return None
+        return any(posixpath.basename(each.path) == base for each in listed)
 
     def first_lacking(self, sizes: Sizes) -> str | None:
         """The first of these files that the store does not list, or lists with another size."""
