@@ -156,13 +156,15 @@ def upload(to: Destination, files: ModelFiles, folder: Path) -> None:
     progress.unsent_models[key] = list({*progress.unsent_models.get(key, ()), files.source})
     model = fetch(to, key)
     in_run = None if model else _folder_in_run(to, key)
-    location = model.artifact_location if model else f"{to.artifact_uri}/{in_run}"
-    uploader = artifacts.Uploader(to, location, files.path or "")
+    root = model.artifact_location if model else to.artifact_uri
+    location = root if model else f"{root}/{in_run}"
+    # From the run's root: Azure ML ignores the folder in a location when it lists it.
+    uploader = artifacts.Uploader(to, root, "/".join(filter(None, [in_run, files.path])))
     if damage := _damage_to(folder, files):
         # They may have been delivered and cleared away, and the receipt lost.
         sizes = {n: None if n == _MANIFEST else size for n, size in (files.sizes or {}).items()}
-        is_ready = model and model.status == LoggedModelStatus.READY
-        if folder.is_dir() or (uploader.first_lacking(sizes) if sizes else not is_ready):
+        is_ready = model and model.status == LoggedModelStatus.READY and not files.by_script
+        if folder.is_dir() or not (is_ready or (sizes and uploader.first_lacking(sizes) is None)):
             raise JournalError(f"the model {model.name if model else in_run!r}: {damage}")
     else:
         texts = {}
@@ -173,7 +175,15 @@ def upload(to: Destination, files: ModelFiles, folder: Path) -> None:
             if model:
                 described.update(model_id=model.model_id, model_uuid=model.model_id)
             texts[_MANIFEST] = yaml.safe_dump(described)
-        uploader.send(folder, texts)
+        try:
+            uploader.send_in_place(folder, texts)
+        except artifacts.Taken as error:
+            if model or files.path or MODEL_FOLDER_TAG + key in to.fetch_run().data.tags:
+                raise
+            # The folder cannot be mended, so it stays taken and the next attempt gets another.
+            progress.model_folders[f"spoiled {in_run}"] = progress.model_folders.pop(key)
+            to.retries.forget_requests()
+            raise artifacts.NotHeld(str(error)) from None
     if model is None:
         mlflow_store.log_batch(to.store, to.run_id, [], {MODEL_FOLDER_TAG + key: str(in_run)})
         to.ids.note(offline_ids.of_model(key), Found(None, location, to.run_id))

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ class Progress:
     # On a server without logged models, by key: the model's name, and the run's folder that has it.
     model_names: dict[str, str] = field(default_factory=dict)
     model_folders: dict[str, str] = field(default_factory=dict)
+    revised_files: list[str] = field(default_factory=list)  # the store would not replace these
     versions: dict[str, list[str]] = field(default_factory=dict)  # the name and number of each
     last_time: int = 0
     status: str = "RUNNING"
@@ -132,7 +133,8 @@ def _path(journal: Journal, target: str) -> Path:
 def _read(path: Path) -> Progress | None:
     try:
         with open_regular(path) as file:
-            return Progress(**json.load(file))
+            saved = dict(json.load(file))  # another release may have saved other fields
+        return Progress(**{f.name: saved[f.name] for f in fields(Progress) if f.name in saved})
     except (OSError, ValueError, TypeError):
         return None
 
