@@ -3,6 +3,7 @@
 import numbers
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 MASK = "***"
@@ -18,6 +19,11 @@ _ALWAYS = re.compile(
 )
 _IF_TEXT = re.compile(r"token$|^pass$|(^|_)(ak|sk|pw|auth|jwt|cookie)$")
 _HARMLESS = re.compile(r"(^|_)(pad|mask|bos|eos|unk|sep|cls)_token$")
+_SPECIAL_TOKEN = re.compile(r"[<\[].*[>\]]|.{0,2}")  # such as a tokenizer's `image_token`
+# These hold data that a model needs whole. A class may well be called `reset_password`.
+_DATA = re.compile(
+    r".*2id|id2.*|chat_template|added_tokens_\w+|\w*special_tokens|label_list|character_dict"
+)
 # Most other settings that end in `key` name a field, so these are judged by their value.
 _IF_RANDOM = re.compile(r"(^|_)key$")
 _LONG_WORD = re.compile(r"[A-Za-z0-9+=-]{16,}")
@@ -32,6 +38,15 @@ _USER_IN_TEXT = re.compile(
     r"(?<=://)(?:(?!(?:(?<=http://)|(?<=https://))[\w.-]*:\d+/){}|{})".format(
         _WHOLE_USER.format(r"\s'\""), _URL_USER.format(r"\s")
     )
+)
+# Without a scheme, as in `root:x@host/db` and `root:x@tcp(host)/db`. `models:/name@alias` is none.
+_BARE_USER = re.compile(r"""(?<![\w.:/@-])[A-Za-z][\w.-]{0,64}:(?!/)[^\s'"]{1,200}@(?=[\w\[])""")
+# The forms in which well-known services give out their keys.
+_KNOWN_KEY = re.compile(
+    r"(?<![A-Za-z\d])(?:(?:hf|gh[pousr]|github_pat)_(?=[a-z_]*[A-Z\d])[A-Za-z\d]{14}"
+    r"|(?:sk|glpat|xox[abprs])-(?=[a-z-]*[A-Z\d])[\w-]{20}|A[KS]IA[A-Z\d]{16}|dapi[a-f\d]{32}"
+    r"|bce-v3/[\w-]+/|eyJ[\w-]{8,}\.eyJ[\w-]+\.)[\w-]*"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
 )
 # Wider than `is_secret`, since a journal needs no parameter that might identify anyone.
 _URL_PARAMETER = re.compile(
@@ -49,7 +64,7 @@ _BEARER = re.compile(
 _NAMED_VALUE = re.compile(
     r"""(?<![\w.-])(?:--(?P<flag>[\w.-]+)(?:\s[\s\\]*(?![\s\\-])|['"], *(?=['"][^-]))"""
     r"""|(?P<name>[\w.-]+)(?<!Error)(?<!Exception)"""
-    r"""(?:(?:['"]\]|: str)? ?= ?|['"] ?: *|: +|(?<=[A-Z])['"], *(?=['"])))"""
+    r"""(?:(?:['"]\]|: str)? ?= ?|['"] ?: *| ?: +|(?<=[A-Z])['"], *(?=['"])))"""
 )
 _VALUE = re.compile(r"""'[^']{0,4000}'|"[^"]{0,4000}"|[^\s'"]{0,4000}[^\s'",)}\]]""")
 _VALUE_IN_QUERY = re.compile(r"""[^\s'"&;]{1,4000}""")
@@ -61,6 +76,11 @@ _LITERAL = re.compile(
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
+@lru_cache(maxsize=4096)
+def _may_be_secret(name: str) -> bool:
+    return is_secret(name, "0a" * 10)
+
+
 def is_secret(name: str, value: object) -> bool:
     """Whether a setting is a secret: `hub_token` is one; `tokenizer` and `max_token=5` are not."""
     words = "_".join(_WORD.findall(name)).lower()
@@ -68,6 +88,8 @@ def is_secret(name: str, value: object) -> bool:
         return False
     if _ALWAYS.search(words):
         return True
+    if words.endswith("_token") and isinstance(value, str) and _SPECIAL_TOKEN.fullmatch(value):
+        return False
     if _IF_RANDOM.search(words):
         long_words = _LONG_WORD.findall(value[:200]) if isinstance(value, str) else ()
         return any(re.search(r"\d", word) and not word.isdecimal() for word in long_words)
@@ -78,7 +100,7 @@ def _mask_named_values(text: str, may_be_one: Callable[[str], object] = bool) ->
     parts, done = [], 0
     for named in _NAMED_VALUE.finditer(text):
         name, start, end = named["flag"] or named["name"], *named.span()
-        if start < done or not is_secret(name, text[end : end + 200]):
+        if start < done or not (_may_be_secret(name) and is_secret(name, text[end : end + 200])):
             continue
         is_query = text[start - 1 : start] in ("?", "&", ";")
         if value := (_VALUE_IN_QUERY if is_query else _VALUE).match(text, end):
@@ -96,32 +118,32 @@ def _mask_named_values(text: str, may_be_one: Callable[[str], object] = bool) ->
 
 def mask_credentials(text: str) -> str:
     """Take the secrets out of a message, a URL or a command line."""
-    text = _BEARER.sub(rf"\1{MASK}", _USER_IN_TEXT.sub("", text))
+    text = _KNOWN_KEY.sub(MASK, _BARE_USER.sub("", _USER_IN_TEXT.sub("", text)))
+    text = _BEARER.sub(rf"\1{MASK}", text)
     return _mask_named_values(_QUERY_IN_TEXT.sub(rf"\1{MASK}", text))
 
 
 def mask_in_code(text: str) -> str:
     """Take out the secrets that are written in source code, and leave the code that handles one."""
-    text = _QUERY_IN_CODE.sub(rf"\1{MASK}", _USER_IN_TEXT.sub("", text))
+    text = _QUERY_IN_CODE.sub(rf"\1{MASK}", _KNOWN_KEY.sub(MASK, _USER_IN_TEXT.sub("", text)))
     return _mask_named_values(text, _LITERAL.fullmatch)
 
 
-def without_secrets(settings: Any) -> Any:
+def without_secrets(settings: Any, mask: Callable[[str], str] = mask_credentials) -> Any:
     """Copy nested settings, leaving out those that are secrets and masking the text of the rest."""
     if isinstance(settings, Mapping):
         return {
-            # The keys of `label2id` are data, and a class may well be called `reset_password`.
-            key: value if str(key).endswith("2id") else without_secrets(value)
+            key: value if _DATA.fullmatch(str(key)) else without_secrets(value, mask)
             for key, value in settings.items()
             if not is_secret(str(key), value)
         }
     if type(settings) in (list, tuple):
         is_pair = len(settings) == 2
         return type(settings)(
-            MASK if _names_secret(before, item, is_pair) else without_secrets(item)
+            MASK if _names_secret(before, item, is_pair) else without_secrets(item, mask)
             for before, item in zip([None, *settings], settings, strict=False)
         )
-    return mask_credentials(settings) if isinstance(settings, str) else settings
+    return mask(settings) if isinstance(settings, str) else settings
 
 
 def _names_secret(before: object, item: object, is_pair: bool) -> bool:

@@ -19,17 +19,19 @@ MAY_IMPORT = {
     "faults": {"credentials", "signals"},
     "internals": {"", "faults", "offline", "patching"},
     "plugin": BASE | {"autologging", "training"},
+    "parsing": set(),
+    "gate": {"credentials", "parsing"},
     "journal": BASE,
     "delivery": BASE | {"journal"},
     "local": BASE | {"journal", "delivery"},
-    "runs": BASE | {"journal", "delivery", "local"},
+    "runs": BASE | {"gate", "journal", "delivery", "local"},
     "script": BASE | {"journal", "delivery", "local", "runs"},
     "workers": BASE,
     "reports": set(),  # the process that draws imports it, and must start quickly
     "flavor": BASE | {"workers"},
-    "training": BASE | {"journal", "delivery", "runs", "flavor", "reports", "workers"},
+    "training": BASE | {"gate", "journal", "delivery", "runs", "flavor", "reports", "workers"},
     "views": BASE | {"journal", "delivery", "runs", "training", "reports"},
-    "integrations": BASE | {"flavor", "training", "views", "reports", "spawned"},
+    "integrations": BASE | {"gate", "parsing", "flavor", "training", "views", "reports", "spawned"},
     "spawned": {""},
     "autologging": BASE | {"flavor", "integrations", "training"},
     "cli": BASE
@@ -113,6 +115,18 @@ def test_no_adapter_touches_a_counter_a_tag_or_the_journal():
             if ast.unparse(node.value).endswith("training"):
                 is_part = node.attr in ("metrics", "models") or node.attr.startswith("_")
                 assert not is_part and isinstance(node.ctx, ast.Load), (path, node.lineno)
+
+
+def test_a_training_publishes_only_through_its_recording():
+    """That is where the gate stands. Only what the script hands to a `Tracker` goes past it."""
+    past_the_gate = {"set_given_tags", "log_given_files", "add_given_rows"}
+    handing_over = ("tracker.py", "artifacts.py", "media.py", "lifecycle.py")
+    for path in (PACKAGE / "training").rglob("*.py"):
+        for call in calls_in(path):
+            *owners, method = ast.unparse(call.func).split(".")
+            assert method not in past_the_gate or path.name in handing_over, (path, call.lineno)
+            is_write = method in ("append", "stage") or method.startswith("log_")
+            assert not (is_write and {"journal", "client", "files"} & {*owners[1:]}), path
 
 
 def private_names_in(path):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..delivery import progress, targets, waiting
+from ..delivery import delivered_runs, progress, targets, waiting
 from ..delivery.courier import Outcome
 from ..delivery.progress import Progress
 from ..delivery.sync import Result, sync_journal
@@ -169,6 +169,7 @@ def _print_result(journal: Journal, result: Result) -> None:
 def _sync(given: argparse.Namespace) -> int:
     folder = _folder(given)
     spool.finish_removals(folder)
+    delivered_runs.remove_old(folder)
     journals = spool.journals(folder)
     if not journals:
         print(f"Nothing waits in {folder}.")

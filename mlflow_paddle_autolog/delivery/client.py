@@ -13,7 +13,7 @@ from .. import offline
 from ..faults import Reporter
 from ..journal import offline_ids, spool
 from ..journal.clock import Clock
-from ..journal.operations import Files, Header, Leave
+from ..journal.operations import Header, Leave
 from ..journal.reader import Journal, sizes_in
 from ..journal.writer import JournalWriter
 from . import targets
@@ -44,7 +44,6 @@ class QueueingClient:
         """`left_behind` are earlier journals of the run that no process is sending any more."""
         self._target = target
         self._clock = clock
-        self._replaceable: dict[str, str] = {}
         self._watch = Watch.of(target.tracking_uri)
         self._is_offline = offline.is_forced()
         self.journal = JournalWriter(spool.default_folder(), header, clock, reporter)
@@ -94,23 +93,6 @@ class QueueingClient:
         """Returns the fields of an operation that uploads what `write` wrote."""
         source = self.journal.stage(write)
         return {"source": source, "sizes": sizes_in(self.journal.staged(source))}
-
-    def log_files(
-        self, path: str, write: WriteFiles, *, slot: str | None = None, stamp: int | None = None
-    ) -> None:
-        """They take the place on the disk of the last ones with the same `slot`.
-
-        With a `stamp`, they replace no files at `path` that have a later one.
-        """
-        staged, time = self.stage(write), stamp or self._clock.now()
-        is_transient, newest_wins = slot is not None, stamp is not None
-        self.journal.append(
-            Files(time=time, path=path, transient=is_transient, newest_wins=newest_wins, **staged)
-        )
-        if slot is not None:
-            if replaced := self._replaceable.get(slot):
-                self.journal.discard(replaced)
-            self._replaceable[slot] = staged["source"]
 
     def hurry(self) -> None:
         """Send what has gathered: the caller is about to wait for a worker, with the GIL free."""

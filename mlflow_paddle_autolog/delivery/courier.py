@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from ..internals import mlflow_seam, mlflow_store
 from ..journal import operations as ops
 from ..journal.reader import Journal
-from . import failures, progress
+from . import delivered_runs, failures, progress
 from .destination import Destination
 from .failures import Failure
 from .lanes import Lane
@@ -44,6 +44,7 @@ class Courier:
         *,
         is_fresh: bool = False,
         sets_status: bool = True,
+        leaves_note: bool = False,
         on_step: Callable[[Progress], None] = lambda progress: None,
         on_open: Callable[[StoredRun], None] = lambda run: None,
     ) -> None:
@@ -57,7 +58,7 @@ class Courier:
         self.retries = self._to.retries
         self._on_step, self._on_open = on_step, on_open
         self._bell = Bell()
-        self._visited = False
+        self._visited, self._leaves_note = False, leaves_note
 
     def _destination_for(self, lane: ops.Lane, is_fresh: bool) -> Destination:
         return self._to if lane == "tracking" else self._to.using(Retries(is_fresh=is_fresh))
@@ -96,11 +97,20 @@ class Courier:
                 return Outcome.WAITING
             self._take_over_receipts()
             outcome = self._attempt(retry_refused)
+            if outcome is Outcome.DELIVERED and self.progress.run_id:
+                self._try(self._tracking, self._leave_note)
         finally:
             lock.release()
         if outcome is Outcome.DELIVERED:
             self.journal.remove()  # only now: Windows renames no folder that has an open file
         return outcome
+
+    def _leave_note(self) -> None:
+        """One that exists is kept up to date, whoever delivers."""
+        spool, to = self.journal.folder.parent, self._to
+        if self._leaves_note or delivered_runs.exists(spool, to.run_id):
+            note = delivered_runs.Note(to.header, self.progress.target, to.fetch_run())
+            delivered_runs.write(spool, note)
 
     def _predecessor_is_waiting(self) -> bool:
         name = self.journal.header.after

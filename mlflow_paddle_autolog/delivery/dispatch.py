@@ -11,9 +11,9 @@ from ..faults import describe
 from ..internals import mlflow_store
 from ..internals.mlflow_store import Point
 from ..journal import operations as ops
-from ..journal import stamps
-from ..journal.reader import Journal, JournalError
-from . import artifacts, calls, models, versions
+from ..journal import stamps, tables
+from ..journal.reader import Journal
+from . import artifacts, calls, models, run_files, versions
 from .destination import Destination
 from .failures import Failure, classify, is_rate_limit
 from .points import MAX_ENTITIES, MAX_TAGS, STORABLE, has_arrived, points_of
@@ -52,7 +52,7 @@ class Dispatcher:
             case ops.Text():
                 artifacts.Uploader(to, to.artifact_uri).send_text(operation.path, operation.text)
             case ops.Files():
-                self._send_files(operation)
+                run_files.send(to, self._journal, operation)
             case ops.CreateModel():
                 models.create(to, operation.model, operation.name, operation.fit)
             case ops.ModelFiles():
@@ -122,7 +122,11 @@ class Dispatcher:
         to = self._to
         must_ask = self._retries.is_unconfirmed and stamps.depends_on_run(tags)
         run = to.fetch_run_once() if must_ask else to.opened_run
-        return stamps.tags_to_set(tags, run.data.tags)
+        found = stamps.tags_to_set(tags, run.data.tags)
+        if listed := found.get(tables.LISTING_TAG):  # the writer may not have known the store's
+            stored = to.fetch_run_once().data.tags.get(tables.LISTING_TAG, "")
+            found[tables.LISTING_TAG] = tables.joined_listing(stored, listed)
+        return found
 
     def _send_what_is_accepted(self, items: Sequence[Any]) -> None:
         """Send params, or points and tags. One bad item costs a batch, so halve to find it."""
@@ -158,22 +162,6 @@ class Dispatcher:
         new = [Param(key, value) for key, value in wanted.items() if key not in existing]
         for start in range(0, len(new), _MAX_PARAMS):
             self._send_what_is_accepted(new[start : start + _MAX_PARAMS])
-
-    def _send_files(self, files: ops.Files) -> None:
-        to, folder = self._to, self._journal.staged(files.source)
-        if files.newest_wins and stamps.files_are_outdated(files, to.fetch_run_once().data.tags):
-            return
-        uploader = artifacts.Uploader(to, to.artifact_uri, files.path)
-        if damage := artifacts.damage_to(folder, files.sizes):
-            # Later ones have replaced them, or they were delivered and the receipt was lost.
-            if folder.is_dir() or not (
-                files.transient or (files.sizes and uploader.first_lacking(files.sizes) is None)
-            ):
-                raise JournalError(f"the artifact {files.path or '.'!r}: {damage}")
-            return
-        uploader.send(folder)
-        if files.newest_wins:
-            mlflow_store.log_batch(to.store, to.run_id, [], stamps.of_files(files))
 
     def settle_models(self) -> None:
         models.settle(self._to, self._to.progress.models)

@@ -43,7 +43,9 @@ def sync_journal(
 ) -> Result:
     """Deliver a journal, giving up after `patience` seconds with no progress."""
     try:
-        courier = Courier(journal, _target(journal, tracking_uri), on_step=on_step)
+        courier = Courier(
+            journal, _target(journal, tracking_uri), leaves_note=True, on_step=on_step
+        )
     except JournalError as error:
         if journal.was_removed():
             return Result(Outcome.DELIVERED)

@@ -1,7 +1,6 @@
 """The `Trainer` of PaddleNLP and of PaddleFormers."""
 
 import importlib
-import json
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -12,7 +11,6 @@ from typing import Any
 
 import paddle
 
-from ..credentials import without_secrets
 from ..flavor.contents import Contents
 from ..flavor.samples import forward_arguments
 from ..flavor.state import Trainee
@@ -27,18 +25,10 @@ _LABELS = {"labels", "label", "label_ids", "start_positions", "end_positions"}
 _RENAMED = {"progress_or_epoch": "epoch"}
 
 
-def _remove_secrets(folder: Path) -> None:
-    for path in folder.glob("*config.json"):
-        if not path.name.startswith("tokenizer"):  # whose special tokens are no secrets
-            settings = without_secrets(json.loads(path.read_bytes()))
-            path.write_text(json.dumps(settings, indent=2), encoding="utf-8")
-
-
 def _copy_checkpoint(folder: Path, to: Path) -> None:
     # The pickled arguments hold API keys, and resuming does not read them.
     arguments = shutil.ignore_patterns("training_args.bin")
     shutil.copytree(folder, to, ignore=arguments, dirs_exist_ok=True)
-    _remove_secrets(to)
 
 
 class _Callback:
@@ -150,7 +140,6 @@ class _Callback:
         config = self._config
         if hasattr(config, "save_pretrained"):
             config.save_pretrained(str(folder / "config"))
-            _remove_secrets(folder / "config")
         if names := classes_in(config):
             note_classes(contents, names, are_given=False)
         if task := TASKS.get(getattr(config, "problem_type", None)):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from . import calls, offline_ids
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_KEY_LENGTH = 250
 SCRIPT_PREFIX = "script."
 
@@ -116,6 +116,8 @@ class DatasetUse(Operation):
 
 @dataclass(slots=True, kw_only=True)
 class Text(Operation):
+    """Only formats 1 and 2 have it."""
+
     op = "text"
     in_lane = "files"
     path: str
@@ -137,6 +139,9 @@ class Files(Staged):
     path: str
     transient: bool = False  # later ones may have replaced them on the disk
     newest_wins: bool = False  # they are not sent over what another journal wrote there later
+    yields: bool = False  # each goes aside if the run has a file of the script's at its path
+    displaces: list[str] | None = None  # paths whose files go aside first, if they are the plugin's
+    adds_rows: bool = False  # it is one table, whose rows follow those that the run has there
 
 
 @dataclass(slots=True, kw_only=True)

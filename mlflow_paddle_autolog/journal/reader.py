@@ -98,6 +98,10 @@ class Journal:
             return 0
         return max((int(match[1] or 0) for match in found), default=0)
 
+    def is_whole(self) -> bool:
+        """Whether it still has the records that were delivered."""
+        return self._first_offset() == 0
+
     def _open_records(self) -> tuple[BinaryIO | None, int]:
         """The file of records, and the offset at which it begins."""
         while True:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from mlflow import entities
 from mlflow.entities import model_registry
 
-from ..delivery import targets
+from ..delivery import delivered_runs, targets
 from ..internals import experiment_names, mlflow_fluent, mlflow_store
 from ..journal import offline_ids
 from ..journal.offline_ids import KEY_TAG
@@ -31,6 +31,7 @@ class Catalog:
         self.runs: dict[str, RunCopy] = {}
         self.models: dict[str, ModelCopy] = {}
         self.registered: dict[str, RegisteredCopy] = {}
+        self.has_read_notes = False
         self.settled_journals: set[str] = set()  # there is nothing to read in these
         self.others_journals: dict[
             str, tuple[Journal, int]
@@ -98,10 +99,21 @@ class Catalog:
             named = offline_ids.of_experiment(name) if name else None
             identifier = header.experiment_id or named or mlflow_store.default_experiment_id()
             copy.experiment = self.experiment(identifier, name)
-            copy.is_known, copy.start_time = copy.stored_id is None, header.start_time
+            copy.is_known = copy.files.is_complete = copy.stored_id is None
+            copy.start_time = header.start_time
             copy.tags = header.tags | {"mlflow.runName": header.run_name} | copy.tags
         copy.is_written_here, copy.experiment.is_promised = True, False
         return copy
+
+    def add_delivered_run(self, note: delivered_runs.Note) -> None:
+        """Its experiment stays the one that its journals named, as the next ones will."""
+        header, info = note.header, note.run.info
+        is_ours = (header.tracking_uri, header.workspace) == (self.tracking_uri, self.workspace)
+        if is_ours and not (header.run_key in self.runs or info.run_id in self.runs):
+            copy = self.add_run(header)
+            copy.take_in(note.run, is_older=False)
+            copy.files.is_complete, copy.may_be_stale = False, note.store == self.tracking_uri
+            self.runs[info.run_id] = self._located[info.artifact_uri] = copy
 
     def header_for(self, copy: RunCopy) -> Header:
         experiment = copy.experiment
@@ -120,7 +132,7 @@ class Catalog:
         """For a journal of this process, whose operations are applied as they are written."""
         self.settled_journals.add(journal.name)
         copy.journals.append(journal)
-        copy.is_written_here = True
+        copy.is_written_here, copy.may_be_stale = True, False
         if copy.stored_id is None:
             copy.mark(journal)
 

@@ -1,7 +1,5 @@
 """Copies of experiments, runs and logged models, kept up to date from what is written to them."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
 from mlflow import entities
@@ -13,6 +11,7 @@ from ..journal import offline_ids, stamps
 from ..journal import operations as ops
 from ..journal.reader import Journal
 from .files import FileIndex
+from .metrics import MetricOwners
 from .params import RunParams
 
 
@@ -21,9 +20,11 @@ class Copy:
 
     def __init__(self) -> None:
         self._marks: dict[str, tuple[Journal, int]] = {}
+        self.may_be_stale = False  # it is from a note, and the store may know better
 
     def mark(self, journal: Journal | None) -> None:
         if journal:
+            self.may_be_stale = False
             self._marks[journal.name] = journal, journal.length()
 
     def waits(self) -> bool:
@@ -87,7 +88,7 @@ class RunCopy(ArtifactOwner):
         self.is_recorded = False  # a training of this process has logged to it
         self.status, self.start_time = "RUNNING", 0
         self.end_time: int | None = None
-        self.params = RunParams()
+        self.params, self.metric_owners = RunParams(), MetricOwners()
         self.datasets: dict[tuple[str, str], entities.DatasetInput] = {}
         self.model_inputs: dict[str, entities.LoggedModelInput] = {}
         self.outputs: dict[ModelCopy, int] = {}  # with the step of each
@@ -105,6 +106,9 @@ class RunCopy(ArtifactOwner):
             if (last := latest.get(key)) is None or place >= (last.step, last.time):
                 latest[key] = points
 
+    def time_of_latest(self, key: str) -> int:
+        return self._latest[key].time if key in self._latest else 0
+
     def add_tags(self, tags: ops.Tags) -> None:
         self.tags |= stamps.tags_to_set(tags, self.tags)
 
@@ -118,7 +122,7 @@ class RunCopy(ArtifactOwner):
     def take_in(self, stored: entities.Run, *, is_older: bool) -> None:
         info, data = stored.info, stored.data
         self.is_known, self.stored_id, self.stored_location = True, info.run_id, info.artifact_uri
-        self.start_time = info.start_time or 0
+        self.start_time, self.may_be_stale = info.start_time or 0, False
         self.params.take_in(data)
         self.tags = data.tags | self.tags if is_older else self.tags | data.tags
         if not is_older:
@@ -129,15 +133,9 @@ class RunCopy(ArtifactOwner):
             self.add_points(
                 ops.Points(time=point.timestamp, step=step, values={point.key: point.value})
             )
-        self._list_tables(data.tags.get("mlflow.loggedArtifacts", "[]"))
+        self.metric_owners.take_in(data.metrics, data.tags)
         for used in stored.inputs.dataset_inputs if stored.inputs else ():
             self.add_dataset(used)
-
-    def _list_tables(self, tag: str) -> None:
-        """`log_table` would replace a table that an offline listing lacks."""
-        with suppress(ValueError, TypeError, KeyError):
-            for table in json.loads(tag):
-                self.files.note_name(table["path"])
 
     def _read_others_points(self) -> None:
         for journal, offset in list(self.unread.items()):

@@ -9,11 +9,13 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelStatus
 
 from .. import offline
+from ..delivery import delivered_runs
 from ..journal import calls, offline_ids, spool
 from ..journal import operations as ops
 from ..journal.reader import Journal, JournalError, sizes_in
 from .catalog import Catalog
-from .copies import ArtifactOwner, ModelCopy, RunCopy, change_tags
+from .copies import ModelCopy, RunCopy, change_tags
+from .files import joined
 from .registry import Version
 
 
@@ -36,14 +38,14 @@ def apply(catalog: Catalog, run: RunCopy, journal: Journal | None, change: ops.O
         case ops.Text():
             run.files.add_text(change.path, change.text)
         case ops.Files():
-            _add_files(run, journal, change, change.path)
+            _add_run_files(run, journal, change)
         case ops.CreateModel():
             model = _changed_model(catalog, offline_ids.of_model(change.model), journal)
             model.begin(change.name, change.time, run)
             model.params = run.params.values.copy()
         case ops.ModelFiles():
             model = _changed_model(catalog, offline_ids.of_model(change.model), journal)
-            _add_files(model, journal, change, change.path)
+            model.files.add_folder(change.path, *_staged(journal, change))
             if not change.by_script:
                 model.status, run.outputs[model] = LoggedModelStatus.READY, change.step
         case ops.Register():
@@ -54,17 +56,25 @@ def apply(catalog: Catalog, run: RunCopy, journal: Journal | None, change: ops.O
 
 def _changed_model(catalog: Catalog, model_id: str, journal: Journal | None) -> ModelCopy:
     model = catalog.model(model_id)
-    model.is_written_here = True
+    model.is_written_here = model.files.is_complete = True
     model.mark(journal)
     return model
 
 
-def _add_files(
-    owner: ArtifactOwner, journal: Journal | None, files: ops.Staged, path: str | None
-) -> None:
-    folder: Path | None = journal.staged(files.source) if journal else None
+def _staged(journal: Journal | None, files: ops.Staged) -> tuple[dict[str, int], Path | None]:
+    folder = journal.staged(files.source) if journal else None
     # The names in a record are not trusted to stay inside its folder.
-    owner.files.add_folder(path, sizes_in(folder) if folder else files.sizes or {}, folder)
+    return sizes_in(folder) if folder else files.sizes or {}, folder
+
+
+def _add_run_files(run: RunCopy, journal: Journal | None, files: ops.Files) -> None:
+    sizes, folder = _staged(journal, files)
+    run.files.move_aside(files.displaces or ())
+    if files.adds_rows and folder:
+        for name, size in sizes.items():
+            run.files.add_rows(joined(files.path, name), folder / name, size)
+    else:
+        run.files.add_folder(files.path, sizes, folder, is_own=files.yields)
 
 
 def _register(catalog: Catalog, journal: Journal | None, request: ops.Register) -> None:
@@ -129,6 +139,10 @@ def read_spool(catalog: Catalog) -> None:
     """Take in what other processes have left for this store, if the script may run offline."""
     if offline.covers_script():
         with _locks.setdefault(os.getpid(), threading.RLock()), suppress(OSError):
+            if not catalog.has_read_notes:
+                catalog.has_read_notes = True
+                for note in delivered_runs.read_all(spool.default_folder()):
+                    catalog.add_delivered_run(note)
             for journal in spool.journals(spool.default_folder(), but=catalog.settled_journals):
                 if not journal.is_readable():
                     continue

@@ -2,26 +2,24 @@
 
 import posixpath
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlflow.entities import FileInfo
 
-# `log_table` reads a table back to add rows to it, so the latest ones outlast their delivery.
-MOST_TABLES, LARGEST_TABLE = 16, 4 * 2**20
-_TABLE_SUFFIXES = (".json", ".parquet")
+from ..journal import own_files, tables
 
 
 @dataclass
 class _File:
     size: int
-    staged: Path | None = None  # until it is delivered
-    content: bytes | None = None
-
-
-_tables: list[_File] = []
+    # Where it is in the spool, until it is delivered. A table may have rows in several places.
+    parts: list[Path] = field(default_factory=list)
+    is_whole: bool = True  # the store has no rows before these parts
+    is_own: bool = False  # the plugin logged it unasked
+    text: str | None = None  # journals before format 3 have texts in their records
 
 
 def joined(*parts: str | None) -> str:
@@ -32,31 +30,51 @@ def joined(*parts: str | None) -> str:
 class FileIndex:
     def __init__(self) -> None:
         self._files: dict[str, _File] = {}
+        self.is_complete = False  # their owner was made from here, so the store has no others
 
-    def add_folder(self, path: str | None, sizes: Mapping[str, int], folder: Path | None) -> None:
-        """Without a `folder`, the files went straight to the store."""
+    def add_folder(
+        self, path: str | None, sizes: Mapping[str, int], folder: Path | None, is_own: bool = False
+    ) -> None:
+        """Without a `folder`, the files go straight to the store."""
         for name, size in sizes.items():
-            if replaced := self._files.get(joined(path, name)):
-                replaced.content = None
-            self._files[joined(path, name)] = _File(size, folder / name if folder else None)
+            parts = [folder / name] if folder else []
+            self._files[joined(path, name)] = _File(size, parts, is_own=is_own)
 
-    def note_name(self, path: str) -> None:
-        """For a file that the store is known to have."""
-        self._files.setdefault(joined(path), _File(0))
+    @contextmanager
+    def uploading(self, path: str, sizes: Mapping[str, int]) -> Iterator[None]:
+        """For the script's files that go straight to the store. They have their paths at once."""
+        new = {joined(path, name) for name in sizes} - self._files.keys()
+        self.add_folder(path, sizes, None)
+        try:
+            yield
+        except BaseException:
+            for name in new:
+                self._files.pop(name, None)
+            raise
+
+    def add_rows(self, path: str, rows: Path, size: int) -> None:
+        file = self._files.setdefault(path, _File(0, is_whole=self.is_complete))
+        if file.size and not (file.parts and file.parts[0].exists()):
+            file.parts, file.is_whole = [part for part in file.parts if part.exists()], False
+        file.parts.append(rows)
+        file.size += size
 
     def add_text(self, path: str, text: str) -> None:
-        content = text.encode(errors="replace")
-        self._files[joined(path)] = _File(len(content), content=content)
+        self._files[joined(path)] = _File(len(text.encode(errors="replace")), text=text)
 
-    def keep_if_table(self, path: str, source: Path) -> None:
-        """For a file that was just added to the folder `path`."""
-        file = self._files.get(joined(path, source.name))
-        if file and source.suffix in _TABLE_SUFFIXES and file.size <= LARGEST_TABLE:
-            file.content = source.read_bytes()
-            kept = [*(table for table in _tables if table.content is not None), file]
-            for table in kept[:-MOST_TABLES]:
-                table.content = None
-            _tables[:] = kept[-MOST_TABLES:]
+    def move_aside(self, paths: Iterable[str]) -> None:
+        for path in filter(self.is_own, paths):
+            self._files[own_files.aside(path)] = self._files.pop(path)
+
+    def is_own(self, path: str) -> bool:
+        return self._files.get(path, _File(0)).is_own
+
+    def is_scripts(self, path: str) -> bool:
+        return path in self._files and not self.is_own(path)
+
+    def is_waiting(self, path: str) -> bool:
+        """Whether this is a file of the script's, of which the store still lacks something."""
+        return self.is_scripts(path) and any(part.exists() for part in self._files[path].parts[-1:])
 
     def forget(self, path: str) -> None:
         for name in self.under(path):
@@ -68,7 +86,8 @@ class FileIndex:
 
     def has_content(self, path: str) -> bool:
         file = self._files.get(path, _File(0))
-        return file.content is not None or bool(file.staged and file.staged.is_file())
+        is_staged = file.is_whole and bool(file.parts) and all(map(Path.is_file, file.parts))
+        return file.text is not None or is_staged
 
     def listing(self, path: str) -> dict[str, FileInfo]:
         found = {}
@@ -80,11 +99,16 @@ class FileIndex:
         return found
 
     def copy_out(self, path: str, target: str) -> bool:
-        """Returns False for a file that only the store has."""
+        """Returns False for a file that only the store has, or a part of it."""
         file = self._files.get(path, _File(0))
-        if (content := file.content) is not None:
-            Path(target).write_bytes(content)
+        with suppress(FileNotFoundError):  # it may be delivered while we look
+            if file.text is not None:
+                Path(target).write_bytes(file.text.encode(errors="replace"))
+            elif not self.has_content(path):
+                return False
+            elif len(file.parts) == 1:
+                shutil.copyfile(file.parts[0], target)
+            else:
+                tables.join(path, file.parts, Path(target))
             return True
-        with suppress(FileNotFoundError):
-            return file.staged is not None and bool(shutil.copyfile(file.staged, target))
         return False

@@ -3,11 +3,12 @@
 import hashlib
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import count
 from typing import Any, TypeVar
 
 from ..journal.operations import MAX_KEY_LENGTH
+from ..local.metrics import MetricOwners, Party, warn_of_moved
 
 T = TypeVar("T")
 
@@ -53,3 +54,19 @@ class Keys:
         options = (clean(f"{base}_{number}") if number > 1 else base for number in count(1))
         key = self._keys[name] = next(key for key in options if key not in self._taken)
         self._taken.add(key)
+
+
+class MetricKeys(Keys):
+    """The keys of one party's metrics. Where the other came first, they get a prefix."""
+
+    def __init__(
+        self, valid: Keys, owners: MetricOwners, party: Party, warn: Callable[..., None]
+    ) -> None:
+        super().__init__()
+        self._valid, self._owners, self._party, self._warn = valid, owners, party, warn
+
+    def _assign(self, name: object) -> None:
+        [key] = self._valid.of([name])
+        self._keys[name] = self._owners.key_for(key, self._party)
+        if self._keys[name] != key and self._party == "script":
+            warn_of_moved([key], self._warn)

@@ -4,18 +4,14 @@ A tag's name holds a meaning and a digest of its value, which lists keys. So no 
 and processes that share a run can send theirs in any order.
 """
 
-import hashlib
-import json
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
-from .params import MAX_TAG_LENGTH
+from ..local import metrics
 
 Axis = Literal["step", "epoch"]
 
-_PREFIX = "mlflow.paddle.metrics"
 _EVAL_PREFIX = re.compile(
     r"(eval|val|validation)_|(eval|evaluate|val|valid|validation|dev|test)/", re.IGNORECASE
 )
@@ -41,25 +37,21 @@ def eval_name(key: str) -> str | None:
     return key[match.end() :] if match else None
 
 
-def as_tags(meaning: Meaning, keys: Iterable[str]) -> dict[str, str]:
-    pages: list[list[str]] = []
-    room = 0
-    for key in sorted(keys):
-        if (size := len(json.dumps(key)) + 2) > room:
-            pages.append([])
-            room = MAX_TAG_LENGTH
-        pages[-1].append(key)
-        room -= size
-    name = f"{_PREFIX}.{meaning.axis}.{meaning.role}"
-    texts = map(json.dumps, pages)
-    return {f"{name}.{hashlib.sha256(text.encode()).hexdigest()[:12]}": text for text in texts}
+def _tag_name(meaning: Meaning) -> str:
+    return f"{metrics.TAG}.{meaning.axis}.{meaning.role}"
+
+
+def as_tags(
+    meaning: Meaning, keys: Collection[str], owners: metrics.MetricOwners
+) -> dict[str, str]:
+    own = set(filter(owners.is_autologs, keys))
+    found = metrics.listing_tags(_tag_name(meaning) + metrics.OWN_MARK, own)
+    return found | metrics.listing_tags(_tag_name(meaning), set(keys) - own)
 
 
 def read(tags: Mapping[str, str]) -> dict[str, Meaning]:
-    found: dict[str, Meaning] = {}
-    for meaning in _BY_RANK:
-        prefix = f"{_PREFIX}.{meaning.axis}.{meaning.role}."
-        for text in (text for name, text in tags.items() if name.startswith(prefix)):
-            with suppress(ValueError, TypeError):  # a tag can be edited
-                found |= dict.fromkeys(json.loads(text), meaning)
-    return found
+    return {
+        key: meaning
+        for meaning in _BY_RANK
+        for key in metrics.listed_keys(_tag_name(meaning), tags)
+    }

@@ -5,10 +5,10 @@ import enum
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..credentials import mask_credentials, without_secrets
 from ..faults import describe
+from ..gate import masker, public_settings
 from ..signals.interruptions import is_interruption
 from .scalars import holds_one_number, to_number
 
@@ -129,25 +129,30 @@ class _Copier:
         return f"<{problem}>"
 
 
-def public_params(settings: object, warn: Warn) -> dict[str, str]:
-    """The params for a front end's settings, whose secrets the user never chose to publish."""
-    return as_params(settings, warn, hide_secrets=True)
+class Params(NamedTuple):
+    texts: dict[str, str]
+    withheld: list[str]  # the names of those that were left out as secrets, or masked in part
 
 
-def as_params(settings: object, warn: Warn, *, hide_secrets: bool) -> dict[str, str]:
+def as_params(settings: object, warn: Warn) -> Params:
     problems: dict[str, str] = {}  # the first name that has each
 
     def note(name: str, problem: str) -> None:
         problems.setdefault(problem, name)
 
-    plain = _Copier(note).copy(settings)
-    params: dict[str, str] = {}
-    for name, value in flatten(without_secrets(plain) if hide_secrets else plain):
-        while name in params:
-            name += "_2"
-        text = to_text(value, 2 * MAX_PARAM_LENGTH, partial(note, name))
+    plain, mask = _Copier(note).copy(settings), masker()
+    texts: dict[str, str] = {}
+    withheld = dict(flatten(plain))
+    for name, value in flatten(public_settings(plain)):
+        printed = to_text(value, 2 * MAX_PARAM_LENGTH, partial(note, name))
         # An object may print a secret that it holds. Cut only then, or half of one might stay.
-        params[name] = (mask_credentials(text) if hide_secrets else text)[:MAX_PARAM_LENGTH]
+        text = printed if type(value) in (str, int, float, bool) else mask(printed)
+        given = withheld.get(name, value)
+        if text == (printed if given is value else to_text(given, 2 * MAX_PARAM_LENGTH)):
+            withheld.pop(name, None)
+        while name in texts:
+            name += "_2"
+        texts[name] = text[:MAX_PARAM_LENGTH]
     for problem, name in problems.items():
         warn(f"The param {name!r} {problem}, so a placeholder is logged for it.")
-    return params
+    return Params(texts, list(withheld))

@@ -1,21 +1,29 @@
-"""One training's part in a run: what it writes there, from opening the run to leaving it."""
+"""One training's part in a run: what it writes there, from opening the run to leaving it.
+
+Whatever the script has not handed over for publishing passes the gate here.
+"""
 
 import enum
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 from mlflow.entities import LoggedModelInput
 
-from .. import __version__, offline
+from .. import __version__, gate, offline
 from ..delivery.client import WriteFiles
 from ..faults import Reporter
 from ..internals import mlflow_fluent
 from ..journal import calls, offline_ids
 from ..journal import operations as ops
+from ..local.metrics import Party
 from . import meanings, tags
 from .activation import Activation
+from .files import writer_of
+from .keys import MetricKeys
 from .meanings import Axis, Meaning
 from .params import as_params
 from .run import Run
@@ -27,6 +35,14 @@ class Part(enum.Enum):
     ADDITION = "adds to what another recording writes or has written, and sets no status"
 
 
+def _gated(write: WriteFiles) -> WriteFiles:
+    def write_and_clean(folder: Path) -> None:
+        write(folder)
+        gate.clean_files(folder)
+
+    return write_and_clean
+
+
 class Recording:
     """No call but `open`, `announce` and `leave` ever waits."""
 
@@ -36,6 +52,7 @@ class Recording:
         self.run = Recording.latest_run = run
         self.reporter = reporter
         self.now = run.clock.now
+        self._was_watched = run.copy.is_recorded
         self.client, is_first = run.join(reporter, ends_run=part is Part.OWNER)
         self.part = part if is_first else Part.ADDITION
         self.journal = self.client.journal
@@ -56,19 +73,21 @@ class Recording:
         return {self.run.copy.key, self.run.copy.id}
 
     def open(self, extra_tags: Mapping[str, object] | None, *, activates: bool) -> None:
-        """As the owner, wait a moment for the store to make or reopen the run."""
+        """Wait a moment for the store to make or reopen the run, or to say what it holds."""
+        if self.part is Part.GUEST and not self._was_watched and not self.run.copy.waits():
+            self.client.wait_for_run()
         if self.part is not Part.OWNER:
             return
         run, header = self.run, self.journal.header
         is_resumed = bool(header.run_id or header.after)
         if is_resumed:
             self.set_status("RUNNING")
-            self.set_tags(tags.of_autologging(extra_tags))
+            self.set_given_tags(tags.of_autologging(extra_tags))
         self.client.wait_for_run()
         if stored := self.client.stored_run:
             run.catch_up_with(stored)
         elif not is_resumed:
-            self.set_tags({offline_ids.RUN_TAG: run.copy.key})
+            self.set_given_tags({offline_ids.RUN_TAG: run.copy.key})
         if activates:
             self._activation = Activation(stored or run.copy.as_run(), is_resumed=is_resumed)
             run.pending_activation = None if stored else self._activation
@@ -91,27 +110,30 @@ class Recording:
         with self.run.lock:
             self._number = self.run.position.trainings = self.run.position.trainings + 1
 
+    def metric_keys(self, party: Party) -> MetricKeys:
+        owners = self.run.copy.metric_owners
+        return MetricKeys(self.run.metric_keys, owners, party, self.reporter.warn)
+
     def log_points(self, points: ops.Points, meaning: Meaning) -> None:
         """Buffer the points; the next other write, or `journal.flush`, takes them to the disk."""
         described = self._described[meaning]
         if not described.issuperset(points.values):
             new = points.values.keys() - described
             marked = {k for k in new if meaning.role == "train" and meanings.eval_name(k)}
-            found = meanings.as_tags(meaning, new - marked)
-            found |= meanings.as_tags(meaning._replace(role="eval"), marked)
+            owners = self.run.copy.metric_owners
+            found = meanings.as_tags(meaning, new - marked, owners)
+            found |= meanings.as_tags(meaning._replace(role="eval"), marked, owners)
             self.journal.append(ops.Tags(time=points.time, values=found))
             described |= new
         self.journal.buffer(points)
 
-    def log_params(
-        self, settings: object, *, hide_secrets: bool, prefix_new_keys: bool = False
-    ) -> None:
-        self.log_param_texts(
-            as_params(settings, self.reporter.warn, hide_secrets=hide_secrets), prefix_new_keys
-        )
+    def log_params(self, *settings: object, prefix_new_keys: bool = False) -> list[str]:
+        """Returns the names of those that held a secret.
 
-    def log_param_texts(self, texts: Mapping[str, str], prefix_new_keys: bool = False) -> None:
-        """In a later training, those that conflict with the run's get a prefix."""
+        In a later training, those that conflict with the run's get a prefix.
+        """
+        found = [as_params(each, self.reporter.warn) for each in settings]
+        texts = {name: text for each in found for name, text in each.texts.items()}
         if texts:
             with self.run.lock:
                 params = ops.Params(
@@ -122,8 +144,13 @@ class Recording:
                     overtaken=bool(self._number and self.run.position.trainings > self._number),
                 )
                 self.journal.append(params)
+        return [name for each in found for name in each.withheld]
 
-    def set_tags(self, given: Mapping[str, object]) -> None:
+    def set_tags(self, found: Mapping[str, object]) -> None:
+        self.set_given_tags({key: gate.public_text(str(value)) for key, value in found.items()})
+
+    def set_given_tags(self, given: Mapping[str, object]) -> None:
+        """For the script's own, and for the plugin's bookkeeping."""
         self.journal.append(ops.Tags(time=self.now(), values=tags.as_text(given)))
 
     def delete_tag(self, key: str) -> None:
@@ -140,9 +167,12 @@ class Recording:
 
     def save_position(self) -> None:
         """Note where the axes stand, for whoever logs to this run next."""
-        self.set_tags(self.run.position.to_tags(self.now()))
+        self.set_given_tags(self.run.position.to_tags(self.now()) | self.run.files.tags())
 
     def log_dataset(self, dataset: dict[str, Any], context: str) -> None:
+        dataset = dataset | {
+            "source": json.dumps(gate.public_settings(json.loads(dataset["source"])))
+        }
         self.journal.append(ops.DatasetUse(time=self.now(), dataset=dataset, context=context))
 
     def log_model_inputs(self, model_ids: list[str]) -> None:
@@ -150,8 +180,23 @@ class Recording:
             inputs = calls.encode(list(map(LoggedModelInput, model_ids)))
             self._call("log_inputs", datasets=[], models=inputs)
 
-    def log_text(self, path: str, text: str) -> None:
-        self.journal.append(ops.Text(time=self.now(), path=path, text=text))
+    def log_text(self, path: str, text: str, slot: str | None = None) -> None:
+        write = writer_of({path: gate.public_text(text).encode(errors="replace")})
+        self.run.files.log_own(self.client, "", write, slot)
+
+    def log_files(self, path: str, write: WriteFiles, slot: str | None = None) -> None:
+        """`write` fills the folder `path`. A file goes aside where the script has its path."""
+        self.run.files.log_own(self.client, path, _gated(write), slot)
+
+    def log_checkpoint(self, path: str, write: WriteFiles, stamp: int | None) -> None:
+        self.run.files.log_checkpoint(self.client, path, _gated(write), stamp)
+
+    def log_given_files(self, path: str, write: WriteFiles, slot: str | None = None) -> None:
+        """For the script's own, which go as they are."""
+        self.run.files.log_scripts(self.client, path, write, slot)
+
+    def add_given_rows(self, write: WriteFiles) -> None:
+        self.run.files.add_rows(self.client, "", write)
 
     def create_model(self, name: str) -> str:
         """Returns the key by which the journal knows the model."""

@@ -11,10 +11,10 @@ from typing import ClassVar
 import mlflow
 from mlflow.entities import Run as StoredRun
 
-from ..credentials import without_secrets
 from ..delivery import targets, waiting
 from ..delivery.client import QueueingClient
 from ..faults import Reporter
+from ..gate import public_settings
 from ..internals import experiment_names, mlflow_fluent, mlflow_seam, mlflow_store
 from ..journal import offline_ids
 from ..journal.clock import Clock
@@ -25,6 +25,7 @@ from ..local.catalog import Catalog
 from ..local.copies import RunCopy
 from . import guesses, tags
 from .activation import Activation
+from .files import RunFiles
 from .keys import Keys
 from .meanings import Axis
 from .position import Position
@@ -71,6 +72,7 @@ class Run:
 
     def _start_without_writers(self) -> None:
         self._pid = os.getpid()
+        self.files = RunFiles(self.copy, self.clock.now)
         self._client: QueueingClient | None = None
         self._writers: set[Reporter] = set()
         self._calls_in_progress = 0  # of the script's
@@ -85,6 +87,7 @@ class Run:
         """For a run that someone else has started: the store need not answer."""
         if (run := cls._of_copy.get(copy)) is None:
             run = cls(catalog.header_for(copy), target, catalog, copy)
+            run.position.advance_to(Position.from_tags(copy.tags))
             run._adopt_journals(copy.id)
             run = cls._of_copy.setdefault(copy, run)  # another thread may have come first
         return run
@@ -118,7 +121,7 @@ class Run:
         if experiment_id is None:
             experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
             experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID")
-        context = without_secrets(mlflow_fluent.context_tags())
+        context = public_settings(mlflow_fluent.context_tags())
         run_tags = tags.as_text(context | tags.of_autologging(extra_tags))
         is_offline_id = bool(run_id and offline_ids.is_one(run_id))
         header = Header(

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,19 +18,22 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository, verify_artif
 from .. import offline
 from ..delivery.failures import NotYet
 from ..delivery.outage import NoAnswer
-from ..internals import mlflow_seam
-from ..journal import offline_ids
+from ..internals import mlflow_calls, mlflow_seam
+from ..journal import offline_ids, tables
 from ..journal.operations import ModelFiles
 from ..journal.reader import sizes_in
 from ..local import effects
 from ..local.copies import ArtifactOwner, RunCopy, run_of
 from ..local.files import joined
-from .session import Session, reporter
+from .session import SECONDS_FOR_BACKLOG, Session, reporter
 
 T = TypeVar("T")
 Open = Callable[[str], Any]
 
 _RUNS_URI = re.compile(r"(?<=^runs:/)\w+")
+# `was_shown` tells the paths that this thread's `log_table` could see. For any other, what it
+# uploads has only its new rows.
+_table = threading.local()
 
 
 def _files_at(source: Path) -> tuple[Path, dict[str, int]]:
@@ -77,7 +81,8 @@ class _Artifacts(ArtifactRepository):
         except (NoAnswer, NotYet) as error:
             # For `runs:/<id>/model` MLflow asks the run first, and only then its models.
             copies = [owner, *owner.outputs] if isinstance(owner, RunCopy) else [owner]
-            if offline.covers_script() or any(copy.waits() for copy in copies):
+            is_waiting = any(copy.waits() for copy in copies)
+            if offline.covers_script() or is_waiting or mlflow_calls.is_logging_table():
                 raise self._session.unavailable(what, error) from error
         with mlflow_seam.bypassed():
             return self._ask(request)  # with MLflow's own patience
@@ -88,29 +93,41 @@ class _Artifacts(ArtifactRepository):
         return self._session.is_offline or owner.waits() or bool(run and run.waits())
 
     def log_artifact(self, local_file: str, artifact_path: str | None = None) -> None:
-        self._log("log_artifact", local_file, artifact_path)
-        self._owner.files.keep_if_table(joined(self._path, artifact_path), Path(local_file))
+        was_shown = vars(_table).pop("was_shown", None)
+        path = joined(self._path, artifact_path, Path(local_file).name)
+        is_table = was_shown and path.endswith(tables.SUFFIXES) and mlflow_calls.is_logging_table()
+        if is_table and not was_shown(path):
+            self._journal(local_file, artifact_path, adds_rows=True)
+        else:
+            self._log("log_artifact", local_file, artifact_path)
 
     def log_artifacts(self, local_dir: str, artifact_path: str | None = None) -> None:
         self._log("log_artifacts", local_dir, artifact_path)
 
     def _log(self, method: str, source: str, artifact_path: str | None) -> None:
-        owner, path = self._owner, joined(self._path, artifact_path)
-        owner.is_written_here = True
-        if not self._is_behind():
-            with suppress(NoAnswer, NotYet):
-                self._send(methodcaller(method, source, artifact_path))
-                with suppress(OSError):
-                    owner.files.add_folder(path, _files_at(Path(source))[1], None)
-                return
+        index, path, sizes = self._owner.files, joined(self._path, artifact_path), {}
+        self._owner.is_written_here = True
+        with suppress(OSError):  # MLflow has its own words for that
+            sizes = _files_at(Path(source))[1]
+        paths = [joined(path, name) for name in sizes]
+        # The journal knows how to make way for it, and must not send something older after it.
+        if not (self._is_behind() or any(index.is_own(p) or index.is_waiting(p) for p in paths)):
+            with index.uploading(path, sizes), suppress(NoAnswer, NotYet):
+                return self._send(methodcaller(method, source, artifact_path))
+        self._journal(source, artifact_path)
+
+    def _journal(self, source: str, artifact_path: str | None, adds_rows: bool = False) -> None:
         verify_artifact_path(artifact_path)
+        owner, path, session = self._owner, joined(self._path, artifact_path), self._session
         folder, sizes = _files_at(Path(source))
-        write, session = partial(_copy_files, folder, list(sizes)), self._session
-        with session.writing_to(session.run_of(run_of(owner))) as client:
-            if isinstance(owner, RunCopy):
+        write, was_behind = partial(_copy_files, folder, list(sizes)), self._is_behind()
+        with session.writing_to(run := session.run_of(run_of(owner))) as client:
+            if adds_rows:
+                run.files.add_rows(client, path, write)
+            elif isinstance(owner, RunCopy):
                 # A file that is logged again and again takes room on the disk only once.
                 slot = f"script {joined(path, *sizes)}" if len(sizes) == 1 else None
-                client.log_files(path, write, slot=slot)
+                run.files.log_scripts(client, path, write, slot)
             else:
                 files = ModelFiles(
                     time=session.clock.now(),
@@ -121,31 +138,61 @@ class _Artifacts(ArtifactRepository):
                     **client.stage(write),
                 )
                 client.journal.append(files)
+        if not was_behind:
+            client.flush(SECONDS_FOR_BACKLOG)
+
+    def _list_for_table(self, path: str | None) -> list[FileInfo]:
+        """What `log_table` finds here, it reads and uploads again with the new rows."""
+        index = self._owner.files
+        held = index.listing(joined(self._path, path))
+        if not (self._is_behind() or any(map(index.is_waiting, held))):
+            with suppress(NoAnswer, NotYet):
+                stored = self._send(methodcaller("list_artifacts", path))
+                own = set(filter(index.is_own, held))
+                _table.was_shown = lambda name: name not in own
+                return [info for info in stored if info.path not in own]
+        _table.was_shown = lambda name: False
+        return []
 
     def list_artifacts(self, path: str | None = None) -> list[FileInfo]:
-        owner, session = self._owner, self._session
-        stored: list[FileInfo] = []
-        if not (session.is_offline and owner.is_written_here):
+        owner, session, folder = self._owner, self._session, joined(self._path, path)
+        if isinstance(owner, RunCopy) and mlflow_calls.is_logging_table():
+            return self._list_for_table(path)
+        stored: list[FileInfo] | None = None
+        ask, what = methodcaller("list_artifacts", path), f"Listing {self.artifact_uri}"
+        if not owner.files.is_complete and mlflow_calls.is_scripts_question():
+            stored = self._insist(what, ask)
+        elif not (session.is_offline and owner.is_written_here):
             try:
-                stored = self._send(lambda real: real.list_artifacts(path))
+                stored = self._send(ask)
             except (NoAnswer, NotYet) as error:
                 if not owner.is_written_here:
-                    raise session.unavailable(f"Listing {self.artifact_uri}", error) from error
-            else:
-                if not self._is_behind():
-                    return stored
-        found = {info.path: info for info in stored}
-        for name, info in owner.files.listing(joined(self._path, path)).items():
+                    raise session.unavailable(what, error) from error
+        is_waiting = any(map(owner.files.is_waiting, owner.files.under(folder)))
+        if stored is not None and not (self._is_behind() or is_waiting):
+            return stored
+        found = {info.path: info for info in stored or ()}
+        for name, info in owner.files.listing(folder).items():
             relative = name[len(self._path) :].lstrip("/")
             found[relative] = FileInfo(relative, info.is_dir, info.file_size)
         return [found[name] for name in sorted(found)]
 
+    def _wait_for_rows(self, names: list[str]) -> None:
+        """A table whose first rows are in the store and whose last are in the spool."""
+        index, session = self._owner.files, self._session
+        split = [name for name in names if index.is_waiting(name) and not index.has_content(name)]
+        if split and not session.is_offline:
+            with session.writing_to(session.run_of(run_of(self._owner))) as client:
+                client.flush(SECONDS_FOR_BACKLOG)
+        for name in filter(index.is_waiting, split):
+            raise session.unavailable(f"Reading {name}", "its last rows are not yet delivered")
+
     def download_artifacts(self, artifact_path: str, dst_path: str | None = None) -> str:
         owner, path = self._owner, joined(self._path, artifact_path)
         download = methodcaller("download_artifacts", artifact_path, dst_path)
-        names = owner.files.under(path)
+        self._wait_for_rows(names := owner.files.under(path))
         if any(map(owner.files.has_content, names)):
-            if not self._is_behind():
+            if not (self._is_behind() or any(map(owner.files.is_waiting, names))):
                 with suppress(NoAnswer, NotYet):
                     return self._send(download)
             return super().download_artifacts(artifact_path, dst_path)

@@ -11,6 +11,7 @@ from ..journal import calls, offline_ids
 from ..journal import operations as ops
 from ..local.catalog import Catalog
 from ..local.copies import RunCopy
+from ..local.metrics import warn_of_moved
 from .request import Request
 
 _SINGLES = {"log_metric": "metric", "log_param": "param", "set_tag": "tag"}
@@ -20,14 +21,13 @@ METHODS = {*BATCHES, "create_run", "update_run_info", "create_model_version", *c
 
 def batch_of(request: Request) -> tuple[list[Metric], list[Param], list[RunTag]]:
     given = request.given
-    if single := _SINGLES.get(request.method):
+    if single := _SINGLES.get(request.method.removesuffix("_async")):
         given = {f"{single}s": [given[single]]}
     metrics, params, tags = (list(given.get(name) or ()) for name in ("metrics", "params", "tags"))
     return metrics, params, tags
 
 
-def with_params_placed(request: Request, run: RunCopy, warn: Callable[..., None]) -> Request:
-    """Move the params whose keys autologging has taken out of its way."""
+def _with_params_placed(request: Request, run: RunCopy, warn: Callable[..., None]) -> Request:
     params = batch_of(request)[1]
     placed = [Param(run.params.key_for(p.key, str(p.value)), p.value) for p in params]
     if moved := [old.key for old, new in zip(params, placed, strict=True) if old.key != new.key]:
@@ -36,9 +36,33 @@ def with_params_placed(request: Request, run: RunCopy, warn: Callable[..., None]
             f"are logged under {ops.SCRIPT_PREFIX}<key>.",
             topic="script params",
         )
-        is_single = request.method == "log_param"
+        is_single = "param" in request.given
         return request.having(param=placed[0]) if is_single else request.having(params=placed)
     return request
+
+
+def _key_of(metric: Metric, run: RunCopy) -> str:
+    # `log_model` logs the run's points once more, with the id of its new model.
+    is_repeat = metric.model_id and int(metric.timestamp) <= run.time_of_latest(metric.key)
+    return metric.key if is_repeat else run.metric_owners.key_for(metric.key, "script")
+
+
+def _with_metrics_placed(request: Request, run: RunCopy, warn: Callable[..., None]) -> Request:
+    metrics = batch_of(request)[0]
+    keys = [_key_of(metric, run) for metric in metrics]
+    if moved := {old.key for old, key in zip(metrics, keys, strict=True) if old.key != key}:
+        warn_of_moved(moved, warn)
+        placed = [
+            Metric(**dict(old) | {"key": key}) for old, key in zip(metrics, keys, strict=True)
+        ]
+        is_single = "metric" in request.given
+        return request.having(metric=placed[0]) if is_single else request.having(metrics=placed)
+    return request
+
+
+def with_keys_placed(request: Request, run: RunCopy, warn: Callable[..., None]) -> Request:
+    """Move the params and metrics whose keys autologging has taken out of its way."""
+    return _with_metrics_placed(_with_params_placed(request, run, warn), run, warn)
 
 
 def _place(metric: Metric) -> tuple[Any, ...]:

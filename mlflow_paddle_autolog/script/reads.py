@@ -1,7 +1,7 @@
 """A read is answered by the store, unless the copies are newer or the store does not answer."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from mlflow.exceptions import MlflowException
@@ -10,7 +10,7 @@ from mlflow.store.entities import PagedList
 from .. import offline
 from ..delivery.failures import NotYet, is_unknown_route
 from ..delivery.outage import NoAnswer
-from ..internals import mlflow_seam
+from ..internals import mlflow_calls, mlflow_seam
 from ..local import reads
 from ..local.copies import Copy, ExperimentCopy
 from ..local.reads import NotHeld
@@ -34,13 +34,16 @@ def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -
     catalog, method, given = session.catalog, request.method, request.given
     is_choosing = mlflow_seam.is_choosing_experiment()
     try:
-        if session.is_offline or any(each.waits() for each in subjects):
+        is_offline = session.is_offline and not any(each.may_be_stale for each in subjects)
+        if is_offline or any(each.waits() for each in subjects):
             with suppress(NotHeld):
                 return reads.ANSWERS[method](catalog, given)
             if is_choosing and session.is_offline:
                 raise NoAnswer(session.watch.why_away)
         found = send(request, True)
         with reporter().guard("a copy for use offline"):
+            if method == "get_run":
+                catalog.run(given["run_id"])  # so that an offline id goes on naming it
             catalog.note(found)
         return found
     except (NoAnswer, NotYet):
@@ -60,13 +63,13 @@ def _history(session: Session, request: Request, subjects: list[Copy], send: Sen
     if not (run and run.is_written_here):
         return send(request, True)
     stored = PagedList([], None)
-    if not session.is_offline:
-        with suppress(NoAnswer, NotYet):
+    # The spool has all points only of a run that the store has yet to make.
+    needs_store = run.stored_id is not None and mlflow_calls.is_scripts_question()
+    if needs_store or not session.is_offline:
+        with nullcontext() if needs_store else suppress(NoAnswer, NotYet):
             stored = send(request, True)
             if getattr(stored, "token", None) or given.get("page_token") or not run.waits():
                 return stored
-    if session.is_offline and run.stored_id:
-        _warn_of_gaps(session, request.method)
     arrived = {(point.timestamp, point.step) for point in stored}
     held = reads.history(catalog, run, given["metric_key"])
     return PagedList([*stored, *(p for p in held if (p.timestamp, p.step) not in arrived)], None)
@@ -81,7 +84,11 @@ def _search(session: Session, request: Request, subjects: list[Copy], send: Send
     # For each `runs:/` URI, MLflow searches the experiment for models that the run may not have.
     runs = runs_in(catalog, given) if request.method == "search_logged_models" else []
     is_own = [run.is_written_here for run in runs]
-    if not (session.is_offline and (runs or held()) and all(is_own)):
+    # Only a script that has asked to run offline gets a part for the whole.
+    needs_store = not (offline.covers_script() or runs) and mlflow_calls.is_scripts_question()
+    copies = runs or [copy for copy, entity in search.candidates(catalog, given) if entity]
+    is_enough = all(is_own) and any(not copy.may_be_stale for copy in copies)
+    if needs_store or not (session.is_offline and is_enough):
         try:
             return search.merge(catalog, send(request, True), given)
         except MlflowException as error:
@@ -89,7 +96,7 @@ def _search(session: Session, request: Request, subjects: list[Copy], send: Send
                 raise
             return PagedList([], None)  # a server without logged models
         except (NoAnswer, NotYet):
-            if not (any(is_own) or held() or request.mentions_offline_ids()):
+            if needs_store or not (any(is_own) or held() or request.mentions_offline_ids()):
                 raise
     if not (offline.is_forced() or runs):
         _warn_of_gaps(session, request.method)

@@ -18,7 +18,7 @@ from ..local import effects
 from ..local.copies import Copy, run_of
 from . import changes, reads
 from .request import Request
-from .session import Session
+from .session import Session, reporter
 from .writes import Write
 
 _READ_PREFIXES = ("get_", "search_", "list_", "batch_get_", "query_")
@@ -116,14 +116,18 @@ class _StandIn:
             return Write(session, request, subjects, self._registry_uri).perform(send)
         if offline.covers_script() and session.is_offline and not is_read:
             raise session.unavailable(method, "the spool cannot hold this kind of change")
-        try:
+
+        def perform(send: reads.Send) -> Any:
             if method in reads.METHODS:
                 return reads.perform(session, request, subjects, send)
             return send(request, is_read)
+
+        try:
+            return perform(send)
         except (NoAnswer, NotYet) as error:
             if must_pass_here:
                 raise session.unavailable(method, error) from error
-        return request.made_on(self._real)  # with MLflow's own patience
+        return perform(lambda request, _: request.made_on(self._real))  # with MLflow's own patience
 
 
 class _TrackingStore(_StandIn):
@@ -142,6 +146,8 @@ class _TrackingStore(_StandIn):
             is_watched = _must_pass_here(request) or self._is_for_recorded_run(
                 session, request, self._subjects(session, request)
             )
+            if is_watched and (run := session.catalog.runs.get(request.given["run_id"])):
+                request = changes.with_keys_placed(request, run, reporter().warn)  # in its turn
             return request.made_on(
                 session.start_queue(self.log_batch) if is_watched else self._real
             )

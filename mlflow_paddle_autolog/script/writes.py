@@ -33,7 +33,7 @@ class Write:
         self._key = offline_ids.new_key() if request.method in _KEYED else ""
         self._run = self._find_run(request)
         if self._run and request.method in changes.BATCHES:
-            request = changes.with_params_placed(request, self._run, reporter().warn)
+            request = changes.with_keys_placed(request, self._run, reporter().warn)
         self._request, self._method, self._given = request, request.method, request.given
 
     def _find_run(self, request: Request) -> RunCopy | None:
@@ -85,7 +85,7 @@ class Write:
         if self._method == "create_experiment":
             catalog.experiment(result, self._given["name"])
         elif self._key and (made := catalog.held_as(result)):
-            made.is_written_here = True
+            made.is_written_here = made.files.is_complete = True
         elif not self._method.startswith("create_"):
             run = self._run or RunCopy("", None, catalog.experiment("0"))
             run.is_written_here = True

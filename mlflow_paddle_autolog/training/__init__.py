@@ -1,7 +1,6 @@
 """`Training`, and all else that an adapter may use. Importing it imports no Paddle."""
 
 from ..runs.keys import clean as clean_key
-from ..runs.params import public_params
 from ..runs.scalars import to_number
 from .core import Training
 from .current import current_training, open_trainings, options_for_one_training, status_after
@@ -25,7 +24,6 @@ __all__ = [
     "new_predictions",
     "open_trainings",
     "options_for_one_training",
-    "public_params",
     "status_after",
     "task_of",
     "to_number",

@@ -9,9 +9,8 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from ..options import OptionError
+from ..runs.files import writer_of
 from . import media
 from .core import Training
 
@@ -45,10 +44,11 @@ def _at_step(name: str, step: int | None, suffix: str) -> str:
     return stem + suffix if step is None else f"{stem}/{step:08d}{suffix}"
 
 
-class ArtifactCalls(ABC):
-    def __init__(self) -> None:
-        self._tables: dict[str, pd.DataFrame] = {}  # by path: those that may get more rows
+def _log_file(training: Training, path: str, content: bytes) -> None:
+    training.recording.log_given_files("", writer_of({path: content}))
 
+
+class ArtifactCalls(ABC):
     @abstractmethod
     def _training(self) -> Training | None: ...
 
@@ -65,7 +65,7 @@ class ArtifactCalls(ABC):
         if training := self._training():
             with training.guard(f"the image {name!r}"):
                 if kind and step is None:
-                    media.log_files(training.recording, {name: media.encoded(image, kind)})
+                    _log_file(training, name, media.encoded(image, kind))
                 else:
                     at = training.latest_run_step() if step is None else step
                     media.log_image(training.recording, image, name, at)
@@ -82,7 +82,7 @@ class ArtifactCalls(ABC):
             self.log_image(Image.open(file), name, step)
         elif training := self._training():
             with training.guard(f"the figure {name!r}"):
-                media.log_files(training.recording, {name: file.getvalue()})
+                _log_file(training, name, file.getvalue())
 
     def log_table(self, data: Any, name: str, step: int | None = None) -> None:
         """Log a `DataFrame`, a dictionary of columns or a list of rows. Cells may be PIL images.
@@ -92,11 +92,9 @@ class ArtifactCalls(ABC):
         path, table = _at_step(name, checked_step(step), ".json"), media.as_table(data)
         if training := self._training():
             with training.guard(f"the table {name!r}"):
-                if path in self._tables:
-                    table = pd.concat([self._tables[path], table], ignore_index=True)
-                stored = media.log_table(training.recording, path, table)
-                if step is None:
-                    self._tables[path] = stored.copy()
+                media.log_table(
+                    training.recording, path, table, "rows" if step is None else "given"
+                )
 
     def log_text(self, text: str, name: str, step: int | None = None) -> None:
         """Log a text as the file `name`, which gets `.txt` if it has no suffix."""
@@ -105,7 +103,7 @@ class ArtifactCalls(ABC):
         path = _at_step(name, checked_step(step), _suffix(name) or ".txt")
         if training := self._training():
             with training.guard(f"the text {name!r}"):
-                training.log_text(path, text)
+                _log_file(training, path, text.encode(errors="replace"))
 
     def log_artifact(
         self, local_path: str | os.PathLike[str], artifact_path: str | None = None
@@ -118,4 +116,6 @@ class ArtifactCalls(ABC):
                 raise FileNotFoundError(f"There is no file or folder {str(local_path)!r}.")
             copy = shutil.copytree if source.is_dir() else shutil.copyfile
             with training.guard(f"the artifact {source.name!r}"):
-                training.log_files(folder, lambda to: copy(source, to / source.name))
+                training.recording.log_given_files(
+                    folder, lambda to: copy(source, to / source.name)
+                )

@@ -194,7 +194,7 @@ class Checkpointer:
         note(Outcome.CHECKPOINT)
         recording, is_numbered = self._recording, name[-1].isdigit()
         stamp = None if is_numbered else recording.run.position.next_stamp(recording.now())
-        recording.client.log_files(f"{FOLDER}/{name}", write_all, slot=name, stamp=stamp)
+        recording.log_checkpoint(f"{FOLDER}/{name}", write_all, stamp)
 
     def warn_if_earlier_was_better(self) -> None:
         earlier = self._best_of_run().score

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ..credentials import without_secrets
+from ..gate import public_settings
 from ..runs.params import MAX_PARAM_LENGTH, to_text
 
 
@@ -22,4 +22,4 @@ def _plain(value: Any) -> Any:
 
 
 def as_yaml(config: object) -> str:
-    return yaml.safe_dump(without_secrets(_plain(config)), allow_unicode=True, sort_keys=False)
+    return yaml.safe_dump(public_settings(_plain(config)), allow_unicode=True, sort_keys=False)

@@ -5,17 +5,16 @@ Paddle is imported only by the calls that need it, since PaddleX forbids that wh
 
 import math
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..credentials import mask_credentials
 from ..delivery.client import WriteFiles
 from ..flavor.exporter import process as exporter
 from ..options import Options
 from ..runs import tags
+from ..runs.files import writer_of
 from ..runs.meanings import SUMMARY, Axis, Meaning
-from ..runs.params import as_params, public_params
 from .best import Best
 from .config_file import as_yaml
 from .events import Completed, Completing, Ended, Ending, EpochEnded, Evaluated, Metrics, StepEnded
@@ -126,11 +125,10 @@ class Training(Lifecycle):
                 found |= optimizers.params_of_all(optimizer)
         self.observers.begin(options, self._network)
         with self.guard("the training settings"):
-            texts = as_params(found, self.warn, hide_secrets=False)
-            texts |= public_params(settings or {}, self.warn)
             # Or what only a later fit has, a scheduler say, would look like the first one's.
             is_later_fit = self.axis == "epoch" and self._counter.first_epoch > 0
-            self.recording.log_param_texts(texts, is_later_fit and model is not None)
+            is_apart = is_later_fit and model is not None
+            self.recording.log_params(found, settings or {}, prefix_new_keys=is_apart)
         if expects_model:
             self.models.expect()
 
@@ -178,12 +176,12 @@ class Training(Lifecycle):
     def log_params(self, settings: object) -> None:
         """Log further settings, nested or not, without their secrets."""
         with self.guard("params"):
-            self.recording.log_params(settings, hide_secrets=True)
+            self.recording.log_params(settings)
 
     def log_config(self, config: object) -> None:
         """Log a suite's whole configuration as `config.yaml`, without its secrets."""
         with self.guard("config.yaml"):
-            self.log_text("config.yaml", as_yaml(config))
+            self.log_files("", writer_of({"config.yaml": as_yaml(config).encode(errors="replace")}))
 
     def log_dataset(
         self,
@@ -230,11 +228,11 @@ class Training(Lifecycle):
 
     def log_files(self, path: str, write: WriteFiles) -> None:
         """Log what `write` puts into the empty folder that it is given."""
-        self.recording.client.log_files(path, write)
+        self.recording.log_files(path, write)
 
     def log_error(self, message: str) -> None:
         """Say why the training failed, where the front end knows more than its exception."""
-        self.recording.set_tags({f"{self.front_end}.error": mask_credentials(message)})
+        self.recording.set_tags({f"{self.front_end}.error": message})
         self.observers.failure.log_message(message)
 
     def log_folder_digest(self, digest: str) -> None:
@@ -271,12 +269,11 @@ class Training(Lifecycle):
         try:
             values, are_plain = flat_copy(metrics)
             is_first, moves_on = self._thinning.visit(step, values)
-            if is_first:
-                for key, read_rate in self._rates.items():
-                    if key not in values:
-                        values[key] = read_rate()
+            added = self._rates.keys() - values.keys() if is_first and self._rates else ()
+            for key in added:
+                values[key] = self._rates[key]()
             if due := self._thinning.due(step, values):
-                self.metrics.log_step_soon(due if are_plain else snapshot(due), step)
+                self.metrics.log_step_soon(due if are_plain else snapshot(due), step, added=added)
             if len(due) < len(values):
                 losses = {k: v for k, v in values.items() if k not in due and is_loss(k)}
                 self.metrics.log_step_soon(snapshot(losses), step, is_logged=False)
@@ -420,9 +417,13 @@ class Training(Lifecycle):
         """The time in ms by the run's clock, which never goes back."""
         return self.recording.now()
 
+    def share_keys(self, names: Iterable[str]) -> None:
+        """Say that stock logs these too. The script's points then join them, as they do there."""
+        self.recording.run.copy.metric_owners.share(self.recording.run.metric_keys.of(names))
+
     def key_of(self, name: str) -> str:
         """The key under which a metric of this name is logged."""
-        return self.recording.run.metric_keys.of([name])[0]
+        return self.metrics.keys.of([name])[0]
 
     def _position(self, number: int | None) -> int:
         """Where on the run's axis the front end's `number` lies, or else the training stands."""
@@ -444,7 +445,7 @@ class Training(Lifecycle):
         if network and network.checkpoints.keeps_best:
             return expected if network.checkpoints.would_be_best(metrics) else None
         if network and not expected:
-            return network.note_evaluation(self.recording.run.metric_keys.of(metrics))
+            return network.note_evaluation(self.metrics.keys.of(metrics))
         return expected if leads else None
 
     # Checkpoints and the model

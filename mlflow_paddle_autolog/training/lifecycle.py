@@ -16,6 +16,7 @@ from ..delivery.tasks import Bell, Task
 from ..faults import Reporter
 from ..options import Options
 from ..runs.choice import Outer, Source, choose_run
+from ..runs.keys import Party
 from ..runs.meanings import Axis
 from ..runs.position import Position
 from ..runs.recording import Part, Recording
@@ -46,6 +47,7 @@ class RunRequest:
     earlier: Run | None = None  # to go on with, instead of making one
     is_import: bool = False  # it trained elsewhere, so this process says nothing about it
     gives_way: bool = False  # it has no end of its own, and the next training ends it
+    names_by: Party = "autolog"  # who chose the names of the metrics that it is given
 
 
 class Lifecycle:
@@ -69,7 +71,7 @@ class Lifecycle:
 
         run, part, is_reopened = self._find_run(request)
         self.recording = Recording(run, part, reporter)
-        self.metrics = MetricLog(self.recording)
+        self.metrics = MetricLog(self.recording, request.names_by)
         self._counter = Counter(Position())
         shutdown.watch(self)  # type: ignore[arg-type]
         try:
@@ -115,7 +117,7 @@ class Lifecycle:
             if self.purpose is not Purpose.EVALUATION:
                 recording.describe_training(self.front_end, self.axis)
             if new_name:
-                recording.set_tags({"mlflow.runName": new_name})
+                recording.set_given_tags({"mlflow.runName": new_name})
         if self.purpose is Purpose.TRAINING:
             recording.count_training()
             # Only now, since opening a resumed run tells where it stands.

@@ -5,22 +5,19 @@ import json
 import posixpath
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_LOGGED_IMAGES
+from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_IMAGES
 
 from ..internals import mlflow_fluent
+from ..journal import tables
 from ..reports.findings import as_array
 from ..reports.pictures import as_pixels
 from ..runs import keys
-from ..runs.params import MAX_TAG_LENGTH
+from ..runs.files import writer_of
 from ..runs.recording import Recording
-
-Files = Mapping[str, bytes]  # by their paths in the run
 
 _LONGEST_NAME = 120  # in bytes, so that a step and an id still fit into a file's name
 _THUMBNAIL_SIDE = 256
@@ -30,15 +27,6 @@ def file_name(name: str) -> str:
     """A name of the user's as one part of a path. MLflow shows `~` as a slash."""
     plain = keys.clean(name).replace("/", "~").replace(":", "_")
     return plain.encode()[:_LONGEST_NAME].decode(errors="ignore")
-
-
-def log_files(recording: Recording, files: Files, slot: str | None = None) -> None:
-    def write(folder: Path) -> None:
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-
-    recording.client.log_files("", write, slot=slot)
 
 
 def as_image(given: Any) -> Any:
@@ -76,7 +64,9 @@ def log_image(recording: Recording, image: Any, name: str, step: int) -> None:
     parts = file_name(name), "step", step, "timestamp", recording.now(), uuid.uuid4()
     path = f"images/{separator.join(map(str, parts))}"
     small = f"{path}{separator}compressed.webp"
-    log_files(recording, {f"{path}.png": encoded(image), small: _thumbnail(image)})
+    recording.log_given_files(
+        "", writer_of({f"{path}.png": encoded(image), small: _thumbnail(image)})
+    )
     if MLFLOW_LOGGED_IMAGES not in recording.run.copy.tags:
         recording.set_tags({MLFLOW_LOGGED_IMAGES: True})
 
@@ -105,8 +95,10 @@ def as_table(data: Any) -> pd.DataFrame:
     return table if is_numbered else table.reset_index(allow_duplicates=True)
 
 
-def log_table(recording: Recording, path: str, table: pd.DataFrame) -> pd.DataFrame:
-    """Returns the table as it is stored, where a cell that held a picture names its file."""
+def log_table(
+    recording: Recording, path: str, table: pd.DataFrame, kind: Literal["own", "given", "rows"]
+) -> None:
+    """A cell that holds a picture comes to name its file. "rows" follow those that the run has."""
     from PIL import Image
 
     pictures = {}
@@ -123,20 +115,15 @@ def log_table(recording: Recording, path: str, table: pd.DataFrame) -> pd.DataFr
     text = table.to_json(
         orient="split", index=False, date_format="iso", double_precision=15, default_handler=str
     )
+    log = recording.log_files if kind == "own" else recording.log_given_files
     if pictures:
-        log_files(recording, pictures)
-    log_files(recording, {path: text.encode()}, slot=f"table {path}")
-    _list_table(recording, path)
-    return table
-
-
-def _list_table(recording: Recording, path: str) -> None:
-    """The UI shows as tables those that a tag lists, which holds the latest hundred or so."""
-    listed = []
-    with suppress(ValueError):
-        listed = json.loads(recording.run.copy.tags.get(MLFLOW_LOGGED_ARTIFACTS, "[]"))
-    if (entry := {"path": path, "type": "table"}) not in listed:
-        listed.append(entry)
-        while len(text := json.dumps(listed)) > MAX_TAG_LENGTH:
-            listed.pop(0)
-        recording.set_tags({MLFLOW_LOGGED_ARTIFACTS: text})
+        log("", writer_of(pictures))
+    if kind == "rows":
+        recording.add_given_rows(writer_of({path: text.encode()}))
+    else:
+        log("", writer_of({path: text.encode()}), f"table {path}")
+    # The UI shows as tables those that this tag lists.
+    listed = recording.run.copy.tags.get(tables.LISTING_TAG, "")
+    longer = tables.joined_listing(listed, json.dumps([{"path": path, "type": "table"}]))
+    if longer != listed:
+        recording.set_given_tags({tables.LISTING_TAG: longer})

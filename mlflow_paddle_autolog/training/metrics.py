@@ -2,12 +2,13 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from time import monotonic_ns
 from typing import Any
 
 from ..journal.operations import Points
+from ..runs.keys import Party
 from ..runs.meanings import Meaning
 from ..runs.params import flatten
 from ..runs.recording import Recording
@@ -19,8 +20,9 @@ ReadMetrics = Callable[[], Metrics]
 
 BY_STEP = Meaning("step", "train")
 
-# The values, their step and time, the steady clock's reading, and whether to log them.
-_Held = tuple[dict[str, Any] | ReadMetrics, int, int | None, int, bool]
+# The values, their step and time, the steady clock's reading, whether to log them, and the names
+# of those that the plugin has added.
+_Held = tuple[dict[str, Any] | ReadMetrics, int, int | None, int, bool, Collection[str]]
 
 
 def flat_copy(metrics: Metrics) -> tuple[dict[str, Any], bool]:
@@ -46,10 +48,11 @@ def snapshot(metrics: Metrics) -> dict[str, Any]:
 
 
 class MetricLog:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, names_by: Party) -> None:
         self._recording = recording
         self._clock = recording.run.clock
-        self._keys = recording.run.metric_keys
+        self.keys, self._own_keys = map(recording.metric_keys, (names_by, "autolog"))
+        self._claimed: set[str] = set()
         self._steps = Deferred(self._log_held, self._write_held)
         self.flush = self._steps.flush
         self.latest: dict[str, Points] = {}  # by key: the last points that it was in
@@ -75,7 +78,7 @@ class MetricLog:
     ) -> None:
         """For an observer's numbers, from any thread. No model that is logged later gets them."""
         if values := {key: value for key, value in values.items() if math.isfinite(value)}:
-            keyed, time = self._keys.applied_to(values), self._recording.now()
+            keyed, time = self._own_keys.applied_to(values), self._recording.now()
             self._recording.log_points(
                 Points(time=time, step=at, values=keyed, model=model), meaning
             )
@@ -87,16 +90,26 @@ class MetricLog:
         step: int,
         time: int | None = None,
         is_logged: bool = True,
+        added: Collection[str] = (),
     ) -> None:
         """Another thread reads the metrics, so they must not change. All are watched."""
-        self._steps.add((metrics, step, time, monotonic_ns(), is_logged))
+        if is_logged and type(metrics) is dict and not self._claimed.issuperset(metrics):
+            self._claimed.update(metrics)
+            self._keyed(metrics, added)  # now, so that no race decides whose a key is
+        self._steps.add((metrics, step, time, monotonic_ns(), is_logged, added))
+
+    def _keyed(self, metrics: Metrics, added: Collection[str]) -> dict[str, Any]:
+        if not added:
+            return self.keys.applied_to(metrics)
+        given = self.keys.applied_to({k: v for k, v in metrics.items() if k not in added})
+        return given | self._own_keys.applied_to({k: metrics[k] for k in added if k in metrics})
 
     def _log_held(self, held: _Held) -> None:
-        given, step, time, steady, is_logged = held
+        given, step, time, steady, is_logged, added = held
         try:
             metrics = given() if callable(given) else given
             if is_logged:
-                self._buffer(metrics, step, BY_STEP, time or self._clock.at(steady), None)
+                self._buffer(metrics, step, BY_STEP, time or self._clock.at(steady), None, added)
             elif watch := self.watch_steps:
                 numbers = ((key, to_number(value)) for key, value in metrics.items())
                 watch(step, {key: number for key, number in numbers if number is not None})
@@ -108,10 +121,16 @@ class MetricLog:
         self._recording.journal.flush()
 
     def _buffer(
-        self, metrics: Metrics, at: int, meaning: Meaning, time: int, model: str | None
+        self,
+        metrics: Metrics,
+        at: int,
+        meaning: Meaning,
+        time: int,
+        model: str | None,
+        added: Collection[str] = (),
     ) -> None:
         values = {}
-        for key, value in self._keys.applied_to(metrics).items():
+        for key, value in self._keyed(metrics, added).items():
             if (number := value if type(value) is float else to_number(value)) is not None:
                 values[key] = number
             else:

@@ -17,6 +17,7 @@ from ..flavor.network_writer import NetworkWriter
 from ..flavor.saving import checked_export_onnx, checked_timeout, write_autologged, write_explicit
 from ..flavor.state import Trainee
 from ..flavor.usage import checked_classes
+from ..gate import clean_files
 from ..options import Options
 from ..runs.recording import Recording
 
@@ -35,6 +36,7 @@ def _autologged(
         contents = write(folder)
         for add_files in filter(None, additions):
             add_files(folder, contents)
+        clean_files(folder)
         return contents
 
     return lambda folder: write_autologged(

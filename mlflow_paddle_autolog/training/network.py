@@ -222,7 +222,7 @@ class TrainedNetwork:
         if write:
             with self._recording.reporter.guard("the weights"):
                 name = self._file_name("model", ".pdparams")
-                self._recording.client.log_files("weights", lambda to: write(to / name))
+                self._recording.log_files("weights", lambda to: write(to / name))
         for part in self.parts.values():
             part.keep_unsaved_weights()
 

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
 
 from .. import offline
-from ..delivery import ids, waiting
+from ..delivery import failures, ids, waiting
 from ..faults import describe, logger
 from ..flavor import checkpoint_file
 from ..flavor.checkpoint_file import FILE_NAME
@@ -92,9 +94,15 @@ def find(run: str) -> Found:
     if run_id is None or (written and offline.is_forced()):
         return found
     try:
-        with mlflow_store.single_attempts(10) if written else nullcontext():
+        with mlflow_store.single_attempts(10) if written or offline.is_forced() else nullcontext():
             listed, tags = artifacts().list_artifacts(FOLDER), stored().data.tags
     except Exception as error:
+        if offline.is_forced() and failures.is_on_the_way(error):
+            raise MlflowException(
+                f"The spool has no checkpoint of run {run}, and the store, which may have some, is "
+                f"not in reach ({offline.VARIABLE} is set): {describe(error)}",
+                error_code=TEMPORARILY_UNAVAILABLE,
+            ) from error
         if not written:
             raise
         logger.warning("Only checkpoints in the spool are considered: %s", describe(error))

@@ -41,7 +41,7 @@ class Tracker(ArtifactCalls):
             dictionary.
         optimizer: Its settings become params, and its learning rate the metric `lr`. If you give
             several in a list or a dictionary, each has its name in its keys.
-        params: Your own params. Nested ones get dotted names.
+        params: Your own params. Nested ones get dotted names, and secrets are left out.
         run_name: The name of the run, if the tracker makes one.
         total_steps: With this, live curves can show the time that remains.
         **options: The options of `autolog`. An earlier `autolog` call sets their defaults.
@@ -77,7 +77,6 @@ class Tracker(ArtifactCalls):
             )
         optimizers_by_name(optimizer)  # raises for what is none
         self._trainee = None if model is None else Trainee.together(model)
-        super().__init__()
         self._model, self._optimizer = model, optimizer
         self._params, self._run_name, self._total_steps = params, run_name, total_steps
         self._opened: Training | None = None
@@ -102,7 +101,9 @@ class Tracker(ArtifactCalls):
         return self._opened
 
     def _start(self) -> None:
-        training = Training("Tracker", self._options, run=RunRequest(name=self._run_name))
+        training = Training(
+            "Tracker", self._options, run=RunRequest(name=self._run_name, names_by="script")
+        )
         self._opened, self._has_started = training, True
         # The user's step numbers are the run's own, as those of a resumed training are.
         before, total = training.on_run_axis(0), self._total_steps
@@ -148,17 +149,22 @@ class Tracker(ArtifactCalls):
                 training.evaluation(named, training.latest_run_step() if step is None else step)
 
     def log_params(self, params: Any) -> None:
-        """Log more params. Nested ones get dotted names."""
+        """Log more params. Nested ones get dotted names, and secrets are left out."""
         if training := self._training():
             with training.guard("params"):
-                training.recording.log_params(params, hide_secrets=False)
+                if withheld := training.recording.log_params(params):
+                    training.warn(
+                        f"The params {withheld} look like secrets, so they are left out or masked. "
+                        "Log one that is none with `mlflow.log_param`.",
+                        topic="secret params",
+                    )
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         """Set tags on the run."""
         tags = _checked_mapping(tags)
         if training := self._training():
             with training.guard("tags"):
-                training.recording.set_tags(tags)
+                training.recording.set_given_tags(tags)
 
     def _network_for(self, model: Any, name: str | None) -> tuple[Any, str]:
         """The network that `log_model` is asked for, and its name."""

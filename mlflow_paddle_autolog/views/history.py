@@ -10,7 +10,7 @@ from typing import Any
 import mlflow
 import pandas as pd
 from mlflow.exceptions import MlflowException
-from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
+from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST, TEMPORARILY_UNAVAILABLE
 
 from .. import offline
 from ..delivery import failures, targets, waiting
@@ -20,6 +20,7 @@ from ..faults import describe, logger
 from ..internals import mlflow_store
 from ..journal import spool
 from ..journal.operations import Tags
+from ..journal.reader import Journal
 from ..training.current import default_run, open_trainings
 from . import tables
 from .series import Points, RunSeries, collect, make_series
@@ -131,17 +132,24 @@ def history(run_id: str | None = None) -> History:
     for operation in chain.from_iterable(journal.operations() for journal in journals):
         collect(operation, points, tags)
     uri, run = mlflow.get_tracking_uri(), None
-    if run_id is not None and not (header and offline.is_forced()):
+    if run_id is not None:
+        is_brief = header is not None or offline.is_forced()
         try:
-            with mlflow_store.single_attempts(_SECONDS_TO_ASK_STORE) if header else nullcontext():
+            with mlflow_store.single_attempts(_SECONDS_TO_ASK_STORE) if is_brief else nullcontext():
                 run = _read_store(
                     targets.with_credentials(header.tracking_uri, uri) if header else uri,
                     run_id,
                     points,
                 )
         except Exception as error:
-            if header is None:
+            if not (is_brief and failures.is_on_the_way(error)) and header is None:
                 raise
+            if not (header and header.run_id is None and all(map(Journal.is_whole, journals))):
+                raise MlflowException(
+                    f"The spool does not hold all of run {run_id}, and the store did not give the "
+                    f"rest: {describe(error)}",
+                    error_code=TEMPORARILY_UNAVAILABLE,
+                ) from error
             logger.warning("Showing only what the spool holds of this run: %s", describe(error))
     if run is not None:
         name = run.info.run_name or run.info.run_id

@@ -55,7 +55,8 @@ class Pass:
         self._names = paddle_hapi.metric_names(model)
         self._has_loss = bool(paddle_hapi.loss_of(model))
         self._thread = threading.current_thread()
-        self._paddles_keys = {"loss", "step", "batch_size", *self._names}
+        self.stocks_keys = ("loss", "step", "batch_size", *self._names)
+        self._paddles_keys = set(self.stocks_keys)
         # Trainings in other threads write their metrics into the same `logs`.
         with Pass._alive_lock:
             for other in (other for other in Pass._alive if other._thread is not self._thread):

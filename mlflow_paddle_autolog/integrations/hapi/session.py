@@ -111,11 +111,16 @@ class FitSession:
     def _added(self, finished: Pass, logs: Logs, prefix: str = "") -> Logs:
         known = self._added_now[prefix], self._added_ever[prefix]
         added = finished.added_by_callbacks(logs, *known) if finished.steps else {}
+        self.training.share_keys(f"{prefix}{name}" for name in added)
         return self._named_for_epoch(added, prefix)
+
+    def _results(self, finished: Pass, prefix: str = "") -> Logs:
+        self.training.share_keys(prefix + name for name in finished.stocks_keys)
+        return self._named_for_epoch(finished.results_and_counters(), prefix)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         seconds, train = perf_counter() - self._epoch_began, self._train
-        self.training.epoch(self._named_for_epoch(train.results_and_counters()))
+        self.training.epoch(self._results(train))
         if train.steps:
             self._timings = {
                 "lr": self._rate,
@@ -162,7 +167,7 @@ class FitSession:
                 self._predictions.after_batch(batch)
 
     def on_eval_end(self, logs: Logs) -> None:
-        scores = self._named_for_epoch(self._eval.results_and_counters(), "eval_")
+        scores = self._results(self._eval, "eval_")
         self.training.evaluation(scores, report=self._stop_watching())
 
     def after_eval_end(self, logs: Logs) -> None:
@@ -175,5 +180,6 @@ class FitSession:
         """Training returned."""
         with self.training.guard("early stopping"):
             if self._early_stopping:
+                self.training.share_keys(["stopped_epoch", "best_value"])
                 self.training.summary(self._early_stopping.metrics())
         self.training.complete()

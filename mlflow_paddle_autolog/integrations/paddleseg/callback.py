@@ -5,7 +5,7 @@ from typing import Any
 
 from ...faults import Reporter
 from ...options import Options
-from ...training import public_params, status_after
+from ...training import status_after
 from ...training.tracker import Tracker
 
 
@@ -43,10 +43,9 @@ class PaddleSegCallback:
     def on_train_begin(self, logs: Any = None) -> None:
         self._end("FAILED")
         options = {"log_every_n_step": self.params.get("log_iters"), **self._options}
-        params = public_params(self.params, Reporter(self._options.get("silent", False)).warn)
         total = self.params.get("total_iters") or self.params.get("iters")
         self._tracker = Tracker(
-            self.model, self.optimizer, params, total_steps=total, **options
+            self.model, self.optimizer, self.params, total_steps=total, **options
         ).__enter__()
 
     def on_iter_begin(self, iter: int, logs: Any = None) -> None:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ...options import Options
+from ...parsing.settings_file import UnreadableFile
 from ...training import RunRequest, Training, imports
-from ..vision.settings_file import UnreadableFile
 from . import suite_folder
 from .output import LOG_NAME, RESULT_NAMES, OutputFolder
 from .session import FolderSession, has_ended

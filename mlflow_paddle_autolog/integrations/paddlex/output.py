@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..vision.settings_file import read_settings
-from ..vision.text import decode
+from ...parsing.settings_file import read_settings
+from ...parsing.text import decode
 
 RESULT_NAMES = ("train_results.json", "train_result.json")
 LOG_NAME = "train.log"

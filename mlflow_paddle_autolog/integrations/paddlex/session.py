@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...faults import describe
+from ...parsing.settings_file import UnreadableFile, section
+from ...parsing.text import decode
 from ...training import Training
 from ..vision.exported import GRAPH_SUFFIXES, complete_model
-from ..vision.settings_file import UnreadableFile, section
-from ..vision.text import decode
 from . import suite_folder
 from .output import LOG_NAME, OutputFolder
-from .train_log import TrainLog
+from .train_log import TrainLog, progress_in
 
 if TYPE_CHECKING:
     from ...flavor.contents import Contents
@@ -133,7 +133,10 @@ class FolderSession:
         labels = folder.file(result.get("label_dict")) or folder.file("label_dict.txt")
         # Only the time-series trainers make an archive.
         weights = folder.file(ARCHIVE_NAME) or folder.file(best.get("pdparams"))
-        reports = map(folder.file, [result_name, LOG_NAME, "score.json"])
+        if log := folder.file(LOG_NAME):
+            with training.guard(LOG_NAME):
+                training.log_text(LOG_NAME, progress_in(log))
+        reports = map(folder.file, [result_name, "score.json"])
         for path in filter(None, [*reports, labels, weights]):
             with training.guard(path.name):
                 training.log_files("", partial(shutil.copy, path))

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...parsing.settings_file import section
+from ...parsing.text import decode
 from ..vision.exported import SETTINGS_NAMES
-from ..vision.settings_file import section
-from ..vision.text import decode
 from ..vision.weights_file import read_numbers
 from .output import OutputFolder
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ...credentials import mask_credentials
+from ...gate import public_error
 from ...options import Options
 from ...training import Ending, Training, current_training
 from ..front_end import FrontEnd
@@ -18,11 +18,9 @@ POLL_SECONDS = 0.5
 
 def _message(error: BaseException) -> str:
     # The child's own error is at the end of what it printed.
-    printed = [
-        line for line in str(getattr(error, "stderr", "") or "").splitlines() if line.strip()
-    ]
-    cause = "\n".join(printed[-5:])[-1500:]
-    return mask_credentials(f"{type(error).__name__}: {str(error)[:1500]}\n{cause}".strip())
+    printed = public_error(error, str(getattr(error, "stderr", "") or "")).splitlines()
+    cause = "\n".join([line for line in printed if line.strip()][-5:])[-1500:]
+    return f"{type(error).__name__}: {public_error(error, str(error))[:1500]}\n{cause}".strip()
 
 
 def _train(

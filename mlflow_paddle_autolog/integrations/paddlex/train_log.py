@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Literal, cast
 
-from ..vision.text import LineReader
+from ...parsing.text import LineReader
 
 Kind = Literal["step", "epoch", "eval"]
 
@@ -47,6 +48,13 @@ _OCR_START = re.compile(r"train dataloader has (\d+) iters")
 _LAST_EPOCH = re.compile(r"(?:epoch: \[|\[Epoch )(\d+)/\1\]")
 # PaddleOCR's first figure is the one that it judges by. Its result file has another.
 _BEST_SCORE = re.compile(rf"best metric, \w+: ({_NUMBER})")
+_PROGRESS = re.compile(
+    "|".join(
+        re.sub(r"\?P<\w+>", "?:", each.pattern)
+        for each in (*(p for *_, p in _LINES), _DETECTION_SCORE, _OCR_START, _BEST_SCORE)
+    )
+    + r"|Average (Precision|Recall) +\(A[PR]\) @"
+)
 _RENAMED = {
     "learning_rate": "lr",
     "ips": "samples_per_sec",
@@ -72,6 +80,26 @@ def time_of(line: str) -> int | None:
         except ValueError:
             return None
     return None
+
+
+def _lines_of(path: Path) -> Iterator[str]:
+    reader = LineReader()
+    with open(path, "rb") as file:
+        while data := file.read(2**20):
+            yield from reader.feed(data)
+    yield reader.rest()
+
+
+def progress_in(path: Path) -> str:
+    """The lines of a log that report progress or scores. Any other may hold anything."""
+    kept: list[str] = []
+    lines = (_COLOR.sub("", line) for line in _lines_of(path) if line.strip())
+    for is_kept, group in groupby(lines, lambda line: bool(_PROGRESS.search(line))):
+        if is_kept:
+            kept += group
+        else:
+            kept.append(f"[Lines left out: {sum(1 for _ in group):,}]")
+    return "".join(f"{line}\n" for line in kept)
 
 
 class TrainLog:

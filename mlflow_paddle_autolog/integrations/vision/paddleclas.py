@@ -11,14 +11,14 @@ from typing import Any
 from ...internals import suite_exports
 from ...internals.frames import nearest_caller
 from ...options import Options
+from ...parsing.settings_file import section
+from ...parsing.text import decode
 from ...patching import Patch
 from ...reports.predictions import Report, Task
 from ...training import new_predictions
 from ..front_end import FrontEnd
 from . import picture_steps, tasks
 from .session import Evaluation, Session, progress_metrics
-from .settings_file import section
-from .text import decode
 
 _FIGURE = re.compile(r"([^\s,:\]]+): +(-?(?:\d[\d.]*(?:e-?\d+)?|nan|inf))")
 _LOADERS = {

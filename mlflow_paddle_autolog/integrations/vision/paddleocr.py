@@ -12,9 +12,9 @@ from typing import Any
 from ...internals import suite_exports
 from ...internals.frames import nearest_caller
 from ...options import Options
+from ...parsing.settings_file import section
 from ..front_end import FrontEnd
 from .session import Evaluation, Session, progress_metrics
-from .settings_file import section
 
 
 class _Session(Session):

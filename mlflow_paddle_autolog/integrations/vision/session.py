@@ -16,12 +16,12 @@ import paddle
 
 from ...flavor.exporter.suite_job import NotExported
 from ...options import Options
+from ...parsing.settings_file import read_settings
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...training import Ending, Training, ranks
 from ...training.checkpoints import BEST, POSITION_FILE
 from .exported import GRAPH_SUFFIXES, SETTINGS_NAMES, complete_model
-from .settings_file import read_settings
 
 _BEST_VALUE = "best_value"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ...flavor import image_input, training_data, usage
 from ...flavor.contents import Contents
+from ...parsing.settings_file import section
 from .picture_steps import images_of
-from .settings_file import section
 
 _CLASSIFIERS = {
     "Topk": "multiclass",

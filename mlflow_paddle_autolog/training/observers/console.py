@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ...patching import Patch
-from .. import media
 from ..events import Ending
 from .transcript import Transcript
 
@@ -74,9 +73,8 @@ def log(training: "Training") -> None:
     name = training.recording.numbered("console", ".log")
 
     def send() -> int:
-        content = transcript.text().encode(errors="replace")
-        media.log_files(training.recording, {name: content}, slot=name)
-        return len(content)
+        training.recording.log_text(name, text := transcript.text(), slot=name)
+        return len(text)
 
     def keep_sending() -> None:
         sent = size = 0

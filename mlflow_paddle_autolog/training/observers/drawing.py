@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ...reports import charts
+from ...runs.files import writer_of
 from ...workers.process import Keeper, WorkerLost
-from .. import media
 
 if TYPE_CHECKING:
     from ..core import Training
@@ -39,7 +39,7 @@ def log_charts(training: "Training", named: Mapping[str, charts.Chart], what: st
     def draw_and_log() -> None:
         files = _draw(named)
         if not training.is_finished:
-            media.log_files(training.recording, files)
+            training.log_files("", writer_of(files))
 
     if named:
         training.in_background(draw_and_log, what)

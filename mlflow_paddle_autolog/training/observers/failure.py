@@ -1,10 +1,11 @@
 """Says on the run why its training failed."""
 
 import traceback
+from functools import partial
 from typing import TYPE_CHECKING
 
-from ...credentials import mask_credentials
 from ...faults import describe
+from ...gate import public_error
 from ...runs import tags
 from ..events import Ending
 from ..lifecycle import Purpose
@@ -24,15 +25,16 @@ class Failure:
         """The first message stands."""
         if not self._has_message:
             self._has_message = True
-            self._training.recording.set_tags({tags.ERROR: mask_credentials(message)})
+            self._training.recording.set_tags({tags.ERROR: message})
 
     def _end(self, ending: Ending) -> None:
         training = self._training
         if ending.status == "FAILED" and ending.error:
-            self.log_message(describe(ending.error))
-            text, half = "".join(traceback.format_exception(ending.error)), _MOST_CHARACTERS // 2
+            mask, half = partial(public_error, ending.error), _MOST_CHARACTERS // 2
+            self.log_message(describe(ending.error, mask))
+            text = mask("".join(traceback.format_exception(ending.error)))
             if len(text) > _MOST_CHARACTERS:
                 text = f"{text[:half]}\n[...]\n{text[-half:]}"
-            training.log_text("traceback.txt", mask_credentials(text))
+            training.log_text("traceback.txt", text)
         elif ending.status == "FINISHED" and training.purpose is Purpose.TRAINING:
             training.recording.delete_tag(tags.ERROR)  # of an attempt that this one made good

@@ -100,5 +100,8 @@ class Reports:
                 training.log_text(f"{FOLDER}/{name}", as_csv(list(table), rows))
         if found.samples:
             media.log_table(
-                training.recording, f"{FOLDER}/samples/worst.json", media.as_table(found.samples)
+                training.recording,
+                f"{FOLDER}/samples/worst.json",
+                media.as_table(found.samples),
+                "own",
             )

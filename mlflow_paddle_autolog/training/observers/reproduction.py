@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...credentials import mask_in_code, without_secrets
+from ...credentials import mask_in_code
+from ...gate import public_command, public_settings
+from ...runs.files import writer_of
 from ...runs.run import Run
-from .. import media
 from .git import Git
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def _packages() -> dict[str, str]:
 
 def _environment() -> dict[str, Any]:
     found: dict[str, Any] = {
-        "command": without_secrets(sys.orig_argv),
+        "command": public_command(sys.orig_argv),
         "working_directory": os.getcwd(),
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -48,7 +49,7 @@ def _environment() -> dict[str, Any]:
     if "paddle" in sys.modules:
         from ...internals import paddle_settings
 
-        found["paddle"] = without_secrets(paddle_settings.in_force())
+        found["paddle"] = public_settings(paddle_settings.in_force())
     return found
 
 
@@ -69,8 +70,7 @@ def _log_code(training: "Training", files: dict[str, bytes]) -> None:
         if files[name] != content:
             training.warn(f"code/{name} differs from your own: what looked like secrets is masked.")
     if files and _is_news(training, "code", hash(tuple(files.items()))):
-        folder = training.recording.numbered("code", "")
-        media.log_files(training.recording, {f"{folder}/{name}": files[name] for name in files})
+        training.log_files(training.recording.numbered("code", ""), writer_of(files))
 
 
 def log(training: "Training") -> None:
@@ -84,7 +84,9 @@ def log(training: "Training") -> None:
         if _is_news(
             training, "environment", text := json.dumps(found, indent=2, ensure_ascii=False)
         ):
-            training.log_text(training.recording.numbered("environment", ".json"), text + "\n")
+            # Not as a text, where a package such as `secretstorage` would lose its version.
+            name = training.recording.numbered("environment", ".json")
+            training.log_files("", writer_of({name: f"{text}\n".encode(errors="replace")}))
 
     training.in_background(log_environment, "environment.json")
     if training.options.log_code:

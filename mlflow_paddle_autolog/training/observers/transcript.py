@@ -4,8 +4,6 @@ import re
 import threading
 from collections import deque
 
-from ...credentials import mask_credentials
-
 HEAD, TAIL = 250_000, 750_000  # the characters that are kept
 _LONGEST_LINE, _MOST_WAITING = 10_000, 100_000
 _CONTROL = re.compile(r"(\r|\n|\x08+|\x1b\[[0-?]*[ -/]*[@-~])")
@@ -24,7 +22,6 @@ class Transcript:
         self._head: list[str] = []
         self._tail: deque[str] = deque()
         self._head_size = self._tail_size = self._left_out = 0
-        self._masked: dict[str, str] = {}
 
     def write(self, text: str) -> None:
         self._waiting.append(text)
@@ -76,10 +73,7 @@ class Transcript:
             self._left_out += 1
 
     def text(self) -> str:
-        """Without secrets."""
         with self._lock:
             self._fold()
             gap = [f"[{self._left_out:,} lines are left out]\n"] * bool(self._left_out)
-            lines, known = [*self._head, *gap, *self._tail, self._line], self._masked
-        self._masked = known = {each: known.get(each) or mask_credentials(each) for each in lines}
-        return "".join(map(known.__getitem__, lines))
+            return "".join([*self._head, *gap, *self._tail, self._line])

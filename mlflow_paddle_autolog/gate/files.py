@@ -1,0 +1,72 @@
+"""Takes the secrets out of files that are about to be published."""
+
+import json
+import re
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from .texts import public_settings, public_text
+
+# Vocabularies, labels, graphs and weights are no settings. A model needs them byte for byte.
+_SETTINGS = re.compile(
+    r"(?i).*(config|_args|arguments|results?|score)\.json|(?!conda\.|python_env\.).*\.ya?ml"
+)
+_TEXTS = re.compile(r"(?i).*\.log")
+
+
+def _clean_settings(path: Path) -> None:
+    from ..parsing.settings_file import UnreadableFile, read_settings
+
+    try:
+        settings, is_json = read_settings(path), path.suffix.lower() == ".json"
+    except UnreadableFile:
+        _clean_text(path)
+        return
+    if (public := public_settings(settings)) != settings:
+        text = (
+            json.dumps(public, indent=2)
+            if is_json
+            else yaml.safe_dump(public, allow_unicode=True, sort_keys=False)
+        )
+        path.write_text(text, encoding="utf-8")
+
+
+def _clean_text(path: Path) -> None:
+    text = path.read_bytes().decode(errors="surrogateescape")
+    if (public := public_text(text)) != text:
+        path.write_bytes(public.encode(errors="surrogateescape"))
+
+
+def _clean_archive(path: Path) -> None:
+    """PaddleX packs its whole output folder, with all that the suite printed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        cleaned = Path(scratch, "archive")
+        with tarfile.open(path) as old, tarfile.open(cleaned, "w") as new:
+            for member in old:
+                name, content = member.name.rpartition("/")[2], old.extractfile(member)
+                if member.isfile() and content and _SETTINGS.fullmatch(name):
+                    (file := Path(scratch, f"member{Path(name).suffix}")).write_bytes(
+                        content.read()
+                    )
+                    _clean_settings(file)
+                    member.size = file.stat().st_size
+                    with open(file, "rb") as public:
+                        new.addfile(member, public)
+                elif not _TEXTS.fullmatch(name):
+                    new.addfile(member, content if member.isfile() else None)
+        shutil.copyfile(cleaned, path)
+
+
+def clean_files(folder: Path) -> None:
+    """Rewrite the settings, logs and archives in a folder of ours that hold a secret."""
+    for path in filter(Path.is_file, sorted(folder.rglob("*"))):
+        if _SETTINGS.fullmatch(path.name):
+            _clean_settings(path)
+        elif _TEXTS.fullmatch(path.name):
+            _clean_text(path)
+        elif path.suffix == ".tar":
+            _clean_archive(path)

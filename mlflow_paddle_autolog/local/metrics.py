@@ -1,0 +1,77 @@
+"""Whose each of a run's metric keys is: the script's or the plugin's, whoever logged it first."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import Literal
+
+from ..journal.operations import MAX_KEY_LENGTH, SCRIPT_PREFIX
+
+Party = Literal["script", "autolog"]
+
+PREFIXES: dict[Party, str] = {"script": SCRIPT_PREFIX, "autolog": "autolog."}
+# These tags list, as JSON, the keys that trainings logged. Those of the plugin's have the mark.
+TAG, OWN_MARK = "mlflow.paddle.metrics", ".own"
+_LONGEST_TAG = 5000
+
+
+def listing_tags(name: str, keys: Collection[str]) -> dict[str, str]:
+    """Each is named after its value. So none ever changes, and they can be sent in any order."""
+    pages: list[list[str]] = []
+    room = 0
+    for key in sorted(keys):
+        if (size := len(json.dumps(key)) + 2) > room:
+            pages.append([])
+            room = _LONGEST_TAG
+        pages[-1].append(key)
+        room -= size
+    texts = map(json.dumps, pages)
+    return {f"{name}.{hashlib.sha256(text.encode()).hexdigest()[:12]}": text for text in texts}
+
+
+def listed_keys(name: str, tags: Mapping[str, str]) -> list[str]:
+    found: list[str] = []
+    for text in (text for tag, text in tags.items() if tag.startswith(f"{name}.")):
+        with suppress(ValueError, TypeError):  # a tag can be edited
+            found += dict.fromkeys(json.loads(text))
+    return found
+
+
+class MetricOwners:
+    def __init__(self) -> None:
+        self._owners: dict[str, Party | Literal["both"]] = {}
+
+    def key_for(self, key: str, party: Party) -> str:
+        """Where a metric of this party's goes. The first to ask for a key gets it."""
+        if self._owners.setdefault(key, party) in (party, "both"):
+            return key
+        aside = (PREFIXES[party] + key)[:MAX_KEY_LENGTH]
+        self._owners.setdefault(aside, party)
+        return aside
+
+    def share(self, keys: Iterable[str]) -> None:
+        """For those that stock logs too, to which a script may mean to add."""
+        self._owners |= {key: "both" for key in keys if not self.is_autologs(key)}
+
+    def is_autologs(self, key: str) -> bool:
+        return self._owners.get(key) == "autolog"
+
+    def take_in(self, keys: Collection[str], tags: Mapping[str, str]) -> None:
+        """For the metrics that other processes logged, or this one before it trained."""
+        if new := set(keys) - self._owners.keys():
+            marked = {name: text for name, text in tags.items() if f"{OWN_MARK}." in name}
+            for key in listed_keys(TAG, marked):
+                self._owners.setdefault(key, "autolog")
+            of_trainings = set(listed_keys(TAG, tags))
+            if of_trainings or "paddle.autolog_version" not in tags:  # 0.1 did not list its keys
+                for key in new - of_trainings:
+                    self._owners.setdefault(key, "script")
+
+
+def warn_of_moved(keys: Collection[str], warn: Callable[..., None]) -> None:
+    warn(
+        f"Autologging has already logged the metrics {sorted(keys)}, so the script's are logged "
+        f"under {SCRIPT_PREFIX}<key>.",
+        topic="script metrics",
+    )

@@ -1,0 +1,1 @@
+"""Reads the text files and the files of settings that suites and people write."""
