@@ -143,6 +143,8 @@ class RunCopy(ArtifactOwner):
                 if isinstance(entry.operation, ops.Points):
                     self.add_points(entry.operation)
                 self.unread[journal] = entry.end
+        if self.unread:
+            self.metric_owners.take_in(self._latest.copy(), self.tags.copy())
 
     def info(self) -> entities.RunInfo:
         return entities.RunInfo(

@@ -10,7 +10,9 @@ from typing import ClassVar
 
 import mlflow
 from mlflow.entities import Run as StoredRun
+from mlflow.exceptions import MlflowException
 
+from .. import offline
 from ..delivery import targets, waiting
 from ..delivery.client import QueueingClient
 from ..faults import Reporter
@@ -110,8 +112,13 @@ class Run:
         catalog = Catalog.of(target.tracking_uri)
         # `mlflow run` makes the run and names it here; like `start_run`, we take it once.
         run_id = os.environ.pop("MLFLOW_RUN_ID", None) or None
+        is_offline_id = bool(run_id and offline_ids.is_one(run_id))
         if run_id:
             effects.read_spool(catalog)
+        if run_id and (is_offline_id or offline.is_forced()):
+            mlflow_seam.engage()
+            with suppress(MlflowException):
+                mlflow.get_run(run_id)  # no sender will say how far the store's run has come
         if run_id and (copy := catalog.runs.get(run_id)) and copy.is_known:
             run = cls.of(copy, target, catalog)
             run.is_position_known = copy.stored_id is None  # another process may have moved it
@@ -123,7 +130,6 @@ class Run:
             experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID")
         context = public_settings(mlflow_fluent.context_tags())
         run_tags = tags.as_text(context | tags.of_autologging(extra_tags))
-        is_offline_id = bool(run_id and offline_ids.is_one(run_id))
         header = Header(
             tracking_uri="",
             run_key=str(run_id) if is_offline_id else offline_ids.new_key(),

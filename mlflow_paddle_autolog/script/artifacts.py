@@ -185,7 +185,9 @@ class _Artifacts(ArtifactRepository):
             with session.writing_to(session.run_of(run_of(self._owner))) as client:
                 client.flush(SECONDS_FOR_BACKLOG)
         for name in filter(index.is_waiting, split):
-            raise session.unavailable(f"Reading {name}", "its last rows are not yet delivered")
+            error = session.unavailable(f"Reading {name}", "its last rows are not yet delivered")
+            reporter().warn(error.message)  # for a `runs:/` URI, MLflow drops the reason
+            raise error
 
     def download_artifacts(self, artifact_path: str, dst_path: str | None = None) -> str:
         owner, path = self._owner, joined(self._path, artifact_path)

@@ -64,7 +64,8 @@ def _history(session: Session, request: Request, subjects: list[Copy], send: Sen
         return send(request, True)
     stored = PagedList([], None)
     # The spool has all points only of a run that the store has yet to make.
-    needs_store = run.stored_id is not None and mlflow_calls.is_scripts_question()
+    is_stored = run.stored_id is not None or any(each.was_removed() for each in run.journals)
+    needs_store = is_stored and mlflow_calls.is_scripts_question()
     if needs_store or not session.is_offline:
         with nullcontext() if needs_store else suppress(NoAnswer, NotYet):
             stored = send(request, True)
@@ -86,7 +87,9 @@ def _search(session: Session, request: Request, subjects: list[Copy], send: Send
     is_own = [run.is_written_here for run in runs]
     # Only a script that has asked to run offline gets a part for the whole.
     needs_store = not (offline.covers_script() or runs) and mlflow_calls.is_scripts_question()
-    copies = runs or [copy for copy, entity in search.candidates(catalog, given) if entity]
+    copies: list[Copy] = [*runs] or [
+        copy for copy, entity in search.candidates(catalog, given) if entity
+    ]
     is_enough = all(is_own) and any(not copy.may_be_stale for copy in copies)
     if needs_store or not (session.is_offline and is_enough):
         try:

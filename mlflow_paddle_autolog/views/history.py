@@ -144,7 +144,8 @@ def history(run_id: str | None = None) -> History:
         except Exception as error:
             if not (is_brief and failures.is_on_the_way(error)) and header is None:
                 raise
-            if not (header and header.run_id is None and all(map(Journal.is_whole, journals))):
+            is_first = header and not (header.run_id or header.after)
+            if not (is_first and all(map(Journal.is_whole, journals))):
                 raise MlflowException(
                     f"The spool does not hold all of run {run_id}, and the store did not give the "
                     f"rest: {describe(error)}",

@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 
+import canaries
 import mlflow
 import paddle
 import pytest
@@ -10,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from pictures import picture
 from training import assert_close
 
-from mlflow_paddle_autolog import integrations
+from mlflow_paddle_autolog import cli, integrations
 from mlflow_paddle_autolog.flavor import samples
 from mlflow_paddle_autolog.integrations import FrontEnd
 from mlflow_paddle_autolog.runs import meanings
@@ -84,6 +85,22 @@ def test_results_are_the_same_when_disabled_and_then_nothing_is_logged(front_end
     found = {key.partition("/")[0] for key in store.run.data.metrics if "/" in key}
     assert found >= set(getattr(front_end, "SECTIONS", ()))
     assert store.steps(front_end.LOSS) == front_end.STEPS
+
+
+def test_no_secret_reaches_the_spool_or_the_store(front_end, store, spool, monkeypatch, tmp_path):
+    monkeypatch.setenv("MLFLOW_PADDLE_OFFLINE", "1")
+    mlflow.paddle.autolog(log_visualdl=True, log_console=True, checkpoint_save_last=True)
+    with canaries.planted(monkeypatch):
+        front_end.train()
+        with pytest.raises(Exception, match=r"boom|tools/train\.py"):
+            front_end.train(fail=True)
+    assert canaries.files_with_canary(spool) == []
+    assert cli.main(["sync"]) == 0
+    assert canaries.files_with_canary(tmp_path / "artifacts") == []
+    assert canaries.CANARY not in str([each.to_proto() for each in store.runs() + store.models()])
+    failed = store.runs()[1].info.run_id
+    told = Path(store.client.download_artifacts(failed, "traceback.txt")).read_text()
+    assert "_connect(" in told
 
 
 def nearly(value):

@@ -38,6 +38,7 @@ def finished_folder(path):
     folder = Path(shutil.copytree(FIXTURES / "paddlex_output", path)).resolve()
     with open(folder / "train.log", "a") as log:
         print(folder, file=log)  # or it would count as imported by an earlier test
+        print("signed in with hunter2", file=log)
     specs = [InputSpec([None, 16, 3], name="features"), InputSpec([None, 16], name="pad_mask")]
     paddle.jit.save(Classifier(), str(folder / "inference/inference"), specs)
     joblib.dump(StandardScaler().fit(SERIES[COLUMNS]), folder / "inference/scaler.pkl")

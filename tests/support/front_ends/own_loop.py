@@ -27,7 +27,10 @@ def parts():
 def train(fail=False):
     network, optimizer = parts()
     with mlflow.paddle.Tracker(
-        network, optimizer, disable=autologging_is_disabled("paddle")
+        network,
+        optimizer,
+        getattr(network, "launch", None),
+        disable=autologging_is_disabled("paddle"),
     ) as tracker:
         for step, loss in steps(network, optimizer, fail):
             tracker.log({"loss": loss}, step)

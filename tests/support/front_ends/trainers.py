@@ -67,7 +67,7 @@ class Fails(api.TrainerCallback):
 def make_trainer(callbacks=(), **arguments):
     paddle.seed(0)
     network, tokenizer, rows = ernie() if SUITE == "paddlenlp" else llama()
-    network.config.hub_token = "hunter2"
+    network.config.hub_token = tokenizer.init_kwargs["token"] = "hunter2"
     settings = {
         "output_dir": "output", "device": "cpu", "do_train": True, "do_eval": True, "max_steps": 6,
         "logging_steps": 2, "evaluation_strategy": "steps", "eval_steps": 2, "save_steps": 2,
