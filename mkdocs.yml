@@ -49,7 +49,7 @@ nav:
           - docs/concepts.md
           - docs/compatibility.md
           - docs/differences.md
-          - docs/upgrading.md
+          - CHANGELOG.md
           - docs/troubleshooting.md
           - docs/performance.md
       - Calling it:
@@ -60,6 +60,7 @@ nav:
           - docs/logged-keys.md
           - docs/evaluation.md
           - docs/diagnosis.md
+          - docs/secrets.md
           - docs/checkpoints.md
           - docs/notebooks.md
       - Models:

@@ -9,7 +9,7 @@ model.fit(train_data, eval_data, epochs=10)
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 FLAVOR_NAME = "paddle"
 
