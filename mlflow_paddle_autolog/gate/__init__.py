@@ -8,9 +8,10 @@ of source code and a URL's path have none, so only what is known to be harmless 
 from .command_line import public_command
 from .errors import public_error
 from .files import clean_files
-from .texts import masker, public_settings, public_text
+from .texts import GrowingText, masker, public_settings, public_text
 
 __all__ = [
+    "GrowingText",
     "clean_files",
     "masker",
     "public_command",

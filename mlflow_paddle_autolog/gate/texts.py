@@ -21,6 +21,8 @@ _LITERAL = re.compile(
     r"""(?s)(?P<comment>\#[^\n]*)|('''|\"\"\"|'(?!'')|"(?!""))(?:\\.|[^\\])*?(?:\2|(?P<open>\Z))"""
 )
 _MARKERS = re.compile(r"(?m)^[ \t|]*[~^]+[ \t]*(?:\n|\Z)")
+# What must be masked as one: a line with the indented ones after it, or with a private key.
+_BLOCK = re.compile(r"(?:.*-----BEGIN [A-Z ]*-----[^-]*)?.*\n?(?:[ \t|].*\n?)*")
 
 _WEB_ADDRESS = re.compile(r"""(?i)(\b(?:https?|wss?|ftps?)://)([^\s'"<>]*[^\s'"<>,.;:)\]}])""")
 # What `mask_credentials` takes for a host and a port, as in `me:12/ab@host`.
@@ -92,3 +94,15 @@ def public_text(text: str, known: Collection[str] = ()) -> str:
 def public_settings(settings: Any) -> Any:
     """Copy nested settings, leaving out those that are secrets and masking the text of the rest."""
     return without_secrets(settings, masker())
+
+
+class GrowingText:
+    """`public_text` for a text that is published again and again. Only what is new takes time."""
+
+    def __init__(self) -> None:
+        self._public: dict[str, str] = {}
+
+    def public(self, text: str) -> str:
+        mask, known, blocks = masker(), self._public, [each[0] for each in _BLOCK.finditer(text)]
+        self._public = known = {block: known.get(block) or mask(block) for block in blocks}
+        return "".join(map(known.__getitem__, blocks))

@@ -59,6 +59,7 @@ class Recording:
         self._number: int | None = None  # among the run's trainings
         self._activation: Activation | None = None
         self._described: defaultdict[Meaning, set[str]] = defaultdict(set)
+        self._growing: defaultdict[str, gate.GrowingText] = defaultdict(gate.GrowingText)
         self._models: list[str] = []
         self._last_model: str | None = None
 
@@ -180,9 +181,11 @@ class Recording:
             inputs = calls.encode(list(map(LoggedModelInput, model_ids)))
             self._call("log_inputs", datasets=[], models=inputs)
 
-    def log_text(self, path: str, text: str, slot: str | None = None) -> None:
-        write = writer_of({path: gate.public_text(text).encode(errors="replace")})
-        self.run.files.log_own(self.client, "", write, slot)
+    def log_text(self, path: str, text: str, *, grows: bool = False) -> None:
+        """One that `grows` takes the place of its earlier state, on the disk too."""
+        public = self._growing[path].public(text) if grows else gate.public_text(text)
+        write = writer_of({path: public.encode(errors="replace")})
+        self.run.files.log_own(self.client, "", write, slot=path if grows else None)
 
     def log_files(self, path: str, write: WriteFiles, slot: str | None = None) -> None:
         """`write` fills the folder `path`. A file goes aside where the script has its path."""
@@ -234,6 +237,7 @@ class Recording:
 
     def release(self) -> None:
         """After `leave`: hand the run and the model over to MLflow's own functions."""
+        self._growing.clear()
         if self.part is Part.OWNER:
             self.run.pending_activation = None
             if stored := self.client.stored_run:

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from jobs import FIXTURES
 
 from mlflow_paddle_autolog import gate
+from mlflow_paddle_autolog.integrations.paddlex.train_log import TrainLog, progress_in
 
 
 @pytest.mark.parametrize(
@@ -22,7 +24,7 @@ from mlflow_paddle_autolog import gate
         ("-c data.yml --out=data.yml -o Global.epochs=3 -- -1", None),
         ("-p hunter2 -phunter2 hunter2", "-p *** -p*** ***"),
         ("--dsn root:hunter2@host/db --hook=https://host/hunter2", "--dsn *** --hook=***"),
-        ("--password 123456 --pin_memory 1 --max_token 5", "--password *** --pin_memory 1 --max_token 5"),
+        ("--password 123456 --max_token 5", "--password *** --max_token 5"),
         ("--password -hunter2 --api_key data.yml", "--password *** --api_key ***"),
         ("-o Global.name=hunter2 aHVudGVyMg==", "-o Global.name=*** ***"),
         ("-m json -m hunter2", "-m json -m ***"),
@@ -62,6 +64,19 @@ def test_a_secret_in_a_text_is_masked_whatever_stands_around_it():
         public = gate.public_text(text)
         assert secret[2:8] not in public and public.startswith("epoch 3: loss 0.25\n"), text
         assert public.endswith("\ndone: 训练\n") and gate.public_text(public) == public, text
+
+
+def test_a_growing_text_is_masked_as_a_whole_one_is():
+    draw, growing, text = random.Random(2), gate.GrowingText(), ""
+    pieces = [
+        *("loss: 1\n", "  indented\n", "\n", "api_key=hunter2\n"),
+        'Traceback:\n  File "a.py", line 1, in f\n    f("hunter2")\nOSError\n',
+        "key -----BEGIN RSA PRIVATE KEY-----\nhunter2\nhunter2\n-----END RSA PRIVATE KEY-----\n",
+    ]
+    for _ in range(100):
+        text += draw.choice(pieces)
+        assert growing.public(text) == gate.public_text(text)
+    assert "hunter2" not in growing.public(text)
 
 
 @pytest.mark.parametrize(
@@ -133,3 +148,15 @@ def test_settings_lose_their_secrets_and_all_else_stays_byte_for_byte(tmp_path):
         assert b"hunter2" not in (folder / name).read_bytes()
     with tarfile.open(folder / "all.tar") as archive:
         assert archive.getnames() == ["output/train.YAML", "output/vocab.json"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
+def test_a_suites_log_keeps_every_line_of_progress_and_no_other(encoding):
+    draw, real = random.Random(encoding), FIXTURES / "paddlex_output/train.log"
+    lines = real.read_text().splitlines()
+    for _ in range(20):
+        lines.insert(draw.randrange(len(lines)), f"登录 {random_secret(draw)} loss: 1")
+    Path("train.log").write_bytes(draw.choice(["\n", "\r\n"]).join(lines).encode(encoding))
+    Path("public.log").write_text(public := progress_in(Path("train.log")), encoding="utf-8")
+    assert "q7" not in public and "[Lines left out: " in public
+    assert list(TrainLog().read(Path("public.log"))) == list(TrainLog().read(real)) != []

@@ -125,7 +125,18 @@ def test_a_bad_param_costs_only_itself(store, said, bad, problem):
     assert store.run.data.tags["good"] == "1"
 
 
-def test_a_long_list_is_cut_as_text_and_a_users_own_params_are_all_kept(store):
-    mlflow.paddle.Tracker(params={"ids": [7] * 10**6, "api_key": "mine"}).finish()
-    params = store.run.data.params
-    assert (params["ids"], params["api_key"]) == (str([7] * 3000)[:6000], "mine")
+def test_a_long_list_is_cut_as_text(store, said):
+    mlflow.paddle.Tracker(params={"ids": [7] * 10**6}).finish()
+    assert (store.run.data.params["ids"], said) == (str([7] * 3000)[:6000], [])
+
+
+def test_a_trackers_secrets_are_left_out_with_one_warning(store, said):
+    args = argparse.Namespace(api_key="hunter2", db="root:hunter2@host/db", data={"lr": 0.1})
+    with mlflow.paddle.Tracker(params=vars(args)) as tracker:
+        tracker.log_params({"hub": {"token": "hunter2", "tries": 3}})
+        mlflow.log_param("sort_token", "mine")
+    assert store.run.data.params == {
+        "db": "host/db", "data.lr": "0.1", "hub.tries": "3", "world_size": "1",
+        "sort_token": "mine",
+    }  # fmt: skip
+    assert len(said) == 1 and "['api_key', 'db']" in said[0]

@@ -113,7 +113,7 @@ def test_damage_costs_only_what_it_touches(store, offline, spool, capsys):
     (flipped / "records").write_bytes(data.replace(b'"loss":6.0}}\n', b'"loss":6.0}}\0'))
     for name in ("header", "records"):
         (lost / name).write_bytes(os.urandom(300))
-    (future / "header").write_bytes(lines.encode({"op": "open", "time": 0, "format": 3}))
+    (future / "header").write_bytes(lines.encode({"op": "open", "time": 0, "format": 9}))
     (headless / "header").unlink()
 
     assert cli.main(["sync"]) == 1
@@ -124,7 +124,7 @@ def test_damage_costs_only_what_it_touches(store, offline, spool, capsys):
         "headless": ("FINISHED", list(range(10))),
     }
     printed = capsys.readouterr().out
-    assert "damaged bytes" in printed and "header is missing" in printed and "format 3" in printed
+    assert "damaged bytes" in printed and "header is missing" in printed and "format 9" in printed
     assert sorted(spool.iterdir()) == [flipped, lost, future]
 
 

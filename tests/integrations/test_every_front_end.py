@@ -90,10 +90,10 @@ def test_results_are_the_same_when_disabled_and_then_nothing_is_logged(front_end
 def test_no_secret_reaches_the_spool_or_the_store(front_end, store, spool, monkeypatch, tmp_path):
     monkeypatch.setenv("MLFLOW_PADDLE_OFFLINE", "1")
     mlflow.paddle.autolog(log_visualdl=True, log_console=True, checkpoint_save_last=True)
-    with canaries.planted(monkeypatch):
-        front_end.train()
-        with pytest.raises(Exception, match=r"boom|tools/train\.py"):
-            front_end.train(fail=True)
+    canaries.plant(monkeypatch)
+    front_end.train()
+    with pytest.raises(Exception, match=r"boom|tools/train\.py"):
+        canaries.after_a_failed_login(lambda: front_end.train(fail=True))
     assert canaries.files_with_canary(spool) == []
     assert cli.main(["sync"]) == 0
     assert canaries.files_with_canary(tmp_path / "artifacts") == []

@@ -10,6 +10,7 @@ from servers import wait_for
 from tqdm import tqdm
 from training import fit
 
+from mlflow_paddle_autolog.gate import public_text
 from mlflow_paddle_autolog.training.observers import console, transcript
 
 
@@ -17,7 +18,7 @@ def shown(*texts):
     screen = transcript.Transcript()
     for text in texts:
         screen.write(text)
-    return screen.text()
+    return public_text(screen.text())
 
 
 def test_what_a_fit_and_its_script_printed(store, capsys):

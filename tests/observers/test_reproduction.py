@@ -35,7 +35,7 @@ def environment(store, name="environment.json"):
 def test_what_it_takes_to_repeat_a_training(store, script, monkeypatch, request):
     command = [
         "python",
-        "train.py",
+        str(script),
         "--token",
         "hunter2",
         "--db=mysql://a:hunter2@b/c",
@@ -47,7 +47,7 @@ def test_what_it_takes_to_repeat_a_training(store, script, monkeypatch, request)
     request.addfinalizer(lambda: paddle.set_flags({"FLAGS_call_stack_level": 1}))
     mlflow.paddle.Tracker().finish()
     found = environment(store)
-    assert found["command"] == [*command[:3], "***", "--db=mysql://b/c", "--lr", "1"]
+    assert found["command"] == [*command[:3], "***", "--db=***", "--lr", "1"]
     assert (found["paddle"]["seed"], found["paddle"]["device"]) == (42, "cpu")
     flags = found["paddle"]["changed_flags"]
     assert flags["FLAGS_call_stack_level"] == 2 and len(flags) < 10

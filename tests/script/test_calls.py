@@ -245,20 +245,18 @@ def test_a_call_from_an_except_block_outlasts_an_outage(remote, proxy):
     assert (sync(), remote.run.data.tags["problem"]) == (0, "bad key")
 
 
-def test_a_table_from_before_training_is_not_replaced_in_an_outage(remote, proxy, said):
+def test_a_table_from_before_training_gets_its_rows_in_an_outage(remote, proxy):
     with mlflow.start_run():
         mlflow.log_table({"epoch": [0]}, "tables/old.json")
         record()
         proxy.down()
         mlflow.log_table({"epoch": [1]}, "tables/new.json")
         mlflow.log_table({"epoch": [2]}, "tables/new.json")
-        with pytest.raises((MlflowException, AttributeError)):  # the second in MLflow 3.1
-            mlflow.log_table({"epoch": [1]}, "tables/old.json")
-        assert "old.json needs the store at" in said[-1].replace("/ ", " ")
+        mlflow.log_table({"epoch": [1]}, "tables/old.json")
     proxy.up()
     assert sync() == 0
     tables = [json.loads(remote.file(f"tables/{age}.json").read_text()) for age in ("old", "new")]
-    assert [table["data"] for table in tables] == [[[0]], [[1], [2]]]
+    assert [table["data"] for table in tables] == [[[0], [1]], [[1], [2]]]
 
 
 def test_offline_changes_reach_the_right_one_of_a_models_versions(remote, offline):

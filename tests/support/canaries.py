@@ -4,7 +4,6 @@ import argparse
 import sys
 import tarfile
 import zipfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import paddle
@@ -16,9 +15,8 @@ def _connect(user, word):
     raise ConnectionError(f"no answer from https://{user}:{word}@host/data")
 
 
-@contextmanager
-def planted(monkeypatch):
-    """In the command line, the environment, the console, each layer and any traceback."""
+def plant(monkeypatch):
+    """In the command line, the environment, the console and each layer."""
     words = ["-p", CANARY, f"-p{CANARY}", f"root:{CANARY}@host/db", f"https://host/hook/{CANARY}"]
     monkeypatch.setattr(sys, "orig_argv", [*sys.orig_argv, *words])
     monkeypatch.setenv("STORAGE_SECRET", f"{CANARY}-of-the-environment")
@@ -30,10 +28,14 @@ def planted(monkeypatch):
         print(f"using {CANARY}-of-the-environment, password={CANARY}", file=sys.stderr)
 
     monkeypatch.setattr(paddle.nn.Layer, "__init__", make_and_tell)
+
+
+def after_a_failed_login(work):
+    """Any error of `work` has that one in its traceback."""
     try:
         _connect("root", "hunter2")
     except ConnectionError:
-        yield
+        work()
 
 
 def _contents(path):

@@ -73,7 +73,7 @@ def log(training: "Training") -> None:
     name = training.recording.numbered("console", ".log")
 
     def send() -> int:
-        training.recording.log_text(name, text := transcript.text(), slot=name)
+        training.recording.log_text(name, text := transcript.text(), grows=True)
         return len(text)
 
     def keep_sending() -> None:
