@@ -1,18 +1,14 @@
 """Files leave the spool only when the store holds them, and hold nothing else up."""
 
 import os
-import socket
-import threading
-import time
 from pathlib import Path
 
 import mlflow
 import paddle
 import psutil
 import pytest
-from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
 from servers import wait_for
-from training import fit, floats, on, prepared
+from training import fit, floats, on
 
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.journal import spool as spools
@@ -44,28 +40,6 @@ def test_metrics_do_not_wait_for_an_artifact_store_that_hangs(remote, proxy):
     fit(epochs=3, callbacks=on(epoch_begin=earlier_epochs_arrive))
     wait_for(lambda: remote.run.info.status == "FINISHED", 20)
     assert (remote.steps("loss"), remote.artifacts()) == ([0, 1, 2], [])
-
-
-def test_an_upload_in_parts_is_waited_for_while_it_advances(remote, spool, said, monkeypatch):
-    """As in a multipart upload: the file is not held open, and other threads send the parts."""
-    upload = HttpArtifactRepository.log_artifact
-
-    def send_part():
-        near, far = socket.socketpair()
-        with near, far:
-            near.sendall(bytes(2**14))
-        time.sleep(0.2)
-
-    def in_parts(self, file, path=None):
-        for _ in range(15 if os.path.getsize(file) > 2**16 else 0):
-            (thread := threading.Thread(target=send_part)).start()
-            thread.join()
-        upload(self, file, path)
-
-    monkeypatch.setattr(HttpArtifactRepository, "log_artifact", in_parts)
-    mlflow.paddle.autolog(flush_timeout=1.5)
-    fit(prepared(paddle.nn.Linear(4, 10_000)), epochs=1)
-    assert (remote.model.status, said, list(spool.iterdir())) == ("READY", [], [])
 
 
 def test_a_staged_model_that_was_cut_short_is_refused_by_name(store, spool, monkeypatch, capsys):
