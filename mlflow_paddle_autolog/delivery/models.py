@@ -5,6 +5,7 @@ On a server without logged models, a model is a folder in its run's artifacts.
 
 import re
 from collections.abc import Callable, Collection
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -128,7 +129,8 @@ def _folder_in_run(to: Destination, key: str) -> str:
         tags = to.fetch_run().data.tags
         taken = {*folders.values(), *(v for k, v in tags.items() if k.startswith(MODEL_FOLDER_TAG))}
         options = (f"{name}_{number}" if number > 1 else name for number in count(1))
-        free = next(option for option in options if option not in taken)
+        holds = artifacts.Uploader(to, to.artifact_uri).holds  # the script may have logged one
+        free = next(each for each in options if not (each in taken or holds(f"{each}/{_MANIFEST}")))
         folders[key] = tags.get(MODEL_FOLDER_TAG + key, free)
     return folders[key]
 
@@ -207,21 +209,34 @@ def fail_unfinished(to: Destination, keys: Collection[str]) -> None:
             to.progress.failed_models.append(key)
 
 
-def _uncover_earlier(to: Destination, key: str) -> None:
+def _hides_earlier(to: Destination, model: LoggedModel) -> bool:
     """`runs:/<id>/model` means the newest, so an empty model would hide an earlier training's."""
-
-    def look_up(model_id: str) -> Any:  # `fetch` remembers ours from before it was failed
-        return to.retries.once(model_id, lambda: to.store.get_logged_model(model_id))
-
     for output_id in _output_ids(to.fetch_run_once()):
         with failures.unless(failures.is_refusal):
-            ours = look_up(to.progress.models[key])
-            if ours.status != LoggedModelStatus.FAILED:
-                return
-            other = look_up(output_id)
-            if ours.name == other.name and ours.creation_timestamp > other.creation_timestamp:
-                to.store.delete_logged_model(ours.model_id)
-                return
+            other = to.retries.once(output_id, partial(to.store.get_logged_model, output_id))
+            if model.name == other.name and model.creation_timestamp > other.creation_timestamp:
+                return True
+    return False
+
+
+def _withdraw(to: Destination, key: str) -> None:
+    """A search by score would find it, and no score can be deleted. So an empty one replaces it."""
+    once, store, ids = to.retries.once, to.store, to.progress.models
+    # Not `fetch`, which remembers it from before it was failed.
+    model = once(("failed", key), lambda: store.get_logged_model(ids[key]))
+    is_in_the_way = _hides_earlier(to, model)
+    if model.status != LoggedModelStatus.FAILED or not (is_in_the_way or model.metrics):
+        return
+    with failures.unless(failures.is_missing):
+        once(("delete", key), partial(store.delete_logged_model, model.model_id))
+    if not is_in_the_way:
+        described = {
+            "tags": [LoggedModelTag(*tag) for tag in model.tags.items() if tag[0] != KEY_TAG],
+            "params": [LoggedModelParameter(*param) for param in model.params.items()],
+        }
+        _create(to, key, model.name, model.experiment_id, described.copy)
+        store.finalize_logged_model(ids[key], LoggedModelStatus.FAILED)
+        to.retries.forget("create")
 
 
 def settle(to: Destination, keys: Collection[str]) -> None:
@@ -229,5 +244,6 @@ def settle(to: Destination, keys: Collection[str]) -> None:
     fail_unfinished(to, keys)
     for key in list(to.progress.failed_models):
         if key in keys and key not in to.progress.saved_models:  # refused files can still come
-            _uncover_earlier(to, key)
+            with failures.unless(failures.is_refusal):
+                _withdraw(to, key)
             to.progress.failed_models.remove(key)

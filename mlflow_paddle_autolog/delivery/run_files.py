@@ -11,7 +11,7 @@ from ..internals import mlflow_store
 from ..journal import operations as ops
 from ..journal import own_files, stamps, tables
 from ..journal.reader import Journal, JournalError, sizes_in
-from . import artifacts, failures
+from . import artifacts, failures, revisions
 from .destination import Destination
 
 # For one table: the last rows that were being added to it, and what it would hold with them.
@@ -20,11 +20,12 @@ _ROWS_TAG = "mlflow.paddle.rows."
 
 @contextmanager
 def _stored(to: Destination, path: str) -> Iterator[Path | None]:
-    """A copy of the store's file, if it has one."""
+    """A copy of the store's file as it was last logged, if it has one."""
     is_listed = artifacts.Uploader(to, to.artifact_uri).holds(path)
     with tempfile.TemporaryDirectory() as scratch:
         copy = None
         if is_listed is not False:
+            path = revisions.newest(path, to.fetch_run().data.tags)
             repository = mlflow_store.artifact_repository(to.artifact_uri, to.target.tracking_uri)
             try:
                 copy = Path(mlflow_store.download_quietly(repository, path, scratch))

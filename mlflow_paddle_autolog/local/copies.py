@@ -1,5 +1,6 @@
 """Copies of experiments, runs and logged models, kept up to date from what is written to them."""
 
+import math
 from typing import Any
 
 from mlflow import entities
@@ -179,6 +180,7 @@ class ModelCopy(ArtifactOwner):
         self.name, self.created = "", 0
         self.model_type: str | None = None
         self.status = LoggedModelStatus.PENDING
+        self.is_unsaved = False  # by its training. No search must find it by a score.
         self.params: dict[str, str] = {}
         self._latest: dict[tuple[str, ...], ops.Points] = {}
 
@@ -188,8 +190,9 @@ class ModelCopy(ArtifactOwner):
             self.experiment = run.experiment
 
     def add_points(self, points: ops.Points) -> None:
-        for key in points.values:
-            self._latest[(key, *(points.dataset or ()))] = points
+        for key, value in points.values.items():
+            if math.isfinite(value):  # as in the store; NaN would upset a search's order
+                self._latest[(key, *(points.dataset or ()))] = points
 
     def take_in(self, stored: entities.LoggedModel) -> None:
         self.stored_id, self.stored_location = stored.model_id, stored.artifact_location
@@ -204,6 +207,7 @@ class ModelCopy(ArtifactOwner):
         metrics = [
             as_metric(key, points, run_id, self.id)
             for (key, *_), points in self._latest.copy().items()
+            if not self.is_unsaved
         ]
         return entities.LoggedModel(
             *(self.experiment.id, self.id, self.name, self.location, self.created, self.created),

@@ -42,12 +42,13 @@ def apply(catalog: Catalog, run: RunCopy, journal: Journal | None, change: ops.O
         case ops.CreateModel():
             model = _changed_model(catalog, offline_ids.of_model(change.model), journal)
             model.begin(change.name, change.time, run)
-            model.params = run.params.values.copy()
+            model.params, model.is_unsaved = run.params.values.copy(), True
         case ops.ModelFiles():
             model = _changed_model(catalog, offline_ids.of_model(change.model), journal)
             model.files.add_folder(change.path, *_staged(journal, change))
             if not change.by_script:
                 model.status, run.outputs[model] = LoggedModelStatus.READY, change.step
+                model.is_unsaved = False
         case ops.Register():
             _register(catalog, journal, change)
         case ops.Call():

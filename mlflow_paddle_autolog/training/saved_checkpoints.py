@@ -3,7 +3,7 @@
 import json
 import posixpath
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
 
 from .. import offline
-from ..delivery import failures, ids, waiting
+from ..delivery import failures, ids, revisions, waiting
 from ..faults import describe, logger
 from ..flavor import checkpoint_file
 from ..flavor.checkpoint_file import FILE_NAME
@@ -31,6 +31,7 @@ class Checkpoint:
     name: str
     stored_run: Callable[[], Any] | None  # gives the run's artifacts, if the store has the run
     spooled: Path | None = None
+    run_tags: Mapping[str, str] = field(default_factory=dict)
 
     def _read(self, file: str, read: Callable[[Path], Any]) -> Any:
         """None if the checkpoint has no such file."""
@@ -41,10 +42,9 @@ class Checkpoint:
                 return None
         if self.stored_run is None:
             return None
-        artifacts, folder = self.stored_run(), f"{FOLDER}/{self.name}"
-        if (path := f"{folder}/{file}") not in [
-            item.path for item in artifacts.list_artifacts(folder)
-        ]:
+        artifacts = self.stored_run()
+        path = revisions.newest(f"{FOLDER}/{self.name}/{file}", self.run_tags)
+        if path not in [item.path for item in artifacts.list_artifacts(posixpath.dirname(path))]:
             return None
         with tempfile.TemporaryDirectory() as scratch:
             if file == POSITION_FILE:
@@ -110,5 +110,5 @@ def find(run: str) -> Found:
     found.position.advance_to(Position.from_tags(tags))
     for name in (posixpath.basename(item.path) for item in listed if item.is_dir):
         if name not in written or stamps.files_are_outdated(written[name], tags):
-            found.checkpoints[name] = Checkpoint(name, artifacts)
+            found.checkpoints[name] = Checkpoint(name, artifacts, run_tags=tags)
     return found
