@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from ..internals import mlflow_seam, mlflow_store
 from ..journal import operations as ops
 from ..journal.reader import Journal
-from . import failures, progress
+from . import duplicates, failures, progress
 from .destination import Destination
 from .failures import Failure
 from .lanes import Lane
@@ -129,15 +129,25 @@ class Courier:
     def _attempt(self, retry_refused: bool) -> Outcome:
         # Asked first: a writer that is dead now cannot add to what we are about to read.
         abandoned = not self.journal.is_being_written()
+        if self.progress.blocked:
+            self._note_blocked()  # more may have been written since
         trouble = self._try(self._tracking, self._open_run) or self._send_lanes()
+        if trouble is Outcome.BLOCKED:
+            self._note_blocked()
         if trouble is None and retry_refused:
             resend = partial(self._tracking.resend_refused, holds_others_up=False)
             trouble = self._try(self._tracking, resend)
         if trouble is None and abandoned and not self.progress.closed:
             trouble = self._try(self._tracking, self._end_abandoned)
+        if trouble is None and self.progress.closed:
+            trouble = self._try(self._tracking, partial(duplicates.remove, self._to))
         if trouble or not self.progress.closed:
             return trouble or Outcome.CAUGHT_UP
         return Outcome.REFUSED if self.progress.refused else Outcome.DELIVERED
+
+    def _note_blocked(self) -> None:
+        if self.journal.header.has_run:
+            self._try(self._tracking, self._tracking.late_tags.note_blocked)
 
     def _send_lanes(self) -> Outcome | None:
         """Keep the metrics going while other lanes work. One that fails waits for the next call."""

@@ -1,6 +1,7 @@
 """One run in one store: finds or makes it, exactly once."""
 
 import copy
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -56,6 +57,8 @@ class Destination:
 
     @property
     def registry(self) -> MlflowClient:
+        if (self.target.registry_uri or self.target.tracking_uri).startswith("sqlite:"):
+            mlflow_store.open_registry(*self.target.uris)  # the client gets the same, guarded one
         return MlflowClient(*self.target.uris)
 
     @property
@@ -98,7 +101,14 @@ class Destination:
                 found = find()
             if found is not None:
                 return found
-        return create()
+        # One that we give up on may still be carried out, so lanes that hold up no metrics wait.
+        is_tracking = self.retries is self.retries_of_lanes[0]
+        try:
+            with mlflow_store.single_attempts(self.retries.timeout if is_tracking else math.inf):
+                return create()
+        except Exception as error:
+            self.retries.may_create_late |= not failures.was_turned_away(error)
+            raise
 
     def open_run(self, on_open: Callable[[StoredRun], None]) -> None:
         run = self._existing_run() if self.progress.run_id is None else self.fetch_run()

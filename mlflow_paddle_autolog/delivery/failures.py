@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import requests
 from mlflow.exceptions import MlflowException, RestException
 
+from ..internals import mlflow_http
 from ..internals.private_names import MissingName
 from ..journal.reader import JournalError
 
@@ -38,8 +39,11 @@ _CONNECTION_ERRORS = (
 
 
 def _causes(error: BaseException) -> list[BaseException]:
+    """Down to a server's answer. What lies below that was only being handled at the time."""
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        if _status_of_response(chain[-1]):
+            break
         chain.append(cause)
     return chain
 
@@ -48,9 +52,15 @@ def first_cause(error: BaseException) -> BaseException:
     return _causes(error)[-1]
 
 
-def _http_status(error: BaseException) -> int | None:
+def _status_of_response(error: BaseException) -> int | None:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return error.response.status_code
+    return error.json.get(mlflow_http.STATUS_FIELD) if isinstance(error, RestException) else None
+
+
+def _http_status(error: BaseException) -> int | None:
+    if status := _status_of_response(error):
+        return status
     if match := _STATUS_IN_TEXT.search(str(error)):
         return int(match[1] or match[2])
     return error.get_http_status_code() if isinstance(error, MlflowException) else None
@@ -100,6 +110,16 @@ def unless(is_harmless: Callable[[Exception], bool]) -> Iterator[None]:
 def is_rate_limit(error: BaseException) -> bool:
     """Unlike a gateway's error, this says that the request was not carried out."""
     return any(_http_status(cause) == 429 for cause in _causes(error))
+
+
+def was_turned_away(error: BaseException) -> bool:
+    """Whether the request is known not to have been carried out."""
+    return is_rate_limit(error) or classify(error) is Failure.REFUSED
+
+
+def was_held_back(error: BaseException) -> bool:
+    """Whether the request was never sent, because the server had asked us to wait."""
+    return any(isinstance(cause, mlflow_http.AskedToWait) for cause in _causes(error))
 
 
 def is_timeout(error: BaseException) -> bool:

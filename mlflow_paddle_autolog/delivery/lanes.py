@@ -10,6 +10,7 @@ from . import failures
 from .destination import Destination
 from .dispatch import Dispatcher
 from .failures import Failure, classify
+from .late_tags import LateTags
 from .points import MAX_ENTITIES
 
 DAMAGED = "damaged bytes in the journal"
@@ -45,6 +46,7 @@ class Lane:
         self.name = name
         self.retries = to.retries
         self.dispatcher = Dispatcher(journal, to)
+        self.late_tags = LateTags(journal, to)
         self._journal, self._to, self._on_receipt = journal, to, on_receipt
 
     def keep_receipt(self) -> None:
@@ -81,6 +83,7 @@ class Lane:
 
     def _send_or_set_aside(self, batch: list[Entry]) -> bool:
         if why := self._send(batch):
+            self.late_tags.note_refused(batch)
             self._to.progress.set_aside(batch[0].start, batch[-1].end, why)
         return why is None
 
@@ -117,12 +120,14 @@ class Lane:
         first, progress = operations[0], self._to.progress
         progress.last_time = max(progress.last_time, operations[-1].time)
         try:
-            why = self.dispatcher.send(operations)
+            why = self.dispatcher.send(list(filter(None, map(self.late_tags.still_wanted, batch))))
         except failures.NotYet:
             raise
         except Exception as error:
             failure = classify(error)
             if failure is Failure.AWAY and not (holds_others_up and _uses_other_service(first)):
+                raise
+            if failures.was_held_back(error):
                 raise
             self.retries.mark_unconfirmed()
             self._to.check_accepts_data()

@@ -27,6 +27,7 @@ class Retries:
         # Whether something that we have no receipt for may have arrived all the same.
         self.is_unconfirmed = not is_fresh
         self.may_be_in_flight = False  # a request that was given up on, or a dead sender's
+        self.may_create_late = False  # the server, for a request of which we never saw the reply
         self.timeout = FIRST_TIMEOUT
         self.last_failure: Failure | None = None
         self.last_error: str | None = None
@@ -78,7 +79,7 @@ class Retries:
 
     def note_other_sender(self, seconds_ago: float) -> None:
         self.may_be_in_flight = seconds_ago < FIRST_TIMEOUT
-        self.has_sent_since_asking = True
+        self.has_sent_since_asking = self.may_create_late = True
         self.forget_requests()
         self.mark_unconfirmed()
 

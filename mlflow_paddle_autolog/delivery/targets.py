@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from ..credentials import url_without_credentials
-from ..internals import mlflow_seam
+from ..internals import mlflow_seam, sql_transactions
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,8 +58,8 @@ def is_locked(uri: str) -> bool:
     if not ((path := local_path(uri)) and os.path.isfile(path)):
         return False
     try:
-        with closing(sqlite3.connect(path, timeout=1)) as connection:
-            connection.execute("BEGIN IMMEDIATE")
+        with sql_transactions.between_forks(), closing(sqlite3.connect(path, timeout=1)) as probe:
+            probe.execute("BEGIN IMMEDIATE")
     except sqlite3.Error as error:
         return "locked" in str(error)
     return False

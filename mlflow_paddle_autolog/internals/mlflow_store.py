@@ -1,34 +1,23 @@
-"""MLflow's store objects, and per-thread limits on their HTTP requests."""
+"""MLflow's store objects."""
 
 import contextvars
 import inspect
-import logging
 import math
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Run, RunTag
-from mlflow.environment_variables import (
-    MLFLOW_HTTP_REQUEST_MAX_RETRIES,
-    MLFLOW_HTTP_REQUEST_TIMEOUT,
-)
-from mlflow.exceptions import MlflowException
-from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
 from mlflow.store.tracking.abstract_store import AbstractStore
 from mlflow.store.tracking.rest_store import RestStore
 from mlflow.tracking.default_experiment import registry as default_experiment
-from mlflow.utils import rest_utils
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 
-from ..patching import Patch
-from . import mlflow_seam
+from . import mlflow_http, mlflow_seam, sql_transactions
 from .private_names import attribute, find, if_missing
 
 try:
@@ -42,57 +31,7 @@ Point = tuple[str, float, int, int, str | None, Sequence[str] | None]
 T = TypeVar("T")
 
 _LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"
-_thread = threading.local()
-
-
-def _limit_per_thread(variable: Any) -> None:
-    def get(users_value: Callable[[], float]) -> float:
-        return min(users_value(), getattr(_thread, "limits", {}).get(variable.name, math.inf))
-
-    Patch(variable, "get", get)
-
-
-# MLflow takes these from the environment, which is the user's and is shared by all threads.
-_limit_per_thread(MLFLOW_HTTP_REQUEST_MAX_RETRIES)
-_limit_per_thread(MLFLOW_HTTP_REQUEST_TIMEOUT)
-
-
-def _is_ours() -> bool:
-    return bool(getattr(_thread, "limits", None))
-
-
-def _refuse_web_pages(send: Callable[..., Any], method: str, *args: Any, **kwargs: Any) -> Any:
-    """MLflow takes any 200 for the success of an upload, that of a proxy's login page too."""
-    response = send(method, *args, **kwargs)
-    is_page = "text/html" in response.headers.get("Content-Type", "")
-    if _is_ours() and method.upper() != "GET" and response.ok and is_page and response.content:
-        raise MlflowException(
-            "a web page came in place of the store's answer, as when a proxy wants a login",
-            error_code=TEMPORARILY_UNAVAILABLE,
-        )
-    return response
-
-
-if hasattr(rest_utils, "_get_http_response_with_retries"):
-    Patch(rest_utils, "_get_http_response_with_retries", _refuse_web_pages)
-# A database that is locked or away would print a traceback at each of our attempts.
-logging.getLogger("mlflow.store.db.utils").addFilter(
-    lambda record: record.levelno < logging.WARNING or not _is_ours()
-)
-
-
-@contextmanager
-def single_attempts(timeout: float = math.inf) -> Iterator[None]:
-    """On this thread, send each request once: a blind retry of a create makes a second run."""
-    outer = getattr(_thread, "limits", {})
-    _thread.limits = {
-        MLFLOW_HTTP_REQUEST_MAX_RETRIES.name: 0,
-        MLFLOW_HTTP_REQUEST_TIMEOUT.name: timeout,
-    }
-    try:
-        yield
-    finally:
-        _thread.limits = outer
+single_attempts = mlflow_http.single_attempts
 
 
 def current_workspace() -> str | None:
@@ -117,12 +56,13 @@ def store_opener() -> Callable[[str], AbstractStore]:
 def open_store(uri: str) -> AbstractStore:
     """The store itself. `MlflowClient` prints to standard output and links the active model."""
     with mlflow_seam.bypassed():
-        return store_opener()(uri)
+        return sql_transactions.guarded(lambda: store_opener()(uri))
 
 
 def open_registry(tracking_uri: str, registry_uri: str | None) -> Any:
     with mlflow_seam.bypassed():
-        return attribute(MlflowClient(tracking_uri, registry_uri), "_get_registry_client")().store
+        open_client = attribute(MlflowClient(tracking_uri, registry_uri), "_get_registry_client")
+        return sql_transactions.guarded(lambda: open_client().store)
 
 
 def default_experiment_id() -> str:

@@ -1,6 +1,7 @@
 """Real servers on loopback, and a proxy that breaks the way to them."""
 
 import http.client
+import json
 import os
 import random
 import signal
@@ -12,6 +13,7 @@ import time
 import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 import requests
 import sqlalchemy
@@ -88,6 +90,14 @@ class MlflowServer(Service):
         super().__init__(folder, ["server", *where])
 
 
+class JsonError(NamedTuple):
+    """A gateway's own answer, which lacks MLflow's `error_code` unless `body` has one."""
+
+    status: int
+    retry_after: str | None = None
+    body: dict | None = None
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -95,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _reply(self, status, body=b"", headers=()):
         self.send_response(status)
         for name, value in headers:
-            if name.lower() == "content-type":
+            if name.lower() in ("content-type", "retry-after"):
                 self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -111,6 +121,10 @@ class _Handler(BaseHTTPRequestHandler):
             proxy.closing.wait(120)
         elif fault == "login page":
             self._reply(200, b"<html>Please sign in</html>", [("Content-Type", "text/html")])
+        elif isinstance(fault, JsonError):
+            headers = {"Content-Type": "application/json", "Retry-After": fault.retry_after}
+            text = json.dumps(fault.body or {"message": "injected"})
+            self._reply(fault.status, text.encode(), [each for each in headers.items() if each[1]])
         elif isinstance(fault, int):
             self._reply(fault, b"injected")
         elif fault != "drop":
@@ -127,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class FaultyProxy:
-    """`fault(method, path, body)` gives None, an HTTP status, or the name of a fault.
+    """`fault(method, path, body)` gives None, an HTTP status, a `JsonError` or a fault's name.
 
     The names are "drop", "hang", "lose reply" and "login page".
     """
