@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from mlflow.entities import Run as StoredRun
 
@@ -16,7 +16,7 @@ from ..journal.clock import Clock
 from ..journal.operations import Files, Header, Leave
 from ..journal.reader import Journal, sizes_in
 from ..journal.writer import JournalWriter
-from . import targets
+from . import targets, waiting
 from .courier import Outcome
 from .outage import Watch
 from .sender import Sender
@@ -29,8 +29,29 @@ SECONDS_FOR_EACH_IN_BACKLOG = 2.0
 WriteFiles = Callable[[Path], object]  # fills the empty folder that it is given
 
 
+class _Warning(NamedTuple):
+    """Of a journal that was not delivered."""
+
+    journal: JournalWriter
+    end: int
+    reporter: Reporter
+    was_durable: bool
+
+    def covers(self, journal: JournalWriter, reporter: Reporter) -> bool:
+        """Whether it is still true, and a warning about `journal` would only repeat it."""
+        ours, header = self.journal, journal.header
+        is_same_run = header.run_key == ours.header.run_key or not header.has_run
+        return (
+            (is_same_run or reporter is self.reporter)
+            and journal.folder.parent == ours.folder.parent
+            and (journal.is_durable or not self.was_durable)
+            and waiting.is_unsent(ours, self.end)
+        )
+
+
 class QueueingClient:
     _unfinished: ClassVar[list["QueueingClient"]] = []
+    _warnings: ClassVar[list[_Warning]] = []
 
     def __init__(
         self,
@@ -152,7 +173,7 @@ class QueueingClient:
             self.flush(patience)
         finally:
             if not (is_done := self._sender is not None and self._sender.has_sent(end)):
-                self._report_leftovers(reporter)
+                self.report_leftovers(reporter)
         if self.journal.dropped:
             reporter.warn(
                 f"{self.journal.dropped} sets of points were lost: the disk was full, the store "
@@ -160,11 +181,23 @@ class QueueingClient:
             )
         return is_done
 
-    def _report_leftovers(self, reporter: Reporter) -> None:
+    def _follows_open_journal(self) -> bool:
+        """As that of a child does, while its parent trains."""
+        name = self.journal.header.after
+        earlier = Journal(self.journal.folder.with_name(name)) if name else None
+        return bool(earlier and earlier.is_being_written())
+
+    def report_leftovers(self, reporter: Reporter) -> None:
+        """Say that the run waits in the spool, unless that has been said."""
         journal, sender, header = self.journal, self._sender, self.journal.header
         if sender and sender.outcome in (Outcome.REFUSED, Outcome.BLOCKED):
             sender.report_refusal(reporter)
             return
+        if reporter.silent or any(each.covers(journal, reporter) for each in self._warnings):
+            return
+        self._warnings.append(_Warning(journal, journal.length(), reporter, journal.is_durable))
+        if self._is_offline and journal.is_durable and self._follows_open_journal():
+            return  # its writer will say so
         why = (sender and sender.courier.last_error) or self._watch.why_away or "no answer"
         what = f"Run {header.run_name!r}" if header.has_run else "What belongs to no run"
         held = "" if journal.is_durable else " Part of it lasts only while this process does."
@@ -172,6 +205,5 @@ class QueueingClient:
             f"{what} is not yet delivered to {header.tracking_uri} "
             f"({f'{offline.VARIABLE} is set' if self._is_offline else why}). "
             f"{journal.disk_usage():,} bytes wait in {journal.folder}.{held} "
-            f"Send them with: {journal.sync_command()}",
-            topic="leftovers",
+            f"Send them with: {journal.sync_command()}"
         )

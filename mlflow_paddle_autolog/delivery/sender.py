@@ -9,7 +9,7 @@ from contextlib import suppress
 from mlflow.entities import Run as StoredRun
 
 from ..faults import Reporter
-from ..journal import offline_ids
+from ..journal import offline_ids, spool
 from ..journal.reader import Journal
 from ..journal.writer import JournalWriter
 from .courier import Courier, Outcome
@@ -46,6 +46,8 @@ class Sender:
         )
         # Their run has been resumed, so how they ended is no longer its status.
         self._earlier = [Courier(j, target, sets_status=False) for j in left_behind]
+        self._target = target
+        self._later: list[Courier] = []
         self.outcome: Outcome | None = None
         self._is_awaited = False
         self._refusals_told: set[str] = set()
@@ -57,7 +59,7 @@ class Sender:
 
     @property
     def _moved_at(self) -> float:
-        return max(courier.moved_at for courier in (*self._earlier, self.courier))
+        return max(courier.moved_at for courier in (*self._earlier, self.courier, *self._later))
 
     def _deliver(self, closed: bool) -> Outcome:
         self._journal.restore_if_deleted()
@@ -65,6 +67,18 @@ class Sender:
             for courier in self._earlier:
                 courier.deliver()
         return self.courier.deliver(retry_refused=closed)
+
+    def _deliver_for_children(self) -> None:
+        """Send what processes that were forked from this one wrote to the run, and left behind."""
+        family = {self._journal.name}
+        for journal in spool.journals(self._journal.folder.parent):
+            if journal.name < self._journal.name or not journal.is_readable():
+                continue
+            if (header := journal.header).after in family and header.run_id and not header.ends_run:
+                family.add(journal.name)
+                if not journal.is_being_written():
+                    self._later.append(Courier(journal, self._target))
+                    self._later[-1].deliver()
 
     def _on_step(self, progress: Progress) -> None:
         self._journal.forget_before(progress.needed_from)
@@ -77,6 +91,8 @@ class Sender:
                 began, tried_at = time.thread_time(), time.monotonic()
                 self.outcome = outcome = self._deliver(closed)
                 if outcome is Outcome.DELIVERED:
+                    with suppress(OSError):
+                        self._deliver_for_children()
                     return
                 if closed and outcome in (Outcome.REFUSED, Outcome.BLOCKED):
                     return

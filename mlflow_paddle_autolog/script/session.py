@@ -27,7 +27,7 @@ from ..journal.operations import Call, Header
 from ..local.catalog import Catalog
 from ..local.copies import ExperimentCopy, RunCopy
 from ..runs.run import Run, current_target
-from ..signals.shutdown import at_exit
+from ..signals.shutdown import at_exit, may_end_unnoticed
 
 T = TypeVar("T")
 
@@ -175,6 +175,11 @@ class Session:
         self._open[run] = None
         for oldest in list(self._open)[:-MOST_OPEN_JOURNALS]:
             self.let_go(oldest.copy, patience=0)
+        # In a pool's worker, any write may be the last thing that we get to do.
+        if may_end_unnoticed() and self.is_offline:
+            client.report_leftovers(reporter())
+        elif may_end_unnoticed():
+            self.let_go(run.copy, SECONDS_FOR_BACKLOG)
 
     def let_go(self, copy: RunCopy, patience: float = SECONDS_FOR_BACKLOG) -> None:
         for run in list(self._open):
@@ -196,7 +201,7 @@ class Session:
             )
             with self.writing_to(self.run_of(None)) as client:
                 client.journal.append(make)
-        for run in list(self._open):
+        for run in sorted(self._open, key=lambda each: not each.header.has_run):
             self.let_go(run.copy)
         QueueingClient.send_unfinished(self.watch, SECONDS_FOR_BACKLOG)
 

@@ -1,6 +1,7 @@
 """Ends open trainings when the process is told to stop, and changes nothing else about that."""
 
 import atexit
+import multiprocessing
 import os
 import signal
 import sys
@@ -8,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from . import handlers
 from .interruptions import call_handler, is_interruption
@@ -21,6 +22,7 @@ SECONDS_BEFORE_USERS_HANDLER = 3.0
 _USERS_SIGNALS = [signal.SIGUSR1, signal.SIGUSR2] if os.name == "posix" else []
 _HANGUP = [signal.SIGHUP] if os.name == "posix" else []
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, *_HANGUP, *_USERS_SIGNALS)
+_FIRST_PID = os.getpid()
 
 
 class Finishable(Protocol):
@@ -94,10 +96,19 @@ def at_exit(work: Callable[[], None]) -> None:
     atexit.register(work)
 
 
+def may_end_unnoticed() -> bool:
+    """Whether this is a child with no open training. `os._exit` or SIGTERM is its usual end."""
+    is_child = os.getpid() != _FIRST_PID or multiprocessing.parent_process() is not None
+    return is_child and not any(shutdown.open for shutdown in Shutdown.all)
+
+
 class Shutdown(Generic[T]):
     """Finishes what it watches on a signal and at exit. A process needs just one."""
 
+    all: ClassVar[list["Shutdown[Any]"]] = []
+
     def __init__(self) -> None:
+        self.all.append(self)
         self.open: list[T] = []  # oldest first
         self.was_signalled = False
         self._error_before: BaseException | None = None
