@@ -11,9 +11,9 @@ from .signals.interruptions import is_interruption
 logger = logging.getLogger("mlflow.paddle")
 
 
-def describe(error: BaseException) -> str:
-    """One short line on an error, safe to print and to store."""
-    text = mask_credentials(" ".join(str(error).split()))
+def describe(error: BaseException, mask: Callable[[str], str] = str) -> str:
+    """One short line on an error, safe to print and to store. `mask` gets its whole text first."""
+    text = mask_credentials(" ".join(mask(str(error)).split()))
     if len(text) > 400:
         text = f"{text[:150]} ... {text[-250:]}"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,7 +1,6 @@
 """Appends to a journal, and carries on in memory when the disk will not take it."""
 
 import os
-import shlex
 import shutil
 import tempfile
 import threading
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from ..faults import Reporter, describe
 from ..signals.interruptions import is_interruption
-from . import lines
+from . import lines, shell
 from .clock import Clock
 from .locks import FileLock
 from .operations import FORMAT_VERSION, Close, Header, Open, Operation, Points
@@ -258,11 +257,12 @@ class JournalWriter(Journal):
                     stale.unlink()
 
     def sync_to_disk(self) -> None:
-        with suppress(OSError), open(self._records_path(self._first), "rb") as file:
+        # Windows syncs only through a handle that may write.
+        with suppress(OSError), open(self._records_path(self._first), "r+b") as file:
             os.fsync(file.fileno())
 
     def sync_command(self) -> str:
-        return f"mlflow-paddle sync --spool-dir {shlex.quote(str(self.folder.parent))}"
+        return f"mlflow-paddle sync --spool-dir {shell.quoted(str(self.folder.parent))}"
 
     @property
     def is_durable(self) -> bool:
