@@ -12,7 +12,7 @@ logger = logging.getLogger("mlflow.paddle")
 
 
 def describe(error: BaseException, mask: Callable[[str], str] = str) -> str:
-    """One short line on an error, safe to print and to store."""
+    """One short line on an error, safe to print and to store. `mask` gets its whole text first."""
     text = mask_credentials(" ".join(mask(str(error)).split()))
     if len(text) > 400:
         text = f"{text[:150]} ... {text[-250:]}"
