@@ -22,7 +22,7 @@ from . import FLAVOR_NAME, integrations
 from .faults import Reporter
 from .flavor.model_config import ready_for_saving
 from .flavor.requirements import INSTALL_HINT
-from .internals import mlflow_fluent, mlflow_store
+from .internals import mlflow_store, version_range
 from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
 from .training.observers import console
 
@@ -137,7 +137,7 @@ def _enable(**options: Any) -> None:
 # MLflow's decorator stores the options and undoes earlier patches. It comes second, so that a
 # wrong option leaves the settings in force as they are.
 _enable.__signature__ = inspect.signature(autolog)  # type: ignore[attr-defined]
-mlflow_fluent.drop_version_range(FLAVOR_NAME)
+version_range.drop(FLAVOR_NAME)  # the entry point has done so, unless it is switched off
 _configure = autologging_integration(FLAVOR_NAME)(_enable)
 autolog.integration_name = FLAVOR_NAME  # type: ignore[attr-defined]
 

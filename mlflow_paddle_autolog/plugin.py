@@ -16,7 +16,7 @@ from mlflow.data.dataset import Dataset
 from mlflow.utils.import_hooks import register_post_import_hook
 
 import mlflow_paddle_autolog as package
-from mlflow_paddle_autolog.internals import experiment_names, mlflow_seam
+from mlflow_paddle_autolog.internals import experiment_names, mlflow_seam, version_range
 from mlflow_paddle_autolog.patching import Patch
 
 
@@ -109,5 +109,6 @@ def is_switched_off() -> bool:
 
 
 if not is_switched_off():
+    version_range.drop(package.FLAVOR_NAME)
     register_post_import_hook(_take_over, "mlflow.paddle")
     register_post_import_hook(_join_fluent_api, "mlflow.tracking.fluent")

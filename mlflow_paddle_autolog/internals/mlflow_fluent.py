@@ -100,12 +100,6 @@ def set_last_model_id(model_id: str | None) -> None:
     find("mlflow.tracking.fluent._last_logged_model_id").set(model_id)
 
 
-@if_missing("MLflow may call a version of Paddle unsupported that works.")
-def drop_version_range(flavor: str) -> None:
-    """MLflow would judge Paddle by the versions that stock supports, and import it to do so."""
-    find("mlflow.ml_package_versions.FLAVOR_TO_MODULE_NAME").pop(flavor, None)
-
-
 @if_missing("A training that fails may switch logging off for those in other threads.")
 def leave_autologging_session(flavor: str) -> None:
     """Stop sharing the session that `safe_patch` just opened for us.
