@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from ..credentials import mask_credentials
 from ..faults import describe
-from . import pipes, server
+from . import detached, pipes, server
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {server.__name__} import serve; serve()"
 _NO_DEVICES = (
@@ -42,7 +42,7 @@ def environment() -> dict[str, str]:
 
 
 def _cause_of_end(name: str, process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> str:
-    if (status := process.returncode) < 0:
+    if (status := process.wait()) < 0:
         sent = signal.Signals(-status).name
         return f"the {name} was ended by {sent}" + ", perhaps for lack of memory" * (status == -9)
     errors.seek(max(errors.seek(0, os.SEEK_END) - 300, 0))
@@ -64,7 +64,6 @@ class Worker:
             timer.start()
         else:
             self.request(server.prepare, warm_up)
-        # Linux ends the process with the thread that started it, so that is one of our own.
         threading.Thread(target=self._serve, name=f"mlflow-paddle-{name}", daemon=True).start()
         self._has_started.wait()  # a loader's worker that forked meanwhile would hold its pipes
 
@@ -92,14 +91,13 @@ class Worker:
             replies.put(lost)
 
     def _launch(self, errors: IO[bytes]) -> Any:
-        self._process = subprocess.Popen(
+        self._process = detached.start(
             [sys.executable, "-c", _START, *map(str, sys.path)],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
             env=environment(),
-            start_new_session=True,  # or a Ctrl-C between two jobs would end it
         )
         self._has_started.set()
         return self._process
@@ -116,9 +114,8 @@ class Worker:
                 self._process.wait(5)
 
     def close_pipes(self) -> None:
-        for pipe in (self._process.stdin, self._process.stdout) if self._process else ():
-            if pipe:
-                pipe.close()
+        if self._process:
+            detached.disown(self._process)
 
 
 class Keeper:

@@ -69,12 +69,14 @@ def has_ended(exporter):
 def test_one_exporter_starts_with_the_first_training_and_nothing_piles_up(store):
     jobs.run("""
         import multiprocessing, mlflow, psutil
+        from servers import wait_for
         from training import fit, floats, mlp, on
+        from worker_processes import workers
         me = psutil.Process()
         mlflow.paddle.autolog()
-        assert me.children() == []
+        assert me.children() == workers() == []
         during = []
-        fit(callbacks=on(epoch_end=lambda *_: during.append(me.children())))
+        fit(callbacks=on(epoch_end=lambda *_: (wait_for(workers), during.append(workers()))))
         [exporter] = during[0]
 
         def threads():
@@ -90,7 +92,7 @@ def test_one_exporter_starts_with_the_first_training_and_nothing_piles_up(store)
         child = multiprocessing.get_context("fork").Process(target=save)
         child.start(), child.join()
         fit()
-        assert (child.exitcode, me.children()) == (0, [exporter])
+        assert (child.exitcode, workers()) == (0, [exporter])
     """)
     assert [kind(model.model_uri) for model in store.models()] == ["graph"] * 8
     assert kind("childs") == "graph"
