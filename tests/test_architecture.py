@@ -10,14 +10,16 @@ from packaging.utils import canonicalize_name
 
 PACKAGE = ROOT / "mlflow_paddle_autolog"
 BASE = {"", "credentials", "faults", "internals", "offline", "options", "patching", "signals"}
+BASE |= {"split_tensors"}
 MAY_IMPORT = {
     "credentials": set(),
     "offline": set(),
     "patching": set(),
     "signals": set(),
+    "split_tensors": set(),
     "options": {""},
     "faults": {"credentials", "signals"},
-    "internals": {"", "faults", "offline", "patching"},
+    "internals": {"", "faults", "offline", "patching", "split_tensors"},
     "plugin": BASE | {"autologging", "training"},
     "journal": BASE,
     "delivery": BASE | {"journal"},
@@ -25,7 +27,7 @@ MAY_IMPORT = {
     "runs": BASE | {"journal", "delivery", "local"},
     "script": BASE | {"journal", "delivery", "local", "runs"},
     "workers": BASE,
-    "reports": set(),  # the process that draws imports it, and must start quickly
+    "reports": {"split_tensors"},  # the process that draws imports it, and must start quickly
     "flavor": BASE | {"workers"},
     "training": BASE | {"journal", "delivery", "runs", "flavor", "reports", "workers"},
     "views": BASE | {"journal", "delivery", "runs", "training", "reports"},

@@ -4,13 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import paddle
 from mlflow.exceptions import MlflowException
 
-from ..internals import paddle_core
-from .runtime.graphs import dtype_name, dynamic_mode
-from .state import Trainee
-from .weights_index import widened
+from .state import Trainee, assign
 
 _MOST_NAMED = 10
 
@@ -32,19 +28,9 @@ def _mismatches(own: Mapping[str, Any], saved: Mapping[str, np.ndarray]) -> dict
     return found | {key: f"{key!r} {shape} is only in the model" for key, shape in extra.items()}
 
 
-def _in_precision_of(tensor: Any, array: np.ndarray) -> np.ndarray:
-    wanted = dtype_name(tensor.dtype)
-    if array.dtype.name == wanted.replace("bfloat16", "uint16"):
-        return array
-    if wanted != "bfloat16":
-        return widened(array).astype(wanted)
-    with dynamic_mode():
-        return paddle.to_tensor(widened(array)).astype(wanted).numpy()
-
-
 def fill(trainee: Trainee, saved: Mapping[str, np.ndarray], skip_mismatch: bool) -> str:
     """Returns, in words, what it skipped. If it raises, the network is as it was."""
-    own = trainee.weights()
+    own = trainee.weights_for(saved)
     mismatches = _mismatches(own, saved)
     told = "; ".join(list(mismatches.values())[:_MOST_NAMED])
     told += f"; and {more} more" if (more := len(mismatches) - _MOST_NAMED) > 0 else ""
@@ -55,5 +41,5 @@ def fill(trainee: Trainee, saved: Mapping[str, np.ndarray], skip_mismatch: bool)
             f"The model's weights do not fit this network: {told}.{advice}"
         )
     for key in fitting:
-        paddle_core.assign(own[key], _in_precision_of(own[key], saved[key]))
+        assign(own[key], saved[key])
     return told

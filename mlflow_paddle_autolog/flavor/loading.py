@@ -1,5 +1,8 @@
 """`load_model` and `load_weights`, for our models and for those that stock saved."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,8 +14,8 @@ from mlflow.models import Model
 from .. import FLAVOR_NAME
 from ..credentials import mask_credentials
 from ..faults import logger
-from ..internals import mlflow_models
-from . import filling, origins, usage, weights_index
+from ..internals import paddle_core
+from . import downloads, filling, origins, usage, weights_index
 from .runtime import predictor
 from .runtime.graphs import open_graph
 from .runtime.manifest import Manifest, require_trust
@@ -30,14 +33,18 @@ class _Saved(NamedTuple):
     manifest: Manifest
     flavors: dict[str, Any]
     origin: origins.Origin
+    download: downloads.Download
 
 
-def _fetch(model_uri: str, dst_path: str | None) -> _Saved:
+@contextmanager
+def _fetched(model_uri: str, dst_path: str | None) -> Iterator[_Saved]:
     require_trust()
-    folder = Path(mlflow_models.download(str(model_uri), dst_path))
-    manifest, described = Manifest.read(folder), Model.load(str(folder))
-    origin = origins.Origin(mask_credentials(str(model_uri)), described.model_id, folder.absolute())
-    return _Saved(folder / manifest.pickled_model, manifest, described.flavors, origin)
+    with downloads.fetched(str(model_uri), dst_path) as download:
+        folder = download.folder
+        manifest, described = Manifest.read(folder), Model.load(str(folder))
+        lasting = None if download.is_temporary else folder
+        origin = origins.Origin(mask_credentials(str(model_uri)), described.model_id, lasting)
+        yield _Saved(folder / manifest.pickled_model, manifest, described.flavors, origin, download)
 
 
 def _weights_of(saved: _Saved) -> dict[str, np.ndarray]:
@@ -72,8 +79,9 @@ def load_weights(
         dst_path: An existing folder to download into.
     """
     trainee = Trainee.of(model)
-    saved = _fetch(model_uri, dst_path)
-    if skipped := filling.fill(trainee, _weights_of(saved), skip_mismatch):
+    with _fetched(model_uri, dst_path) as saved:
+        weights = _weights_of(saved)
+    if skipped := filling.fill(trainee, weights, skip_mismatch):
         logger.info("load_weights skipped these: %s.", skipped)
     origins.note(trainee.network, saved.origin)
     return model
@@ -94,14 +102,16 @@ def load_model(
         **kwargs: These go to `paddle.jit.load`. If you give `model`, you can instead pass
             `skip_mismatch` and `reset_optimizer`, as to `paddle.Model.load`.
     """
-    prefix, manifest, flavors, origin = _fetch(model_uri, dst_path)
-    mlflow_models.add_code_to_path(prefix.parent, flavors[FLAVOR_NAME])
-    if model is not None:
-        loaded = _load_into(model, prefix, **kwargs)
-    elif manifest.kind == "pickle":
-        loaded = open_pickle(prefix)
-    else:
-        loaded = open_graph(prefix, manifest.paddle_version, **kwargs)
+    with _fetched(model_uri, dst_path) as (prefix, manifest, flavors, origin, download):
+        downloads.add_code_to_path(download, flavors[FLAVOR_NAME])
+        if model is not None:
+            loaded = _load_into(model, prefix, **kwargs)
+        elif manifest.kind == "pickle":
+            loaded = open_pickle(prefix)
+        else:
+            loaded = open_graph(prefix, manifest.paddle_version, **kwargs)
+            if download.is_temporary:  # the graph may be saved again, and has lost its keys
+                origin = replace(origin, folder=weights_index.keys_in(download.folder))
     origins.note(network := Trainee.of(loaded).network, origin)
     if model is None:
         usage.note_loaded(network, manifest, flavors.get("python_function", {}).get("config") or {})
@@ -125,7 +135,7 @@ def _load_into(
     weights = read_paddle_file(prefix.with_suffix(".pdparams"))
     trainee = Trainee.of(model)
     if skip_mismatch:
-        own = trainee.copy_weights()
+        own = {k: paddle_core.to_numpy(v) for k, v in trainee.weights_for(weights).items()}
         unfit = {k: v for k, v in own.items() if k not in weights or weights[k].shape != v.shape}
         weights |= unfit
         reset_optimizer = reset_optimizer or bool(unfit)

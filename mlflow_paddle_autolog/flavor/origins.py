@@ -1,14 +1,19 @@
 """Remembers which saved model a network's weights came from."""
 
 import weakref
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from .weights_index import Keys
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True)
+class Origin:
     uri: str
     model_id: str | None  # None for a model that was saved, and not logged
-    folder: Path  # where its files were when it was loaded
+    # For a graph: where its files were, or what was kept of a temporary copy.
+    folder: Path | Keys | None = field(compare=False)
 
 
 _origins: "weakref.WeakKeyDictionary[Any, Origin]" = weakref.WeakKeyDictionary()

@@ -10,6 +10,7 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from ..internals import paddle_core, paddle_static
+from ..split_tensors import holds_split
 from .runtime import inputs
 from .runtime.graphs import dtype_name
 from .sample import ROWS, Axis, Sample, Spec
@@ -37,11 +38,11 @@ class BatchWatcher:
         preferably_free: set[Axis] | None,
     ) -> None:
         shapes = paddle_core.shapes_of(tensors)
-        if shapes == self._shapes:
+        if shapes == self._shapes or holds_split(list(tensors), rows_suffice=True):
             return
         self._shapes = shapes
         if self.sample is None:
-            arrays = [paddle_core.to_numpy(tensor) for tensor in tensors]
+            arrays = [paddle_core.own_rows(tensor) for tensor in tensors]
             names = default_names(self._network, len(arrays)) if names is None else names
             self.sample = _trained_on[self._network] = Sample(
                 list(names), arrays, set(), preferably_free or set(), by_keyword

@@ -4,7 +4,7 @@ import hashlib
 import math
 import pickle
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,10 @@ import numpy as np
 import paddle
 from mlflow.exceptions import MlflowException
 
-from ..internals import paddle_core, paddle_hapi
+from ..internals import paddle_core, paddle_hapi, paddle_state
+from ..split_tensors import holds_split
+from .runtime.graphs import dtype_name, dynamic_mode
+from .weights_index import widened
 
 NAME_TABLE = "StructuredToParameterName@@"
 _SCHEDULER = "LR_Scheduler"
@@ -30,6 +33,20 @@ def _renamed(name: str, new_names: Mapping[str, str]) -> str:
         if name[:end] in new_names:
             return new_names[name[:end]] + name[end:]
     return name
+
+
+def _in_precision_of(tensor: Any, array: np.ndarray) -> np.ndarray:
+    wanted = dtype_name(tensor.dtype)
+    if array.dtype.name == wanted.replace("bfloat16", "uint16"):
+        return array
+    if wanted != "bfloat16":
+        return widened(array).astype(wanted)
+    with dynamic_mode():
+        return paddle.to_tensor(widened(array)).astype(wanted).numpy()
+
+
+def assign(tensor: Any, array: np.ndarray) -> None:
+    paddle_core.assign(tensor, _in_precision_of(tensor, array))
 
 
 def _by_name(given: Any, what: str, accepts: Callable[[Any], bool]) -> dict[str, Any]:
@@ -93,7 +110,19 @@ class Trainee:
         )
 
     def weights(self) -> dict[str, Any]:
-        return dict(self.network.state_dict())
+        """The network's own tensors, and no copies."""
+        return paddle_state.tensors_of(self.network)
+
+    def weights_for(self, saved: Collection[str]) -> dict[str, Any]:
+        """As `weights`, under the keys of saved ones, which may come from a `state_dict`."""
+        return paddle_state.tensors_for(self.network, saved)
+
+    def has_split_weights(self) -> bool:
+        return holds_split([*self.network.parameters(), *self.network.buffers()])
+
+    def has_split_optimizer(self) -> bool:
+        optimizers = filter(None, [self.optimizer, *self.optimizers.values()])
+        return holds_split([paddle_core.tensors_of_optimizer(each) for each in optimizers])
 
     def copy_weights(self) -> dict[str, np.ndarray]:
         return {key: paddle_core.to_numpy(tensor) for key, tensor in self.weights().items()}
@@ -105,7 +134,7 @@ class Trainee:
         # Several, because a head that is not in use never changes.
         small = [p for p in by_size[1:16] if math.prod(p.shape) <= 100_000]
         return hashlib.sha256(
-            b"".join(paddle_core.to_numpy(p).tobytes() for p in by_size[:1] + small)
+            b"".join(paddle_core.own_part(p).tobytes() for p in by_size[:1] + small)
         ).digest()
 
     def parameter_names(self) -> dict[str, str]:
@@ -113,9 +142,9 @@ class Trainee:
 
     def weights_with(self, instead: Mapping[str, Any] | None) -> dict[str, Any]:
         """The weights, with those of `instead` in their place. A tied one may be there once."""
-        own = self.weights()
-        given = {id(own[key]): value for key, value in (instead or {}).items() if key in own}
-        return {key: given.get(id(tensor), tensor) for key, tensor in own.items()}
+        named = self.weights_for(instead) if instead else {}
+        given = {id(named[key]): value for key, value in (instead or {}).items() if key in named}
+        return {key: given.get(id(tensor), tensor) for key, tensor in self.weights().items()}
 
     def is_covered_by(self, arrays: Mapping[str, np.ndarray]) -> bool:
         """Whether they hold each weight, and hold values for it."""
@@ -129,7 +158,7 @@ class Trainee:
         for key, tensor in self.weights().items():
             if id(tensor) in parameters:
                 value = values[key]
-                array = value if isinstance(value, np.ndarray) else paddle_core.to_numpy(value)
+                array = value if isinstance(value, np.ndarray) else paddle_core.own_part(value)
                 if paddle_core.has_diverged(array, is_frozen=tensor.stop_gradient):
                     return key
         return None
@@ -147,7 +176,7 @@ class Trainee:
         if self._is_static:
             state = paddle_core.accumulators(self.optimizer)
         else:
-            state = dict(self.optimizer.state_dict())
+            state = dict(paddle_core.without_auto_parallel(self.optimizer).state_dict())
         if scheduler := paddle_core.scheduler_of(self.optimizer):
             state[_SCHEDULER] = scheduler.state_dict() | paddle_core.cycle_position(scheduler)
         return state
@@ -158,7 +187,7 @@ class Trainee:
 
     def restore_weights(self, arrays: Mapping[str, np.ndarray]) -> None:
         """All of them or, if they do not fit, none."""
-        weights = self.weights()
+        weights = self.weights_for(arrays)
         for key, tensor in weights.items():
             saved = list(arrays[key].shape) if key in arrays else "no such entry"
             if saved != list(tensor.shape):
@@ -167,13 +196,13 @@ class Trainee:
                     f"{list(tensor.shape)} here, and they have {saved}."
                 )
         for key, tensor in weights.items():
-            paddle_core.assign(tensor, arrays[key])
+            assign(tensor, arrays[key])
 
     def restore_optimizer(self, state: Mapping[str, Any], saved_names: Mapping[str, str]) -> None:
         if self.optimizer is None or not state:
             return
-        names = self.parameter_names()
-        new_names = {old: names[key] for key, old in saved_names.items() if key in names}
+        own = self.weights_for(saved_names)
+        new_names = {old: own[key].name for key, old in saved_names.items() if key in own}
         live = paddle_core.accumulators(self.optimizer)
         live_names = {_stem(name): name for name in live}
         restored: dict[str, Any] = {}

@@ -97,7 +97,7 @@ def _classes_of(data: Any) -> list[Any] | None:
 
 def _has_several_labels_in_a_row(labels: Sequence[Any]) -> bool:
     is_one_tensor = len(labels) == 1 and hasattr(labels[0], "shape")
-    array = paddle_core.to_numpy(labels[0]) if is_one_tensor else np.empty(0)
+    array = paddle_core.own_part(labels[0]) if is_one_tensor else np.empty(0)
     return array.ndim == 2 and bool(np.isin(array, (0, 1)).all() and (array.sum(axis=1) > 1).any())
 
 

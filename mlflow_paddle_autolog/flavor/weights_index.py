@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from mlflow.exceptions import MlflowException
@@ -96,13 +96,40 @@ def read(folder: Path) -> dict[str, np.ndarray]:
         raise MlflowException(f"The model's file {INDEX} is damaged: {error}") from None
 
 
-def _digests(folder: Path) -> list[bytes]:
+def _digests(folder: Path) -> dict[int, bytes]:
+    """Of the graph's tensors, by their offsets."""
     with open(folder / _OF_THE_GRAPH, "rb") as file:
-        return sorted(hashlib.sha256(read_part(file, *span)).digest() for span in tensors_in(file))
+        return {
+            offset: hashlib.sha256(read_part(file, offset, size)).digest()
+            for offset, size in tensors_in(file)
+        }
 
 
-def carry_over(source: Path, folder: Path) -> None:
-    """Index a graph that was loaded from `source`, if that is still there with the same weights."""
-    has_files = all((source / name).exists() for name in (INDEX, _OF_THE_GRAPH))
-    if has_files and _digests(source) == _digests(folder):
-        write(folder, read(source).items())
+class Keys(NamedTuple):
+    """What a model's folder knows of its weights, without those of the graph."""
+
+    entries: bytes
+    rest: bytes
+    digests: dict[int, bytes]
+
+
+def keys_in(folder: Path) -> Keys | None:
+    if not all((folder / name).exists() for name in (INDEX, _OF_THE_GRAPH)):
+        return None
+    rest = (folder / REST).read_bytes() if (folder / REST).exists() else b""
+    return Keys((folder / INDEX).read_bytes(), rest, _digests(folder))
+
+
+def carry_over(source: Path | Keys | None, folder: Path) -> None:
+    """Index a graph that was loaded from `source`, if it still has the same weights."""
+    if not (keys := keys_in(source) if isinstance(source, Path) else source):
+        return
+    digests = _digests(folder)
+    if sorted(keys.digests.values()) == sorted(digests.values()):
+        offsets, index = {digest: at for at, digest in digests.items()}, json.loads(keys.entries)
+        for entry in index.values():
+            if entry["file"] == _OF_THE_GRAPH:
+                entry["offset"] = offsets[keys.digests[entry["offset"]]]
+        if keys.rest:
+            (folder / REST).write_bytes(keys.rest)
+        (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")

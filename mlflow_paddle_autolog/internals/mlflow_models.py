@@ -6,7 +6,8 @@ Where leaving one out would give a model that lacks what the caller asked for, a
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +17,11 @@ import mlflow
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
 from mlflow.utils import model_utils
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
 
 from .private_names import attribute, find, if_missing
 
@@ -39,6 +44,28 @@ def log(flavor: ModuleType, arguments: dict[str, Any]) -> Any:
 
 def download(uri: str, folder: str | None) -> str:
     return download_artifacts(artifact_uri=uri, dst_path=folder)
+
+
+def _is_local(uri: str) -> bool:
+    return os.path.exists(uri) or is_local_uri(uri, is_tracking_or_registry_uri=False)
+
+
+def locate(uri: str) -> tuple[Callable[[str | None], str], bool]:
+    """What downloads a model into a folder, and whether with None it would make no copy."""
+    if not ModelsArtifactRepository.is_models_uri(uri):
+        return partial(download, uri), _is_local(uri)
+    root, path = ModelsArtifactRepository.split_models_uri(uri)
+    repository = get_artifact_repository(root)
+    place = getattr(repository, "repo", repository).artifact_uri
+    # The files of a model that waits in the spool are not yet in their place.
+    is_there = _is_local(place) and Path(local_file_uri_to_path(place), path, "MLmodel").exists()
+
+    def download_resolved(folder: str | None) -> str:
+        if folder is not None:
+            os.makedirs(folder, exist_ok=True)
+        return repository.download_artifacts(path, folder)
+
+    return download_resolved, is_there
 
 
 @if_missing("Input examples are not saved with models.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from ..split_tensors import SplitTensorError, is_distributed, is_split, require_whole
 from . import paddle_static
 
 _base = getattr(paddle, "base", None) or paddle.fluid
@@ -38,6 +39,26 @@ def has_value(tensor: Any) -> bool:
     return _in_scope(tensor) is not None if is_static(tensor) else tensor._is_initialized()
 
 
+def local(value: Any) -> Any:
+    """A distributed tensor as a plain one. An operation on both kinds would convert the plain."""
+    require_whole(value)
+    return value._local_value() if is_distributed(value) else value
+
+
+def own_part(value: Any) -> np.ndarray:
+    """As `to_numpy`, but of a split tensor only what this rank has, which may be nothing."""
+    if not is_split(value):
+        return to_numpy(value)
+    return to_numpy(value._local_value()) if has_value(value) else np.empty(0)
+
+
+def own_rows(batch: Any) -> np.ndarray:
+    """As `to_numpy`, but of a batch whose rows are split only those that this rank has."""
+    if is_split(batch, rows_suffice=True):
+        raise SplitTensorError
+    return own_part(batch)
+
+
 def to_numpy(value: Any) -> np.ndarray:
     """A copy on the host."""
     if is_static(value):
@@ -48,6 +69,7 @@ def to_numpy(value: Any) -> np.ndarray:
         return np.array(stored)
     if not isinstance(value, paddle.Tensor):
         return np.array(value)
+    value = local(value)
     return (value.to_dense() if is_sparse(value) else value).numpy()  # or Paddle crashes
 
 
@@ -131,6 +153,7 @@ def state_for_export(layer: Any, state: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes of a dynamic copy of the layer, in evaluation mode and on one rank."""
     # Paddle exports only layers that believe they were built in dynamic mode.
     changed = {"training": False, "_init_in_dynamic_mode": True, "_original_funcs": {}}
+    changed["_state_dict_hooks"] = OrderedDict()  # the graph would get what they make of a weight
     for name in ("_forward_pre_hooks", "_forward_post_hooks"):
         changed[name] = OrderedDict(
             (number, hook)
@@ -162,6 +185,18 @@ def inner_optimizer(optimizer: Any) -> Any:
         if (inner := vars(optimizer).get(name)) is not None:
             return inner_optimizer(inner)
     return optimizer
+
+
+def without_auto_parallel(optimizer: Any) -> Any:
+    """The `state_dict` of `shard_optimizer`'s wrapper may make a step, which needs every rank."""
+    is_wrapper = type(optimizer).__module__.startswith("paddle.distributed.auto_parallel")
+    return inner_optimizer(optimizer) if is_wrapper else optimizer
+
+
+def tensors_of_optimizer(optimizer: Any) -> list[Any]:
+    inner = inner_optimizer(optimizer)
+    masters = getattr(inner, "_master_weights", None) or {}
+    return [*accumulators(inner).values(), *masters.values()]
 
 
 def scheduler_of(optimizer: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from .paddle_core import is_half, to_numpy
+from .paddle_core import is_half, local, to_numpy
 
 
 def are_readable() -> bool:
@@ -44,7 +44,9 @@ def _gradients(parameter: Any) -> Any:
     found = getattr(parameter, "main_grad", None)  # mixed precision keeps them here, as float32
     if (found := parameter._grad_ivar() if found is None else found) is None:
         return None
-    if found.is_selected_rows():  # of a sparse embedding, where a row may come several times
+    if (
+        found := local(found)
+    ).is_selected_rows():  # of a sparse embedding, where a row may come several times
         merged = paddle.nn.clip.merge_selected_rows(found)
         return paddle.nn.clip.get_tensor_from_selected_rows(merged)
     return found if found._is_initialized() else None
@@ -52,7 +54,7 @@ def _gradients(parameter: Any) -> Any:
 
 def square(tensor: Any) -> Any:
     """The square of its norm, as float32 of the shape [1]."""
-    tensor = tensor.detach()
+    tensor = local(tensor).detach()
     # The kernel that clipping uses. `linalg.norm` is 50 times slower on a CPU, and less exact.
     result = paddle._C_ops.squared_l2_norm(tensor.astype("float32") if is_half(tensor) else tensor)
     return result.astype("float32").reshape([1])
@@ -69,9 +71,8 @@ def sums(groups: list[list[Any]]) -> Any:
 
 
 def is_finite(tensor: Any) -> bool:
-    return bool(
-        np.isfinite(to_numpy(tensor.astype("float32") if is_half(tensor) else tensor)).all()
-    )
+    tensor = tensor.astype("float32") if is_half(tensor := local(tensor)) else tensor
+    return bool(np.isfinite(to_numpy(tensor)).all())
 
 
 def has_finite_gradients(parameter: Any) -> bool:

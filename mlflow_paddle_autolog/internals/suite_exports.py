@@ -11,6 +11,7 @@ from typing import Any
 import paddle
 
 from ..patching import Patch
+from .paddle_state import tensors_for
 
 
 def as_dict(value: Any, kind: Callable[..., Any] = dict) -> Any:
@@ -26,7 +27,8 @@ def metrics_of(detection_trainer: Any) -> list[Any]:
 
 def _fill(network: Any, weights: Path) -> None:
     """The suites' own loaders pass over weights that do not fit, and export random ones."""
-    saved, wanted = paddle.load(str(weights)), network.state_dict()
+    saved = paddle.load(str(weights))
+    wanted = tensors_for(network, saved)
     for key, value in wanted.items():
         if key not in saved or saved[key].shape != value.shape:
             raise ValueError(f"the network of its settings has a weight {key!r} that is not saved")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..split_tensors import require_whole
 from .charts import Chart
 
 Table = dict[str, Sequence[Any]]  # by column
@@ -24,6 +25,7 @@ class Findings:
 
 
 def as_array(tensor: Any) -> np.ndarray:
+    require_whole(tensor)
     if "bf" in str(tensor.dtype).lower():  # NumPy would read bfloat16 as an integer
         tensor = tensor.astype("float32")
     return np.asarray(tensor)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..split_tensors import holds_split
 from .classification import OneLabel, SeveralLabels, yes_or_no
 from .findings import Findings, Unclear, as_array
 from .regression import Regression
@@ -59,6 +60,8 @@ class Predictions:
         self.is_unclear = True  # unless all goes well, since a part would pass for the whole
         try:
             if not (_is_float(outputs) and list(outputs.shape)[:1] == list(labels.shape)[:1] != []):
+                raise Unclear
+            if holds_split([outputs, labels, inputs]):
                 raise Unclear
             add = self._add_masks if len(outputs.shape) == 4 else self._add_rows
             add(outputs, labels, inputs or {})

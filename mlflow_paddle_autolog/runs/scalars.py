@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from ..split_tensors import is_split
+
 
 def holds_one_number(value: Any) -> bool:
+    """One that this process can read."""
     shape = getattr(value, "shape", None)
-    return isinstance(shape, (list, tuple)) and math.prod(shape) == 1
+    return isinstance(shape, (list, tuple)) and math.prod(shape) == 1 and not is_split(value)
 
 
 def to_number(value: Any) -> float | None:
-    """None for what is not a scalar."""
+    """None for what is not a scalar, or is split between ranks."""
     if isinstance(value, (float, np.floating)):
         return float(value)
     if isinstance(value, (list, tuple)) and len(value) == 1:

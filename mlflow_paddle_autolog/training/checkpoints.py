@@ -17,6 +17,7 @@ from ..internals.paddle_core import is_sliced
 from ..options import Options
 from ..runs import tags
 from ..runs.recording import Recording
+from ..split_tensors import REASON
 from .best import Best
 from .events import Metrics
 from .outcomes import Outcome, note
@@ -114,7 +115,7 @@ class Checkpointer:
         score = self._score_in(by_key)
         if is_best := self.best.offer(score, global_step if epoch is None else epoch):
             self._recording.set_tags({tags.BEST: self.best.at})
-            if self.keeps_best:
+            if self.keeps_best and not self._trainee.has_split_weights():
                 self.best_weights = None  # freed before its successor is copied
                 self.best_weights = self._trainee.copy_weights()
                 self.best_sample = self._checked[0]
@@ -125,7 +126,18 @@ class Checkpointer:
             self._recording.save_position()
         return is_best
 
+    def _split_part(self, weights_only: bool) -> str | None:
+        if self._trainee.has_split_weights():
+            return f"the weights are {REASON}"
+        if not weights_only and self._trainee.has_split_optimizer():
+            return f"the optimizer is {REASON}. checkpoint_save_weights_only=True leaves it out"
+        return None
+
     def _save(self, name: str, metrics: Metrics, global_step: int, epoch: int | None) -> None:
+        weights_only = self._options.checkpoint_save_weights_only
+        if part := self._split_part(weights_only):
+            self._recording.reporter.warn(f"No checkpoint is saved: {part}.", topic="split state")
+            return
         score = self.best.score_in(self._by_key(metrics))
         position = {"epoch": epoch, "global_step": global_step, "score": score}
         if name == LATEST and (key := self._trainee.diverged_weight()):
@@ -134,7 +146,6 @@ class Checkpointer:
                 topic=LATEST,
             )
             return
-        weights_only = self._options.checkpoint_save_weights_only
 
         def write(folder: Path) -> None:
             path = folder / checkpoint_file.FILE_NAME

@@ -46,7 +46,7 @@ class PaddleDataset(Dataset):
         source_tags: dict[str, str] | None = None,
     ) -> None:
         self._data, self._rows = _behind_loader(data), _chosen_rows(data)
-        self._batch = [paddle_core.to_numpy(field) for field in batch if hasattr(field, "shape")]
+        self._batch = [paddle_core.own_rows(field) for field in batch if hasattr(field, "shape")]
         self._inputs = inputs
         super().__init__(
             CodeDatasetSource(source_tags or {}), name or type(self._data).__name__, digest

@@ -23,6 +23,7 @@ import numpy as np
 import paddle
 import pandas as pd
 
+from ..split_tensors import is_split
 from .dataset_code import READERS, Changes, changes_by, global_names, is_library_code, is_tally
 
 MOST_BYTES = 64 * 2**20
@@ -89,6 +90,8 @@ class Fingerprint:
     def _add_rows(self, table: Any, depth: int) -> None:
         shape = list(table.shape)
         self._note(shape)
+        if is_split(table):
+            return
         size = 8 * int(np.prod(shape))
         # Half of what is left, so that later arrays, the labels say, are never left out.
         allowed = max(self._bytes // 2, 2**10)

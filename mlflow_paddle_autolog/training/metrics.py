@@ -12,6 +12,7 @@ from ..runs.meanings import Meaning
 from ..runs.params import flatten
 from ..runs.recording import Recording
 from ..runs.scalars import holds_one_number, to_number
+from ..split_tensors import REASON, holds_split
 from .deferred import Deferred
 from .events import Metrics
 
@@ -114,6 +115,12 @@ class MetricLog:
         for key, value in self._keys.applied_to(metrics).items():
             if (number := value if type(value) is float else to_number(value)) is not None:
                 values[key] = number
+            elif holds_split(value):
+                self._recording.reporter.warn(
+                    f"Metric {key!r} is not logged, nor is any other tensor that is {REASON}. To "
+                    "log its value, call `.item()` on every rank.",
+                    topic="split metric",
+                )
             else:
                 shape = f" of shape {list(value.shape)}" if hasattr(value, "shape") else ""
                 message = f"Metric {key!r} is not a scalar (a {type(value).__name__}{shape})"

@@ -18,6 +18,7 @@ from ..journal.operations import Points
 from ..options import Options
 from ..runs import tags
 from ..runs.recording import Recording
+from ..split_tensors import REASON, holds_split
 from . import model_files, ranks
 from .checkpoints import Checkpointer
 from .media import file_name
@@ -110,7 +111,8 @@ class TrainedNetwork:
     def is_split(self, gathered: model_files.Weights | None) -> bool:
         """Whether other ranks have a part of the weights, which `gathered` does not make up for."""
         network = self.trainee.network
-        if paddle_core.is_sliced(network) and not self.trainee.is_covered_by(gathered or {}):
+        is_sliced = self.trainee.has_split_weights() or paddle_core.is_sliced(network)
+        if is_sliced and not self.trainee.is_covered_by(gathered or {}):
             return True
         is_split = (getattr(p, "is_distributed", False) for p in network.parameters())
         return ranks.world_size() > 1 and (any(is_split) or "Sharded" in type(network).__name__)
@@ -147,7 +149,8 @@ class TrainedNetwork:
         if not options.log_models:
             self._log_table_alone(self.is_split(None))
             return
-        if not (self.batches.sample or self.trainee.model or self._models.expected):
+        is_seen = self.batches.sample or self.trainee.model or self._models.expected
+        if not (is_seen or self.is_split(None)):
             recording.reporter.warn(
                 f"{self.name or 'The network'} is not logged as a model, because it was never seen "
                 "being called with tensors alone. Its weights are in weights/. For a model, call "
@@ -185,7 +188,7 @@ class TrainedNetwork:
         write = model_files.as_requested(
             self._recording, self._options, self.trainee, weights, shapes, settings
         )
-        if not self._makes_model(weights):
+        if not self._makes_model(weights, settings.get("input_example")):
             self._models.leave_failed(name)
             return None
         described: list[Model] = []
@@ -202,11 +205,13 @@ class TrainedNetwork:
         self.log_layer_table(shapes)
         return LoggedModelInfo(described[-1], self._recording, key, name, bool(registered_name))
 
-    def _makes_model(self, weights: model_files.Weights | None) -> bool:
+    def _makes_model(self, weights: model_files.Weights | None, example: Any = None) -> bool:
         """If these weights make none, say why, and log what can be logged."""
         warn, is_split = self._recording.reporter.warn, self.is_split(weights)
         if is_split:
             warn("The model is not logged: its weights are split between ranks.")
+        elif holds_split(example, rows_suffice=True):
+            warn(f"The model is not logged: its input example is {REASON}.")
         elif key := self.trainee.diverged_weight(weights):
             self._unsaved = partial(self.trainee.write_weights, instead=weights)
             self.keep_unsaved_weights()

@@ -3,7 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from ...internals import paddle_gradients
+from ...internals import paddle_core, paddle_gradients
+from ...split_tensors import is_split
 
 _MOST_PENDING = 10_000  # a script may call `backward` for something else, and never clear
 
@@ -11,6 +12,15 @@ _MOST_PENDING = 10_000  # a script may call `backward` for something else, and n
 class _Loss(NamedTuple):
     value: Any
     leaves: list[Any] | None  # of its graph, if that was walked
+
+
+def _value_of(loss: Any) -> Any:
+    if is_split(loss):
+        return loss.detach()  # never read: the training says why it is not logged
+    loss = paddle_core.local(loss)
+    loss = loss if loss.size == 1 else loss.detach().sum()  # whose gradient Paddle takes
+    # On the host, a number is cheaper to keep than a tensor, and there is nothing to wait for.
+    return loss.item() if loss.place.is_cpu_place() else loss.detach().astype("float32")
 
 
 class Losses:
@@ -22,10 +32,7 @@ class Losses:
 
     def add(self, loss: Any, *, is_traced: bool) -> None:
         leaves = paddle_gradients.leaves_of(loss) if is_traced or self.are_tangled else None
-        loss = loss if loss.size == 1 else loss.detach().sum()  # whose gradient Paddle takes
-        # On the host, a number is cheaper to keep than a tensor, and there is nothing to wait for.
-        value = loss.item() if loss.place.is_cpu_place() else loss.detach().astype("float32")
-        self._pending.append(_Loss(value, leaves))
+        self._pending.append(_Loss(_value_of(loss), leaves))
         del self._pending[:-_MOST_PENDING]
 
     def clear(self, *, only_spoilt: bool = False) -> None:
@@ -41,6 +48,8 @@ class Losses:
             if loss.leaves and not paddle_gradients.trains_any(optimizer, loss.leaves):
                 self._pending.append(loss)
                 self.are_tangled = True
-            else:
-                total = loss.value if total is None else total + loss.value
+            elif total is None or is_split(loss.value):
+                total = loss.value
+            elif not is_split(total):
+                total = total + loss.value
         return total

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...internals import paddle_core, paddle_gradients, paddle_steps
+from ...split_tensors import REASON, SplitTensorError, is_split
 from ..counter import Counter
 from ..deferred import Deferred
 from ..events import Ending, StepEnded
@@ -85,13 +86,16 @@ class Gradients(paddle_steps.Listener):
 
     def on_fault(self, error: Exception) -> None:
         paddle_steps.stop_listening(self)
-        self._training.report_fault(_WHAT, error)
+        if isinstance(error, SplitTensorError):
+            self._training.warn(f"log_gradients has no effect, because the gradients are {REASON}.")
+        else:
+            self._training.report_fault(_WHAT, error)
 
     def hears(self) -> bool:
         return threading.current_thread() is self._training.thread
 
     def on_backward(self, loss: Any) -> None:
-        self._loss = loss.detach()
+        self._loss = None if is_split(loss) else loss.detach()
 
     def on_clip(self, parameters: list[Any]) -> None:
         for parameter in parameters:
