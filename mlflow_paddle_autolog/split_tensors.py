@@ -25,7 +25,11 @@ def is_split(value: Any, *, rows_suffice: bool = False) -> bool:
     if not is_distributed(value):
         return False
     mesh = value.process_mesh
-    return sys.modules["paddle"].distributed.get_rank() not in mesh.process_ids or any(
+    if sys.modules["paddle"].distributed.get_rank() not in mesh.process_ids:
+        return True
+    # On Paddle 2, `placements` calls a sharded parameter replicated once it has been updated.
+    mapping = value.dist_attr.dims_mapping if hasattr(value, "dist_attr") else []
+    return any(axis >= 0 and mesh.shape[axis] > 1 for axis in mapping[rows_suffice:]) or any(
         size > 1 and not (placement.is_replicated() or (rows_suffice and placement.is_shard(0)))
         for size, placement in zip(mesh.shape, value.placements, strict=False)
     )

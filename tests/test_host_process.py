@@ -35,6 +35,7 @@ def test_evaluate_as_the_first_use_of_mlflow(store):
     assert store.values("mean_absolute_error") == [0.5]
 
 
+@pytest.mark.long
 def test_evaluate_does_not_end_a_recorded_loop(store):
     mlflow.paddle.autolog(log_loops=True, log_models=False)
     network = paddle.nn.Linear(4, 1)

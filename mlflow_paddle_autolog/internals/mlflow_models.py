@@ -17,6 +17,7 @@ import mlflow
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
+from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
 from mlflow.utils import model_utils
@@ -43,7 +44,9 @@ def log(flavor: ModuleType, arguments: dict[str, Any]) -> Any:
 
 
 def download(uri: str, folder: str | None) -> str:
-    return download_artifacts(artifact_uri=uri, dst_path=folder)
+    if (path := download_artifacts(artifact_uri=uri, dst_path=folder)) is None:  # in MLflow 3.1
+        raise MlflowException("Nothing could be downloaded from that URI.", RESOURCE_DOES_NOT_EXIST)
+    return path
 
 
 def _is_local(uri: str) -> bool:

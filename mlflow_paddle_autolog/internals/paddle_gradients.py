@@ -44,9 +44,8 @@ def _gradients(parameter: Any) -> Any:
     found = getattr(parameter, "main_grad", None)  # mixed precision keeps them here, as float32
     if (found := parameter._grad_ivar() if found is None else found) is None:
         return None
-    if (
-        found := local(found)
-    ).is_selected_rows():  # of a sparse embedding, where a row may come several times
+    found = local(found)
+    if found.is_selected_rows():  # of a sparse embedding, where a row may come several times
         merged = paddle.nn.clip.merge_selected_rows(found)
         return paddle.nn.clip.get_tensor_from_selected_rows(merged)
     return found if found._is_initialized() else None

@@ -118,7 +118,7 @@ class MetricLog:
             elif holds_split(value):
                 self._recording.reporter.warn(
                     f"Metric {key!r} is not logged, nor is any other tensor that is {REASON}. To "
-                    "log its value, call `.item()` on every rank.",
+                    "log its value, call `.numpy()` on every rank.",
                     topic="split metric",
                 )
             else:

@@ -39,7 +39,7 @@ RANK = """
             loss = (network(x) ** 2).sum()
             tracker and tracker.log({"loss": loss, "listed": [loss]}, step)
             loss.backward(), optimizer.step(), optimizer.clear_grad()
-            losses.append(loss.item())  # the ranks' own collective, which must still pair up
+            losses.append(loss.numpy().item())  # the ranks' own collective, which must pair up
             if split == "optimizer" and step:
                 for name, moment in (held := optimizer._accumulators["velocity"]).items():
                     held[name] = dist.reshard(moment, mesh, [dist.Shard(0)])
@@ -71,7 +71,7 @@ RANK = """
         report.add(shard, shard)
         assert report.is_unclear
         assert mlflow.data.from_paddle(Arrays(shard)).digest
-    note("media", {"sum": shard.sum().item()})
+    note("media", {"sum": shard.sum().numpy().item()})
 
     mlflow.paddle.autolog(log_loops=True, log_gradients=1)
     for split in ("rows", "weights"):

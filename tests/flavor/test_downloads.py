@@ -30,7 +30,7 @@ def files_in(folder):
     return {path for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("where", ["store", "remote"])
+@pytest.mark.parametrize("where", ["store", pytest.param("remote", marks=pytest.mark.long)])
 def test_each_loader_frees_its_copy(request, where, temporary):
     request.getfixturevalue(where)
     model, pickled, spare = fit(), CallsNumpy(), WithSpareHead()
@@ -49,7 +49,7 @@ def test_each_loader_frees_its_copy(request, where, temporary):
     assert_close(live(mlflow.paddle.load_model(f"{run}/pickled"), X), live(pickled, X))
     graph = mlflow.paddle.load_model(f"{run}/spare")
     with pytest.raises(MlflowException):
-        mlflow.paddle.load_model(f"{run}/absent")
+        mlflow.paddle.load_model(f"{run}/checkpoints")
     with pytest.raises(TypeError):
         mlflow.paddle.load_model(f"{run}/spare", prepared())
     assert set(temporary.iterdir()) == before
@@ -64,6 +64,8 @@ def test_a_store_and_a_folder_of_the_users_stay_whole(store, tmp_path, monkeypat
         uri = mlflow.paddle.log_model(mlp(), name="model", input_example=X).model_uri
     downloaded = Path(mlflow.artifacts.download_artifacts(f"runs:/{run.info.run_id}/model"))
     before = files_in(tmp_path)
+    with pytest.raises(MlflowException):
+        mlflow.paddle.load_model(f"runs:/{run.info.run_id}/absent")
     for source in (uri, downloaded, downloaded.as_uri()):
         mlflow.paddle.load_weights(mlp(), source)
         mlflow.paddle.load_model(source)
