@@ -7,7 +7,9 @@ from harness import main, measure, megabytes, reset_peak
 
 
 def exporter():
-    [process] = psutil.Process().children()
+    from worker_processes import workers
+
+    [process] = workers()
     return process
 
 

@@ -13,7 +13,7 @@ from mlflow.models import Model
 import mlflow_paddle_autolog
 
 from ..faults import Reporter
-from ..internals import mlflow_models
+from ..internals import mlflow_models, paddle_core
 from ..options import Options, options_in_force
 from . import image_input, samples, signatures, training_data, usage
 from .contents import Contents
@@ -35,7 +35,7 @@ autologged_runs: set[str] = set()
 def _without_tensors(example: Any, pd_model: Any) -> Any:
     """MLflow stores arrays and dictionaries of them; Paddle users hold tensors and tuples."""
     if isinstance(example, paddle.Tensor):
-        return example.numpy()
+        return paddle_core.own_rows(example)
     if isinstance(example, Mapping):
         return {key: _without_tensors(value, pd_model) for key, value in example.items()}
     if isinstance(example, (list, tuple)) and example and all(hasattr(x, "shape") for x in example):

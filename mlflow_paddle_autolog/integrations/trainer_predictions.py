@@ -9,6 +9,7 @@ import numpy as np
 
 from ..faults import Reporter
 from ..flavor.training_data import class_names
+from ..internals.paddle_core import to_numpy
 from ..options import Options
 from ..patching import Patch
 from ..reports.predictions import Report, Task
@@ -66,7 +67,7 @@ class TrainerPredictions:
         with self._guard("the samples"):
             batch = args[1] if len(args) > 1 else kwargs.get("inputs")
             if trainer is self._trainer and isinstance(batch, Mapping) and "input_ids" in batch:
-                self._rows.extend(np.asarray(batch["input_ids"]))
+                self._rows.extend(to_numpy(batch["input_ids"]))
         return original(trainer, *args, **kwargs)
 
     def _evaluate(

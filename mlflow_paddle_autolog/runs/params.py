@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..faults import describe
 from ..gate import masker, public_settings
 from ..signals.interruptions import is_interruption
+from ..split_tensors import REASON, holds_split, is_split
 from .scalars import holds_one_number, to_number
 
 MAX_PARAM_LENGTH = 6000
@@ -24,6 +25,8 @@ Warn = Callable[[str], None]
 
 
 def _printed(value: Any) -> str:
+    if holds_split(value):
+        return f"<is {REASON}>"
     if isinstance(value, enum.Enum):
         value = value.value
     elif hasattr(value, "numpy") and holds_one_number(value):
@@ -98,6 +101,8 @@ class _Copier:
             return self._refuse(name, f"holds more than {MOST_VALUES:,} values")
 
     def _copy_container(self, value: Any, name: str, in_list: bool) -> Any:
+        if is_split(value):
+            return self._refuse(name, f"is {REASON}")
         # A list becomes one text, in which a dataclass prints as it likes.
         members = None if in_list and not isinstance(value, Mapping) else _members(value)
         if members is None and type(value) not in (list, tuple):

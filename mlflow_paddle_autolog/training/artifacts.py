@@ -11,6 +11,7 @@ from typing import Any
 
 from ..options import OptionError
 from ..runs.files import writer_of
+from ..split_tensors import REASON, holds_split
 from . import media
 from .core import Training
 
@@ -52,6 +53,11 @@ class ArtifactCalls(ABC):
     @abstractmethod
     def _training(self) -> Training | None: ...
 
+    def _skips(self, value: Any, what: str) -> bool:
+        if (is_split := holds_split(value)) and (training := self._training()):
+            training.warn(f"The {what} is not logged: a tensor in it is {REASON}.")
+        return is_split
+
     def log_image(self, image: Any, name: str, step: int | None = None) -> None:
         """Log a picture, or a batch as a grid, which MLflow's UI shows by step.
 
@@ -61,6 +67,8 @@ class ArtifactCalls(ABC):
             step: By default, the run's latest.
         """
         step, kind = checked_step(step), _KINDS_OF_IMAGE.get(_suffix(name))
+        if self._skips(image, f"image {name!r}"):
+            return
         image = media.as_image(image)
         if training := self._training():
             with training.guard(f"the image {name!r}"):
@@ -89,7 +97,10 @@ class ArtifactCalls(ABC):
 
         With `step` it is a file of its own. Without, the rows follow those logged under that name.
         """
-        path, table = _at_step(name, checked_step(step), ".json"), media.as_table(data)
+        path = _at_step(name, checked_step(step), ".json")
+        if self._skips(data, f"table {name!r}"):
+            return
+        table = media.as_table(data)
         if training := self._training():
             with training.guard(f"the table {name!r}"):
                 media.log_table(

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from ..faults import once_per_process
+from ..workers import detached
 from .events import Ended, Evaluated
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class LiveCurvesView:
         self._status: str | None = None
         self._image = ""
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._renderer = subprocess.Popen(
+        self._renderer = detached.start(
             [sys.executable, "-c", _START_RENDERER, str(Path(__file__).parents[2])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
