@@ -3,8 +3,8 @@ checked, else as a pickle, else as its weights. Whatever runs the network happen
 """
 
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,17 @@ from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
 from . import onnx_graph, origins, samples, unchecked, usage, weights_index
 from .contents import Contents
-from .copying import copies
+from .copying import copies, pruning
 from .exporter import jobs
-from .exporter.messages import SCRATCH, BadCopy, InputRefused, NetworkCopy, NotExportable, Trial
+from .exporter.messages import (
+    SCRATCH,
+    BadCopy,
+    Incomplete,
+    InputRefused,
+    NetworkCopy,
+    NotExportable,
+    Trial,
+)
 from .exporter.process import Export
 from .runtime.manifest import PREFIX, Manifest
 from .sample import Sample, Spec
@@ -30,12 +38,23 @@ from .state import Trainee, write_paddle_file
 # With these the graph is meant to differ from `forward`, so it cannot be compared with it.
 _RESHAPING_OPTIONS = {"output_spec", "input_names_after_prune", "skip_forward", "combine_params"}
 _SAVE_OPTIONS = {"input_spec", "with_hook", "clip_extra", "skip_prune_program"}
+_MOST_VALUES_TO_ADD = 64
 _OF_A_GRAPH = (".json", ".pdmodel", ".pdiparams", ".pdiparams.info")
 
 
 def _remove(prefix: Path, *suffixes: str) -> None:
     for suffix in suffixes:
         prefix.with_name(prefix.name + suffix).unlink(missing_ok=True)
+
+
+@contextmanager
+def _pickling() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_interruption(error) or isinstance(error, OSError):
+            raise
+        raise BadCopy(f"pickling it raises {describe(error)}") from None
 
 
 def _lacks(trial: Trial) -> str:
@@ -205,14 +224,11 @@ class NetworkWriter:
         return self._pickle(None, "its inputs are unknown")
 
     def _write_copy(self, *, widen: bool) -> NetworkCopy:
-        try:
+        self._is_widened = widen
+        with _pickling():
             self._copy = copies.write_pickle(
                 self._network, self._network, self._prefix, widen=widen
             )
-        except Exception as error:
-            if is_interruption(error) or isinstance(error, OSError):
-                raise
-            raise BadCopy(f"pickling it raises {describe(error)}") from None
         return self._copy
 
     def _try(self, candidates: list[Sample]) -> Trial:
@@ -236,6 +252,7 @@ class NetworkWriter:
 
     def _write_tried(self, trial: Trial) -> Contents:
         options = {name: value for name, value in self.options.items() if name != "input_spec"}
+        can_check = True
         for behaviour in trial.behaviours:
             try:
                 self._export.call(jobs.export_checked, self._copy, behaviour.sample, options)
@@ -243,6 +260,7 @@ class NetworkWriter:
                 reason = str(error)
                 _remove(self._prefix, *_OF_A_GRAPH)
                 if isinstance(error, WorkerLost):
+                    can_check = False
                     break
             else:
                 self._checked_copy = self._copy
@@ -254,23 +272,51 @@ class NetworkWriter:
             reason = f"it calls {trial.replaced_kernel}, and {reason}"
             contents = self._pickle_for_device(behaviour.sample, reason)
         else:
-            contents = self._pickle(behaviour.sample, reason, _lacks(trial))
+            contents = self._pickle(behaviour.sample, reason, _lacks(trial), can_check=can_check)
         contents.outputs = behaviour.outputs
         return contents
 
-    def _as_pickle(self, sample: Sample | None) -> Contents:
+    def _prune(self, sample: Sample | None) -> set[str]:
+        """Replace the exporter's copy by what predicting needs. Returns the packages of that.
+
+        On `sample`, the exporter finds what is read by a name that only running the code shows.
+        """
+        (stored := self._prefix.parent / SCRATCH / "stored.pkl").parent.mkdir(exist_ok=True)
+        weights, wanted = Trainee(self._network).weights(), set[str]()
+        while True:
+            with _pickling():
+                packages = pruning.write(
+                    self._network, weights, stored, widen=self._is_widened, wanted=wanted
+                )
+            try:
+                with suppress(WorkerLost):
+                    if sample:
+                        self._export.call(jobs.check_stored, self._copy, stored, sample)
+            except Incomplete as error:
+                if str(error) in wanted or len(wanted) == _MOST_VALUES_TO_ADD:
+                    raise BadCopy(f"it reads {error} in a way that cannot be followed") from None
+                wanted.add(str(error))
+            else:
+                stored.replace(self._prefix.with_suffix(".pkl"))
+                return packages
+
+    def _as_pickle(self, sample: Sample | None, *, can_check: bool = False) -> Contents:
+        packages = self._prune(sample if can_check else None)
         names = samples.default_names(self._network)
         unknown: list[Spec] = [{"name": name, "shape": None, "dtype": None} for name in names]
         manifest = Manifest("pickle", sample.specs() if sample else unknown)
         manifest.by_keyword = bool(sample and sample.by_keyword)
-        return Contents(manifest, sample=sample, imported=self._copy.packages)
+        return Contents(manifest, sample=sample, imported=packages)
 
-    def _pickle(self, sample: Sample | None, reason: str, lacks: str = "") -> Contents:
+    def _pickle(
+        self, sample: Sample | None, reason: str, lacks: str = "", *, can_check: bool = False
+    ) -> Contents:
+        contents = self._as_pickle(sample, can_check=can_check)
         self.reporter.warn(
             f"{self._name} cannot be exported as a graph ({reason}), so it is saved with "
             f"cloudpickle. It serves, but more slowly, and needs the same Python version.{lacks}"
         )
-        return self._as_pickle(sample)
+        return contents
 
     def _pickle_for_device(self, sample: Sample, reason: str) -> Contents:
         contents = self._as_pickle(sample.few_rows())

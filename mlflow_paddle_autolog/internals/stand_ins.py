@@ -47,6 +47,77 @@ class Absent:
     __iter__ = __next__ = __len__ = __getitem__ = __float__ = __index__ = __array__ = _refuse
 
 
+class LeftOut:
+    """Stands for a value that a stored pickle does not hold. Every use of it raises."""
+
+    _label: str
+    _used: list[str]  # one list for the whole pickle
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._used.append(self._label)
+        raise needed_after_all(self._label)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self._refuse()
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return left_out, (self._label, self.__class__, self._used)
+
+
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+_OTHER_USES = (
+    "call bool len iter next reversed contains getitem setitem delitem enter exit eq ne lt le gt "
+    "ge hash str format bytes fspath int float complex index round neg pos abs invert array"
+)
+for _name in (*_OTHER_USES.split(), *(r + each for each in _OPERATORS.split() for r in ("", "r"))):
+    setattr(LeftOut, f"__{_name}__", LeftOut._refuse)
+
+
+def left_out(label: str, kind: type, used: list[str]) -> LeftOut:
+    # With `__class__`, `isinstance` takes the branch that it took for the value.
+    members = {"_label": label, "_used": used, "__class__": kind, "__module__": __name__}
+    # Compiled code calls no method of a wrong argument, but its error names the argument's class.
+    return type(f"<left out: {label}>", (LeftOut,), members)()
+
+
+def set_settings(target: Any, state: dict[str, Any]) -> None:
+    """What was left out goes into a subclass, since a suite writes all of `vars(config)` down."""
+    gone = {name: value for name, value in state.items() if issubclass(type(value), LeftOut)}
+    set_attributes(target, {name: value for name, value in state.items() if name not in gone})
+    if gone:
+        kind = type(target)
+        subclass = type(kind.__name__, (kind,), {**gone, "__module__": kind.__module__})
+        object.__setattr__(target, "__class__", subclass)
+
+
+def needed_after_all(label: str) -> Exception:
+    return RuntimeError(
+        f"This needs <left out: {label}>. A pickled model holds only what the code of `forward` "
+        "names. To predict with it, name it there and log the model again. For anything else, "
+        "fill your own network with mlflow.paddle.load_weights."
+    )
+
+
+def watched(network: Any, used: list[str]) -> Any:
+    """Its code catches errors, and must not go on to answer without a value that was left out."""
+
+    def before(layer: Any, inputs: Any) -> None:
+        used.clear()
+
+    def after(layer: Any, inputs: Any, output: Any) -> None:
+        if used:
+            raise needed_after_all(used[0])
+
+    network.register_forward_pre_hook(before)
+    network.register_forward_post_hook(after)
+    return network
+
+
 def as_it_is(value: Any) -> Any:
     return value
 

@@ -21,7 +21,7 @@ def script(code):
 def start(*arguments, prefix=(), **environment):
     return subprocess.Popen(
         [*prefix, sys.executable, *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": str(SUPPORT), **environment},
+        env={**os.environ, "PYTHONPATH": f"{SUPPORT}:{ROOT}", **environment},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -51,23 +51,11 @@ class _Stored:
 
 
 @dataclass
-class _Call:
+class Call:
     reduction: Reduction
 
 
-def _layer_state(layer: Any) -> dict[str, Any]:
-    restores_itself = type(layer).__setstate__ is not paddle.nn.Layer.__setstate__
-    state = paddle_core.state_for_export(
-        layer, layer.__getstate__() if restores_itself else vars(layer)
-    )
-    if paddle_graphs.is_loaded_graph(layer):
-        state |= paddle_graphs.picklable_programs(layer)
-    if type(layer).forward is paddle.nn.SyncBatchNorm.forward:
-        state.setdefault("forward", MethodType(stand_ins.plain_batch_norm, layer))
-    return state
-
-
-def _leaves_it_to_pickle(kind: type) -> bool:
+def leaves_it_to_pickle(kind: type) -> bool:
     has_own_way = any(getattr(kind, n, None) != getattr(object, n, None) for n in _PICKLING_METHODS)
     return kind.__dictoffset__ != 0 and not has_own_way
 
@@ -120,11 +108,14 @@ class NetworkPickler(cloudpickle.CloudPickler):
             try:
                 self._copy_module(stand_ins)
                 self._copy_module(paddle_graphs)
-                states = [(layer, _layer_state(layer)) for layer in layers]
-                self.dump(_Call((stand_ins.filled, (source, states))))
+                states = [(layer, self._layer_state(layer)) for layer in layers]
+                self.dump(self._finished(Call((stand_ins.filled, (source, states)))))
             finally:
                 for module in self._copied_modules:
                     cloudpickle.unregister_pickle_by_value(module)
+
+    def _finished(self, source: Call) -> Call:
+        return source
 
     def _copy_module(self, module: ModuleType) -> None:
         if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
@@ -155,13 +146,10 @@ class NetworkPickler(cloudpickle.CloudPickler):
 
     def _reduce(self, value: Any) -> Any:
         kind = type(value)
-        if kind is _Call:
+        if kind is Call:
             return value.reduction
         if kind is CodeType:
-            # cloudpickle would drop the file's name, by which Paddle finds the source.
-            self._references.source_files.add(value.co_filename)
-            self._references.names.update(value.co_names)
-            return marshal.loads, (marshal.dumps(value),)
+            return self._code(value)
         if kind is FunctionType:
             return self._function(value)
         if issubclass(kind, type):
@@ -173,11 +161,28 @@ class NetworkPickler(cloudpickle.CloudPickler):
         if issubclass(kind, paddle.nn.Layer):
             if id(value) in self._filled_later:
                 return object.__new__, (kind,)
-            state = _layer_state(value)
+            state = self._layer_state(value)
             return object.__new__, (kind,), state, None, None, stand_ins.set_layer_state
         if paddle_static.is_static_function(value):
             return stand_ins.as_it_is, (paddle_static.dynamic_function(value),)
         return NotImplemented if kind in self.dispatch_table else self._object(value)
+
+    def _layer_state(self, layer: Any) -> dict[str, Any]:
+        restores_itself = type(layer).__setstate__ is not paddle.nn.Layer.__setstate__
+        state = paddle_core.state_for_export(
+            layer, layer.__getstate__() if restores_itself else vars(layer)
+        )
+        if paddle_graphs.is_loaded_graph(layer):
+            state |= paddle_graphs.picklable_programs(layer)
+        if type(layer).forward is paddle.nn.SyncBatchNorm.forward:
+            state.setdefault("forward", MethodType(stand_ins.plain_batch_norm, layer))
+        return state
+
+    def _code(self, code: CodeType) -> Reduction:
+        # cloudpickle would drop the file's name, by which Paddle finds the source.
+        self._references.source_files.add(code.co_filename)
+        self._references.names.update(code.co_names)
+        return marshal.loads, (marshal.dumps(code),)
 
     def _class(self, kind: type) -> Any:
         self._note_home(kind.__module__)
@@ -186,6 +191,9 @@ class NetworkPickler(cloudpickle.CloudPickler):
             return reduction
         # It has done its work, and would be called again without the subclass's arguments.
         reduction[2][0].pop("__init_subclass__", None)
+        return self._class_parts(kind, reduction)
+
+    def _class_parts(self, kind: type, reduction: Reduction) -> Reduction:
         members = kind.__members__.items() if issubclass(kind, enum.Enum) else ()
         return _with_more(reduction, {name: _own_attributes(each) for name, each in members})
 
@@ -194,11 +202,15 @@ class NetworkPickler(cloudpickle.CloudPickler):
         reduction = super().reducer_override(function)
         if reduction is NotImplemented:
             return reduction
-        references, home = self._references, function.__globals__
+        references = self._references
         references.operator_libraries.update(users_code.operator_libraries(function))
         for name in sys.modules.keys() & users_code.imports_in(function):
             if self._note_home(name):
                 references.users_modules.add(name)
+        return self._function_parts(function, reduction)
+
+    def _function_parts(self, function: FunctionType, reduction: Reduction) -> Reduction:
+        home = function.__globals__
         more = users_code.globals_by_text(function) | users_code.globals_of_decorators(function)
         # Paddle converts the control flow only of a function that is among its own globals.
         if home.get(function.__name__) is function and home is not vars(stand_ins):
@@ -210,8 +222,11 @@ class NetworkPickler(cloudpickle.CloudPickler):
             self._references.modules.add(module)
             # cloudpickle knows no module of a class of its own, such as `paddle.device`.
             return importlib.import_module, (module.__name__,)
-        state = {name: value for name, value in vars(module).items() if name not in _NOT_OF_A_COPY}
+        state = self._module_state(module)
         return ModuleType, (module.__name__,), state, None, None, stand_ins.set_attributes
+
+    def _module_state(self, module: ModuleType) -> dict[str, Any]:
+        return {name: value for name, value in vars(module).items() if name not in _NOT_OF_A_COPY}
 
     def _tensor(self, tensor: Any) -> Reduction:
         source: Any = self._keys.get(id(tensor))
@@ -222,14 +237,17 @@ class NetworkPickler(cloudpickle.CloudPickler):
         frozen = tensor.stop_gradient or not is_parameter
         stored = _Stored((id(tensor), source, paddle_core.name_of(tensor), is_parameter, frozen))
         widen = self._widen and paddle_core.is_half(tensor)
-        return stand_ins.finished_tensor, (stored, paddle_core.plain_attributes(tensor), widen)
+        return stand_ins.finished_tensor, (stored, self._tensor_attributes(tensor), widen)
+
+    def _tensor_attributes(self, tensor: Any) -> dict[str, Any]:
+        return paddle_core.plain_attributes(tensor)
 
     def _object(self, value: Any) -> Any:
         kind = type(value)
-        if issubclass(kind, dict) and _leaves_it_to_pickle(kind):
+        if issubclass(kind, dict) and leaves_it_to_pickle(kind):
             state = vars(value), dict(dict.items(value))
             return dict.__new__, (kind,), state, None, None, stand_ins.set_items
-        if hasattr(kind, "__getattr__") and _leaves_it_to_pickle(kind):
+        if hasattr(kind, "__getattr__") and leaves_it_to_pickle(kind):
             # It may answer pickle's own questions with any error.
             items = iter(value) if isinstance(value, list) else None
             make = copyreg.__newobj__  # type: ignore[attr-defined]

@@ -50,17 +50,17 @@ def sources(files: Iterable[str]) -> dict[str, list[str]]:
     return {file: lines for file in unsaved if (lines := linecache.getlines(file))}
 
 
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes_in(constant)
+            yield from codes_in(constant)
 
 
 def imports_in(function: FunctionType) -> Iterator[str]:
     """The modules that a function imports when it runs."""
     package = (function.__globals__.get("__package__") or "").split(".")
-    for code in _codes_in(function.__code__):
+    for code in codes_in(function.__code__):
         if _IMPORT in code.co_code[::2]:
             steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
             for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
@@ -77,9 +77,14 @@ def _looks_up_by_text(code: CodeType) -> bool:
     return any(step.opname == "LOAD_GLOBAL" and step.argval in names for step in steps)
 
 
+def looks_up_by_text(function: FunctionType) -> bool:
+    """Whether it calls `eval` or `globals`."""
+    return any(map(_looks_up_by_text, codes_in(function.__code__)))
+
+
 def globals_by_text(function: FunctionType) -> dict[str, Any]:
     """What a function that calls `eval` or `globals` may name. Its module's data is left out."""
-    if not any(map(_looks_up_by_text, _codes_in(function.__code__))):
+    if not looks_up_by_text(function):
         return {}
     kinds = (ModuleType, FunctionType, type, int, float, str)
     known = function.__globals__.items()

@@ -1,6 +1,7 @@
 """What the exporter does. The training process only names these functions."""
 
 import inspect
+import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -21,14 +22,30 @@ from ...internals import (
 )
 from ...internals.paddle2_export import weights_streamed
 from ..runtime.engines import Arrays
-from ..runtime.graphs import dtype_name, format_mode, graph_inputs, open_graph, short_reason
+from ..runtime.graphs import (
+    dtype_name,
+    dynamic_mode,
+    format_mode,
+    graph_inputs,
+    open_graph,
+    short_reason,
+)
 from ..runtime.paddle_engines import PlainEngine
 from ..runtime.pickles import open_pickle, read_pickle
 from ..sample import Sample
 from . import checks
 from .circumstances import as_in_training_process, opening
 from .live import LiveNetwork, describe_outputs, first_accepted
-from .messages import Graph, NetworkCopy, NotExportable, Output, Trial
+from .messages import (
+    BadCopy,
+    Disagrees,
+    Graph,
+    Incomplete,
+    NetworkCopy,
+    NotExportable,
+    Output,
+    Trial,
+)
 
 
 def warm_up() -> None:
@@ -110,6 +127,24 @@ def export_checked(copy: NetworkCopy, sample: Sample, options: Mapping[str, Any]
             if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
                 raise
             raise NotExportable(short_reason(error)) from None
+
+
+def check_stored(copy: NetworkCopy, stored: Path, sample: Sample) -> None:
+    """Raise `Incomplete` or `BadCopy`, unless the pruned pickle answers as the whole copy does."""
+    with as_in_training_process(copy):
+        live = LiveNetwork(_open(copy), sample)
+        try:
+            with dynamic_mode():
+                network = read_pickle(copy.prefix, stored)
+            network.eval()
+            checks.compare(PlainEngine(network, sample.keywords).run, live, "same")
+        except MemoryError:
+            raise
+        except Exception as error:
+            if named := re.search(r"<left out: (.+?)>(?![.\w]\w)", str(error)):
+                raise Incomplete(named[1]) from None
+            reason = "it answers otherwise" if isinstance(error, Disagrees) else short_reason(error)
+            raise BadCopy(f"it fails without what its code does not name ({reason})") from None
 
 
 def export_as_it_is(copy: NetworkCopy) -> None:

@@ -95,5 +95,9 @@ class Disagrees(NotExportable):
         return self.args[0]
 
 
+class Incomplete(Exception):
+    """The pickle that is to be stored has left out what the network reads. The text names that."""
+
+
 class BadCopy(Exception):
     """The pickle does not open, or lacks an object that the network needs."""

@@ -43,10 +43,10 @@ def unpickle(file: IO[bytes], weights: dict[str, Any]) -> Any:
     return unpickler.load()
 
 
-def read_pickle(prefix: Path) -> Any:
+def read_pickle(prefix: Path, instead: Path | None = None) -> Any:
     with open(prefix.with_name(prefix.name + ".pdparams"), "rb") as file:
         weights = pickle.load(file)
-    with open(prefix.with_name(prefix.name + ".pkl"), "rb") as file:
+    with open(instead or prefix.with_name(prefix.name + ".pkl"), "rb") as file:
         return unpickle(file, weights)
 
 

@@ -1,0 +1,341 @@
+"""A stored pickle holds what predicting needs, on every branch, and nothing else of the user's."""
+
+import argparse
+import collections
+import copy
+import dataclasses
+import enum
+import functools
+import importlib
+import operator
+import types
+from os import environ
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from saved_models import X, assert_predicts, kind
+from training import assert_close, fit, live, prepared
+
+from mlflow_paddle_autolog.flavor.copying import copies, pruning
+from mlflow_paddle_autolog.flavor.runtime.pickles import open_pickle
+
+SECRET = "canary-7f3a"
+ROWS = np.random.default_rng(1).random((500, 4), "float32")
+FACTOR_NAME, FACTORS = "FACTORS", np.float32([3])
+LONG = np.tile(X, (3, 1))[:11]  # no check uses a batch of this size
+
+
+def assert_clean(path="model"):
+    stored = b"".join(file.read_bytes() for file in Path(path).rglob("*") if file.is_file())
+    assert b"canary-7f3a" not in stored
+    assert ROWS[7].tobytes() not in stored
+
+
+def saved(network, path="model", **options):
+    mlflow.paddle.save_model(network, path, input_example=X, **options)
+    assert kind(path) == "pickle"
+    return mlflow.paddle.load_model(path)
+
+
+def pruned(network):
+    """As it is stored if the exporter does not run it."""
+    Path("model").mkdir()
+    copies.write_weights(network, prefix := Path("model/model"), None)
+    pruning.write(network, network.state_dict(), prefix.with_suffix(".pkl"), widen=False, wanted=())
+    return open_pickle(prefix)
+
+
+class Rarely(nn.Linear):
+    """It calls NumPy, so it is pickled. It reads what it holds only for a batch of 11 rows."""
+
+    def __init__(self, held, read):
+        super().__init__(4, 3)
+        self.held, self.read = held, read
+
+    def forward(self, x):
+        y = super().forward(paddle.to_tensor(np.sort(x.numpy(), 1)))
+        return y * float(self.read(self)) if len(x) == 11 else y
+
+
+class Always(Rarely):
+    def forward(self, x):
+        return super().forward(x) * float(self.read(self))
+
+
+@dataclasses.dataclass
+class Options:
+    mode: str = "2"
+    anything: str = SECRET
+
+    def __post_init__(self):
+        self.more = "canary-7f3a"
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Slotted:
+    mode: str
+    anything: str
+
+
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
+class Wrapper:
+    def __init__(self, **entries):
+        self.entries = entries
+
+    def __getattr__(self, name):
+        return self.entries[name]
+
+
+class Restoring:
+    def __init__(self, **entries):
+        vars(self).update(entries)
+
+    def __getstate__(self):
+        return dict(vars(self))
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+class InClass:
+    """canary-7f3a"""
+
+    mode, anything = "2", SECRET
+
+
+class Doubler:
+    def __init__(self):
+        self.text = "2"
+
+    def __call__(self):
+        return self.text
+
+
+class Vocabulary:
+    def __init__(self):
+        self.places = {"held": "1", "b": "2"}
+
+    def __getitem__(self, word):
+        return self.places[word]
+
+    def place_of(self, word):
+        return self[word]
+
+
+class Level(enum.Enum):
+    HIGH = "2"
+
+
+Named = collections.namedtuple("Named", "mode anything", defaults=[SECRET])
+BOTH = {"mode": "2", "anything": SECRET}
+
+
+def mode(network):
+    return network.held.mode
+
+
+def entry(network):
+    return network.held["mode"]
+
+
+def through_variable(network):
+    held = network.held
+    return held.get("mode", 1)
+
+
+def mode_of(settings):
+    return settings["mode"]
+
+
+def look_up(table, word):
+    return table.get(word, table["unknown"])
+
+
+def module():
+    Path("own_settings.py").write_text(
+        f'"""{SECRET}"""\nmode, anything = "2", "{SECRET}"\ndef connect(): return "{SECRET}"'
+    )
+    return importlib.reload(importlib.import_module("own_settings"))
+
+
+WITH_SECRETS = {
+    "namespace": (lambda: argparse.Namespace(**BOTH, rows=ROWS), mode),
+    "simple namespace": (lambda: types.SimpleNamespace(**BOTH), mode),
+    "dataclass": (Options, mode),
+    "dataclass by getattr": (Options, lambda n: getattr(n.held, "mode", 1)),
+    "slots": (lambda: Slotted(**BOTH), mode),
+    "named tuple": (lambda: Named("2"), mode),
+    "class": (lambda: InClass, mode),
+    "module": (module, mode),
+    "own state": (lambda: Restoring(**BOTH), mode),
+    "dotted dictionary": (lambda: Dotted(BOTH), mode),
+    "wrapped dictionary": (lambda: Wrapper(**BOTH), mode),
+    "dictionary": (lambda: dict(BOTH), entry),
+    "ordered dictionary": (lambda: collections.OrderedDict(BOTH), entry),
+    "user dictionary": (lambda: collections.UserDict(BOTH), entry),
+    "variable": (lambda: dict(BOTH), through_variable),
+    "argument": (lambda: dict(BOTH), lambda n: mode_of(n.held)),
+    "nested": (lambda: {"net": dict(BOTH), "db": BOTH.copy()}, lambda n: n.held["net"]["mode"]),
+    "environment": (lambda: None, lambda n: environ["MODE"]),
+    "getattr": (lambda: Restoring(**BOTH, of="mode"), lambda n: getattr(n.held, n.held.of)),
+    "numbered": (
+        lambda: Restoring(mode_1="2", anything=SECRET),
+        lambda n: getattr(n.held, f"mode_{n.weight.ndim - 1}"),
+    ),
+    "eval": (lambda: "FACTOR_NAME", lambda n: len(eval(n.held))),
+    "globals": (lambda: None, lambda n: globals()[FACTOR_NAME][0]),
+    "table": (lambda: {"a": "1", "b": "2"}, lambda n: n.held[chr(98)]),
+    "passed table": (lambda: {"unknown": "1", "b": "2"}, lambda n: look_up(n.held, chr(98))),
+    "table behind a method": (Vocabulary, lambda n: n.held.place_of(chr(98))),
+    "table of an object": (Vocabulary, lambda n: n.held.places[chr(98)]),
+    "loop": (lambda: {"a": "1", "b": "2"}, lambda n: sum(map(float, n.held.values()))),
+    "keywords": (lambda: {"object": "2"}, lambda n: np.array(**n.held)),
+    "constructor": (lambda: None, lambda n: Doubler()()),
+    "enum": (lambda: Level.HIGH, lambda n: n.held.value if n.held is Level.HIGH else 1),
+    "partial": (lambda: functools.partial(mode_of, {"mode": "2"}), lambda n: n.held()),
+    "tensor": (lambda: paddle.to_tensor(2.0), lambda n: n.held),
+}
+
+
+@pytest.mark.parametrize("name", WITH_SECRETS)
+def test_a_branch_that_no_sample_takes_has_its_values_and_no_others(name, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("MODE", "2")
+    monkeypatch.setenv("ANYTHING", SECRET)
+    make, read = WITH_SECRETS[name]
+    network = Rarely(make(), read)
+    network.note, network.rows, network.tensor = SECRET, ROWS, paddle.to_tensor(ROWS)
+    network.bias.note = SECRET
+    assert_close(live(pruned(network), LONG), live(network, LONG))
+    assert_clean()
+
+
+class Classifier(nn.Layer):
+    home = "canary-7f3a"
+
+    def __init__(self, args, password="canary-7f3a"):
+        super().__init__()
+        self.args, self.centre, self.classes = args, ROWS.mean(0), 3
+        self.key, self.login = nn.Linear(4, 3), "canary-7f3a"
+
+    def forward(self, x):
+        """canary-7f3a"""
+        return self.key(paddle.to_tensor(np.sort(x.numpy(), 1) - self.centre))
+
+    @paddle.no_grad()
+    def probabilities(self, x):
+        return nn.functional.softmax(self(x) / self.args.temperature, axis=-1).astype("float64")
+
+    def upload(self):
+        return f"{self.args.key}{SECRET}"
+
+    def connect(self):
+        return "canary-7f3a"
+
+    def audit(self):
+        return self.file.read(), sorted(self.ages)
+
+    def extra_repr(self):
+        return f"login={self.login}"
+
+
+def classifier():
+    return Classifier(argparse.Namespace(temperature=2.0, key=SECRET))
+
+
+def test_an_autologged_pickle_is_clean_and_stays_a_usable_layer(store):
+    mlflow.paddle.autolog()
+    network = classifier()
+    Path("notes").write_text(SECRET)
+    with open("notes") as network.file:
+        network.ages = {SECRET: 40, "file": 50}
+        fit(prepared(network))
+    folder = mlflow.artifacts.download_artifacts(store.model_uri)
+    assert kind(folder) == "pickle"
+    assert_clean(folder)
+    assert_predicts(network, path=folder)
+    loaded, x = mlflow.paddle.load_model(folder), paddle.to_tensor(X)
+    assert_close(loaded.probabilities(x).numpy(), network.probabilities(x).numpy())
+    assert loaded.state_dict().keys() == network.state_dict().keys()
+    assert loaded.classes == 3 and "Linear" in repr(loaded)
+    with pytest.raises(RuntimeError, match=r"left out: Namespace\.key.*load_weights"):
+        loaded.upload()
+    with pytest.raises(RuntimeError, match=r"left out: Classifier\.connect"):
+        loaded.connect()
+    assert network.connect() == classifier().login == SECRET  # loading leaves the class alone
+    mlflow.paddle.autolog(disable=True)
+    fit(prepared(trained := copy.deepcopy(loaded)))
+    assert not np.allclose(live(trained, X), live(loaded, X))
+    assert_close(live(saved(trained, "again"), X), live(trained, X))
+
+
+def test_a_pickle_is_clean_without_the_exporter():
+    network = classifier()
+    assert_close(live(saved(network, export_timeout=0), X), live(network, X))
+    assert_clean()
+
+
+def test_a_graph_holds_no_source_and_no_tensor_that_it_does_not_read():
+    class Plain(nn.Linear):
+        def forward(self, x):
+            return nn.Linear.forward(self, x) * len("canary-7f3a")
+
+    network = Plain(4, 3)
+    network.note, network.rows = SECRET, paddle.to_tensor(ROWS)
+    mlflow.paddle.save_model(network, "model", input_example=X, training=True)
+    assert kind() == "graph"
+    assert_clean()
+
+
+def hidden(network):
+    return getattr(network.held, "EDOM".lower()[::-1])
+
+
+def hidden_and_caught(network):
+    try:
+        return float(hidden(network))
+    except Exception:
+        return 1
+
+
+HIDDEN = {
+    "computed": hidden,
+    "caught": hidden_and_caught,
+    "compared": lambda n: 1 if hidden(n) == "3" else 2,
+    "by type": lambda n: len(hidden(n)) + 1 if isinstance(hidden(n), str) else 1,
+    "compiled": lambda n: "".join([hidden(n)]),
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_value_that_no_code_names_is_an_error_that_names_it(name):
+    loaded = pruned(network := Rarely(argparse.Namespace(**BOTH), HIDDEN[name]))
+    with pytest.raises(Exception, match=r"left out: Namespace\.mode"):
+        live(loaded, LONG)
+    assert_close(live(loaded, X), live(network, X))
+
+
+@pytest.mark.parametrize(
+    "read", [lambda n: paddle.sqrt(hidden(n)), lambda n: paddle.ones([1]) * hidden(n)]
+)
+def test_a_kernel_refuses_a_tensor_that_was_left_out(read):
+    loaded = pruned(Rarely(argparse.Namespace(mode=paddle.to_tensor([4.0])), read))
+    with pytest.raises(Exception, match=r"left out: Namespace\.mode"):
+        live(loaded, LONG)
+
+
+def test_a_value_that_no_code_names_is_stored_if_the_sample_needs_it():
+    def read(network):
+        return hidden_and_caught(network) * float(operator.itemgetter(chr(98))(network.table))
+
+    network = Always(argparse.Namespace(**BOTH), read)
+    network.table = {"held": "1", "b": "3"}
+    assert_close(live(saved(network), X), live(network, X))
+    assert_clean()
