@@ -9,6 +9,7 @@ import functools
 import importlib
 import operator
 import types
+import weakref
 from os import environ
 from pathlib import Path
 
@@ -129,12 +130,24 @@ class Vocabulary:
         return self[word]
 
 
+class Patients(paddle.io.Dataset):
+    def __init__(self):
+        self.rows, self.mode = ROWS, "2"
+
+    def __getitem__(self, place):
+        return self.rows[place]
+
+    def __len__(self):
+        return len(self.rows)
+
+
 class Level(enum.Enum):
     HIGH = "2"
 
 
 Named = collections.namedtuple("Named", "mode anything", defaults=[SECRET])
 BOTH = {"mode": "2", "anything": SECRET}
+OPTIONS = argparse.Namespace(**BOTH)
 
 
 def mode(network):
@@ -148,6 +161,11 @@ def entry(network):
 def through_variable(network):
     held = network.held
     return held.get("mode", 1)
+
+
+def counting(network):
+    network.held["calls"] = network.held.get("calls", 0 if network else 1) + 1
+    return (network.held or {})["mode"]
 
 
 def mode_of(settings):
@@ -183,6 +201,11 @@ WITH_SECRETS = {
     "variable": (lambda: dict(BOTH), through_variable),
     "argument": (lambda: dict(BOTH), lambda n: mode_of(n.held)),
     "nested": (lambda: {"net": dict(BOTH), "db": BOTH.copy()}, lambda n: n.held["net"]["mode"]),
+    "changed": (lambda: dict(BOTH), counting),
+    "default": (lambda: None, lambda n, settings=BOTH: settings["mode"]),
+    "list": (lambda: [dict(BOTH), Options()], lambda n: n.held[0]["mode"] + n.held[1].mode),
+    "data set": (Patients, lambda n: n.held.mode if n.held is not None else 1),
+    "weak reference": (lambda: weakref.ref(OPTIONS), lambda n: n.held().mode if n.held() else 1),
     "environment": (lambda: None, lambda n: environ["MODE"]),
     "getattr": (lambda: Restoring(**BOTH, of="mode"), lambda n: getattr(n.held, n.held.of)),
     "numbered": (
@@ -276,12 +299,6 @@ def test_an_autologged_pickle_is_clean_and_stays_a_usable_layer(store):
     assert_close(live(saved(trained, "again"), X), live(trained, X))
 
 
-def test_a_pickle_is_clean_without_the_exporter():
-    network = classifier()
-    assert_close(live(saved(network, export_timeout=0), X), live(network, X))
-    assert_clean()
-
-
 def test_a_graph_holds_no_source_and_no_tensor_that_it_does_not_read():
     class Plain(nn.Linear):
         def forward(self, x):
@@ -338,4 +355,11 @@ def test_a_value_that_no_code_names_is_stored_if_the_sample_needs_it():
     network = Always(argparse.Namespace(**BOTH), read)
     network.table = {"held": "1", "b": "3"}
     assert_close(live(saved(network), X), live(network, X))
+    assert_clean()
+
+
+@pytest.mark.long  # the next test has to start another exporter
+def test_a_pickle_is_clean_without_the_exporter():
+    network = classifier()
+    assert_close(live(saved(network, export_timeout=0), X), live(network, X))
     assert_clean()

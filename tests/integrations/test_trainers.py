@@ -172,3 +172,17 @@ def test_the_report_is_of_the_best_weights_and_shows_texts(trainers, store):
         rows[worst["row"]]["input_ids"].tolist(), skip_special_tokens=True
     )
     assert (worst["input"], worst["label"]) == (text, ["even", "odd"][labels[worst["row"]]])
+
+
+def test_a_pickle_holds_no_setting_that_the_network_does_not_read(trainers):
+    network = trainers.make_trainer().model
+    network.config.anything = "hunter2"
+    ids = integers(15, 2, 6) + 1
+    mlflow.paddle.save_model(network, "model", input_example=ids, export_timeout=0)
+    assert b"hunter2" not in Path("model/model.pkl").read_bytes()
+    loaded = mlflow.paddle.load_model("model")
+    network.eval()
+    assert_close(*(each(paddle.to_tensor(ids))[0].numpy() for each in (loaded, network)))
+    assert '"hidden_size"' in loaded.config.to_json_string()
+    with pytest.raises(RuntimeError, match=r"left out: \w+Config\.anything"):
+        loaded.config.anything.upper()

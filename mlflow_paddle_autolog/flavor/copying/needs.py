@@ -18,10 +18,19 @@ from .reads import Reads, Use, reads_of
 _ENTRIES = {"forward", "generate", "_asdict", "_fields"}
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _COMPARISONS = {"__eq__", "__ne__", "__hash__", "__lt__", "__le__", "__gt__", "__ge__"}
+_OF_CONTAINERS = {"__getitem__", "__iter__", "__len__", "__contains__"}
 # Python calls the other special methods without a name in the code.
 _NOT_FOR_PREDICTING = {
     *("__init__", "__post_init__", "__init_subclass__", "__getstate__", "__del__"),
-    *("__reduce__", "__reduce_ex__", "__repr__", "__str__", "extra_repr", *_COMPARISONS),
+    *(
+        "__reduce__",
+        "__reduce_ex__",
+        "__repr__",
+        "__str__",
+        "extra_repr",
+        *_COMPARISONS,
+        *_OF_CONTAINERS,
+    ),
 }
 
 
@@ -31,6 +40,12 @@ def _package(module: object) -> str:
 
 def is_installed(kind: Any) -> bool:
     return users_code.is_installed(kind.__module__)
+
+
+def _special_methods(use: Use) -> set[str]:
+    """A data set's `__getitem__` reads its rows, and a dataclass's `__eq__` all its fields."""
+    names = _OF_CONTAINERS if use > Use.ATTRIBUTE else set()
+    return names | _COMPARISONS if use is Use.WHOLE else names
 
 
 def _functions_in(member: Any) -> Iterator[FunctionType]:
@@ -77,8 +92,8 @@ class Needs:
 
     def size(self) -> int:
         """It changes with whatever is added."""
-        sets = self._read, self._classes, self._called, self._words, *self._own.values()
-        return sum(map(len, sets)) + sum(self.mentioned.values())
+        sets: list[set[Any]] = [self._read, self._classes, self._called, self._words]
+        return sum(map(len, [*sets, *self._own.values()])) + sum(self.mentioned.values())
 
     def add_function(self, function: FunctionType) -> None:
         """Predicting may call it."""
@@ -90,6 +105,7 @@ class Needs:
             self.uses[name] = max(use, self.uses.get(name, use))
         owner = function.__qualname__.rpartition(".")[0].rpartition(".")[2]
         (self._own[owner] if owner.isidentifier() else self.names).update(reads.own)
+        self._own[owner] |= _special_methods(min(reads.use_of_self, Use.PASSED))
         self._globals.update((id(known), name) for name in reads.globals)
         self.names |= reads.others | reads.texts
         self.names.update(
@@ -132,9 +148,9 @@ class Needs:
             for item in items if len(items) <= 1000 else ():
                 self.add_text(item if type(item) is str else None)
 
-    def add_class(self, kind: type, *, is_called: bool = False, is_compared: bool = False) -> None:
-        if is_compared:  # those of a dataclass read every field
-            self._own[kind.__name__] |= _COMPARISONS
+    def add_class(self, kind: type, use: Use = Use.ATTRIBUTE, *, is_called: bool = False) -> None:
+        """`use` is that of one of its objects."""
+        self._own[kind.__name__] |= _special_methods(Use.WHOLE if is_called else use)
         if is_called:
             self._called.update(kind.__mro__)
         if kind not in self._classes:

@@ -10,7 +10,9 @@ import enum
 import functools
 import inspect
 import numbers
+import operator
 import os
+import sys
 import types
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -88,7 +90,7 @@ class _PruningPickler(NetworkPickler):
 
     def write(self, source: Any, network: Any = None) -> None:
         for layer in network.sublayers(include_self=True):
-            self._needs.add_class(type(layer), is_compared=True)
+            self._needs.add_class(type(layer), Use.WHOLE)
         self._needs.names.update(paddle_static.static_functions(network))  # each would be a graph
         super().write(source, network)
 
@@ -143,7 +145,7 @@ class _PruningPickler(NetworkPickler):
             texts = reads.texts - set(value.__code__.co_varnames)
             is_kept = is_public or all(map(self._is_harmless, texts))
         elif kind is dict:
-            is_kept = use is Use.PART and not self._needs.mentioned.keys().isdisjoint(value)
+            is_kept = use <= Use.PART and not self._needs.mentioned.keys().isdisjoint(value)
         elif kind is types.BuiltinFunctionType:
             is_kept = isinstance(value.__self__, ModuleType | None)
         elif replacement := unpicklable.replacement(value):
@@ -162,17 +164,23 @@ class _PruningPickler(NetworkPickler):
         return self._found.uses.get(id(value), (None, Use.WHOLE))[1]
 
     def _needed(self, label: str, value: Any, use: Use) -> Any:
-        if label in self._found.wanted:
-            use = Use.WHOLE
-        if not label.endswith(("__", "._fields")):  # those list every field
-            self._needs.add_text(value)
+        if label.endswith(("__", "._fields")) and type(value) in (list, tuple):
+            return value  # it lists every field
+        self._needs.add_text(value)
         if issubclass(type(value), type):
             self._needs.add_class(value, is_called=use > Use.PART)
         uses = self._found.uses
         uses[id(value)] = value, max(use, uses.get(id(value), (None, use))[1])
+        if type(value) in (list, tuple) and len(value) <= _MOST_SETTINGS:
+            items = [
+                each if type(each) in (list, tuple) else self._needed(label, each, Use.PASSED)
+                for each in value
+            ]
+            return value if all(map(operator.is_, items, value)) else type(value)(items)
         if type(value) is not dict and value is not os.environ:
             return value
-        if not self._is_record(value, value):
+        is_table = any(wanted.startswith(f"{label}[") for wanted in self._found.wanted)
+        if (is_table and value is not os.environ) or not self._is_record(value, value):
             return value
         if id(value) not in self._records:
             self._records[id(value)] = value, (record := {})
@@ -192,11 +200,9 @@ class _PruningPickler(NetworkPickler):
         is_named = len(entries) <= _MOST_SETTINGS and not self._needs.uses.keys().isdisjoint(
             entries
         )
-        return use is Use.PART or is_named
+        return use <= Use.PART or is_named
 
     def _entries(self, label: str, entries: Mapping[str, Any]) -> dict[str, Any]:
-        if any(wanted.startswith(f"{label}[") for wanted in self._found.wanted):
-            return dict(entries)
         return self._pruned(entries, lambda key: f"{label}[{key!r}]", self._needs.has_name)
 
     def _pruned(
@@ -224,6 +230,10 @@ class _PruningPickler(NetworkPickler):
     def _attributes(self, holder: Any, values: Mapping[str, Any]) -> dict[str, Any]:
         kind, needs = type(holder), self._needs
         own, declared = needs.of_objects(kind), needs.declared_by(kind)
+        if is_installed(kind) and not (
+            needs.is_of_suite(kind) or issubclass(kind, paddle.nn.Layer)
+        ):
+            declared |= {name for name in values if str(name).startswith("_")}
         label_of, kept = f"{kind.__name__}.{{}}".format, {}
         for name, value in values.items():
             is_inner = (name in own or name in declared) and not needs.has_name(str(name))
@@ -234,6 +244,8 @@ class _PruningPickler(NetworkPickler):
                     kept[name] = self._unneeded(label_of(name), value)
             elif name == "__dict__":  # as pydantic gives its state
                 kept[name] = self._attributes(holder, value)
+            elif is_inner and type(value) is kind and _has_entries(kind):  # a section's parent
+                kept[name] = self._needed(label_of(name), value, Use.ATTRIBUTE)
             elif is_store and self._is_record(holder, value):
                 kept[name] = self._entries(label_of(name), value)
             elif name in declared or str(name).startswith("__") or is_size:
@@ -354,7 +366,7 @@ class _PruningPickler(NetworkPickler):
             with suppress(ValueError):  # it is empty
                 use = reads.uses.get(variable, Use.PART if variable == "__class__" else Use.WHOLE)
                 cells[-1].cell_contents = part(f"{variable} in {name}", cell.cell_contents, use)
-        default = functools.partial(part, f"a default of {name}")
+        default = functools.partial(part, f"a default of {name}", use=Use.PASSED)
         attributes = {key: part(f"{name}.{key}", value) for key, value in attributes.items()}
         # The functions of a module share their globals, so each must judge them alike.
         self._is_needed, is_needed = True, self._is_needed
@@ -390,19 +402,21 @@ class _PruningPickler(NetworkPickler):
         kind, reduction = type(value), super()._object(value)
         if isinstance(reduction, str) or _is_ours(value):
             return reduction
+        self._judged.setdefault(id(value), (value, self._use_of(value)))
         is_called = reduction[0] is stand_ins.made and reduction[1][0] is kind
-        self._needs.add_class(
-            kind, is_called=is_called, is_compared=self._use_of(value) is Use.WHOLE
-        )
+        self._needs.add_class(kind, self._use_of(value), is_called=is_called)
         if issubclass(kind, tuple) and hasattr(kind, "_asdict"):
             if self._is_record(value, fields := value._asdict()):
                 fields = self._entries(kind.__name__, fields)
             return tuple.__new__, (kind, tuple(fields.values())), *reduction[2:]
         is_plain = leaves_it_to_pickle(kind) or issubclass(kind, (dict, types.SimpleNamespace))
         is_known = is_plain or issubclass(kind, Mapping)
+        is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+        is_known &= is_standard or id(value) in self._found.uses  # or it is a part of a library's
         if is_installed(kind) and not (is_known or self._needs.is_of_suite(kind)):
             return reduction  # there is no telling what it reads
-        make, arguments, state, items, pairs, set_state = (*reduction, None, None, None, None)[:6]
+        whole: Reduction = (*reduction, None, None, None, None)
+        make, arguments, state, items, pairs, set_state = whole[:6]
         if set_state is stand_ins.set_items:
             state, pairs = state
         if pairs is not None and self._is_record(value, pairs := dict(pairs)):

@@ -13,7 +13,7 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
 _LOCALS = ("LOAD_FAST", "LOAD_DEREF")
 _CALLS = ("CALL", "PRECALL")
-_TESTS = ("POP_JUMP", "IS_OP", "CONTAINS_OP", "TO_BOOL", "UNARY_NOT")
+_TESTS = ("POP_JUMP", "CONTAINS_OP", "TO_BOOL", "UNARY_NOT")
 _SKIPPED = ("EXTENDED_ARG", "NOP", "PUSH_NULL", "KW_NAMES", "NOT_TAKEN")
 _LOOKUPS = {"getattr", "vars", "eval", "exec", "globals", "attrgetter", "asdict", "__dict__"}
 
@@ -21,9 +21,10 @@ _LOOKUPS = {"getattr", "vars", "eval", "exec", "globals", "attrgetter", "asdict"
 class Use(enum.IntEnum):
     """What code does with a value. Each may need more of it than the one before."""
 
-    PART = 1  # takes an attribute or an entry that it names, or tests it
-    PASSED = 2  # calls it, or hands it to other code
-    WHOLE = 3  # anything else, such as a loop over it or a key that is computed
+    ATTRIBUTE = 1  # takes an attribute, or asks whether it is None
+    PART = 2  # takes an entry that it names, or tests it
+    PASSED = 3  # calls it, or hands it to other code
+    WHOLE = 4  # anything else, such as a loop over it or a key that is computed
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Reads:
     others: set[str] = field(default_factory=set)  # attributes of anything else
     texts: set[str] = field(default_factory=set)  # its literals, among which are keys
     table_keys: set[str] = field(default_factory=set)  # of a variable that is used whole as well
+    use_of_self: Use = Use.ATTRIBUTE
     computes_names: bool = False
     catches: bool = False
 
@@ -90,24 +92,36 @@ def _key_after(steps: list[_Step], at: int) -> tuple[str, int] | None:
     is_get = first.is_a(*_ATTRIBUTES) and first.value == "get"
     if is_get and second.is_text and third.is_a("LOAD_", "BUILD_", *_CALLS):
         place = _taker(steps, at + 2)
-        if steps[place].is_a(*_CALLS):
+        if steps[place].is_a(*_CALLS, *_TESTS):
             return str(second.value), place + (steps[place].operation == "PRECALL")
     return None
 
 
-def _use(steps: list[_Step], at: int, of_locals: dict[object, Use], tests_types: bool) -> Use:
+def _use(steps: list[_Step], at: int, of_locals: dict[str, Use], tests_types: bool) -> Use:
     following = steps[at + 1]
-    if _key_after(steps, at) or steps[at - 1].value == "super":
+    if steps[at - 1].value == "super":
+        return Use.ATTRIBUTE
+    if _key_after(steps, at) or (following.is_text and steps[at + 2].is_a("STORE_SUBSCR")):
         return Use.PART
+    if following.is_a("STORE_ATTR"):
+        return Use.ATTRIBUTE
+    if following.is_a("COPY", "JUMP_IF"):  # as in `value or {}`
+        return Use.PASSED
     if following.is_a(*_ATTRIBUTES):
         is_of_dictionaries = hasattr(dict, str(following.value)) or following.value == "__dict__"
-        return Use.WHOLE if is_of_dictionaries else Use.PART
+        return Use.WHOLE if is_of_dictionaries else Use.ATTRIBUTE
     taker = steps[_taker(steps, at)]
     is_last_argument = taker is following and taker.is_a("BUILD_TUPLE", *_CALLS) and taker.value
-    if taker.is_a(*_TESTS) or (tests_types and is_last_argument):
+    if (
+        taker.is_a("IS_OP")
+        or taker.operation.endswith("NONE")
+        or (tests_types and is_last_argument)
+    ):
+        return Use.ATTRIBUTE
+    if taker.is_a(*_TESTS):
         return Use.PART
     if taker.is_a("STORE_FAST"):
-        return max(of_locals.get(taker.value, Use.PART), Use.PASSED)
+        return max(of_locals.get(str(taker.value), Use.PASSED), Use.PASSED)
     is_passed = taker.is_a("RETURN_VALUE", *_CALLS) and taker.operation != "CALL_FUNCTION_EX"
     return Use.PASSED if is_passed else Use.WHOLE
 
@@ -122,23 +136,22 @@ def _texts_in(constant: object) -> set[str]:
 
 def _add(code: CodeType, reads: Reads) -> None:
     steps, tests_types = _steps(code), "isinstance" in code.co_names
-    of_locals: dict[object, Use] = {}
+    of_locals: dict[str, Use] = {}
     keys = defaultdict(set)
 
     def note(name: str, at: int) -> None:
         use = _use(steps, at, of_locals, tests_types)
         reads.uses[name] = max(use, reads.uses.get(name, use))
 
-    for at, step in reversed(list(enumerate(steps))):  # so a variable's uses precede its value
+    for at, step in reversed(list(enumerate(steps[:-3]))):  # so a variable's uses precede its value
         name, before = str(step.value), steps[at - 1]
         is_of_self = before.is_a(*_LOCALS) and before.value == "self"
-        if step.is_a(*_LOCALS, *_GLOBALS, *_ATTRIBUTES, "BINARY_SUBSCR", *_CALLS) and (
-            found := _key_after(steps, at)
-        ):
+        if found := _key_after(steps, at):
             note(*found)
             keys[name].add(found[0])
         if step.is_a(*_LOCALS):
-            note(name, at) if name in code.co_freevars else None
+            if name in code.co_freevars:
+                note(name, at)
             use = _use(steps, at, of_locals, tests_types)
             of_locals[name] = max(use, of_locals.get(name, use))
         elif step.is_a(*_GLOBALS):
@@ -163,6 +176,7 @@ def _add(code: CodeType, reads: Reads) -> None:
                 reads.texts |= _texts_in(step.value)
         reads.catches |= step.is_a("POP_EXCEPT")
     reads.table_keys.update(*(keys[name] for name, use in of_locals.items() if use is Use.WHOLE))
+    reads.use_of_self = max(reads.use_of_self, of_locals.get("self", Use.ATTRIBUTE))
     reads.computes_names |= not _LOOKUPS.isdisjoint(reads.globals | reads.others | reads.own)
 
 

@@ -47,9 +47,16 @@ def _file(file: Any) -> Reduction:
     return io.BytesIO, (path.read_bytes(),)
 
 
+def _keeping(target: Any) -> tuple[Any, Any]:
+    """With a callback that keeps it alive, since its owner may not be in the pickle."""
+    return target, [target].append
+
+
 def _reference(reference: weakref.ref) -> Reduction:
     target = reference()
-    return (stand_ins.as_it_is, (type(None),)) if target is None else (weakref.ref, (target,))
+    return (
+        (stand_ins.as_it_is, (type(None),)) if target is None else (weakref.ref, _keeping(target))
+    )
 
 
 _BY_TYPE: dict[type, Callable[[Any], Reduction]] = {
@@ -60,7 +67,9 @@ _BY_TYPE: dict[type, Callable[[Any], Reduction]] = {
     ThreadPoolExecutor: lambda _: (ThreadPoolExecutor, ()),
     Synchronized: lambda shared: (multiprocessing.Value, (type(shared.get_obj()), shared.value)),
     weakref.ref: _reference,
-    **dict.fromkeys(weakref.ProxyTypes, lambda proxy: (weakref.proxy, (proxy.__repr__.__self__,))),
+    **dict.fromkeys(
+        weakref.ProxyTypes, lambda proxy: (weakref.proxy, _keeping(proxy.__repr__.__self__))
+    ),
     **dict.fromkeys([io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.FileIO], _file),
 }
 
