@@ -218,6 +218,7 @@ WITH_SECRETS = {
     "passed table": (lambda: {"unknown": "1", "b": "2"}, lambda n: look_up(n.held, chr(98))),
     "table behind a method": (Vocabulary, lambda n: n.held.place_of(chr(98))),
     "table of an object": (Vocabulary, lambda n: n.held.places[chr(98)]),
+    "key from a call": (lambda: {"held": "1", "b": "2"}, lambda n, f=chr: n.held[f(98)]),
     "loop": (lambda: {"a": "1", "b": "2"}, lambda n: sum(map(float, n.held.values()))),
     "keywords": (lambda: {"object": "2"}, lambda n: np.array(**n.held)),
     "constructor": (lambda: None, lambda n: Doubler()()),
@@ -306,8 +307,9 @@ def test_a_graph_holds_no_source_and_no_tensor_that_it_does_not_read():
 
     network = Plain(4, 3)
     network.note, network.rows = SECRET, paddle.to_tensor(ROWS)
-    mlflow.paddle.save_model(network, "model", input_example=X, training=True)
+    mlflow.paddle.save_model(network, "model", input_example=X, training=True, clip_extra=False)
     assert kind() == "graph"
+    assert_predicts(network)
     assert_clean()
 
 

@@ -14,7 +14,7 @@ _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
 _LOCALS = ("LOAD_FAST", "LOAD_DEREF")
 _CALLS = ("CALL", "PRECALL")
 _TESTS = ("POP_JUMP", "CONTAINS_OP", "TO_BOOL", "UNARY_NOT")
-_SKIPPED = ("EXTENDED_ARG", "NOP", "PUSH_NULL", "KW_NAMES", "NOT_TAKEN")
+_SKIPPED = ("EXTENDED_ARG", "NOP", "KW_NAMES", "NOT_TAKEN")
 _LOOKUPS = {"getattr", "vars", "eval", "exec", "globals", "attrgetter", "asdict", "__dict__"}
 
 

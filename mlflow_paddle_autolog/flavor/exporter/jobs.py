@@ -14,6 +14,7 @@ import paddle
 from ...internals import (
     paddle_activations,
     paddle_attention,
+    paddle_call_stacks,
     paddle_core,
     paddle_graphs,
     paddle_in_place,
@@ -88,6 +89,8 @@ def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
         paddle_tracing.super_left_alone(),
     ):
         paddle.jit.save(source, str(prefix), **options)
+    for graph in prefix.parent.glob(f"{prefix.name}*.pdmodel"):
+        paddle_call_stacks.remove_from(graph)
 
 
 def _trace(network: Any, sample: Sample, prefix: Path, options: Mapping[str, Any]) -> None:
