@@ -1,5 +1,6 @@
 """What users stored with a release, or with stock, opens in every later one."""
 
+import json
 import shutil
 import sys
 
@@ -13,6 +14,7 @@ from PIL import Image
 from training import assert_close, live, prepared
 
 from mlflow_paddle_autolog import cli
+from mlflow_paddle_autolog.delivery import delivered_runs
 from mlflow_paddle_autolog.flavor import checkpoint_file
 from mlflow_paddle_autolog.flavor.state import Trainee
 from mlflow_paddle_autolog.journal import lines, operations
@@ -177,7 +179,23 @@ def test_the_journals_of_a_whole_script(store, spool):
         assert_close(mlflow.pyfunc.load_model("models:/journal-v2@champion").predict(X), EXPECTED)
 
 
-@pytest.mark.parametrize("name", ["spool_v1", "spool_v1_shared", "spool_v2"])
+def test_a_journal_with_rows_and_a_file_that_makes_way(store, spool):
+    shutil.copytree(FIXTURES / "spool_v3", spool)
+    assert cli.main(["sync", "--tracking-uri", store.uri]) == 0
+    store.experiment = "journal v3"
+    assert json.loads(store.file("rows.json").read_text())["data"] == [[0], [1]]
+    assert store.file("environment.json").read_text() == "mine"
+    assert json.loads(store.file("paddle_autolog/environment.json").read_text())["python"] == "3.11"
+
+
+def test_the_note_of_a_delivered_run(spool):
+    shutil.copytree(FIXTURES / "notes_v1", f"{spool}-delivered")
+    [note] = delivered_runs.read_all(spool)
+    assert (note.header.experiment_name, note.run.data.metrics) == ("journal v3", {"loss": 1})
+    assert note.header.run_key == note.run.data.tags["paddle.offline_run_id"]
+
+
+@pytest.mark.parametrize("name", ["spool_v1", "spool_v1_shared", "spool_v2", "spool_v3"])
 def test_operations_are_written_as_they_were_released(name):
     journals = [path.read_bytes() for path in (FIXTURES / name).glob("*/records")]
     assert journals

@@ -1,8 +1,10 @@
 """Sends the journals that training left behind."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 import mlflow
 from mlflow.environment_variables import MLFLOW_REGISTRY_URI
@@ -35,6 +37,19 @@ def _target(journal: Journal, chosen: str | None) -> targets.Target:
     return targets.Target(uri, registry)
 
 
+def _why_unsafe(target: targets.Target) -> str | None:
+    """MLflow sends the environment's credentials to any server, and a journal may name any."""
+    owner, uri = os.environ.get("MLFLOW_TRACKING_URI", ""), target.tracking_uri
+    has_any = any(os.environ.get(f"MLFLOW_TRACKING_{name}") for name in ("PASSWORD", "TOKEN"))
+    servers = {urlsplit(targets.storable(each))[:2] for each in (owner, uri)}
+    if has_any and len(servers) > 1 and all(scheme.startswith("http") for scheme, _ in servers):
+        return (
+            f"it is for {targets.storable(uri)}, and your credentials are for "
+            f"{targets.storable(owner)}. Name its store in MLFLOW_TRACKING_URI or --tracking-uri"
+        )
+    return None
+
+
 def sync_journal(
     journal: Journal,
     tracking_uri: str | None = None,
@@ -43,9 +58,10 @@ def sync_journal(
 ) -> Result:
     """Deliver a journal, giving up after `patience` seconds with no progress."""
     try:
-        courier = Courier(
-            journal, _target(journal, tracking_uri), leaves_note=True, on_step=on_step
-        )
+        target = _target(journal, tracking_uri)
+        if why := not tracking_uri and _why_unsafe(target):
+            return Result(Outcome.BLOCKED, detail=why)
+        courier = Courier(journal, target, leaves_note=True, on_step=on_step)
     except JournalError as error:
         if journal.was_removed():
             return Result(Outcome.DELIVERED)

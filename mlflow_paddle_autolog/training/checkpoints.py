@@ -18,6 +18,7 @@ from ..options import Options
 from ..runs import tags
 from ..runs.recording import Recording
 from ..split_tensors import REASON
+from . import ranks
 from .best import Best
 from .events import Metrics
 from .outcomes import Outcome, note
@@ -127,7 +128,8 @@ class Checkpointer:
         return is_best
 
     def _split_part(self, weights_only: bool) -> str | None:
-        if self._trainee.has_split_weights():
+        network = self._trainee.network
+        if self._trainee.has_split_weights() or is_sliced(network) or ranks.hold_parts_of(network):
             return f"the weights are {REASON}"
         if not weights_only and self._trainee.has_split_optimizer():
             return f"the optimizer is {REASON}. checkpoint_save_weights_only=True leaves it out"

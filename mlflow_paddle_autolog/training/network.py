@@ -114,8 +114,7 @@ class TrainedNetwork:
         is_sliced = self.trainee.has_split_weights() or paddle_core.is_sliced(network)
         if is_sliced and not self.trainee.is_covered_by(gathered or {}):
             return True
-        is_split = (getattr(p, "is_distributed", False) for p in network.parameters())
-        return ranks.world_size() > 1 and (any(is_split) or "Sharded" in type(network).__name__)
+        return ranks.hold_parts_of(network)
 
     def log_layer_table(self, shapes: Mapping[str, str]) -> None:
         with self._recording.reporter.guard("the layer table"):

@@ -1,6 +1,7 @@
 """This process's place in a distributed job, learnt without a collective."""
 
 import os
+from typing import Any
 
 
 def _from_launcher(name: str, default: int) -> int:
@@ -17,3 +18,9 @@ def is_logging_rank() -> bool:
 
 def world_size() -> int:
     return _from_launcher("PADDLE_TRAINERS_NUM", 1)
+
+
+def hold_parts_of(network: Any) -> bool:
+    """Whether fleet has given each rank only a part of this network's weights."""
+    is_split = (getattr(each, "is_distributed", False) for each in network.parameters())
+    return world_size() > 1 and (any(is_split) or "Sharded" in type(network).__name__)

@@ -21,6 +21,8 @@ from training import (
     weights,
 )
 
+from mlflow_paddle_autolog.training import ranks
+
 
 def fit_with_eval_losses(losses):
     """Returns the model, and its weights and outputs after each epoch."""
@@ -225,3 +227,13 @@ def test_a_loop_without_evaluations_is_told_how_to_get_a_latest(store, said):
     with mlflow.paddle.Tracker(mlp(), checkpoint_save_last=True) as tracker:
         tracker.log({"loss": 1})
     assert len(said) == 1 and "Set checkpoint_save_freq" in said[0]
+
+
+def test_one_ranks_part_of_a_network_is_no_checkpoint(store, said, monkeypatch):
+    monkeypatch.setattr(ranks, "world_size", lambda: 2)
+    network = paddle.nn.Linear(4, 3)
+    network.weight.is_distributed = True  # as fleet's tensor-parallel layers mark theirs
+    with mlflow.paddle.Tracker(network, checkpoint=True) as tracker:
+        tracker.log_eval({"loss": 1})
+    assert said == ["No checkpoint is saved: the weights are split between ranks."]
+    assert "checkpoints" not in store.artifacts()

@@ -1,5 +1,6 @@
 """Artifact stores that list no sizes, may not be listed or read, or replace no file."""
 
+import json
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -136,3 +137,13 @@ def test_the_newest_checkpoint_is_found_among_revisions(remote, proxy, spool):
         last = weights(fit(epochs=1))
     assert (cli.main(["sync"]), list(spool.iterdir())) == (0, [])
     assert weights(mlflow.paddle.load_checkpoint(prepared())) == last
+
+
+def test_rows_are_added_to_the_newest_revision_of_a_table(remote, proxy):
+    proxy.fault = refusing_overwrites(proxy, 409)
+    with mlflow.start_run():
+        for number in range(3):
+            with mlflow.paddle.Tracker() as tracker:
+                tracker.log_table({"n": [number]}, "rows")
+    newest = remote.file(revisions.newest("rows.json", remote.run.data.tags))
+    assert json.loads(newest.read_text())["data"] == [[0], [1], [2]]

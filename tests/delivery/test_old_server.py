@@ -100,3 +100,12 @@ def test_a_training_from_a_model_of_a_newer_server(old, said, spool):
     fit(prepared(mlflow.paddle.load_weights(paddle.nn.Linear(4, 3), source, skip_mismatch=True)))
     assert old.run.data.tags["paddle.source_model"] == str(source)
     assert (old.run.info.status, said, list(spool.iterdir())) == ("FINISHED", [], [])
+
+
+def test_a_model_that_the_script_put_into_the_run_stays(old):
+    mlflow.paddle.autolog()
+    with mlflow.start_run():
+        mlflow.log_text("mine", "model/MLmodel")
+        fit(epochs=1)
+    assert old.file("model/MLmodel").read_text() == "mine"
+    assert "model_2/MLmodel" in old.artifacts("model_2")

@@ -226,3 +226,16 @@ def test_a_refused_checkpoint_never_replaces_a_better_one(remote, proxy):
         assert weights(mlflow.paddle.load_checkpoint(prepared())) == best
         assert cli.main(["sync"]) == 0
         assert weights(mlflow.paddle.load_checkpoint(prepared())) == best
+
+
+def test_sync_gives_no_server_the_credentials_of_another(
+    server, remote, proxy, monkeypatch, capsys
+):
+    monkeypatch.setenv("MLFLOW_PADDLE_OFFLINE", "1")
+    mlflow.paddle.Tracker().finish()
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "hunter2")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
+    assert (cli.main(["sync"]), proxy.requests) == (1, [])
+    assert f"your credentials are for {server.uri}" in capsys.readouterr().out
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", proxy.uri)
+    assert (cli.main(["sync"]), remote.run.info.status) == (0, "FINISHED")
