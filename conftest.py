@@ -73,6 +73,7 @@ def spool(tmp_path, monkeypatch):
     mlflow.tracking.fluent._active_run_stack.get().clear()
     mlflow.tracking.fluent._active_experiment_id = None
     mlflow.set_tracking_uri(None)
+    monkeypatch.undo()  # or it would bring back the variables that a fixture had set
     os.environ.clear()
     os.environ.update(environment)
 

@@ -17,9 +17,12 @@ _ALWAYS = re.compile(
     r"|(^|_)(wandb|comet|neptune|swanlab|openai|hf|hub|aws|bos|oss|cos|azure|ssh|db|app|client|account"
     r"|service|license|encryption|signing|mysql|redis|smtp|proxy|admin)_?(key|pass)$|user_pass$"
 )
-_IF_TEXT = re.compile(r"token$|^pass$|(^|_)(ak|sk|pw|auth|jwt|cookie)$")
-_HARMLESS = re.compile(r"(^|_)(pad|mask|bos|eos|unk|sep|cls)_token$")
-_SPECIAL_TOKEN = re.compile(r"[<\[].*[>\]]|.{0,2}")  # such as a tokenizer's `image_token`
+_IF_TEXT = re.compile(r"token(_value)?$|(^|_)(ak|sk|pw|pass|pat|auth|jwt|cookie)$")
+_HARMLESS = re.compile(
+    r"(^|_)((pad|mask|bos|eos|unk|sep|cls)_token"
+    r"|(ir|fuse|forward|backward|first|second|single|multi|low|high|band)_pass)$"
+)
+_SPECIAL_TOKEN = re.compile(r"▁?[<\[].*[>\]]|__\w+__|.{0,2}")  # such as a tokenizer's `image_token`
 # These hold data that a model needs whole. A class may well be called `reset_password`.
 _DATA = re.compile(
     r".*2id|id2.*|chat_template|added_tokens_\w+|\w*special_tokens|label_list|character_dict"
@@ -39,13 +42,17 @@ _USER_IN_TEXT = re.compile(
         _WHOLE_USER.format(r"\s'\""), _URL_USER.format(r"\s")
     )
 )
-# Without a scheme, as in `root:x@host/db` and `root:x@tcp(host)/db`. `models:/name@alias` is none.
-_BARE_USER = re.compile(r"""(?<![\w.:/@-])[A-Za-z][\w.-]{0,64}:(?!/)[^\s'"]{1,200}@(?=[\w\[])""")
+# Without a scheme, as in `root:x@host/db` and `root:x@tcp(host)/db`. These are none:
+# `models:/name@alias`, `val:recall@10` and `image:3.0@sha256:…`.
+_BARE_USER = re.compile(
+    r"""(?<![\w.:/@-])[A-Za-z][\w.-]{0,64}:(?!/)[^\s'"]{1,200}@"""
+    r"(?=(?!sha\d+:)[A-Za-z\[]|\d+\.\d+\.\d+\.\d)"
+)
 # The forms in which well-known services give out their keys.
 _KNOWN_KEY = re.compile(
     r"(?<![A-Za-z\d])(?:(?:hf|gh[pousr]|github_pat)_(?=[a-z_]*[A-Z\d])[A-Za-z\d]{14}"
     r"|(?:sk|glpat|xox[abprs])-(?=[a-z-]*[A-Z\d])[\w-]{20}|A[KS]IA[A-Z\d]{16}|dapi[a-f\d]{32}"
-    r"|bce-v3/[\w-]+/|eyJ[\w-]{8,}\.eyJ[\w-]+\.)[\w-]*"
+    r"|AIza[\w-]{35}|bce-v3/[\w-]+/|eyJ[\w-]{8,}\.eyJ[\w-]+\.)[\w-]*"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
 )
 # Wider than `is_secret`, since a journal needs no parameter that might identify anyone.
@@ -118,7 +125,7 @@ def _mask_named_values(text: str, may_be_one: Callable[[str], object] = bool) ->
 
 def mask_credentials(text: str) -> str:
     """Take the secrets out of a message, a URL or a command line."""
-    text = _KNOWN_KEY.sub(MASK, _BARE_USER.sub("", _USER_IN_TEXT.sub("", text)))
+    text = _KNOWN_KEY.sub(MASK, _BARE_USER.sub(f"{MASK}@", _USER_IN_TEXT.sub("", text)))
     text = _BEARER.sub(rf"\1{MASK}", text)
     return _mask_named_values(_QUERY_IN_TEXT.sub(rf"\1{MASK}", text))
 

@@ -29,6 +29,7 @@ _MOST_TO_READ_BACK = 2**20
 # Each cloud's library has exceptions of its own, and Azure ML's is a bare `Exception`.
 _EXISTS = re.compile(r"already.?exists|FileExists|precondition.?failed|\b409 Client Error", re.I)
 _DENIED = re.compile(r"denied|forbidden|\b403 Client Error", re.I)
+_ABSENT = re.compile(r"not.?found|does.not.exist|NoSuchKey|\b404 Client Error", re.I)
 
 
 class NotHeld(Exception):
@@ -62,6 +63,11 @@ def damage_to(folder: Path, sizes: Mapping[str, int] | None) -> str | None:
         if found[name] != size:
             return f"{name} was cut short or changed: it has {found[name]:,} of {size:,} bytes"
     return None if folder.is_dir() else "its files are missing from the journal"
+
+
+def is_turned_down(error: Exception) -> bool:
+    """Whether the store says that it lacks a file, or that it may not be read."""
+    return bool(_ABSENT.search(str(error)) or _DENIED.search(str(error)))
 
 
 def _is_lasting(error: Exception) -> bool:
@@ -113,10 +119,13 @@ class Uploader:
     def send_files(self, files: Mapping[str, Path]) -> None:
         """Upload to a run, by name. If the store will not replace one, all go to a revision."""
         paths = {_joined(self._path, name) for name in files}
-        revised = self._to.progress.revised_files
+        revised, tags = self._to.progress.revised_files, self._to.opened_run.data.tags
         if paths.isdisjoint(revised):
             with suppress(Taken):
-                return self._send_files(self._path, files)
+                self._send_files(self._path, files)
+                # An earlier journal may have been refused, and have sent readers to a revision.
+                outdated = (p for p in paths if revisions.newest(p, tags) != p)
+                return self._point_at({path: path for path in outdated})
         self._send_revision(files)
         revised += paths.difference(revised)
 
@@ -128,17 +137,22 @@ class Uploader:
         with _as_files(folder, texts) as files:
             self._send_files(self._path, files)
 
+    def _point_at(self, newest: Mapping[str, str]) -> None:
+        tags = [(revisions.tag_for(path), place) for path, place in newest.items()]
+        for start in range(0, len(tags), MAX_TAGS):
+            mlflow_store.log_batch(
+                self._to.store, self._to.run_id, [], dict(tags[start : start + MAX_TAGS])
+            )
+
     def _send_revision(self, files: Mapping[str, Path]) -> None:
-        to, folder = self._to, self._retries.once("revision", revisions.new_folder)
+        folder = self._retries.once("revision", revisions.new_folder)
         try:
             self._send_files(_joined(folder, self._path), files)
         except Taken as error:  # by an attempt that was cut off, so the next needs another folder
             self._retries.forget_requests()
             raise NotHeld(str(error)) from None
         paths = [_joined(self._path, name) for name in files]
-        for start in range(0, len(paths), MAX_TAGS):
-            tags = {revisions.tag_for(p): f"{folder}/{p}" for p in paths[start : start + MAX_TAGS]}
-            mlflow_store.log_batch(to.store, to.run_id, [], tags)
+        self._point_at({path: f"{folder}/{path}" for path in paths})
         once_per_process.warn(
             f"The artifact store does not replace files, so {paths[0]} stays as it was. Newer "
             f"files go to the run's folder {revisions.FOLDER}/, and its tags {revisions.TAG}* name "

@@ -12,8 +12,8 @@ from ..internals import mlflow_store
 from ..internals.mlflow_store import Point
 from ..journal import operations as ops
 from ..journal import stamps, tables
-from ..journal.reader import Journal
-from . import artifacts, calls, models, run_files, versions
+from ..journal.reader import Journal, JournalError
+from . import artifacts, calls, models, run_files, table_rows, versions
 from .destination import Destination
 from .failures import Failure, classify, is_rate_limit
 from .points import MAX_ENTITIES, MAX_TAGS, STORABLE, has_arrived, points_of
@@ -52,7 +52,7 @@ class Dispatcher:
             case ops.Text():
                 artifacts.Uploader(to, to.artifact_uri).send_text(operation.path, operation.text)
             case ops.Files():
-                run_files.send(to, self._journal, operation)
+                self._send_files(operation)
             case ops.CreateModel():
                 models.create(to, operation.model, operation.name, operation.fit)
             case ops.ModelFiles():
@@ -68,7 +68,7 @@ class Dispatcher:
             case ops.Status():
                 self._note_status(operation)
             case ops.Leave():
-                models.settle(to, operation.models)
+                models.settle(to, operation.models, self._journal)
             case ops.Close():
                 self.settle_models()
                 to.progress.closed = True
@@ -163,8 +163,23 @@ class Dispatcher:
         for start in range(0, len(new), _MAX_PARAMS):
             self._send_what_is_accepted(new[start : start + _MAX_PARAMS])
 
+    def _send_files(self, files: ops.Files) -> None:
+        to, folder = self._to, self._journal.staged(files.source)
+        if files.newest_wins and stamps.files_are_outdated(files, to.fetch_run_once().data.tags):
+            return
+        if damage := artifacts.damage_to(folder, files.sizes):
+            # Later ones have replaced them, or they were delivered and the receipt was lost.
+            if folder.is_dir() or not (files.transient or run_files.have_arrived(to, files)):
+                raise JournalError(f"the artifact {files.path or '.'!r}: {damage}")
+        elif files.adds_rows:
+            table_rows.add(to, self._journal, files)
+        else:
+            run_files.send(to, files, folder)
+            if files.newest_wins:
+                mlflow_store.log_batch(to.store, to.run_id, [], stamps.of_files(files))
+
     def settle_models(self) -> None:
-        models.settle(self._to, self._to.progress.models)
+        models.settle(self._to, self._to.progress.models, self._journal)
 
     def end_abandoned(self) -> None:
         """Close for a process that died without saying how its training ended."""

@@ -20,11 +20,12 @@ from mlflow.entities import (
 )
 from mlflow.exceptions import MlflowException
 
+from ..faults import once_per_process
 from ..internals import mlflow_store
 from ..journal import offline_ids
 from ..journal.offline_ids import KEY_TAG
 from ..journal.operations import ModelFiles
-from ..journal.reader import JournalError
+from ..journal.reader import Journal, JournalError
 from . import artifacts, failures
 from .destination import Destination
 from .ids import MODEL_FOLDER_TAG, Found, key_filter
@@ -219,31 +220,44 @@ def _hides_earlier(to: Destination, model: LoggedModel) -> bool:
     return False
 
 
-def _withdraw(to: Destination, key: str) -> None:
+def _withdraw(to: Destination, key: str, journal: Journal) -> None:
     """A search by score would find it, and no score can be deleted. So an empty one replaces it."""
-    once, store, ids = to.retries.once, to.store, to.progress.models
-    # Not `fetch`, which remembers it from before it was failed.
-    model = once(("failed", key), lambda: store.get_logged_model(ids[key]))
-    is_in_the_way = _hides_earlier(to, model)
-    if model.status != LoggedModelStatus.FAILED or not (is_in_the_way or model.metrics):
-        return
-    with failures.unless(failures.is_missing):
-        once(("delete", key), partial(store.delete_logged_model, model.model_id))
-    if not is_in_the_way:
+    progress, once = to.progress, to.retries.once
+    if key not in progress.withdrawn_models:
+        # Not `fetch`, which remembers it from before it was failed.
+        model = once(("failed", key), lambda: to.store.get_logged_model(progress.models[key]))
+        if model.status != LoggedModelStatus.FAILED:
+            return
+        if _hides_earlier(to, model):
+            to.store.delete_logged_model(model.model_id)
+        elif model.metrics:
+            was = [model.model_id, model.name, model.tags, model.params]
+            progress.withdrawn_models[key] = was
+            progress.save(journal)  # once it is deleted, only this tells of it
+    if was := progress.withdrawn_models.get(key, []):
+        model_id, name, tags, params = was
+        with failures.unless(failures.is_missing):
+            once(("delete", key), partial(to.store.delete_logged_model, model_id))
         described = {
-            "tags": [LoggedModelTag(*tag) for tag in model.tags.items() if tag[0] != KEY_TAG],
-            "params": [LoggedModelParameter(*param) for param in model.params.items()],
+            "tags": [LoggedModelTag(*tag) for tag in tags.items() if tag[0] != KEY_TAG],
+            "params": [LoggedModelParameter(*param) for param in params.items()],
         }
-        _create(to, key, model.name, model.experiment_id, described.copy)
-        store.finalize_logged_model(ids[key], LoggedModelStatus.FAILED)
+        _create(to, key, name, str(progress.experiment_id), described.copy)
+        to.store.finalize_logged_model(progress.models[key], LoggedModelStatus.FAILED)
         to.retries.forget("create")
 
 
-def settle(to: Destination, keys: Collection[str]) -> None:
+def settle(to: Destination, keys: Collection[str], journal: Journal) -> None:
     """For models whose training is over."""
     fail_unfinished(to, keys)
     for key in list(to.progress.failed_models):
         if key in keys and key not in to.progress.saved_models:  # refused files can still come
             with failures.unless(failures.is_refusal):
-                _withdraw(to, key)
+                _withdraw(to, key, journal)
+                to.progress.withdrawn_models.pop(key, None)
+            if was := to.progress.withdrawn_models.pop(key, []):
+                once_per_process.warn(
+                    f"The FAILED model {was[0]} keeps its scores, because the store refused to "
+                    "delete it. Add status = 'READY' to the filter of a search for the best model."
+                )
             to.progress.failed_models.remove(key)

@@ -32,6 +32,8 @@ class Progress:
     saved_models: list[str] = field(default_factory=list)  # the journal has files for these
     settled_models: list[str] = field(default_factory=list)
     failed_models: list[str] = field(default_factory=list)
+    # The id, name, tags and params of each that an empty one is replacing.
+    withdrawn_models: dict[str, list[Any]] = field(default_factory=dict)
     unsent_models: dict[str, list[str]] = field(
         default_factory=dict
     )  # with the sources in question

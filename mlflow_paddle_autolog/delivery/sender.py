@@ -78,7 +78,7 @@ class Sender:
                 family.add(journal.name)
                 if not journal.is_being_written():
                     self._later.append(Courier(journal, self._target))
-                    self._later[-1].deliver()
+                    self._later[-1].deliver(retry_refused=True)
 
     def _on_step(self, progress: Progress) -> None:
         self._journal.forget_before(progress.needed_from)

@@ -6,6 +6,7 @@ import shutil
 import tarfile
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -15,7 +16,19 @@ from .texts import public_settings, public_text
 _SETTINGS = re.compile(
     r"(?i).*(config|_args|arguments|results?|score)\.json|(?!conda\.|python_env\.).*\.ya?ml"
 )
+_VOCABULARY = re.compile(r"vocab\..*|tokenizer\.json|added_tokens\.json|.*\.model")
 _TEXTS = re.compile(r"(?i).*\.log")
+
+
+def _special_tokens(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of a tokenizer's settings that are words of its vocabulary, which no secret is."""
+    if not path.name.startswith("tokenizer"):
+        return {}
+    named = {k: v for k, v in settings.items() if str(k).endswith("_token") and isinstance(v, str)}
+    doubtful = named.items() - public_settings(named).items()
+    files = [each for each in path.parent.iterdir() if _VOCABULARY.fullmatch(each.name)]
+    known = b"".join(each.read_bytes() for each in files) if doubtful else b""
+    return {k: v for k, v in doubtful if v.encode() in known or json.dumps(v).encode() in known}
 
 
 def _clean_settings(path: Path) -> None:
@@ -26,7 +39,7 @@ def _clean_settings(path: Path) -> None:
     except UnreadableFile:
         _clean_text(path)
         return
-    if (public := public_settings(settings)) != settings:
+    if (public := public_settings(settings) | _special_tokens(path, settings)) != settings:
         text = (
             json.dumps(public, indent=2)
             if is_json
@@ -68,5 +81,5 @@ def clean_files(folder: Path) -> None:
             _clean_settings(path)
         elif _TEXTS.fullmatch(path.name):
             _clean_text(path)
-        elif path.suffix == ".tar":
+        elif path.suffix == ".tar" and tarfile.is_tarfile(path):
             _clean_archive(path)

@@ -24,7 +24,10 @@ _MARKERS = re.compile(r"(?m)^[ \t|]*[~^]+[ \t]*(?:\n|\Z)")
 # What must be masked as one: a line with the indented ones after it, or with a private key.
 _BLOCK = re.compile(r"(?:.*-----BEGIN [A-Z ]*-----[^-]*)?.*\n?(?:[ \t|].*\n?)*")
 
-_WEB_ADDRESS = re.compile(r"""(?i)(\b(?:https?|wss?|ftps?)://)([^\s'"<>]*[^\s'"<>,.;:)\]}])""")
+# When it cannot connect, urllib3 prints the path alone.
+_WEB_ADDRESS = re.compile(
+    r"""(?i)(\b(?:https?|wss?|ftps?)://|\burl: (?=/))([^\s'"<>]*[^\s'"<>,.;:)\]}])"""
+)
 # What `mask_credentials` takes for a host and a port, as in `me:12/ab@host`.
 _DOUBTFUL_USER = re.compile(r"^[^/@]*:\d+/[^@?]*[^/@?]@")
 _PLAIN_PART = re.compile(r"@?[a-z_-]{0,24}|v?[\d.]{1,8}|\*+")

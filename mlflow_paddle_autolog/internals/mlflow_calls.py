@@ -4,6 +4,7 @@ import sys
 from types import FrameType
 
 _ON_THE_WAY = ("mlflow", __name__.partition(".")[0], "contextlib")
+_QUESTIONS = ("list_", "search_", "get_metric_history", "download_artifacts", "load_table")
 
 
 def _functions() -> list[str]:
@@ -28,4 +29,4 @@ def is_scripts_question() -> bool:
     MLflow also asks these on the way to loading, logging or registering a model.
     """
     called = [name for name in _functions() if "wrap" not in name and name != "inner"]
-    return not called or called[-1].startswith(("list_", "search_", "get_metric_history"))
+    return not called or called[-1].startswith(_QUESTIONS)

@@ -121,10 +121,10 @@ def _exchange(method: str, url: str, send: Callable[[], requests.Response]) -> r
     if is_busy and "Retry-After" in headers and MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER.get():
         seconds = seconds_to_wait(headers["Retry-After"], headers.get("Date", ""))
         _closed_until[service] = time.monotonic() + seconds
-    is_page = "text/html" in headers.get("Content-Type", "")
+    is_page = "text/html" in headers.get("Content-Type", "")  # some servers label their JSON so
     if not response.ok:
         _keep_status(response)
-    elif method.upper() != "GET" and is_page and response.content:
+    elif method.upper() != "GET" and is_page and response.content.lstrip()[:1] not in b"{":
         # MLflow takes any 200 for the success of an upload, that of a proxy's login page too.
         raise MlflowException(
             "a web page came in place of the store's answer, as when a proxy wants a login",

@@ -19,6 +19,7 @@ class _File:
     parts: list[Path] = field(default_factory=list)
     is_whole: bool = True  # the store has no rows before these parts
     is_own: bool = False  # the plugin logged it unasked
+    has_rows: bool = False
     text: str | None = None  # journals before format 3 have texts in their records
 
 
@@ -57,7 +58,7 @@ class FileIndex:
         if file.size and not (file.parts and file.parts[0].exists()):
             file.parts, file.is_whole = [part for part in file.parts if part.exists()], False
         file.parts.append(rows)
-        file.size += size
+        file.size, file.has_rows = file.size + size, True
 
     def add_text(self, path: str, text: str) -> None:
         self._files[joined(path)] = _File(len(text.encode(errors="replace")), text=text)
@@ -71,6 +72,9 @@ class FileIndex:
 
     def is_scripts(self, path: str) -> bool:
         return path in self._files and not self.is_own(path)
+
+    def has_rows(self, path: str) -> bool:
+        return self._files.get(path, _File(0)).has_rows
 
     def is_waiting(self, path: str) -> bool:
         """Whether this is a file of the script's, of which the store still lacks something."""

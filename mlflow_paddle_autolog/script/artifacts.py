@@ -158,6 +158,8 @@ class _Artifacts(ArtifactRepository):
         owner, session, folder = self._owner, self._session, joined(self._path, path)
         if isinstance(owner, RunCopy) and mlflow_calls.is_logging_table():
             return self._list_for_table(path)
+        if owner.files.has_content(folder):
+            return []  # it is a file
         stored: list[FileInfo] | None = None
         ask, what = methodcaller("list_artifacts", path), f"Listing {self.artifact_uri}"
         if not owner.files.is_complete and mlflow_calls.is_scripts_question():

@@ -11,6 +11,7 @@ from .. import offline
 from ..delivery.failures import NotYet, is_unknown_route
 from ..delivery.outage import NoAnswer
 from ..internals import mlflow_calls, mlflow_seam
+from ..journal import offline_ids
 from ..local import reads
 from ..local.copies import Copy, ExperimentCopy
 from ..local.reads import NotHeld
@@ -103,6 +104,11 @@ def _search(session: Session, request: Request, subjects: list[Copy], send: Send
                 raise
     if not (offline.is_forced() or runs):
         _warn_of_gaps(session, request.method)
+    if "run_id" in (text := given.get("filter_string") or "") and offline_ids.RUN_TAG not in text:
+        text = offline_ids.ID.sub(
+            lambda found: getattr(catalog.owner(found[0]), "id", found[0]), text
+        )
+        given = given | {"filter_string": text}
     return search.page(search.matching(held(), given), given)
 
 

@@ -102,6 +102,10 @@ class ArtifactCalls(ABC):
             return
         table = media.as_table(data)
         if training := self._training():
+            if step is None and media.holds_other_file(training.recording, path):
+                raise OptionError(
+                    f"The run has a file {path} that is no table. Choose another name."
+                )
             with training.guard(f"the table {name!r}"):
                 media.log_table(
                     training.recording, path, table, "rows" if step is None else "given"

@@ -95,6 +95,15 @@ def as_table(data: Any) -> pd.DataFrame:
     return table if is_numbered else table.reset_index(allow_duplicates=True)
 
 
+def holds_other_file(recording: Recording, path: str) -> bool:
+    """Whether the script is known to have logged something at this path that is no table."""
+    copy = recording.run.copy
+    is_table = copy.files.has_rows(path) or json.dumps(path) in copy.tags.get(
+        tables.LISTING_TAG, ""
+    )
+    return copy.files.is_scripts(path) and not is_table
+
+
 def log_table(
     recording: Recording, path: str, table: pd.DataFrame, kind: Literal["own", "given", "rows"]
 ) -> None:

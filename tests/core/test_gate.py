@@ -56,6 +56,7 @@ def test_a_secret_in_a_text_is_masked_whatever_stands_around_it():
     forms = [
         *("password={}", "api_key : {}", "'hub_token': '{}'", "--db-password {}", "Bearer {}"),
         *("root:{}@db/main", "mysql://me:{}@db", "https://host/a?sig={}", "https://host/hook/{}"),
+        *("PG_PASS={}", "Max retries exceeded with url: /services/T1/{} (Caused by"),
         *("https://api.example.org/bot{}/send", '  File "a.py", line 1, in f\n    f("{}")'),
     ]
     for _ in range(500):
@@ -86,6 +87,7 @@ def test_a_growing_text_is_masked_as_a_whole_one_is():
         "pad_token: [PAD], max_token: 512, tokenizer: ernie-3.0-base-zh",
         "https://paddleocr.bj.bcebos.com/PP-OCRv4/chinese/ch_PP-OCRv4_rec_train.tar",
         "https://github.com/PaddlePaddle/Paddle.git",
+        "val:recall@10 paddle:3.0@sha256:abc loss:0.31,acc@1:0.92,acc@5:0.99",
         "loaded models:/digits@champion and runs:/0123abcd/model",
     ],
 )
@@ -122,9 +124,9 @@ def test_an_error_shows_no_literal_no_secret_variable_and_no_command():
 
 
 def test_settings_lose_their_secrets_and_all_else_stays_byte_for_byte(tmp_path):
-    tokenizer = {"token": "hunter2", "pad_token": "<pad>", "id2label": {"0": "password: x"}}
+    tokenizer = {"token": "hunter2", "eol_token": "NEWLINE", "id2label": {"0": "password: x"}}
     harmless = {
-        "vocab.json": '{"token": 5, "password": 6}',
+        "vocab.json": '{"token": 5, "password": 6, "NEWLINE": 7}',
         "vocab.txt": "password=hunter2\n",
         "config.json": '{"eos_token":  "</s>"}',
         "inference.yml": "# a note\r\nsize:   3\r\n",

@@ -136,7 +136,7 @@ def test_a_trackers_secrets_are_left_out_with_one_warning(store, said):
         tracker.log_params({"hub": {"token": "hunter2", "tries": 3}})
         mlflow.log_param("sort_token", "mine")
     assert store.run.data.params == {
-        "db": "host/db", "data.lr": "0.1", "hub.tries": "3", "world_size": "1",
+        "db": "***@host/db", "data.lr": "0.1", "hub.tries": "3", "world_size": "1",
         "sort_token": "mine",
     }  # fmt: skip
     assert len(said) == 1 and "['api_key', 'db']" in said[0]

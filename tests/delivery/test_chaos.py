@@ -157,6 +157,7 @@ def test_faults_and_crashes_at_random(remote, proxy, spool, seed, size):
             assert len(run.outputs.model_outputs) == truth["model"]
             [model] = own_models
             linked = sorted([m.key, m.step, m.value] for m in model.metrics or [])
-            assert linked == sorted(point for point in truth["points"] if point[1] % 2 == 0)
+            scores = sorted(point for point in truth["points"] if point[1] % 2 == 0)
+            assert linked == (scores if truth["model"] else [])
             assert model.status == ("READY" if truth["model"] else "FAILED")
     assert list(spool.iterdir()) == []

@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 
 import mlflow
 import pytest
+import servers
 from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
+from servers import wait_for
 from training import fit, prepared, weights
 
 from mlflow_paddle_autolog import cli
@@ -102,6 +104,7 @@ def uploader(remote, proxy):
         target=SimpleNamespace(tracking_uri=proxy.uri),
         store=mlflow_store.open_store(proxy.uri),
         run_id=run.info.run_id,
+        opened_run=run,
     )
     return lambda: (to.retries.forget_requests(), Uploader(to, run.info.artifact_uri))[1]
 
@@ -139,11 +142,77 @@ def test_the_newest_checkpoint_is_found_among_revisions(remote, proxy, spool):
     assert weights(mlflow.paddle.load_checkpoint(prepared())) == last
 
 
+def add_row(number):
+    with mlflow.paddle.Tracker() as tracker:
+        tracker.log_table({"n": [number]}, "rows")
+
+
+def rows_in(remote, path="rows.json"):
+    newest = remote.file(revisions.newest(path, remote.run.data.tags))
+    return [number for [number] in json.loads(newest.read_text())["data"]]
+
+
+@pytest.mark.long
 def test_rows_are_added_to_the_newest_revision_of_a_table(remote, proxy):
     proxy.fault = refusing_overwrites(proxy, 409)
     with mlflow.start_run():
         for number in range(3):
-            with mlflow.paddle.Tracker() as tracker:
-                tracker.log_table({"n": [number]}, "rows")
-    newest = remote.file(revisions.newest("rows.json", remote.run.data.tags))
-    assert json.loads(newest.read_text())["data"] == [[0], [1], [2]]
+            add_row(number)
+    assert rows_in(remote) == [0, 1, 2]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("method", "statuses"), [("PUT", [403]), ("GET", [500, 500])])
+def test_a_passing_error_costs_no_rows(remote, proxy, method, statuses):
+    left = iter(statuses)
+    with mlflow.start_run():
+        add_row(0)
+        with mlflow.paddle.Tracker() as tracker:
+            mlflow.paddle.Tracker().finish()  # by when the plugin's own files have arrived
+            proxy.fault = lambda given, path, body: (
+                next(left, None) if given == method and FILES in path else None
+            )
+            tracker.log_table({"n": [1]}, "rows")
+        add_row(2), add_row(3)
+    assert (rows_in(remote), next(left, None)) == ([0, 1, 2, 3], None)
+
+
+@pytest.mark.long
+def test_rows_that_cannot_be_read_are_not_written_over(remote, proxy, said):
+    proxy.fault = lambda method, path, body: 403 if method == "GET" and FILES in path else None
+    with mlflow.start_run():
+        for number in range(3):
+            add_row(number)
+    tables = [path for path in remote.artifacts() if path.startswith("rows.")]
+    assert [rows_in(remote, path) for path in tables] == [[1], [2], [0]]
+    assert len(said) == 1 and "new rows go to files of their own" in said[0]
+
+
+@pytest.mark.long
+def test_rows_that_arrived_and_were_set_aside_are_not_added_again(remote, proxy, spool):
+    def lose_reply_and_go_down(method, path, body):
+        if method == "PUT" and "rows.json" in path:
+            proxy.fault = lambda method, path, body: 503 if FILES in path else None
+            return "lose reply"
+
+    proxy.fault = lose_reply_and_go_down
+    with mlflow.paddle.Tracker() as tracker:
+        tracker.log_table({"n": [0]}, "rows")
+        receipts = lambda: spool.glob("*/progress-*.json")  # noqa: E731
+        wait_for(lambda: any(json.loads(each.read_text())["refused"] for each in receipts()))
+        proxy.always(None)
+        tracker.log_table({"n": [1]}, "rows")
+        wait_for(lambda: rows_in(remote) != [0])
+    assert rows_in(remote) == [0, 1]
+
+
+def test_json_that_is_labelled_as_a_page_is_no_login_page(remote, proxy, said, monkeypatch):
+    reply = servers._Handler._reply
+
+    def as_page(handler, status, body=b"", headers=()):
+        reply(handler, status, body, [("Content-Type", "text/html")])
+
+    monkeypatch.setattr(servers._Handler, "_reply", as_page)
+    with mlflow.paddle.Tracker(flush_timeout=10) as tracker:
+        tracker.log({"loss": 1})
+    assert (remote.values("loss"), said) == ([1], [])

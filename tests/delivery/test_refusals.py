@@ -62,7 +62,8 @@ def test_credentials_reach_the_server_and_neither_the_disk_nor_the_log(remote, p
     assert len(proxy.requests) < 6
     for path in spool.rglob("*"):
         assert path.is_dir() or b"hunter2" not in path.read_bytes()
-        assert path.stat().st_mode & 0o077 == 0
+        # A file keeps the mode that it will have in a local store. Its folder hides it.
+        assert path.stat().st_mode & 0o077 == 0 or path.parents[1].name == "files"
     assert spool.stat().st_mode & 0o077 == 0
 
     proxy.always(None)

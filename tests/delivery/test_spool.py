@@ -6,6 +6,7 @@ import shutil
 import jobs
 import mlflow
 import pytest
+from servers import wait_for
 from stores import Store
 from training import assert_close, fit, floats, live, on, table
 
@@ -216,6 +217,7 @@ def test_what_overflowed_into_memory_reaches_the_disk_if_room_returns(
 def test_a_spool_that_is_deleted_during_training(store, spool, said):
     def delete(epoch, logs):
         if epoch == 1:  # moved first, or the sender could write into it meanwhile
+            wait_for(lambda: store.runs() and "environment.json" in store.artifacts())
             shutil.rmtree(spool.rename("doomed"), ignore_errors=True)
 
     mlflow.paddle.autolog()

@@ -53,13 +53,13 @@ def test_the_best_model_is_one_that_loads(store, monkeypatch, offline):
 @pytest.mark.long
 @pytest.mark.delivery
 @pytest.mark.parametrize(("fault", "has_scores"), [("lose reply", False), (403, True)])
-def test_a_deletion_that_goes_wrong_holds_nothing_up(remote, proxy, spool, fault, has_scores):
+def test_a_deletion_that_goes_wrong_holds_nothing_up(remote, proxy, spool, said, fault, has_scores):
     faults = iter([fault])
     proxy.fault = lambda method, path, body: next(faults, None) if method == "DELETE" else None
     mlflow.paddle.autolog()
     train([1], diverges=True)
     assert (remote.model.status, bool(remote.model.metrics)) == ("FAILED", has_scores)
-    assert list(spool.iterdir()) == []
+    assert list(spool.iterdir()) == [] and ("status = 'READY'" in said[-1]) == has_scores
 
 
 def assert_is_back(store):

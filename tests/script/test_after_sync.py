@@ -17,6 +17,7 @@ from mlflow_paddle_autolog.runs.run import Run
 from mlflow_paddle_autolog.script.session import Session
 
 pytestmark = pytest.mark.delivery
+LONG = pytest.mark.long
 
 
 def end_job_and_sync(proxy):
@@ -42,8 +43,9 @@ def offline_id(proxy, remote, monkeypatch):
 @pytest.mark.parametrize(
     ("known_by", "told_by"),
     [
-        *((each, "note") for each in ("offline id", "id", "search", "variable")),
-        *((each, "store") for each in ("offline id", "variable")),
+        ("offline id", "note"),
+        *(pytest.param(each, "note", marks=LONG) for each in ("id", "search", "variable")),
+        *(pytest.param(each, "store", marks=LONG) for each in ("offline id", "variable")),
     ],
 )
 def test_it_goes_on_in_that_run(offline_id, proxy, remote, spool, known_by, told_by):
@@ -80,13 +82,19 @@ def test_what_only_the_store_has_is_answered_or_refused(offline_id, proxy, remot
             *([0, 1, 2], [0, 1, 2]),
             *(["checkpoints/latest"], ["latest"]),
         ]
+        mlflow.log_text("new", "checkpoints/notes.txt")
+        folder = client.download_artifacts(run_id, "checkpoints", ".")
+        assert sorted(os.listdir(folder)) == ["latest", "notes.txt"]
+        assert len(mlflow.search_runs(filter_string=f"attributes.run_id IN ('{offline_id}')")) == 1
         proxy.down()
+        assert mlflow.artifacts.load_text(f"runs:/{run_id}/checkpoints/notes.txt") == "new"
         for ask in questions:
             with pytest.raises(MlflowException, match="store") as caught:
                 ask()
             assert caught.value.error_code == "TEMPORARILY_UNAVAILABLE"
 
 
+@LONG
 def test_the_store_outranks_a_note_which_follows_later_deliveries(
     offline_id, proxy, remote, spool, monkeypatch
 ):
@@ -99,6 +107,7 @@ def test_the_store_outranks_a_note_which_follows_later_deliveries(
     assert (note.header.run_key, note.run.data.tags["job"]) == (offline_id, "b")
 
 
+@LONG
 def test_old_and_damaged_notes_do_no_harm(offline_id, proxy, spool):
     [path] = (folder := spool.with_name("spool-delivered")).iterdir()
     content = path.read_bytes()

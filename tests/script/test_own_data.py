@@ -157,6 +157,7 @@ def test_rows_are_added_whoever_logs_them(store, deliver):
     assert [each["path"] for each in listed] == ["rows.json", "other.json"]
 
 
+@pytest.mark.long
 @pytest.mark.delivery
 @pytest.mark.parametrize("name", ["rows.json", "tables/rows.parquet"])
 def test_rows_are_added_to_a_table_that_an_outage_hides(proxy, remote, said, name):
@@ -175,6 +176,14 @@ def test_rows_are_added_to_a_table_that_an_outage_hides(proxy, remote, said, nam
     experiment = remote.run.info.experiment_id
     assert remote.client.load_table(experiment, name)["n"].tolist() == [0, 1, 2]
     assert remote.client.load_table(experiment, "unseen.json")["n"].tolist() == [0]
+
+
+def test_rows_for_a_file_that_is_no_table_are_refused_at_once(store):
+    with mlflow.paddle.Tracker() as tracker:
+        mlflow.log_dict({"mine": 1}, "rows.json")
+        with pytest.raises(mlflow.MlflowException, match="is no table"):
+            tracker.log_table({"n": [0]}, "rows")
+    assert json.loads(store.file("rows.json").read_text()) == {"mine": 1}
 
 
 def test_rows_whose_receipt_was_lost_are_added_once(store, spool, monkeypatch):
