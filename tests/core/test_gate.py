@@ -56,7 +56,8 @@ def test_a_secret_in_a_text_is_masked_whatever_stands_around_it():
     forms = [
         *("password={}", "api_key : {}", "'hub_token': '{}'", "--db-password {}", "Bearer {}"),
         *("root:{}@db/main", "mysql://me:{}@db", "https://host/a?sig={}", "https://host/hook/{}"),
-        *("PG_PASS={}", "Max retries exceeded with url: /services/T1/{} (Caused by"),
+        *("PG_PASS={}", "api_key     : {}", "secret   =  {}"),
+        *("hub_token: {}", "Max retries exceeded with url: /services/T1/{} (Caused by"),
         *("https://api.example.org/bot{}/send", '  File "a.py", line 1, in f\n    f("{}")'),
     ]
     for _ in range(500):
