@@ -108,4 +108,4 @@ def test_a_model_that_the_script_put_into_the_run_stays(old):
         mlflow.log_text("mine", "model/MLmodel")
         fit(epochs=1)
     assert old.file("model/MLmodel").read_text() == "mine"
-    assert "model_2/MLmodel" in old.artifacts("model_2")
+    assert "paddle" in old.file("model_2/MLmodel").read_text()
