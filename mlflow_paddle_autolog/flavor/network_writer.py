@@ -19,7 +19,7 @@ from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
 from . import onnx_graph, origins, samples, unchecked, usage, weights_index
 from .contents import Contents
-from .copying import copies, pruning
+from .copying import copies, pruning, secret_entries
 from .exporter import jobs
 from .exporter.messages import (
     SCRATCH,
@@ -187,7 +187,10 @@ class NetworkWriter:
             if not (candidates := self._candidates(trainee, self._specs(declared))):
                 raise
             self._write_copy(widen=copies.can_widen(self._network))
-            return self._pickle(candidates[0].few_rows(), error.reason)
+            try:
+                return self._pickle(candidates[0].few_rows(), error.reason)
+            except BadCopy as bad:
+                return self._weights_alone(str(bad))
 
     def _candidates(self, trainee: Trainee, specs: list[Spec] | None) -> list[Sample]:
         is_guess = trainee.model and paddle_hapi.inputs_were_inferred(trainee.model)
@@ -241,8 +244,8 @@ class NetworkWriter:
     def _write_from(self, candidates: list[Sample]) -> Contents:
         try:
             trial = self._try(candidates)
-        except WorkerLost as error:
-            return self._pickle(candidates[0].few_rows(), str(error))
+        except WorkerLost as error:  # in dynamic code, which is what a check would run
+            return self._pickle(candidates[0].few_rows(), str(error), can_check=False)
         if self.layer_shapes is not None:
             self.layer_shapes.update(trial.layer_shapes)
         contents = self._write_tried(trial)
@@ -252,7 +255,6 @@ class NetworkWriter:
 
     def _write_tried(self, trial: Trial) -> Contents:
         options = {name: value for name, value in self.options.items() if name != "input_spec"}
-        can_check = True
         for behaviour in trial.behaviours:
             try:
                 self._export.call(jobs.export_checked, self._copy, behaviour.sample, options)
@@ -260,7 +262,6 @@ class NetworkWriter:
                 reason = str(error)
                 _remove(self._prefix, *_OF_A_GRAPH)
                 if isinstance(error, WorkerLost):
-                    can_check = False
                     break
             else:
                 self._checked_copy = self._copy
@@ -272,7 +273,7 @@ class NetworkWriter:
             reason = f"it calls {trial.replaced_kernel}, and {reason}"
             contents = self._pickle_for_device(behaviour.sample, reason)
         else:
-            contents = self._pickle(behaviour.sample, reason, _lacks(trial), can_check=can_check)
+            contents = self._pickle(behaviour.sample, reason, _lacks(trial))
         contents.outputs = behaviour.outputs
         return contents
 
@@ -281,6 +282,9 @@ class NetworkWriter:
 
         On `sample`, the exporter finds what is read by a name that only running the code shows.
         """
+        # With time of its own, since tracing may have used up that of the export.
+        check = Export(f"a pickle of {self._name}", self.timeout, self.reporter)
+        self._is_checked = False
         (stored := self._prefix.parent / SCRATCH / "stored.pkl").parent.mkdir(exist_ok=True)
         weights, wanted = Trainee(self._network).weights(), set[str]()
         while True:
@@ -289,13 +293,18 @@ class NetworkWriter:
                     self._network, weights, stored, widen=self._is_widened, wanted=wanted
                 )
             try:
-                with suppress(WorkerLost):
-                    if sample:
-                        self._export.call(jobs.check_stored, self._copy, stored, sample)
+                with suppress(WorkerLost, InputRefused):
+                    if sample and self.timeout:
+                        check.call(jobs.check_stored, self._copy, stored, sample)
+                        self._is_checked = True
             except Incomplete as error:
                 if str(error) in wanted or len(wanted) == _MOST_VALUES_TO_ADD:
                     raise BadCopy(f"it reads {error} in a way that cannot be followed") from None
                 wanted.add(str(error))
+            except BadCopy:  # not every error names the secret that it met, as that of `json` shows
+                if secret_entries.ALL in wanted:
+                    raise
+                wanted.add(secret_entries.ALL)
             else:
                 stored.replace(self._prefix.with_suffix(".pkl"))
                 return packages
@@ -309,9 +318,11 @@ class NetworkWriter:
         return Contents(manifest, sample=sample, imported=packages)
 
     def _pickle(
-        self, sample: Sample | None, reason: str, lacks: str = "", *, can_check: bool = False
+        self, sample: Sample | None, reason: str, lacks: str = "", *, can_check: bool = True
     ) -> Contents:
         contents = self._as_pickle(sample, can_check=can_check)
+        if not self._is_checked:
+            lacks += " The pickle could not be checked, so try a prediction before you rely on it."
         self.reporter.warn(
             f"{self._name} cannot be exported as a graph ({reason}), so it is saved with "
             f"cloudpickle. It serves, but more slowly, and needs the same Python version.{lacks}"

@@ -157,9 +157,12 @@ def set_more(target: Any, state: tuple[Callable[..., None], Any, dict[str, Any]]
         target.__globals__.update(more)
 
 
-def set_items(target: dict[Any, Any], state: tuple[dict[str, Any], dict[Any, Any]]) -> None:
+def set_items(target: dict[Any, Any], state: tuple[dict[str, Any] | None, dict[Any, Any]]) -> None:
     """Without its `__setitem__`, which may need the attributes, or refuse."""
-    set_attributes(target, state[0])
+    if state[0] is None:  # its entries are its attributes
+        object.__setattr__(target, "__dict__", target)
+    else:
+        set_attributes(target, state[0])
     dict.update(target, state[1])
 
 

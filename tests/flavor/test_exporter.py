@@ -110,6 +110,7 @@ def test_a_lost_exporter_is_one_warning_and_a_pickle(store, said, action, always
     mlflow.paddle.autolog()
     model = fit(prepared(WhenTraced(action, always)))
     assert len(said) == 1 and cause in said[0]
+    assert ("could not be checked" in said[0]) == always
     assert (store.run.info.status, kind(store.model_uri)) == ("FINISHED", "pickle")
     assert "Total params: 15" in store.file("model_summary.txt").read_text()
     assert_predicts(model, path=store.model_uri)
@@ -137,7 +138,7 @@ def test_a_network_with_two_static_methods_is_pickled_too(said):
 
     network = Embedding(4, 3)
     mlflow.paddle.save_model(network, "model", input_example=X, export_timeout=0)
-    assert kind() == "pickle" and "export_timeout" in said[0]
+    assert kind() == "pickle" and "export_timeout" in said[0] and "not be checked" in said[0]
     assert_predicts(network)
 
 

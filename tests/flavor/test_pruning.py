@@ -2,12 +2,16 @@
 
 import argparse
 import collections
+import configparser
 import copy
 import dataclasses
 import enum
 import functools
 import importlib
+import json
 import operator
+import os
+import signal
 import types
 import weakref
 from os import environ
@@ -365,3 +369,228 @@ def test_a_pickle_is_clean_without_the_exporter():
     network = classifier()
     assert_close(live(saved(network, export_timeout=0), X), live(network, X))
     assert_clean()
+
+
+def keep(store, layer, inputs, output):
+    (store[0] if isinstance(store, list) else store)["hidden"] = output
+
+
+def keep_first(store, layer, inputs, output):
+    store[0] = {"hidden": output}
+
+
+def hooked(store, hook=keep):
+    return store, functools.partial(hook, store)
+
+
+SHARED = {
+    "dictionary": (lambda: hooked({}), lambda n: n.held["hidden"]),
+    "with a secret": (lambda: hooked({"api_key": SECRET}), lambda n: n.held["hidden"]),
+    "in a list": (lambda: hooked([{"hidden": 0}]), lambda n: n.held[0]["hidden"]),
+    "list": (lambda: hooked([{"hidden": 0}], keep_first), lambda n: n.held[0]["hidden"]),
+    "in an object": (
+        lambda: (held := Wrapper(hidden=0), hooked(held.entries)[1]),
+        lambda n: n.held.hidden,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_a_container_that_a_hook_fills_is_still_the_one_that_forward_reads(name):
+    class Hooked(Rarely):
+        def forward(self, x):
+            self.inner(x)
+            return self.read(self)
+
+    make, read = SHARED[name]
+    held, hook = make()
+    network = Hooked(held, read)
+    network.inner = nn.Linear(4, 3)
+    network.inner.register_forward_post_hook(hook)
+    live(network, X)
+    assert_close(live(pruned(network), X + 1), live(network, X + 1))
+    assert_clean()
+
+
+def test_a_list_under_two_names_is_still_one_list():
+    def read(network):
+        network.other.insert(0, {"mode": "3"})
+        return network.held[0]["mode"]
+
+    network = Rarely([{"mode": "2"}], read)
+    network.other = network.held
+    assert_close(live(pruned(network), LONG), live(network, LONG))
+
+
+class Shift(paddle.vision.transforms.BaseTransform):
+    def __init__(self):
+        super().__init__()
+        self.offset = np.float32([2])
+
+    def _apply_image(self, image):
+        return image + self.offset
+
+
+class Attributes(dict):
+    def __init__(self, **entries):
+        super().__init__(entries)
+        self.__dict__ = self
+
+
+def in_comprehension(network):
+    held = network.held
+    return sum(float(held["mode"]) for _ in range(2))
+
+
+NAMED_INDIRECTLY = {
+    "stem": (lambda: Restoring(mask1="2"), lambda n: getattr(n.held, f"mask{len(n.bias) - 2}")),
+    "letter": (lambda: Restoring(w3="2"), lambda n: getattr(n.held, "w" + str(len(n.bias)))),
+    "suffix": (lambda: Restoring(b_gain="2"), lambda n: getattr(n.held, f"{chr(98)}_gain")),
+    "transform": (
+        lambda: paddle.vision.transforms.Compose([Shift()]),
+        lambda n: n.held(np.ones((1, 1), "float32")).sum(),
+    ),
+    "its own attributes": (lambda: Attributes(**BOTH), mode),
+    "comprehension": (lambda: dict(BOTH), in_comprehension),
+}
+
+
+@pytest.mark.parametrize("name", NAMED_INDIRECTLY)
+def test_a_value_that_is_named_indirectly_needs_no_check(name):
+    make, read = NAMED_INDIRECTLY[name]
+    network = Rarely(make(), read)
+    network.note = SECRET
+    assert_close(live(pruned(network), LONG), live(network, LONG))
+    assert_clean()
+
+
+def test_a_network_keeps_its_own_eval_and_train():
+    class Phased(Rarely):
+        def eval(self):
+            self.held = "2"
+
+        def train(self):
+            self.held = "3"
+
+    loaded = pruned(Phased(None, lambda n: n.held))
+    assert loaded.held == "2"
+    loaded.train()
+    assert loaded.held == "3"
+
+
+@pytest.mark.long  # it has to start another exporter
+def test_a_pickle_is_checked_after_tracing_has_crashed(said):
+    def read(network):
+        if not paddle.in_dynamic_mode():
+            os.kill(os.getpid(), signal.SIGSEGV)
+        return hidden(network)
+
+    class Crashing(Rarely):
+        def forward(self, x):
+            return x * float(self.read(self))
+
+    network = Crashing(argparse.Namespace(**BOTH), paddle.jit.not_to_static(read))
+    assert_close(live(saved(network), X), live(network, X))
+    assert len(said) == 1 and "SIGSEGV" in said[0] and "checked" not in said[0]
+    assert_clean()
+
+
+class Sign(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        return paddle.sign(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * float("3")
+
+
+def test_a_pylayer_predicts_and_gives_its_own_gradient():
+    class Binary(Rarely):
+        def forward(self, x):
+            return Sign.apply(super().forward(x))
+
+    loaded = saved(network := Binary(None, None))
+    assert_close(live(loaded, X), live(network, X))
+    loaded(paddle.to_tensor(X)).sum().backward()
+    assert_close(loaded.bias.grad.numpy(), np.full(3, 3.0 * len(X)))
+
+
+KEYS = {"mode": "2", "api_key": SECRET, "db": f"mysql://me:{SECRET}@host/db"}
+
+
+@dataclasses.dataclass
+class WithKey:
+    mode: str = "2"
+    api_key: str = SECRET
+
+
+def ini():
+    parser = configparser.ConfigParser()
+    parser.read_dict({"net": {"mode": "2"}, "server": {"password": SECRET}})
+    return parser
+
+
+def with_pydantic():
+    class Settings(pytest.importorskip("pydantic").BaseModel):
+        mode: str = "2"
+        api_key: str = SECRET
+
+    return Settings()
+
+
+def chosen(network, held=None):
+    held, _ = network.held if held is None else held, None
+    return held
+
+
+def computed(network):
+    return network.held["EDOM".lower()[::-1]]
+
+
+HELD_WHOLE = {
+    "dictionary": (lambda: dict(KEYS), computed),
+    "nested": (lambda: {"mode": "2", "more": [{"api_keys": [SECRET]}]}, computed),
+    "ordered": (lambda: collections.OrderedDict(KEYS), computed),
+    "subclass": (lambda: Dotted(KEYS), computed),
+    "proxy": (lambda: types.MappingProxyType(KEYS), computed),
+    "environment": (lambda: environ, lambda n: n.held["edom".upper()[::-1]]),
+    "chosen": (lambda: dict(KEYS), lambda n: chosen(n)["mode"]),
+    "dataclass": (WithKey, lambda n: chosen(n).mode),
+    "new dataclass": (lambda: None, lambda n: WithKey().mode),
+    "named tuple": (lambda: collections.namedtuple("Keys", KEYS)(**KEYS), lambda n: n.held[0]),
+    "partial": (lambda: functools.partial(mode_of, dict(KEYS)), lambda n: n.held()),
+    "ini": (ini, lambda n: n.held.getfloat("net", "mode")),
+    "pydantic": (with_pydantic, mode),
+}
+
+
+@pytest.mark.parametrize("name", HELD_WHOLE)
+def test_what_is_stored_whole_is_stored_without_its_secrets(name, monkeypatch):
+    monkeypatch.setenv("MODE", "2")
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+    make, read = HELD_WHOLE[name]
+    network = Rarely(make(), read)
+    assert_close(live(pruned(network), LONG), live(network, LONG))
+    assert_clean()
+
+
+def test_a_secret_is_an_error_unless_it_is_named_or_a_word():
+    def read(network):
+        return sum(len(table[key]) for table in (network.held, network.labels) for key in table)
+
+    network = Rarely({"api_key": SECRET, "password": "abc"}, read)
+    network.labels = {"reset_password": "account"}
+    network.register_forward_pre_hook(lambda n, inputs: n.held["password"] and None)
+    loaded = pruned(network)
+    assert (loaded.held["password"], loaded.labels) == ("abc", network.labels)
+    with pytest.raises(RuntimeError, match="left out: the secret 'api_key'"):
+        live(loaded, LONG)
+
+
+@pytest.mark.parametrize(
+    "read", [lambda n: sum(map(len, n.held.values())), lambda n: len(json.dumps(n.held))]
+)
+def test_a_secret_is_stored_if_the_sample_needs_it(read):
+    network = Always({"password": "abc"}, read)
+    assert_close(live(saved(network), X), live(network, X))

@@ -45,7 +45,7 @@ def can_widen(network: Any) -> bool:
 def _installed_classes(network: Any) -> set[type]:
     layers = [] if network is None else network.sublayers(include_self=True)
     classes = {base for kind in set(map(type, layers)) for base in kind.__mro__[:-1]}
-    return {kind for kind in classes if users_code.is_installed(kind.__module__)}
+    return {kind for kind in classes if users_code.is_installed(users_code.home_of(kind))}
 
 
 def start_exporter(network: Any) -> None:

@@ -1,6 +1,7 @@
 """What predicting needs of a network: the names that the code which it may run can read."""
 
 import dataclasses
+import enum
 import functools
 import re
 import sys
@@ -34,12 +35,12 @@ _NOT_FOR_PREDICTING = {
 }
 
 
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
+def package_of(value: object) -> str:
+    return users_code.home_of(value).partition(".")[0]
 
 
 def is_installed(kind: Any) -> bool:
-    return users_code.is_installed(kind.__module__)
+    return users_code.is_installed(users_code.home_of(kind))
 
 
 def _special_methods(use: Use) -> set[str]:
@@ -61,12 +62,16 @@ def _functions_in(member: Any) -> Iterator[FunctionType]:
         yield from _functions_in(member.func)
 
 
+def is_generated(function: FunctionType) -> bool:
+    """As the methods of a dataclass are, which go through all its fields."""
+    return function.__code__.co_filename == "<string>" and function.__name__.endswith("__")
+
+
 @functools.lru_cache(maxsize=1024)
 def _own_names(kind: type) -> tuple[set[str], set[str]]:
     """The attributes that an installed class assigns to its objects, and those that it reads."""
     functions = (each for member in list(vars(kind).values()) for each in _functions_in(member))
-    # Not those that are generated for a dataclass, which go through all its fields.
-    found = [reads_of(f.__code__) for f in functions if f.__code__.co_filename != "<string>"]
+    found = [reads_of(f.__code__) for f in functions if not is_generated(f)]
     return set().union(*(r.assigned for r in found)), set().union(*(r.own for r in found))
 
 
@@ -83,7 +88,9 @@ class Needs:
         self._globals: set[tuple[int, str]] = set()
         self._evaluated: set[int] = set()  # the globals in which code looks names up by text
         self._own: dict[str, set[str]] = defaultdict(set)  # by the name of a class
-        self._stems: set[str] = set()  # of names that are computed
+        self._own.update(Layer={"eval", "train"}, PyLayer={"backward"})  # Paddle calls these
+        self._spelled: set[str] = set()  # the names in code that somebody wrote
+        self._stems: set[str] = set()  # the beginnings and ends of names that are computed
         self._words: set[str] = set()  # in texts that may be evaluated
         self._classes: set[type] = set()
         self._called: set[type] = set()
@@ -93,6 +100,7 @@ class Needs:
     def size(self) -> int:
         """It changes with whatever is added."""
         sets: list[set[Any]] = [self._read, self._classes, self._called, self._words]
+        sets.append(self._spelled)
         return sum(map(len, [*sets, *self._own.values()])) + sum(self.mentioned.values())
 
     def add_function(self, function: FunctionType) -> None:
@@ -112,6 +120,8 @@ class Needs:
             name for holder, name in reads.of_globals if not self._is_library(known.get(holder))
         )
         self.texts |= reads.texts
+        if not is_generated(function):
+            self._spelled.update(reads.uses, reads.texts, function.__kwdefaults__ or ())
         self.table_keys |= reads.table_keys
         if reads.computes_names:
             self._add_computed_names(reads)
@@ -119,7 +129,7 @@ class Needs:
             self._evaluated.add(id(known))
         self.catches |= reads.catches and not users_code.is_installed(known.get("__name__", ""))
         for called in (each for name in reads.globals for each in _functions_in(known.get(name))):
-            if _package(called.__module__) in self._suites:
+            if package_of(called) in self._suites:
                 self.add_function(called)
 
     def add_spare(self, function: FunctionType) -> None:
@@ -134,8 +144,10 @@ class Needs:
     def _add_computed_names(self, reads: Reads) -> None:
         self.computes_names = True
         for text in reads.texts:
-            if stem := re.fullmatch(r"(\w{2,}_)(\{\w*\}|%[sd])?", text):  # as in f"scale_{n}"
-                self._stems.add(stem[1])
+            stems = re.split(r"\{[\w:]*\}|%\d*[sd]", text)  # as in f"mask{n}" and "%s_bias"
+            is_piece = text in reads.pieces or len(stems) > 1 or text.endswith("_")
+            if is_piece and re.fullmatch(r"\w+", "".join(stems)):
+                self._stems.update(filter(None, stems))
             if reads.globals & {"eval", "exec"} or re.fullmatch(r"[\w.]+", text):
                 self.add_text(text)
 
@@ -143,6 +155,8 @@ class Needs:
         """Predicting reads it, and may look up what it names."""
         if type(value) is str:
             self._words.update(re.findall(r"\w+", value[:1000]))
+            if re.fullmatch(r"[\w.-]{1,200}", value):  # as in KEY = "server.password"
+                self._spelled.update(value.split("."))
         elif type(value) in (list, tuple, dict):
             items: Any = value.values() if isinstance(value, dict) else value
             for item in items if len(items) <= 1000 else ():
@@ -155,8 +169,10 @@ class Needs:
             self._called.update(kind.__mro__)
         if kind not in self._classes:
             self._classes.add(kind)
+            if issubclass(kind, enum.Enum):
+                self._spelled.update(kind.__members__)
             if issubclass(kind, paddle.nn.Layer):
-                packages = {_package(b.__module__) for b in kind.__mro__ if is_installed(b)}
+                packages = {package_of(b) for b in kind.__mro__ if is_installed(b)}
                 self._suites |= packages - {"paddle", *sys.stdlib_module_names}
 
     def follow(self, modules: Collection[str]) -> None:
@@ -186,13 +202,23 @@ class Needs:
         )
 
     def is_of_suite(self, kind: type) -> bool:
-        return _package(kind.__module__) in self._suites
+        return package_of(kind) in self._suites
 
     def has_name(self, name: str) -> bool:
         return name in self.names or (self.computes_names and self._is_computed(name))
 
     def _is_computed(self, name: str) -> bool:
-        return name in self._words or name.startswith(tuple(self._stems))
+        return name in self._words or self._has_stem(name)
+
+    def _has_stem(self, name: str) -> bool:
+        stems = tuple(stem for stem in self._stems if len(stem) > 1)
+        is_numbered = name.rstrip("0123456789") in self._stems
+        return is_numbered or name.startswith(stems) or name.endswith(stems)
+
+    def spells_out(self, name: str) -> bool:
+        """Whether code asks for it by name, and does not merely take it along with others."""
+        is_spelled = name in self._spelled or self._has_stem(name)
+        return is_spelled or any(name in self.declared_by(kind) for kind in self._classes)
 
     def has_global(self, known: dict[str, Any], name: str) -> bool:
         is_evaluated = id(known) in self._evaluated and self._is_computed(name)
@@ -216,6 +242,9 @@ class Needs:
         names -= _NOT_FOR_PREDICTING | ({"__new__"} if issubclass(kind, tuple) else set())
         if dataclasses.is_dataclass(kind) and cast(Any, kind).__dataclass_params__.frozen:
             names -= {"__setattr__", "__delattr__"}  # they name each field, only to refuse
+        if not issubclass(kind, paddle.nn.Layer):  # a base calls these, as a transform's does
+            inherited = (name for base in filter(is_installed, kind.__mro__) for name in vars(base))
+            names.update(name for name in inherited if re.match("_[^_]", name))
         for each in {kind} | {each for each in self._classes if kind in each.__mro__}:
             names |= self.of_objects(each) | self.declared_by(each)
         return names | _CONSTRUCTORS if kind in self._called else names

@@ -185,7 +185,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
         return marshal.loads, (marshal.dumps(code),)
 
     def _class(self, kind: type) -> Any:
-        self._note_home(kind.__module__)
+        self._note_home(users_code.home_of(kind))
         reduction = super().reducer_override(kind)
         if reduction is NotImplemented or len(reduction) < 6:
             return reduction
@@ -245,7 +245,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
     def _object(self, value: Any) -> Any:
         kind = type(value)
         if issubclass(kind, dict) and leaves_it_to_pickle(kind):
-            state = vars(value), dict(dict.items(value))
+            state = None if vars(value) is value else vars(value), dict(dict.items(value))
             return dict.__new__, (kind,), state, None, None, stand_ins.set_items
         if hasattr(kind, "__getattr__") and leaves_it_to_pickle(kind):
             # It may answer pickle's own questions with any error.

@@ -26,9 +26,10 @@ import paddle
 
 from ...internals import paddle_buffers, paddle_graphs, paddle_static, stand_ins
 from . import unpicklable, users_code
-from .needs import Needs, is_installed
+from .needs import Needs, is_generated, is_installed, package_of
 from .pickling import Call, NetworkPickler, References, leaves_it_to_pickle
 from .reads import Use, reads_of, without_docstrings
+from .secret_entries import SecretEntries
 from .unpicklable import Reduction
 
 _OURS = (stand_ins.__name__, paddle_graphs.__name__)
@@ -58,10 +59,15 @@ class _Findings:
     needs: Needs = dataclasses.field(default_factory=Needs)
     needed: dict[int, Any] = dataclasses.field(default_factory=dict)
     uses: dict[int, tuple[Any, Use]] = dataclasses.field(default_factory=dict)
+    shared: dict[int, Any] = dataclasses.field(default_factory=dict)  # these must not be rebuilt
+
+    def __post_init__(self) -> None:
+        self.secrets = SecretEntries(self.needs, self.wanted)
 
 
 def _is_ours(value: Any) -> bool:
-    return (value if isinstance(value, (type, FunctionType)) else type(value)).__module__ in _OURS
+    is_code = isinstance(value, (type, FunctionType))
+    return users_code.home_of(value if is_code else type(value)) in _OURS
 
 
 def _has_entries(kind: type) -> bool:
@@ -77,7 +83,8 @@ class _PruningPickler(NetworkPickler):
         super().__init__(file, *arguments, widen=widen)
         self._found, self._needs = found, found.needs
         self._spares: dict[int, _Spare] = {}
-        self._records: dict[int, tuple[Any, Any]] = {}
+        self._rebuilt: dict[int, tuple[Any, Any]] = {}  # a container, and its pruned copy
+        self._written: dict[int, tuple[Any, Any]] = {}  # one, and a copy if it holds a secret
         self._judged: dict[int, tuple[Any, Use]] = {}
         self._used: list[str] = []
         self._is_needed = True  # the value that is being reduced
@@ -87,6 +94,24 @@ class _PruningPickler(NetworkPickler):
         """Whether it has learned more about a value after it wrote that."""
         is_needed = not self._found.needed.keys().isdisjoint(self._judged_spare)
         return is_needed or any(self._use_of(v) != use for v, use in self._judged.values())
+
+    def written_twice(self) -> dict[int, Any]:
+        """The containers that it has pruned, and has also met where it cannot, as in a partial."""
+        return {key: both[0] for key, both in self._rebuilt.items() if key in self._written}
+
+    def persistent_id(self, value: Any) -> Any:
+        """No other method is asked about a plain container."""
+        if type(value) not in (dict, list, tuple):
+            return super().persistent_id(value)
+        if id(value) not in self._written:
+            safe = self._without_secrets(value, value) if type(value) is dict else value
+            self._written[id(value)] = value, None if safe is value else safe
+        return self._written[id(value)][1]
+
+    def _without_secrets(self, holder: Any, entries: dict[Any, Any]) -> dict[Any, Any]:
+        labels = self._found.secrets.labels(holder, entries)
+        gone = {key: self._left_out(label, entries[key]) for key, label in labels.items()}
+        return entries | gone if gone else entries
 
     def write(self, source: Any, network: Any = None) -> None:
         for layer in network.sublayers(include_self=True):
@@ -100,11 +125,7 @@ class _PruningPickler(NetworkPickler):
     def _left_out(self, label: str, value: Any) -> Call:
         known = ("builtins", "numpy", "paddle")
         kinds = type(value).__mro__
-        kind = next(
-            each
-            for each in kinds
-            if id(each) in self._found.needed or each.__module__.partition(".")[0] in known
-        )
+        kind = next(k for k in kinds if id(k) in self._found.needed or package_of(k) in known)
         is_named = getattr(inspect.getmodule(kind), kind.__name__, None) is kind
         is_usable = is_named or id(kind) in self._found.needed
         return Call((stand_ins.left_out, (label, kind if is_usable else object, self._used)))
@@ -167,6 +188,7 @@ class _PruningPickler(NetworkPickler):
         if label.endswith(("__", "._fields")) and type(value) in (list, tuple):
             return value  # it lists every field
         self._needs.add_text(value)
+        self._found.secrets.note_name(label, value)
         if issubclass(type(value), type):
             self._needs.add_class(value, is_called=use > Use.PART)
         uses = self._found.uses
@@ -176,16 +198,22 @@ class _PruningPickler(NetworkPickler):
                 each if type(each) in (list, tuple) else self._needed(label, each, Use.PASSED)
                 for each in value
             ]
-            return value if all(map(operator.is_, items, value)) else type(value)(items)
+            if id(value) in self._found.shared or all(map(operator.is_, items, value)):
+                return value
+            return self._rebuilt.setdefault(id(value), (value, type(value)(items)))[1]
         if type(value) is not dict and value is not os.environ:
             return value
         is_table = any(wanted.startswith(f"{label}[") for wanted in self._found.wanted)
         if (is_table and value is not os.environ) or not self._is_record(value, value):
             return value
-        if id(value) not in self._records:
-            self._records[id(value)] = value, (record := {})
-            record.update(self._entries(label, value))
-        return self._records[id(value)][1]
+        return self._record(label, value)
+
+    def _record(self, label: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+        if id(entries) not in self._rebuilt:
+            self._rebuilt[id(entries)] = entries, (record := {})
+            self._found.secrets.note_name(label, record)
+            record.update(self._entries(label, entries))
+        return self._rebuilt[id(entries)][1]
 
     def _is_record(self, holder: Any, entries: Mapping[Any, Any]) -> bool:
         """Whether code takes only entries that it names. Else it is a table, and needed whole."""
@@ -193,7 +221,7 @@ class _PruningPickler(NetworkPickler):
         self._judged.setdefault(id(holder), (holder, use))
         if use is Use.WHOLE or not self._needs.table_keys.isdisjoint(entries):
             return False
-        if not all(type(key) is str for key in entries):
+        if id(entries) in self._found.shared or not all(type(key) is str for key in entries):
             return False
         if holder is not os.environ and self._needs.calls_methods_of(type(holder)):
             return False
@@ -247,12 +275,12 @@ class _PruningPickler(NetworkPickler):
             elif is_inner and type(value) is kind and _has_entries(kind):  # a section's parent
                 kept[name] = self._needed(label_of(name), value, Use.ATTRIBUTE)
             elif is_store and self._is_record(holder, value):
-                kept[name] = self._entries(label_of(name), value)
+                kept[name] = self._record(label_of(name), value)
             elif name in declared or str(name).startswith("__") or is_size:
                 kept[name] = value
         rest = {name: value for name, value in values.items() if name not in kept}
         kept |= self._pruned(rest, label_of, lambda name: name in own or needs.has_name(name))
-        return {name: kept[name] for name in values}
+        return self._without_secrets(values, {name: kept[name] for name in values})
 
     def _layer_state(self, layer: Any) -> dict[str, Any]:
         state = super()._layer_state(layer)
@@ -278,7 +306,9 @@ class _PruningPickler(NetworkPickler):
         self._is_needed = type(value) is not _Spare
         if not self._is_needed:
             value = value.value
-            if id(value) in self._found.needed:
+            if id(value) in self._rebuilt:
+                return stand_ins.as_it_is, (self._rebuilt[id(value)][1],)
+            if id(value) in self._found.needed or id(value) in self._written:
                 return stand_ins.as_it_is, (value,)
             self._judged_spare.add(id(value))
         elif type(value) is not Call:
@@ -315,6 +345,7 @@ class _PruningPickler(NetworkPickler):
             self._needs.add_class(kind)
         else:
             bases = tuple(map(self._spare, bases))
+        self._found.secrets.note_fields(members)
         read, fields = self._needs.of_members(kind), members.pop("__dataclass_fields__", None)
         special = {n: members.pop(n) for n in ("__module__", "__slots__") if n in members}
         members = self._pruned(
@@ -367,6 +398,11 @@ class _PruningPickler(NetworkPickler):
                 use = reads.uses.get(variable, Use.PART if variable == "__class__" else Use.WHOLE)
                 cells[-1].cell_contents = part(f"{variable} in {name}", cell.cell_contents, use)
         default = functools.partial(part, f"a default of {name}", use=Use.PASSED)
+        defaults: Any = tuple(map(default, function.__defaults__ or ()))
+        if is_generated(function):  # they are those of a dataclass's fields
+            parameters = code.co_varnames[code.co_argcount - len(defaults) : code.co_argcount]
+            by_name = dict(zip(parameters, defaults, strict=False))
+            defaults = self._without_secrets(function, by_name).values()
         attributes = {key: part(f"{name}.{key}", value) for key, value in attributes.items()}
         # The functions of a module share their globals, so each must judge them alike.
         self._is_needed, is_needed = True, self._is_needed
@@ -381,7 +417,7 @@ class _PruningPickler(NetworkPickler):
         slots |= {
             "__globals__": {key: v for key, v in named.items() if key == "__name__"} | held,
             "__closure__": tuple(cells) or None,
-            "__defaults__": tuple(map(default, function.__defaults__ or ())) or None,
+            "__defaults__": tuple(defaults) or None,
             "__kwdefaults__": {k: default(v) for k, v in (function.__kwdefaults__ or {}).items()},
         }
         blanks: dict[str, Any] = {"__doc__": None, "__annotations__": {}}
@@ -408,10 +444,11 @@ class _PruningPickler(NetworkPickler):
         if issubclass(kind, tuple) and hasattr(kind, "_asdict"):
             if self._is_record(value, fields := value._asdict()):
                 fields = self._entries(kind.__name__, fields)
+            fields = self._without_secrets(value, fields)
             return tuple.__new__, (kind, tuple(fields.values())), *reduction[2:]
         is_plain = leaves_it_to_pickle(kind) or issubclass(kind, (dict, types.SimpleNamespace))
         is_known = is_plain or issubclass(kind, Mapping)
-        is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+        is_standard = package_of(kind) in sys.stdlib_module_names
         is_known &= is_standard or id(value) in self._found.uses  # or it is a part of a library's
         if is_installed(kind) and not (is_known or self._needs.is_of_suite(kind)):
             return reduction  # there is no telling what it reads
@@ -421,6 +458,9 @@ class _PruningPickler(NetworkPickler):
             state, pairs = state
         if pairs is not None and self._is_record(value, pairs := dict(pairs)):
             pairs = self._entries(kind.__name__, pairs)
+        if pairs:
+            pairs = self._without_secrets(value, pairs)
+            self._written[id(pairs)] = pairs, None
         if type(state) is dict:
             state = self._attributes(value, state)
         elif type(state) is tuple and not hasattr(kind, "__setstate__"):  # it has slots
@@ -451,4 +491,6 @@ def write(
             pickler.write(network, network)
         found.needs.follow(references.users_modules)
         if found.needs.size() == size and not pickler.is_outdated():
-            return references.packages
+            if not (shared := pickler.written_twice()):
+                return references.packages
+            found.shared |= shared

@@ -14,6 +14,7 @@ _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
 _LOCALS = ("LOAD_FAST", "LOAD_DEREF")
 _CALLS = ("CALL", "PRECALL")
 _TESTS = ("POP_JUMP", "CONTAINS_OP", "TO_BOOL", "UNARY_NOT")
+_JOINS = ("BUILD_STRING", "BINARY_OP", "BINARY_ADD", "BINARY_MODULO")
 _SKIPPED = ("EXTENDED_ARG", "NOP", "KW_NAMES", "NOT_TAKEN")
 _LOOKUPS = {"getattr", "vars", "eval", "exec", "globals", "attrgetter", "asdict", "__dict__"}
 
@@ -36,6 +37,7 @@ class Reads:
     of_globals: set[tuple[str, str]] = field(default_factory=set)  # as in `np.sort`
     others: set[str] = field(default_factory=set)  # attributes of anything else
     texts: set[str] = field(default_factory=set)  # its literals, among which are keys
+    pieces: set[str] = field(default_factory=set)  # the literals from which it builds texts
     table_keys: set[str] = field(default_factory=set)  # of a variable that is used whole as well
     use_of_self: Use = Use.ATTRIBUTE
     computes_names: bool = False
@@ -120,7 +122,7 @@ def _use(steps: list[_Step], at: int, of_locals: dict[str, Use], tests_types: bo
         return Use.ATTRIBUTE
     if taker.is_a(*_TESTS):
         return Use.PART
-    if taker.is_a("STORE_FAST"):
+    if taker.is_a("STORE_FAST") or (taker.is_a("STORE_DEREF") and taker.value in of_locals):
         return max(of_locals.get(str(taker.value), Use.PASSED), Use.PASSED)
     is_passed = taker.is_a("RETURN_VALUE", *_CALLS) and taker.operation != "CALL_FUNCTION_EX"
     return Use.PASSED if is_passed else Use.WHOLE
@@ -136,7 +138,7 @@ def _texts_in(constant: object) -> set[str]:
 
 def _add(code: CodeType, reads: Reads) -> None:
     steps, tests_types = _steps(code), "isinstance" in code.co_names
-    of_locals: dict[str, Use] = {}
+    of_locals = {name: reads.uses[name] for name in code.co_cellvars if name in reads.uses}
     keys = defaultdict(set)
 
     def note(name: str, at: int) -> None:
@@ -174,6 +176,9 @@ def _add(code: CodeType, reads: Reads) -> None:
             takers = ("CALL_FUNCTION_KW", "CALL_KW", "IMPORT_NAME", "MAKE_FUNCTION")
             if not steps[at + 1].is_a(*takers):  # those take names
                 reads.texts |= _texts_in(step.value)
+            is_template = steps[at + 1].value == "format"
+            if step.is_text and (is_template or steps[_taker(steps, at)].is_a(*_JOINS)):
+                reads.pieces.add(name)
         reads.catches |= step.is_a("POP_EXCEPT")
     reads.table_keys.update(*(keys[name] for name, use in of_locals.items() if use is Use.WHOLE))
     reads.use_of_self = max(reads.use_of_self, of_locals.get("self", Use.ATTRIBUTE))
@@ -183,7 +188,7 @@ def _add(code: CodeType, reads: Reads) -> None:
 @functools.lru_cache(maxsize=4096)
 def reads_of(code: CodeType) -> Reads:
     reads = Reads()
-    for each in codes_in(code):
+    for each in reversed(list(codes_in(code))):  # inner functions use the outer one's variables
         _add(each, reads)
     return reads
 

@@ -15,6 +15,7 @@ from typing import Any
 import paddle
 
 from ...internals import paddle_core, stand_ins
+from .users_code import home_of
 
 Reduction = tuple[Any, ...]
 
@@ -77,7 +78,7 @@ _BY_TYPE: dict[type, Callable[[Any], Reduction]] = {
 def _is_logger(value: Any) -> bool:
     if type(value) is ModuleType:
         return value.__name__ == "mlflow" or f"{value.__name__}.".startswith(_LOGGERS)
-    home = value.__module__ if type(value) is FunctionType else type(value).__module__
+    home = home_of(value if type(value) is FunctionType else type(value))
     return f"{home}.".startswith(_LOGGERS)
 
 
@@ -86,9 +87,9 @@ def replacement(value: Any) -> Reduction | None:
     kind = type(value)
     if replace := _BY_TYPE.get(kind):
         return replace(value)
-    if kind.__name__.endswith("Place") and kind.__module__.startswith("paddle."):
+    if kind.__name__.endswith("Place") and home_of(kind).startswith("paddle."):
         return paddle.CPUPlace, ()
-    if kind.__module__ == "multiprocessing.managers":  # a proxy's copy would change the original
+    if home_of(kind) == "multiprocessing.managers":  # a proxy's copy would change the original
         return absent(value)
     if issubclass(kind, paddle.optimizer.Optimizer):
         state = paddle_core.state_without_moments(value)

@@ -44,6 +44,11 @@ def is_installed(name: str) -> bool:
     return module is not None and name != "__main__" and has_spec and not is_users(module)
 
 
+def home_of(value: object) -> str:
+    """The name of its module. Some compiled classes, such as the base of `PyLayer`, have none."""
+    return str(getattr(value, "__module__", ""))
+
+
 def sources(files: Iterable[str]) -> dict[str, list[str]]:
     """The lines of those that Python holds in memory alone, as it does a notebook's cells."""
     unsaved = (file for file in files if not os.path.isfile(file))

@@ -42,6 +42,7 @@ from .messages import (
     Disagrees,
     Graph,
     Incomplete,
+    InputRefused,
     NetworkCopy,
     NotExportable,
     Output,
@@ -133,9 +134,17 @@ def export_checked(copy: NetworkCopy, sample: Sample, options: Mapping[str, Any]
 
 
 def check_stored(copy: NetworkCopy, stored: Path, sample: Sample) -> None:
-    """Raise `Incomplete` or `BadCopy`, unless the pruned pickle answers as the whole copy does."""
+    """Raise `Incomplete` or `BadCopy`, unless the pruned pickle answers as the whole copy does.
+
+    It raises `InputRefused` if that copy does not run either.
+    """
     with as_in_training_process(copy):
-        live = LiveNetwork(_open(copy), sample)
+        try:
+            live = LiveNetwork(_open(copy), sample)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise InputRefused(short_reason(error)) from None
         try:
             with dynamic_mode():
                 network = read_pickle(copy.prefix, stored)

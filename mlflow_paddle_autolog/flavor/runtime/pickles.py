@@ -30,6 +30,8 @@ class _Unpickler(pickle.Unpickler):
     made: dict[int, Any]
 
     def persistent_load(self, reference: Any) -> Any:
+        if isinstance(reference, dict):  # it takes the place of one that holds a secret
+            return reference
         number, source, *details = reference
         if number not in self.made:
             array = self.weights.pop(source) if isinstance(source, str) else source
