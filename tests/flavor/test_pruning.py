@@ -383,7 +383,18 @@ def hooked(store, hook=keep):
     return store, functools.partial(hook, store)
 
 
+def in_closure():
+    hidden = None
+
+    def hook(layer, inputs, output):
+        nonlocal hidden
+        hidden = output
+
+    return (lambda: hidden), hook
+
+
 SHARED = {
+    "variable": (in_closure, lambda n: n.held()),
     "dictionary": (lambda: hooked({}), lambda n: n.held["hidden"]),
     "with a secret": (lambda: hooked({"api_key": SECRET}), lambda n: n.held["hidden"]),
     "in a list": (lambda: hooked([{"hidden": 0}]), lambda n: n.held[0]["hidden"]),

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -96,6 +96,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
         self._filled_later: set[int] = set()
         self._static_parameters: set[int] = set()
         self._copied_modules: list[ModuleType] = []
+        self._cells: dict[int, tuple[CellType, CellType]] = {}  # each with its empty copy
 
     def write(self, source: Any, network: Any = None) -> None:
         """`network`'s layers are written side by side, so that no depth exhausts the stack."""
@@ -207,7 +208,13 @@ class NetworkPickler(cloudpickle.CloudPickler):
         for name in sys.modules.keys() & users_code.imports_in(function):
             if self._note_home(name):
                 references.users_modules.add(name)
-        return self._function_parts(function, reduction)
+        make, (*arguments, _), *rest = reduction
+        return self._function_parts(function, (make, (*arguments, self._closure(function)), *rest))
+
+    def _closure(self, function: FunctionType) -> tuple[CellType, ...] | None:
+        """cloudpickle would give each function its own copy of a `nonlocal` variable."""
+        cells = function.__closure__ or ()
+        return tuple(self._cells.setdefault(id(c), (c, CellType()))[1] for c in cells) or None
 
     def _function_parts(self, function: FunctionType, reduction: Reduction) -> Reduction:
         home = function.__globals__

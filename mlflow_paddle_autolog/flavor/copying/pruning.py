@@ -210,7 +210,8 @@ class _PruningPickler(NetworkPickler):
 
     def _record(self, label: str, entries: Mapping[str, Any]) -> dict[str, Any]:
         if id(entries) not in self._rebuilt:
-            self._rebuilt[id(entries)] = entries, (record := {})
+            record: dict[str, Any] = {}
+            self._rebuilt[id(entries)] = entries, record
             self._found.secrets.note_name(label, record)
             record.update(self._entries(label, entries))
         return self._rebuilt[id(entries)][1]
@@ -336,6 +337,12 @@ class _PruningPickler(NetworkPickler):
 
     def _code(self, code: CodeType) -> Reduction:
         return super()._code(without_docstrings(code))
+
+    def _closure(self, function: FunctionType) -> tuple[CellType, ...] | None:
+        if self._is_needed:
+            return super()._closure(function)
+        # Its own, or it would put what was left out in the place of a needed value.
+        return tuple(CellType() for _ in function.__closure__ or ()) or None
 
     def _class_parts(self, kind: type, reduction: Reduction) -> Reduction:
         if _is_ours(kind) or issubclass(kind, enum.Enum):
