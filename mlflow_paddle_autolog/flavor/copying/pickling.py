@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -96,6 +96,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
         self._filled_later: set[int] = set()
         self._static_parameters: set[int] = set()
         self._copied_modules: list[ModuleType] = []
+        self._cells: dict[int, tuple[CellType, CellType]] = {}  # each with its empty copy
 
     def write(self, source: Any, network: Any = None) -> None:
         """`network`'s layers are written side by side, so that no depth exhausts the stack."""
@@ -185,7 +186,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
         return marshal.loads, (marshal.dumps(code),)
 
     def _class(self, kind: type) -> Any:
-        self._note_home(kind.__module__)
+        self._note_home(users_code.home_of(kind))
         reduction = super().reducer_override(kind)
         if reduction is NotImplemented or len(reduction) < 6:
             return reduction
@@ -207,7 +208,13 @@ class NetworkPickler(cloudpickle.CloudPickler):
         for name in sys.modules.keys() & users_code.imports_in(function):
             if self._note_home(name):
                 references.users_modules.add(name)
-        return self._function_parts(function, reduction)
+        make, (*arguments, _), *rest = reduction
+        return self._function_parts(function, (make, (*arguments, self._closure(function)), *rest))
+
+    def _closure(self, function: FunctionType) -> tuple[CellType, ...] | None:
+        """cloudpickle would give each function its own copy of a `nonlocal` variable."""
+        cells = function.__closure__ or ()
+        return tuple(self._cells.setdefault(id(c), (c, CellType()))[1] for c in cells) or None
 
     def _function_parts(self, function: FunctionType, reduction: Reduction) -> Reduction:
         home = function.__globals__
@@ -245,7 +252,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
     def _object(self, value: Any) -> Any:
         kind = type(value)
         if issubclass(kind, dict) and leaves_it_to_pickle(kind):
-            state = vars(value), dict(dict.items(value))
+            state = None if vars(value) is value else vars(value), dict(dict.items(value))
             return dict.__new__, (kind,), state, None, None, stand_ins.set_items
         if hasattr(kind, "__getattr__") and leaves_it_to_pickle(kind):
             # It may answer pickle's own questions with any error.
