@@ -90,8 +90,9 @@ def test_stocks_weights_alone_say_what_to_do():
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11) or IS_PADDLE_2, reason="pickled with others")
-def test_a_pickled_network():
-    folder = str(FIXTURES / "model_v1_pickle")
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_pickled_network(version):
+    folder = str(FIXTURES / f"model_v{version}_pickle")
     assert_close(live(mlflow.paddle.load_model(folder), X), EXPECTED)
     assert_close(mlflow.pyfunc.load_model(folder).predict(X), EXPECTED)
 

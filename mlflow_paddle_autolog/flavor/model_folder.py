@@ -86,7 +86,9 @@ def write_package(
 ) -> None:
     """`is_enforced` says that the signature is the user's, and that MLflow is to enforce it."""
     manifest = contents.manifest
-    manifest.format_version, manifest.paddle_version = FORMAT_VERSION, paddle.__version__
+    # Version 3 changed only the pickle, so the releases before it still open any other model.
+    manifest.format_version = FORMAT_VERSION if manifest.kind == "pickle" else 2
+    manifest.paddle_version = paddle.__version__
     files = [*folder.glob(f"{PREFIX}.*"), folder / weights_index.INDEX, folder / weights_index.REST]
     manifest.files = {path.name: path.stat().st_size for path in sorted(files) if path.exists()}
     code_paths = environment.code_paths

@@ -302,9 +302,9 @@ class NetworkWriter:
                     raise BadCopy(f"it reads {error} in a way that cannot be followed") from None
                 wanted.add(str(error))
             except BadCopy:  # not every error names the secret that it met, as that of `json` shows
-                if secret_entries.ALL in wanted:
+                if secret_entries.AS_TEXT in wanted:
                     raise
-                wanted.add(secret_entries.ALL)
+                wanted.add(secret_entries.AS_TEXT)
             else:
                 stored.replace(self._prefix.with_suffix(".pkl"))
                 return packages

@@ -17,6 +17,7 @@ import weakref
 from os import environ
 from pathlib import Path
 
+import canaries
 import mlflow
 import numpy as np
 import paddle
@@ -599,9 +600,15 @@ def test_a_secret_is_an_error_unless_it_is_named_or_a_word():
         live(loaded, LONG)
 
 
-@pytest.mark.parametrize(
-    "read", [lambda n: sum(map(len, n.held.values())), lambda n: len(json.dumps(n.held))]
-)
-def test_a_secret_is_stored_if_the_sample_needs_it(read):
-    network = Always({"password": "abc"}, read)
+def test_a_secret_is_stored_if_the_sample_needs_it():
+    network = Always({"password": "abc"}, lambda n: sum(map(len, n.held.values())))
     assert_close(live(saved(network), X), live(network, X))
+
+
+@pytest.mark.parametrize(("measure", "expected"), [(bool, "pickle"), (len, "weights")])
+def test_secrets_that_are_only_passed_on_are_never_stored(measure, expected):
+    network = Always({"password": "hunter2"}, lambda n: int(measure(json.dumps(n.held))))
+    mlflow.paddle.save_model(network, "model", input_example=X)
+    assert (kind("model"), canaries.files_with_canary("model")) == (expected, [])
+    if expected == "pickle":
+        assert_close(live(mlflow.paddle.load_model("model"), X), live(network, X))

@@ -24,6 +24,7 @@ from typing import IO, Any
 import numpy as np
 import paddle
 
+from ...credentials import MASK
 from ...internals import paddle_buffers, paddle_graphs, paddle_static, stand_ins
 from . import unpicklable, users_code
 from .needs import Needs, is_generated, is_installed, package_of
@@ -110,6 +111,8 @@ class _PruningPickler(NetworkPickler):
 
     def _without_secrets(self, holder: Any, entries: dict[Any, Any]) -> dict[Any, Any]:
         labels = self._found.secrets.labels(holder, entries)
+        if labels and self._found.secrets.are_masked:
+            return entries | dict.fromkeys(labels, MASK)
         gone = {key: self._left_out(label, entries[key]) for key, label in labels.items()}
         return entries | gone if gone else entries
 

@@ -9,7 +9,7 @@ from typing import Any
 from ...credentials import without_secrets
 from .needs import Needs
 
-ALL = "every secret"  # among what is wanted
+AS_TEXT = "a mask for each secret"  # among what is wanted, if the code insists on a text
 _MOST_ENTRIES = 1000  # more are data
 _OF_WORDS = re.compile(r"(?i)vocab|label|class(?!if)|categor|intent|lemma|synonym|words|2id|id2")
 
@@ -30,6 +30,7 @@ def _texts(value: object) -> tuple[str, ...]:
 class SecretEntries:
     def __init__(self, needs: Needs, wanted: Collection[str]) -> None:
         self._needs, self._wanted = needs, wanted
+        self.are_masked = AS_TEXT in wanted
         self._of_words: dict[int, object] = {}
         self._fields: dict[str, str] = {}  # their names, by their defaults
 
@@ -49,7 +50,7 @@ class SecretEntries:
     def labels(self, holder: object, entries: Mapping[Any, Any]) -> dict[Any, str]:
         """For each entry to leave out, by its key."""
         found: dict[Any, str] = {}
-        if ALL in self._wanted or id(holder) in self._of_words or len(entries) > _MOST_ENTRIES:
+        if id(holder) in self._of_words or len(entries) > _MOST_ENTRIES:
             return found
         for key, value in list(entries.items()):
             if type(key) in (str, bytes) and (texts := _texts(value)):

@@ -10,7 +10,7 @@ import yaml
 
 from .errors import mlflow_error
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PREFIX = "model"
 GRAPH_SUFFIXES = (".json", ".pdmodel")
 
