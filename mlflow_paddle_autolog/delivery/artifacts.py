@@ -112,10 +112,6 @@ class Uploader:
         )
         self._listings: dict[str, Sizes] = {}  # by folder, since the last upload
 
-    def send(self, folder: Path, texts: Mapping[str, str] | None = None) -> None:
-        with _as_files(folder, texts) as files:
-            self.send_files(files)
-
     def send_files(self, files: Mapping[str, Path]) -> None:
         """Upload to a run, by name. If the store will not replace one, all go to a revision."""
         paths = {_joined(self._path, name) for name in files}
@@ -130,7 +126,8 @@ class Uploader:
         revised += paths.difference(revised)
 
     def send_text(self, name: str, text: str) -> None:
-        self.send(Path(os.devnull), {name: text})
+        with _as_files(Path(os.devnull), {name: text}) as files:
+            self.send_files(files)
 
     def send_in_place(self, folder: Path, texts: Mapping[str, str] | None = None) -> None:
         """Upload to `path` itself, or raise `Taken`."""

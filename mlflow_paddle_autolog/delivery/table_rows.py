@@ -1,7 +1,6 @@
 """Adds rows to a table in a run's artifacts, exactly once, and never over rows it cannot read."""
 
 import hashlib
-import json
 import posixpath
 import tempfile
 from contextlib import ExitStack
@@ -76,8 +75,9 @@ def add(to: Destination, journal: Journal, files: ops.Files) -> None:
         try:
             stored = stack.enter_context(run_files.stored(to, path))
         except run_files.Unreadable:
-            stored, listed = None, to.opened_run.data.tags.get(tables.LISTING_TAG, "")
-            if not (last in sources and is_new) if last else json.dumps(path) in listed:
+            stored, was_listed = None, tables.is_listed(path, to.opened_run.data.tags)
+            has_earlier_rows = not (last in sources and is_new) if last else was_listed
+            if has_earlier_rows:
                 _upload_beside(to, path, files.time, [*waiting.values()])
                 return _discard(journal, sources)
         if stored and last in sources and outcome == own_files.digest_of(stored):

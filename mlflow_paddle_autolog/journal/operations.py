@@ -9,6 +9,7 @@ from . import calls, offline_ids
 
 FORMAT_VERSION = 3
 MAX_KEY_LENGTH = 250
+MAX_TAG_LENGTH = 5000
 SCRIPT_PREFIX = "script."
 
 Record = dict[str, Any]  # an operation as JSON

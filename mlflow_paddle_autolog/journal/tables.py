@@ -2,16 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .operations import MAX_TAG_LENGTH
 from .reader import JournalError
 
 LISTING_TAG = "mlflow.loggedArtifacts"
 SUFFIXES = (".json", ".parquet")
-_LONGEST_TAG = 5000
 
 
 def _numbered(columns: Sequence[Any]) -> list[tuple[str, int]]:
@@ -52,12 +52,16 @@ def join(path: str, parts: Sequence[Path], target: Path) -> None:
         raise JournalError(f"{path!r} is no table that these rows fit into: {error!r}") from error
 
 
+def is_listed(path: str, run_tags: Mapping[str, str]) -> bool:
+    return json.dumps(path) in run_tags.get(LISTING_TAG, "")
+
+
 def joined_listing(*tags: str) -> str:
     """A tag that lists the tables of all these. It has room for the latest hundred or so."""
     listed: list[Any] = []
     for tag in tags:
         with suppress(ValueError, TypeError):  # a tag can be edited
             listed += [entry for entry in json.loads(tag) if entry not in listed]
-    while len(text := json.dumps(listed)) > _LONGEST_TAG:
+    while len(text := json.dumps(listed)) > MAX_TAG_LENGTH:
         listed.pop(0)
     return text

@@ -38,8 +38,8 @@ class Catalog:
         ] = {}  # with the offset that was reached
         self._located: dict[str, ArtifactOwner] = {}
 
-    def is_destination_of(self, journal: Journal) -> bool:
-        header = journal.header
+    def is_destination_of(self, source: Journal | delivered_runs.Note) -> bool:
+        header = source.header
         return (header.tracking_uri, header.workspace) == (self.tracking_uri, self.workspace)
 
     def owner(self, identifier: str) -> RunCopy | ModelCopy | None:
@@ -108,8 +108,8 @@ class Catalog:
     def add_delivered_run(self, note: delivered_runs.Note) -> None:
         """Its experiment stays the one that its journals named, as the next ones will."""
         header, info = note.header, note.run.info
-        is_ours = (header.tracking_uri, header.workspace) == (self.tracking_uri, self.workspace)
-        if is_ours and not (header.run_key in self.runs or info.run_id in self.runs):
+        is_new = not (header.run_key in self.runs or info.run_id in self.runs)
+        if is_new and self.is_destination_of(note):
             copy = self.add_run(header)
             copy.take_in(note.run, is_older=False)
             copy.files.is_complete, copy.may_be_stale = False, note.store == self.tracking_uri

@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Literal
 
-from ..journal.operations import MAX_KEY_LENGTH, SCRIPT_PREFIX
+from ..journal.operations import MAX_KEY_LENGTH, MAX_TAG_LENGTH, SCRIPT_PREFIX
 
 Party = Literal["script", "autolog"]
 
 PREFIXES: dict[Party, str] = {"script": SCRIPT_PREFIX, "autolog": "autolog."}
 # These tags list, as JSON, the keys that trainings logged. Those of the plugin's have the mark.
 TAG, OWN_MARK = "mlflow.paddle.metrics", ".own"
-_LONGEST_TAG = 5000
 
 
 def listing_tags(name: str, keys: Collection[str]) -> dict[str, str]:
@@ -23,7 +22,7 @@ def listing_tags(name: str, keys: Collection[str]) -> dict[str, str]:
     for key in sorted(keys):
         if (size := len(json.dumps(key)) + 2) > room:
             pages.append([])
-            room = _LONGEST_TAG
+            room = MAX_TAG_LENGTH
         pages[-1].append(key)
         room -= size
     texts = map(json.dumps, pages)

@@ -12,11 +12,10 @@ from contextlib import suppress
 from mlflow.entities import Run as StoredRun
 
 from ..internals import mlflow_store
-from ..journal.operations import Points
+from ..journal.operations import MAX_TAG_LENGTH, Points
 from ..journal.reader import Journal
 from . import meanings, tags
 from .meanings import SUMMARY, Axis, Meaning
-from .params import MAX_TAG_LENGTH
 from .position import Position
 
 _BY_STEP = "mlflow.paddle.by_step"  # on an epoch axis, the keys that count steps, as JSON

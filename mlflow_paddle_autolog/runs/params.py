@@ -14,7 +14,6 @@ from ..split_tensors import REASON, holds_split, is_split
 from .scalars import holds_one_number, to_number
 
 MAX_PARAM_LENGTH = 6000
-MAX_TAG_LENGTH = 5000
 MOST_LEVELS = 100
 MOST_VALUES = 200_000  # in one top-level setting
 
@@ -134,12 +133,12 @@ class _Copier:
         return f"<{problem}>"
 
 
-class Params(NamedTuple):
+class PublicParams(NamedTuple):
     texts: dict[str, str]
     withheld: list[str]  # the names of those that were left out as secrets, or masked in part
 
 
-def as_params(settings: object, warn: Warn) -> Params:
+def as_params(settings: object, warn: Warn) -> PublicParams:
     problems: dict[str, str] = {}  # the first name that has each
 
     def note(name: str, problem: str) -> None:
@@ -160,4 +159,4 @@ def as_params(settings: object, warn: Warn) -> Params:
         texts[name] = text[:MAX_PARAM_LENGTH]
     for problem, name in problems.items():
         warn(f"The param {name!r} {problem}, so a placeholder is logged for it.")
-    return Params(texts, list(withheld))
+    return PublicParams(texts, list(withheld))

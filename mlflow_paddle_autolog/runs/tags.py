@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from .. import FLAVOR_NAME
+from ..journal.operations import MAX_TAG_LENGTH
 from .keys import Keys
-from .params import MAX_TAG_LENGTH, to_text
+from .params import to_text
 
 AXIS = "mlflow.paddle.axis"  # "epoch" if any training of the run had epochs, else "step"
 BEST = "mlflow.paddle.best"  # where on that axis the checkpoint monitor was best

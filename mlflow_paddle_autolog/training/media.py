@@ -98,9 +98,7 @@ def as_table(data: Any) -> pd.DataFrame:
 def holds_other_file(recording: Recording, path: str) -> bool:
     """Whether the script is known to have logged something at this path that is no table."""
     copy = recording.run.copy
-    is_table = copy.files.has_rows(path) or json.dumps(path) in copy.tags.get(
-        tables.LISTING_TAG, ""
-    )
+    is_table = copy.files.has_rows(path) or tables.is_listed(path, copy.tags)
     return copy.files.is_scripts(path) and not is_table
 
 
