@@ -65,9 +65,13 @@ def damage_to(folder: Path, sizes: Mapping[str, int] | None) -> str | None:
     return None if folder.is_dir() else "its files are missing from the journal"
 
 
+def says_absent(error: BaseException | None) -> bool:
+    return bool(_ABSENT.search(str(error)))
+
+
 def is_turned_down(error: Exception) -> bool:
     """Whether the store says that it lacks a file, or that it may not be read."""
-    return bool(_ABSENT.search(str(error)) or _DENIED.search(str(error)))
+    return says_absent(error) or bool(_DENIED.search(str(error)))
 
 
 def _is_lasting(error: Exception) -> bool:

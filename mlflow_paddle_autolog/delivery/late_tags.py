@@ -1,7 +1,8 @@
 """Keeps tags that were refused, and are sent late, from replacing what has been set since.
 
 A store does not say when a tag was set. So at a refusal we note the values that are older than
-ours, and a tag that has any other value by the time of sending stays as it is.
+ours, and a tag that has any other value by the time of sending stays as it is. If the store
+hid those values too, nothing tells which is newer, so ours gets another key.
 """
 
 import hashlib
@@ -13,13 +14,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..faults import once_per_process
 from ..journal import operations as ops
-from ..journal import spool, stamps
+from ..journal import spool, stamps, tables
 from ..journal.locks import NO_FOLLOW
 from ..journal.reader import Entry, Journal, open_regular
 from .destination import Destination
 
 _FILE = "refusals.json"
+_PREFIX = "late."
+# Only a training changes the first two kinds, and the values of the last are joined.
+_NEVER_IN_DOUBT = ("mlflow.paddle.", "paddle.", tables.LISTING_TAG)
 
 
 class _Refusal(NamedTuple):
@@ -115,17 +120,30 @@ class LateTags:
         was_resumed = stamps.read(held) > max(operation.time, self._newest_stamp)
         can_tell = refusal.read_from == to.run_id or was_resumed
 
-        def is_outdated(key: str) -> bool:
+        def place_of(key: str) -> str | None:
+            """None if the tag is known to have a newer value."""
             changes = self._changes[key]
             if any(entry.start < start < to.progress.offset for start, _ in changes):
-                return True
-            if not (can_tell and key in held) or _digest(key, held[key]) in refusal.older:
-                return False
-            ours = (value for start, value in changes if start < entry.start and value is not None)
-            return held[key] not in map(to.ids.in_text, ours)
+                return None
+            if key not in held or _digest(key, held[key]) in refusal.older:
+                return key
+            ours = (value for start, value in changes if start <= entry.start and value is not None)
+            if held[key] in map(to.ids.in_text, ours):
+                return key
+            if can_tell:
+                return None
+            if key.startswith(_NEVER_IN_DOUBT):
+                return key
+            once_per_process.warn(
+                f"The run's tag {key!r} may be newer than the refused change to it, so it stays. "
+                f"A refused value is logged as {_PREFIX}<key>.",
+                topic=_PREFIX,
+            )
+            return (_PREFIX + key)[: ops.MAX_KEY_LENGTH]
 
+        places = {key: place_of(key) for key in wanted}
         if isinstance(operation, ops.Tags):
-            values = {key: value for key, value in operation.values.items() if not is_outdated(key)}
+            values = {to_key: operation.values[key] for key, to_key in places.items() if to_key}
             return replace(operation, values=values)
-        is_dropped = any(map(is_outdated, wanted))
+        is_dropped = any(key != place for key, place in places.items())
         return ops.Tags(time=operation.time, values={}) if is_dropped else operation

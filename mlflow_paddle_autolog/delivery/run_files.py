@@ -54,28 +54,30 @@ def staged(files: ops.Files, folder: Path) -> dict[str, Path]:
     return {prefix + name: folder / name for name in sizes_in(folder)}
 
 
-def _is_ours(to: Destination, file: Path) -> bool:
-    return own_files.digest_of(file) in own_files.listed_in(to.fetch_run_once().data.tags)
+def _is_ours(to: Destination, digest: str) -> bool:
+    return digest in own_files.listed_in(to.fetch_run_once().data.tags)
 
 
 def _place(to: Destination, path: str, file: Path) -> str | None:
     """Where a file of ours goes. None if the store has it already."""
-    if path != own_files.aside(path):
-        with suppress(Unreadable), stored(to, path) as there:
-            if (
-                there
-                and there.is_file()
-                and own_files.digest_of(there) == own_files.digest_of(file)
-            ):
-                return None
-            if there and not (there.is_file() and _is_ours(to, there)):
-                return own_files.aside(path)
-    return path
+    if path == (aside := own_files.aside(path)):
+        return path
+    try:
+        with stored(to, path) as there:
+            if there is None:
+                return path
+            digest = own_files.digest_of(there) if there.is_file() else ""
+    except Unreadable as error:
+        # A run that was there before this journal may hold any file of the script's.
+        return path if to.progress.made_run or artifacts.says_absent(error.__cause__) else aside
+    if digest == own_files.digest_of(file):
+        return None
+    return path if _is_ours(to, digest) else aside
 
 
 def moves_aside(to: Destination, path: str, there: Path | None) -> bool:
     """Copy the store's file aside if it is ours. Returns whether it was."""
-    if there is None or not _is_ours(to, there):
+    if there is None or not _is_ours(to, own_files.digest_of(there)):
         return False
     upload(to, {own_files.aside(path): there})
     return True

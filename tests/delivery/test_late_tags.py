@@ -57,3 +57,15 @@ def test_a_later_training_keeps_its_tags_if_the_run_could_not_even_be_read(remot
             tracker.log({"loss": 1})
     assert cli.main(["sync"]) == 0
     assert tags_of(remote, "stage", "only") == ["later", "refused"]
+
+
+def test_both_values_are_kept_where_nothing_tells_which_is_newer(remote, proxy, said):
+    with mlflow.start_run(tags={"older": "first"}) as run:
+        proxy.always(401)
+        with mlflow.paddle.Tracker() as tracker:
+            tracker.set_tags({"stage": "refused", "older": "refused"})
+        proxy.always(None)
+        remote.client.set_tag(run.info.run_id, "stage", "approved")
+    assert cli.main(["sync"]) == 0
+    assert tags_of(remote, "stage", "late.stage", "older") == ["approved", "refused", "refused"]
+    assert sum("late.<key>" in message for message in said) == 1

@@ -216,3 +216,14 @@ def test_json_that_is_labelled_as_a_page_is_no_login_page(remote, proxy, said, m
     with mlflow.paddle.Tracker(flush_timeout=10) as tracker:
         tracker.log({"loss": 1})
     assert (remote.values("loss"), said) == ([1], [])
+
+
+@pytest.mark.parametrize("may_read", [False, True])
+def test_the_scripts_file_stays_on_a_store_that_hides_it(remote, proxy, may_read):
+    is_hidden = is_listing if may_read else lambda method, path: method == "GET" and FILES in path
+    proxy.fault = lambda method, path, body: 403 if is_hidden(method, path) else None
+    with mlflow.start_run():
+        mlflow.log_text("mine", "environment.json")
+        mlflow.paddle.Tracker().finish()
+    assert remote.file("environment.json").read_text() == "mine"
+    assert "python" in remote.file("paddle_autolog/environment.json").read_text()
