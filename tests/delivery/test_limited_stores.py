@@ -225,5 +225,6 @@ def test_the_scripts_file_stays_on_a_store_that_hides_it(remote, proxy, may_read
     with mlflow.start_run():
         mlflow.log_text("mine", "environment.json")
         mlflow.paddle.Tracker().finish()
+    proxy.always(None)  # MLflow 3.1 downloads through the tracking URI in force
     assert remote.file("environment.json").read_text() == "mine"
     assert "python" in remote.file("paddle_autolog/environment.json").read_text()
