@@ -20,6 +20,7 @@ from training import fit, prepared
 from mlflow_paddle_autolog.delivery import upload_progress
 
 PART = 2**15
+SECONDS_FOR_A_PART = 0.4
 
 
 def socket_classes():
@@ -36,7 +37,7 @@ class _SlowReader(BaseHTTPRequestHandler):
             bucket.open.wait(60)
             self.rfile.read(PART)
             bucket.saw.append(socket_classes())
-            time.sleep(0.1)
+            time.sleep(SECONDS_FOR_A_PART)
         with suppress(ConnectionError):
             self.send_response(200)
             self.end_headers()
@@ -71,17 +72,19 @@ def send_large_files_through(bucket, monkeypatch, parts):
     monkeypatch.setattr(HttpArtifactRepository, "log_artifact", in_parts)
 
 
-def fit_a_megabyte():
-    mlflow.paddle.autolog(flush_timeout=1.5)
+def fit_a_megabyte(flush_timeout):
+    mlflow.paddle.autolog(flush_timeout=flush_timeout)
     fit(prepared(paddle.nn.Linear(4, 55_000)), epochs=1)
 
 
-@pytest.mark.parametrize("parts", [pytest.param(1, marks=pytest.mark.long), 4])
+@pytest.mark.long
+@pytest.mark.parametrize("parts", [1, 4])
 def test_a_slow_upload_is_waited_for(remote, bucket, spool, said, monkeypatch, parts):
     send_large_files_through(bucket, monkeypatch, parts)
     bucket.open.set()
     before = socket_classes()
-    fit_a_megabyte()
+    # Half the upload's time, and still enough for any one request to a server on a busy machine.
+    fit_a_megabyte(flush_timeout=15 * SECONDS_FOR_A_PART)
     assert (remote.model.status, said, list(spool.iterdir())) == ("READY", [], [])
     assert len(bucket.saw) >= 30 and all(seen == before for seen in bucket.saw)
 
@@ -89,7 +92,7 @@ def test_a_slow_upload_is_waited_for(remote, bucket, spool, said, monkeypatch, p
 @pytest.mark.long
 def test_an_upload_that_stands_still_is_not(remote, bucket, said, monkeypatch):
     send_large_files_through(bucket, monkeypatch, 1)
-    fit_a_megabyte()
+    fit_a_megabyte(flush_timeout=1.5)
     assert (bucket.saw, remote.model.status) == ([], "PENDING")
     assert len(said) == 1 and "is not yet delivered" in said[0]
 
