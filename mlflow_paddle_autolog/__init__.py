@@ -16,13 +16,13 @@ FLAVOR_NAME = "paddle"
 # Loaded on first use, because every `import mlflow` imports this package.
 _HOMES = {
     "autolog": "autologging",
-    "save_model": "flavor.saving",
-    "log_model": "flavor.saving",
-    "load_model": "flavor.loading",
-    "load_weights": "flavor.loading",
-    "_load_pyfunc": "flavor.loading",
-    "get_default_pip_requirements": "flavor.requirements",
-    "get_default_conda_env": "flavor.requirements",
+    "save_model": "model.saving",
+    "log_model": "model.saving",
+    "load_model": "model.loading",
+    "load_weights": "model.loading",
+    "_load_pyfunc": "model.loading",
+    "get_default_pip_requirements": "model.requirements",
+    "get_default_conda_env": "model.requirements",
     "load_checkpoint": "training.resume",
     "list_checkpoints": "training.resume",
     "MlflowCallback": "integrations.hapi.callbacks",
@@ -52,11 +52,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .autologging import autolog
-    from .flavor.loading import load_model, load_weights
-    from .flavor.requirements import get_default_conda_env, get_default_pip_requirements
-    from .flavor.saving import log_model, save_model
     from .integrations.hapi.callbacks import LiveCurves, MlflowCallback
     from .integrations.paddleseg.callback import PaddleSegCallback
+    from .model.loading import load_model, load_weights
+    from .model.requirements import get_default_conda_env, get_default_pip_requirements
+    from .model.saving import log_model, save_model
     from .training.resume import list_checkpoints, load_checkpoint
     from .training.tracker import Tracker
     from .views.history import history

@@ -20,9 +20,9 @@ from mlflow.utils.autologging_utils import (
 
 from . import FLAVOR_NAME, integrations
 from .faults import Reporter
-from .flavor.model_config import ready_for_saving
-from .flavor.requirements import INSTALL_HINT
 from .internals import mlflow_store, version_range
+from .model.model_config import ready_for_saving
+from .model.requirements import INSTALL_HINT
 from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
 from .training.observers import console
 

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 PACKAGE = ROOT / "mlflow_paddle_autolog"
 BASE = {"", "credentials", "faults", "internals", "offline", "options", "patching", "signals"}
 BASE |= {"split_tensors"}
+MODELS = {"serving", "export", "model"}
 MAY_IMPORT = {
     "credentials": set(),
     "offline": set(),
@@ -30,14 +31,16 @@ MAY_IMPORT = {
     "script": BASE | {"journal", "delivery", "local", "runs"},
     "workers": BASE,
     "reports": {"split_tensors"},  # the process that draws imports it, and must start quickly
-    "flavor": BASE | {"workers"},
-    "training": BASE | {"gate", "journal", "delivery", "runs", "flavor", "reports", "workers"},
+    "serving": set(),
+    "export": BASE | {"serving", "workers"},
+    "model": BASE | {"export", "gate", "serving", "workers"},
+    "training": BASE | MODELS | {"gate", "journal", "delivery", "runs", "reports", "workers"},
     "views": BASE | {"journal", "delivery", "runs", "training", "reports"},
-    "integrations": BASE | {"gate", "parsing", "flavor", "training", "views", "reports", "spawned"},
+    "integrations": BASE | MODELS | {"gate", "parsing", "training", "views", "reports", "spawned"},
     "spawned": {""},
-    "autologging": BASE | {"flavor", "integrations", "training"},
+    "autologging": BASE | {"model", "integrations", "training"},
     "cli": BASE
-    | {"journal", "delivery", "flavor", "training", "integrations", "autologging", "plugin"},
+    | {"journal", "delivery", "model", "training", "integrations", "autologging", "plugin"},
     "__main__": {"cli"},
 }
 MODULES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]
@@ -46,7 +49,7 @@ ADAPTERS = sorted((PACKAGE / "integrations").rglob("*.py"))
 # Where the private names of MLflow, Paddle and the suites may be used.
 MAY_USE_PRIVATE_NAMES = (
     "internals/",
-    "flavor/runtime/",  # it ships inside each model, where `internals` is not
+    "serving/",  # it ships inside each model, where `internals` is not
 )
 # Their functions go into pickled networks, which are served without this package.
 IN_PICKLES = ("internals/stand_ins.py", "internals/paddle_graphs.py")
@@ -94,12 +97,10 @@ def test_the_lower_layers_know_nothing_of_paddle(layer):
         assert not [n for n in imports_of(path) if n[0] == "paddle" or "paddle_" in n[-1]], path
 
 
-@pytest.mark.parametrize(
-    "path", sorted((PACKAGE / "flavor/runtime").glob("*.py")), ids=lambda p: p.name
-)
+@pytest.mark.parametrize("path", sorted((PACKAGE / "serving").rglob("*.py")), ids=lambda p: p.name)
 def test_the_shipped_loader_stands_alone(path):
     ours = [name for name in imports_of(path) if name[0] == PACKAGE.name]
-    assert all(name[1:3] == ["flavor", "runtime"] for name in ours)
+    assert all(name[1] == "serving" for name in ours)
     assert f"from {PACKAGE.name}" not in path.read_text(encoding="utf-8")
 
 
@@ -162,7 +163,10 @@ def test_mlflows_private_names_are_looked_up_only_when_needed():
 @pytest.mark.parametrize(
     ("calls", "homes"),
     [
-        ({"setattr", "delattr"}, ("patching.py", "flavor/", "runs/position.py", *IN_PICKLES)),
+        (
+            {"setattr", "delattr"},
+            ("patching.py", "export/", "serving/", "runs/position.py", *IN_PICKLES),
+        ),
         ({"safe_patch"}, ("integrations/front_end.py",)),
         # The renderer is a process of its own.
         ({"signal.signal", "atexit.register"}, ("signals/", "views/renderer.py")),

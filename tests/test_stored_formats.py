@@ -15,9 +15,9 @@ from training import assert_close, live, prepared
 
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.delivery import delivered_runs
-from mlflow_paddle_autolog.flavor import checkpoint_file
-from mlflow_paddle_autolog.flavor.state import Trainee
 from mlflow_paddle_autolog.journal import lines, operations
+from mlflow_paddle_autolog.model import checkpoint_file
+from mlflow_paddle_autolog.model.state import TrainState
 
 # Every fixture holds a Linear(4, 3) whose weights count from 0 to 11 and whose bias is 0.
 X = np.float32([[1, 0, 0, 0], [0, 1, 2, 3]])
@@ -113,7 +113,7 @@ def test_loaders_of_different_versions_share_a_process(tmp_path):
 
 def test_a_checkpoint(tmp_path):
     path, model = FIXTURES / "checkpoint_v1.zip", linear()
-    checkpoint_file.restore(checkpoint_file.read(path), Trainee.of(model))
+    checkpoint_file.restore(checkpoint_file.read(path), TrainState.of(model))
     assert_close(live(model, X), EXPECTED)
     assert model._optimizer._learning_rate.last_epoch == 6
     model.train_batch([X], [np.int64([[0], [1]])])
@@ -127,7 +127,7 @@ def test_a_checkpoint_of_several_optimizers():
     networks = {name: paddle.nn.Linear(4, 3) for name in ("generator", "critic")}
     optimizers = {k: paddle.optimizer.Adam(parameters=v.parameters()) for k, v in networks.items()}
     state = checkpoint_file.read(FIXTURES / "checkpoint_v2.zip")
-    checkpoint_file.restore(state, Trainee.together(networks, optimizers))
+    checkpoint_file.restore(state, TrainState.together(networks, optimizers))
     assert [each.get_lr() for each in optimizers.values()] == [0.1, 0.2]
     for name, network in networks.items():
         assert_close(live(network, X), EXPECTED)

@@ -68,7 +68,7 @@ def _versions() -> Finding:
 
 
 def _paddle() -> Finding:
-    from ..flavor.requirements import paddle_distribution
+    from ..model.requirements import paddle_distribution
 
     try:
         build = " ".join(paddle_distribution())
@@ -143,7 +143,7 @@ def _front_ends() -> Finding:
 
 
 def _extras() -> Finding:
-    from ..flavor.requirements import obstacle_to_onnx
+    from ..model.requirements import obstacle_to_onnx
 
     found = {
         "onnx": bool(_distributions_of("paddle")) and not obstacle_to_onnx(),

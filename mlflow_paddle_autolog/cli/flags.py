@@ -68,7 +68,7 @@ def chosen_options(given: argparse.Namespace) -> dict[str, Any]:
 
 def apply_flags(given: argparse.Namespace) -> Options:
     """Through the environment, which needs no store and reaches child processes too."""
-    from ..flavor.model_config import ready_for_saving
+    from ..model.model_config import ready_for_saving
 
     if given.tracking_uri:
         os.environ["MLFLOW_TRACKING_URI"] = given.tracking_uri

@@ -9,8 +9,8 @@ from typing import Any
 
 import paddle
 
-from ..flavor.contents import Contents
 from ..internals import propeller_parts
+from ..model.facts import Description
 from ..options import Options
 from ..training import Training
 from .front_end import FrontEnd
@@ -98,7 +98,7 @@ class _Evaluations:
             program=program,
         )
 
-    def _add_exports(self, folder: Path, contents: Contents) -> None:
+    def _add_exports(self, folder: Path) -> None:
         for index, exporter in enumerate(self.exporters):
             if (exported := propeller_parts.export_folder(exporter)).is_dir():
                 shutil.copytree(exported, folder / "exports" / f"{index}_{type(exporter).__name__}")
@@ -106,9 +106,8 @@ class _Evaluations:
     def complete(self) -> None:
         if self._exported_at is not None:
             files = self._scratch / "model.pdmodel", self._scratch / "model.pdiparams"
-            self._training.complete_with_graph(
-                *files, self._exported_at, add_files=self._add_exports
-            )
+            described = Description(write_files=self._add_exports)
+            self._training.complete_with_graph(*files, described, self._exported_at)
         elif self.exporters and self._training.options.log_models:
             self._training.warn("No model is logged, because no exporter saved one.")
 

@@ -11,17 +11,20 @@ from typing import Any
 
 import paddle
 
-from ..flavor.contents import Contents
-from ..flavor.samples import forward_arguments
-from ..flavor.state import Trainee
-from ..flavor.usage import note_classes
 from ..internals.paddle_core import is_sliced, to_numpy
+from ..model.example_batches import forward_arguments
+from ..model.facts import Description
+from ..model.state import TrainState
+from ..model.training_data import class_names
 from ..options import Options
+from ..serving.graphs import Graph
+from ..serving.tasks.tokenized_text import TokenizedText
 from ..training import Training, later_evaluations
 from .front_end import FrontEnd
-from .trainer_predictions import TASKS, TrainerPredictions, classes_in
+from .trainer_predictions import TrainerPredictions
 
 _LABELS = {"labels", "label", "label_ids", "start_positions", "end_positions"}
+_TASKS: dict[Any, str] = {"multi_label_classification": "multilabel", "regression": "regression"}
 _RENAMED = {"progress_or_epoch": "epoch"}
 
 
@@ -31,12 +34,42 @@ def _copy_checkpoint(folder: Path, to: Path) -> None:
     shutil.copytree(folder, to, ignore=arguments, dirs_exist_ok=True)
 
 
+def _kind(network: Any, config: Any, labels: list[Any]) -> str:
+    """As the suite's own classifiers choose their loss."""
+    if told := _TASKS.get(getattr(config, "problem_type", None)):
+        return told
+    if "SequenceClassification" not in type(network).__name__ or len(labels) != 1:
+        return "auto"
+    if getattr(network, "num_labels", None) == 1:
+        return "regression"
+    return "multiclass" if labels[0].is_integer() else "multilabel"
+
+
+def _description(suite: str, network: Any, tokenizer: Any, labels: list[Any]) -> Description:
+    config, task, defaults = getattr(network, "config", None), None, {}
+    names = class_names(getattr(config, "id2label", None))
+    graph = Graph(classes=names if names and names[0] != "LABEL_0" else None)  # or placeholders
+    if tokenizer is not None:
+        module, name = f"{suite}.transformers", type(tokenizer).__name__
+        name = name if hasattr(importlib.import_module(module), name) else "AutoTokenizer"
+        task = TokenizedText(module, name, getattr(config, "max_position_embeddings", None))
+        if tokenizer.pad_token_id is not None:
+            defaults = {"pad_value": tokenizer.pad_token_id, "pad_side": tokenizer.padding_side}
+
+    def write_files(folder: Path) -> None:
+        for name, part in {"config": config, "tokenizer": tokenizer}.items():
+            if hasattr(part, "save_pretrained"):
+                part.save_pretrained(str(folder / name))
+
+    return Description(_kind(network, config, labels), task, graph, defaults, write_files)
+
+
 class _Callback:
     """Each of the Trainer's events calls the method `_<event>`, if there is one."""
 
     def __init__(self, trainer: Any, training: Training) -> None:
         self._trainer, self._training = trainer, training
-        self._network = Trainee.of(trainer.model).network
+        self._network = TrainState.of(trainer.model).network
         self._config: Any = getattr(self._network, "config", None)
         self._inputs: list[str] | None = None
         self._logged: tuple[int, set[str]] = (-1, set())
@@ -97,6 +130,9 @@ class _Callback:
             names = self._inputs = [n for n in taken if n in tensors and n not in labels]
             batch = [tensors[n] for n in names] + [tensors[n] for n in tensors if n in labels]
             self._log_datasets(batch, len(names))
+            trainer, suite = self._trainer, self._training.front_end
+            described = _description(suite, self._network, trainer.tokenizer, batch[len(names) :])
+            self._training.describe(described, getattr(trainer, "criterion", None))
         given = [tensors[name] for name in names]
         # Texts of any length must work, whatever lengths training happened to see.
         lengths = {(i, 1) for i, ids in enumerate(given) if ids.ndim == 2 and ids.is_integer()}
@@ -136,30 +172,6 @@ class _Callback:
         best = Path(state.best_model_checkpoint) if state.best_model_checkpoint else None
         self._training.checkpoint_saved(folder, best, _copy_checkpoint)
 
-    def _add_tokenizer(self, folder: Path, contents: Contents) -> None:
-        config = self._config
-        if hasattr(config, "save_pretrained"):
-            config.save_pretrained(str(folder / "config"))
-        if names := classes_in(config):
-            note_classes(contents, names, are_given=False)
-        if task := TASKS.get(getattr(config, "problem_type", None)):
-            contents.config["task"] = task
-        if (tokenizer := self._trainer.tokenizer) is None:
-            return
-        if tokenizer.pad_token_id is not None:
-            contents.config["pad_value"] = tokenizer.pad_token_id
-            contents.config["pad_side"] = tokenizer.padding_side
-        tokenizer.save_pretrained(str(folder / "tokenizer"))
-        module = f"{self._training.front_end}.transformers"
-        name = type(tokenizer).__name__
-        contents.manifest.preprocessor = {
-            "kind": "tokenizer",
-            "path": "tokenizer",
-            "module": module,
-            "class": name if hasattr(importlib.import_module(module), name) else "AutoTokenizer",
-            "max_length": getattr(config, "max_position_embeddings", None),
-        }
-
     def _gathered_weights(self, folder: Path) -> dict[str, Any] | None:
         """Under sharding stage 3, only the Trainer's own checkpoints hold whole weights."""
         layout = {}
@@ -193,12 +205,7 @@ class _Callback:
             if weights and (saved := int(folder.name.rpartition("-")[2])) != step:
                 step = saved
                 training.warn(f"The model has the weights of {folder.name}, the last one saved.")
-        training.complete(
-            step,
-            best_weights=weights,
-            add_files=self._add_tokenizer,
-            classes=classes_in(self._config),
-        )
+        training.complete(step, best_weights=weights)
 
 
 def _train(
@@ -232,15 +239,12 @@ def _evaluate(
 ) -> Any:
     if not later_evaluations.is_wanted(trainer, options):
         return original(trainer, *args, **kwargs)
-    network = Trainee.of(trainer.model).network
+    network = TrainState.of(trainer.model).network
     predictions = TrainerPredictions(trainer, network, options)
     with predictions.watching() if later_evaluations.lacks_report(trainer) else nullcontext():
         metrics = original(trainer, *args, **kwargs)
     named = {k.removeprefix("eval_"): v for k, v in metrics.items() if k not in _RENAMED}
-    classes = classes_in(getattr(network, "config", None))
-    later_evaluations.log(
-        trainer, network, options, named, report=predictions.take(), classes=classes
-    )
+    later_evaluations.log(trainer, network, options, named, report=predictions.take())
     return metrics
 
 

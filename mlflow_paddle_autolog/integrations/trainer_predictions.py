@@ -2,26 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..faults import Reporter
-from ..flavor.training_data import class_names
 from ..internals.paddle_core import to_numpy
+from ..model.facts import facts_of
 from ..options import Options
 from ..patching import Patch
-from ..reports.predictions import Report, Task
-from ..training import new_predictions, ranks, task_of
+from ..reports.predictions import Report
+from ..training import new_predictions, ranks
 
-TASKS: dict[Any, str] = {"multi_label_classification": "multilabel", "regression": "regression"}
 _WHAT = "the evaluation report"
-
-
-def classes_in(config: Any) -> list[Any] | None:
-    names = class_names(getattr(config, "id2label", None))
-    return names if names and names[0] != "LABEL_0" else None  # those are only placeholders
 
 
 class _Texts:
@@ -80,9 +73,7 @@ class TrainerPredictions:
                 outputs, labels = result.predictions, result.label_ids
                 are_arrays = isinstance(outputs, np.ndarray) and isinstance(labels, np.ndarray)
                 if are_arrays and self._is_judged(kwargs.get("metric_key_prefix", "eval")):
-                    self._report = report = new_predictions(
-                        self._options, self._task(outputs, labels)
-                    )
+                    self._report = report = new_predictions(self._options, facts_of(self._network))
                     if report:
                         report.add(outputs, labels, {"text": _Texts(rows, trainer.tokenizer)})
         return result
@@ -94,15 +85,3 @@ class TrainerPredictions:
         prefixes = [f"eval_{name}" for name in given]
         named = [each for each in prefixes if self.monitor.startswith(f"{each}_")]
         return prefix == max(named, key=len, default=prefixes[0])
-
-    def _task(self, outputs: np.ndarray, labels: np.ndarray) -> Task:
-        """By its criterion, or else as the suite's own classifiers choose their loss."""
-        task = task_of(getattr(self._trainer, "criterion", None))
-        if task.kind or "SequenceClassification" not in type(self._network).__name__:
-            return task
-        problem = getattr(getattr(self._network, "config", None), "problem_type", None)
-        by_labels = "multiclass" if labels.dtype.kind in "iu" else "multilabel"
-        kind = TASKS.get(problem) or (
-            "regression" if outputs.shape[1:] in ((), (1,)) else by_labels
-        )
-        return replace(task, kind=kind, gives_logits=True)

@@ -16,7 +16,7 @@ from typing import Any
 import mlflow
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model, ModelSignature
+from mlflow.models import Model
 from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
@@ -72,17 +72,9 @@ def locate(uri: str) -> tuple[Callable[[str | None], str], bool]:
 
 
 @if_missing("Input examples are not saved with models.")
-def save_example(model: Model, example: Any, folder: Path) -> Any:
-    """Return MLflow's description of the saved example, or None."""
-    if example is None:
-        return None
-    return find("mlflow.models.utils._save_example")(model, example, str(folder))
-
-
-@if_missing("No signature is inferred from an input example.")
-def infer_from_example(saved_example: Any, predictor: object) -> ModelSignature | None:
-    infer = find("mlflow.models.signature._infer_signature_from_input_example")
-    return infer(saved_example, predictor)
+def save_example(model: Model, example: Any, folder: Path) -> None:
+    if example is not None:
+        find("mlflow.models.utils._save_example")(model, example, str(folder))
 
 
 @if_missing("Arguments for a model's environment that exclude each other are not refused.")

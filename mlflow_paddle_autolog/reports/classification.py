@@ -7,7 +7,7 @@ import numpy as np
 
 from .confusion import MOST_CLASSES, Confusion, class_scores, macro_averages
 from .curves import BinnedScores
-from .findings import Findings, Unclear, names_of
+from .findings import Findings, NoReport, names_of
 from .samples import Inputs, Row, WorstRows
 
 
@@ -22,7 +22,7 @@ def _softmax(scores: np.ndarray) -> np.ndarray:
 def yes_or_no(labels: np.ndarray) -> np.ndarray:
     """They may be smoothed. Anything between, as an autoencoder's targets are, is no label."""
     if not (np.abs(np.abs(labels - 0.5) - 0.4) <= 0.101).all():
-        raise Unclear
+        raise NoReport
     return labels > 0.5
 
 
@@ -39,10 +39,10 @@ class OneLabel:
         """`labels` are indices, or else one-hot or soft."""
         if labels.shape == scores.shape:
             if (np.abs(labels.sum(axis=1) - 1) > 0.01).any():
-                raise Unclear
+                raise NoReport
             labels = labels.argmax(axis=1)
         if scores.shape != (labels.size, self._classes) or (labels % 1).any():
-            raise Unclear
+            raise NoReport
         labels, probabilities = labels.ravel().astype("int64"), _softmax(scores)
         counts = (labels >= 0) & (labels < self._classes) & (labels != self._ignored)
         predictions, is_label = scores.argmax(axis=1), labels[:, None] == np.arange(self._classes)
@@ -64,7 +64,7 @@ class OneLabel:
     def findings(self, classes: Sequence[Any] | None) -> Findings:
         hits, predicted, support = self._confusion.totals()
         if not support.any():
-            raise Unclear
+            raise NoReport
         names, scores = names_of(classes, self._classes), class_scores(hits, predicted, support)
         found = Findings(macro_averages(scores, among=predicted + support > 0))
         found.metrics["f1_weighted"] = float(np.average(scores["f1"], weights=support))
@@ -82,13 +82,13 @@ class OneLabel:
 class SeveralLabels:
     def __init__(self, classes: int, worst: WorstRows) -> None:
         if classes > MOST_CLASSES:
-            raise Unclear
+            raise NoReport
         self._totals = np.zeros((3, classes), "int64")  # right predictions, predictions, labels
         self._scores, self._worst = BinnedScores(classes, 0.5), worst
 
     def add(self, probabilities: np.ndarray, labels: np.ndarray, inputs: Inputs) -> None:
         if not labels.shape == probabilities.shape == (len(labels), self._totals.shape[1]):
-            raise Unclear
+            raise NoReport
         has, gets = yes_or_no(labels), probabilities > 0.5
         self._totals += np.sum([has & gets, gets, has], axis=1)
         self._scores.add(probabilities, has)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .charts import ConfusionMatrix
-from .findings import Findings, Table, Unclear, ratio
+from .findings import Findings, NoReport, Table, ratio
 
 MOST_CLASSES = 4096
 _MOST_DRAWN, _MOST_LISTED = 24, 1000
@@ -26,7 +26,7 @@ def macro_averages(scores: Table, among: np.ndarray) -> dict[str, float]:
 class Confusion:
     def __init__(self, classes: int) -> None:
         if classes > MOST_CLASSES:
-            raise Unclear
+            raise NoReport
         self.counts = np.zeros((classes, classes), "int64")  # only its used pages take memory
 
     def add(self, labels: np.ndarray, predictions: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from .charts import Chart
 Table = dict[str, Sequence[Any]]  # by column
 
 
-class Unclear(Exception):
+class NoReport(Exception):
     """The outputs and labels are not those of a task that has a report."""
 
 

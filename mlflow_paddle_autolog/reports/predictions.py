@@ -1,6 +1,6 @@
 """Takes an evaluation batch by batch, and chooses the report that its shapes and its task allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..split_tensors import holds_split
 from .classification import OneLabel, SeveralLabels, yes_or_no
-from .findings import Findings, Unclear, as_array
+from .findings import Findings, NoReport, as_array
 from .regression import Regression
 from .samples import Inputs, WorstRows
 from .segmentation import Segmentation
@@ -21,12 +21,12 @@ class Report(Protocol):
     is_unclear: bool
 
     def findings(self, classes: Sequence[Any] | None) -> Findings:
-        """Raises `Unclear` if there is nothing to say."""
+        """Raises `NoReport` if there is nothing to say."""
 
 
 @dataclass(frozen=True)
-class Task:
-    kind: str | None  # "multiclass", "multilabel" or "regression"; None if the loss does not say
+class ReportKind:
+    task: str | None  # the name of the model's; None if nothing decides
     gives_logits: bool = False  # for "multilabel"; without it, the values tell
     ignored: int | None = None  # a label that does not count
 
@@ -42,15 +42,15 @@ def _class_axis(outputs: Any, labels: Any) -> int:
         pixels[axis] = 1
         if list(labels.shape) in (pixels, pixels[:axis] + pixels[axis + 1 :]):
             return axis
-    raise Unclear
+    raise NoReport
 
 
 class Predictions:
     """Keeps counts and sums, and no rows but the `samples` worst. Tensors may be on any device."""
 
-    def __init__(self, task: Task, samples: int) -> None:
-        self._task, self._worst = task, WorstRows(samples)
-        self._gives_logits = task.gives_logits
+    def __init__(self, judge: Callable[[Any], ReportKind], samples: int) -> None:
+        """`judge` is given the first outputs."""
+        self._judge, self._worst = judge, WorstRows(samples)
         self._tally: Any = None
         self.is_unclear = False
 
@@ -60,19 +60,22 @@ class Predictions:
         self.is_unclear = True  # unless all goes well, since a part would pass for the whole
         try:
             if not (_is_float(outputs) and list(outputs.shape)[:1] == list(labels.shape)[:1] != []):
-                raise Unclear
+                raise NoReport
             if holds_split([outputs, labels, inputs]):
-                raise Unclear
+                raise NoReport
+            if self._tally is None:
+                self._kind = self._judge(outputs)
+                self._gives_logits = self._kind.gives_logits
             add = self._add_masks if len(outputs.shape) == 4 else self._add_rows
             add(outputs, labels, inputs or {})
             self.is_unclear = False
-        except Unclear:
+        except NoReport:
             self._tally = None
 
     def _of_kind(self, kind: type[_Tally], *arguments: Any) -> Any:
         self._tally = self._tally or kind(*arguments)
         if not isinstance(self._tally, kind):
-            raise Unclear
+            raise NoReport
         return self._tally
 
     def _sigmoid(self, scores: np.ndarray) -> np.ndarray:
@@ -80,19 +83,19 @@ class Predictions:
         return np.exp(-np.logaddexp(0, -scores)) if self._gives_logits else scores
 
     def _add_rows(self, outputs: Any, labels: Any, inputs: Inputs) -> None:
-        kind, worst = self._task.kind, self._worst
-        if kind is None or len(outputs.shape) > 2:
-            raise Unclear
+        kind, worst = self._kind.task, self._worst
+        if kind not in ("multiclass", "multilabel", "regression") or len(outputs.shape) > 2:
+            raise NoReport
         scores, labels = as_array(outputs).reshape(outputs.shape[0], -1), as_array(labels)
         width = scores.shape[1]
         scores = scores.astype("float64" if width <= _MOST_CLASSES_IN_DOUBLE else "float32")
         # Minus infinity rules a class out.
         if not np.isfinite(scores if kind == "regression" else scores.max(axis=1)).all():
-            raise Unclear
+            raise NoReport
         if kind == "regression":
             self._of_kind(Regression, width, worst).add(scores, labels, inputs)
         elif width > 1 and kind == "multiclass":
-            self._of_kind(OneLabel, width, worst, self._task.ignored).add(scores, labels, inputs)
+            self._of_kind(OneLabel, width, worst, self._kind.ignored).add(scores, labels, inputs)
         elif width > 1:
             self._of_kind(SeveralLabels, width, worst).add(self._sigmoid(scores), labels, inputs)
         else:
@@ -101,21 +104,21 @@ class Predictions:
             self._of_kind(OneLabel, 2, worst, None).add(both, yes_or_no(labels).ravel() * 1, inputs)
 
     def _add_masks(self, outputs: Any, labels: Any, inputs: Inputs) -> None:
-        kind, axis = self._task.kind, _class_axis(outputs, labels)
-        if kind == "regression" or not np.isfinite(as_array(outputs.max())).all():
-            raise Unclear
+        kind, axis = self._kind.task, _class_axis(outputs, labels)
+        if kind != "segmentation" or not np.isfinite(as_array(outputs.max())).all():
+            raise NoReport
         if (classes := outputs.shape[axis]) > 1 and not _is_float(labels):
             masks, labels = as_array(outputs.argmax(axis)), as_array(labels)
-        elif classes == 1 and kind == "multilabel":
+        elif classes == 1:
             masks, labels = self._sigmoid(as_array(outputs)).squeeze(axis) > 0.5, as_array(labels)
             if not np.isin(labels, (0, 1)).all():  # an autoencoder
-                raise Unclear
+                raise NoReport
         else:
-            raise Unclear
-        tally = self._of_kind(Segmentation, max(classes, 2), self._worst, self._task.ignored)
+            raise NoReport
+        tally = self._of_kind(Segmentation, max(classes, 2), self._worst, self._kind.ignored)
         tally.add(masks.astype("int64"), labels, inputs)
 
     def findings(self, classes: Sequence[Any] | None) -> Findings:
         if self.is_unclear or self._tally is None:
-            raise Unclear
+            raise NoReport
         return self._tally.findings(classes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .charts import Residuals
-from .findings import Findings, Unclear, ratio
+from .findings import Findings, NoReport, ratio
 from .samples import Inputs, Row, WorstRows
 
 _CELLS = 256  # along each side of the grid
@@ -69,7 +69,7 @@ class Regression:
         if not (
             is_like_the_first and labels.size == predictions.size and np.isfinite(labels).all()
         ):
-            raise Unclear
+            raise NoReport
         labels = labels.reshape(predictions.shape).astype("float64")
         self._origin = labels[0].copy() if self._origin is None else self._origin
         residuals, shifted = labels - predictions, labels - self._origin

@@ -7,7 +7,7 @@ import numpy as np
 
 from .charts import Bars
 from .confusion import Confusion, class_scores
-from .findings import Findings, Unclear, names_of, ratio
+from .findings import Findings, NoReport, names_of, ratio
 from .samples import Inputs, Picture, WorstRows
 
 _MOST_BARS = 30
@@ -24,7 +24,7 @@ def of_class_scores(scores: Mapping[str, Sequence[float]], names: list[str]) -> 
     iou = np.array(scores["iou"], float)
     ranked = np.argsort(iou, kind="stable")[: np.isfinite(iou).sum()]
     if not len(ranked):
-        raise Unclear
+        raise NoReport
     found = Findings({"miou": float(iou[ranked].mean())})
     found.tables["per_class.csv"] = {"class": names, **scores}
     note = f"mean {found.metrics['miou']:.3f}"
@@ -53,7 +53,7 @@ class Segmentation:
 
     def add(self, masks: np.ndarray, labels: np.ndarray, inputs: Inputs) -> None:
         if labels.size != masks.size:
-            raise Unclear
+            raise NoReport
         labels = labels.reshape(masks.shape).astype("int64")
         counts = (labels >= 0) & (labels < len(self._confusion.counts)) & (labels != self._ignored)
         self._confusion.add(labels[counts], masks[counts])

@@ -6,7 +6,7 @@ from .core import Training
 from .current import current_training, open_trainings, options_for_one_training, status_after
 from .events import Completed, Ended, Ending, EpochEnded, Evaluated, StepEnded
 from .lifecycle import Purpose, RunRequest
-from .observers.report import expect_report, new_predictions, task_of
+from .observers.report import expect_report, new_predictions
 
 __all__ = [
     "Completed",
@@ -25,6 +25,5 @@ __all__ = [
     "open_trainings",
     "options_for_one_training",
     "status_after",
-    "task_of",
     "to_number",
 ]

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from ..delivery.client import WriteFiles
-from ..flavor import checkpoint_file
-from ..flavor.state import Trainee
 from ..internals.paddle_core import is_sliced
+from ..model import checkpoint_file
+from ..model.state import TrainState
 from ..options import Options
 from ..runs import tags
 from ..runs.recording import Recording
@@ -33,7 +33,7 @@ class Checkpointer:
     """With `is_own=False` the front end writes the checkpoints, and `copy_saved` takes them."""
 
     def __init__(
-        self, recording: Recording, trainee: Trainee, options: Options, *, is_own: bool
+        self, recording: Recording, trainee: TrainState, options: Options, *, is_own: bool
     ) -> None:
         self._recording = recording
         self._trainee = trainee

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..delivery.client import WriteFiles
-from ..flavor.exporter import process as exporter
+from ..export import process as exporter
 from ..options import Options
 from ..runs import tags
 from ..runs.files import writer_of
@@ -28,11 +28,11 @@ from .outcomes import Outcome, note
 from .thinning import Thinning
 
 if TYPE_CHECKING:
-    from ..flavor.exporter import suite_job
+    from ..export import suite_job
+    from ..model.facts import Description
     from ..reports.predictions import Report
-    from .model_files import AddFiles, Weights
     from .model_info import LoggedModelInfo
-    from .network import TrainedNetwork
+    from .network import TrainedNetwork, Weights
 
 _NEW_TRAINING = RunRequest()
 
@@ -135,10 +135,10 @@ class Training(Lifecycle):
     def _follow_network(
         self, model: Any, optimizer: Any, options: Options, saves_checkpoints: bool
     ) -> "TrainedNetwork":
-        from ..flavor.state import Trainee
+        from ..model.state import TrainState
         from .network import TrainedNetwork
 
-        trainee = Trainee.together(model, optimizer)
+        trainee = TrainState.together(model, optimizer)
         self._network = network = TrainedNetwork(
             trainee, self.recording, options, self.models, saves_checkpoints=saves_checkpoints
         )
@@ -191,14 +191,15 @@ class Training(Lifecycle):
         inputs: int = 1,
         *,
         content: object = None,
+        of: Any = None,
     ) -> None:
-        """`batch` is a real one, whose first `inputs` fields are the network's.
+        """`batch` is a real one, whose first `inputs` fields are the network's, or `of` one's.
 
         The digest is that of `content`, if `data` holds more that changes from run to run.
         """
-        if self._network and data is not None:
+        if (network := self._part(of)) and data is not None:
             with self.guard("the model's transform and classes"):
-                self._network.see_data(data, context, batch[inputs:])
+                network.see_data(data, context, batch[inputs:])
         if self.options.log_datasets and data is not None:
             with self.guard(f"the {context} data set"):
                 from .datasets import log_dataset
@@ -216,12 +217,19 @@ class Training(Lifecycle):
     ) -> None:
         """Show the inputs of the network, or `of` one of several, to export it with.
 
-        See `Sample` for the other arguments.
+        They may be lists and dictionaries of tensors. See `Sample` for the other arguments.
         """
-        if network := self._network and (
-            self._network if of is None else self._network.part_for(of)
-        ):
+        if network := self._part(of):
             network.batches.see(tensors, names, by_keyword, preferably_free)
+
+    def _part(self, of: Any) -> "TrainedNetwork | None":
+        return self._network if of is None else self._network and self._network.part_for(of)
+
+    def describe(self, description: "Description", loss: Any = None) -> None:
+        """Say what the front end knows of its network, for the report and for the model."""
+        if self._network:
+            self._network.facts.known = description
+            self._network.facts.see_loss(loss)
 
     def log_text(self, path: str, text: str) -> None:
         self.recording.log_text(path, text)
@@ -488,20 +496,13 @@ class Training(Lifecycle):
             self._network.checkpoints.warn_if_earlier_was_better()
 
     def complete(
-        self,
-        number: int | None = None,
-        *,
-        best_weights: "Path | Weights | None" = None,
-        add_files: "AddFiles | None" = None,
-        classes: Sequence[Any] | None = None,
+        self, number: int | None = None, *, best_weights: "Path | Weights | None" = None
     ) -> None:
         """Training has returned: log the network as the model.
 
         Args:
             number: The step or epoch of its weights. By default, the front end's best or the last.
             best_weights: Those that the front end kept, or their file, if the network has others.
-            add_files: Adds to the model's folder, for instance a tokenizer.
-            classes: Their names for the evaluation report, if the data sets do not have them.
         """
         with self.guard("the model"):
             self.end_epoch()
@@ -511,8 +512,8 @@ class Training(Lifecycle):
             if network := self._network:
                 is_kept = best_weights is not None and not network.checkpoints.best_sample
                 sample = None if is_kept else network.chosen_sample()
-                self._observers.tell_once(Completing(at, sample, classes or network.classes))
-                network.log_trained(at, best_weights, add_files)
+                self._observers.tell_once(Completing(at, sample, network.classes))
+                network.log_trained(at, best_weights)
         self._observers.tell_once(Completed())
 
     def will_complete_with(self, number: int, classes: Sequence[Any] | None = None) -> None:
@@ -523,32 +524,28 @@ class Training(Lifecycle):
         self, write: "suite_job.Write", settings: Any, weights: Path, scratch: Path, start: Path
     ) -> Path:
         """Have `write` export the weights in another process. See `suite_job.export`."""
-        from ..flavor.exporter import suite_job
+        from ..export import suite_job
 
         export = exporter.Export("the model", self.options.export_timeout, self._reporter)
         return suite_job.export(export, write, settings, weights, scratch, start)
 
     def complete_with_graph(
-        self,
-        graph: Path,
-        weights: Path,
-        number: int | None = None,
-        *,
-        add_files: "AddFiles | None" = None,
-        requirements: list[str] | None = None,
+        self, graph: Path, weights: Path, description: "Description", number: int | None = None
     ) -> None:
         """As `complete`, for the two files of a model that the front end has exported."""
         if self._network:
             self._network.log_layer_table({})
         with self.guard("the model"):
             if self.options.log_models:
-                from ..flavor.contents import Diverged
-                from .model_files import of_graph
+                from ..model.facts import NetworkFacts
+                from ..model.state import Diverged
+                from ..model.unchecked import GraphFiles
+                from ..model.writer import SaveOptions, Source, write_model
 
-                files = graph, weights
-                write = of_graph(self.recording, self.options, files, add_files, requirements)
+                source = Source(files := GraphFiles(graph, weights), NetworkFacts(description))
+                given = source, SaveOptions.autologged(self.options), self._reporter
                 try:
-                    self.models.log(write, self._position(number))
+                    self.models.log(lambda to: write_model(to, *given), self._position(number))
                 except Exception as error:
                     self.log_files("weights", lambda to: [shutil.copy(file, to) for file in files])
                     if not isinstance(error, Diverged):
@@ -560,11 +557,11 @@ class Training(Lifecycle):
         self, model: Any, name: str, registered_name: str | None, settings: Mapping[str, Any]
     ) -> "LoggedModelInfo | None":
         """Log a network at the user's request, with `save_model`'s arguments and its errors."""
-        from ..flavor.state import Trainee
+        from ..model.state import TrainState
         from .network import TrainedNetwork
 
         network = (self._network and self._network.part_for(model)) or TrainedNetwork(
-            *(Trainee.of(model), self.recording, self.options, self.models),
+            *(TrainState.of(model), self.recording, self.options, self.models),
             saves_checkpoints=False,
             name=name if self._network else None,
         )

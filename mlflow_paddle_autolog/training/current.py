@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import mlflow
 
-from ..flavor.model_config import ready_for_saving
 from ..internals import mlflow_fluent
+from ..model.model_config import ready_for_saving
 from ..options import Options
 from ..runs.recording import Recording
 from ..signals.shutdown import Shutdown

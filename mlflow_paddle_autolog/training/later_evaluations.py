@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..flavor import training_data
-from ..flavor.state import Trainee
+from ..model.facts import facts_of
+from ..model.state import TrainState
 from ..options import Options
 from ..reports.predictions import Report
 from ..runs.meanings import SUMMARY
@@ -38,7 +38,7 @@ def follow(training: Training, evaluator: object, model: Any) -> None:
             training.recording.run,
             training.front_end,
             training.models.expected if is_logged else None,
-            Trainee.of(model).weights_sample(),
+            TrainState.of(model).weights_sample(),
             is_logged and not training.observers.reports.has_logged,
         )
 
@@ -63,7 +63,6 @@ def log(
     batch: Sequence[Any] = (),
     inputs: int = 1,
     report: Report | None = None,
-    classes: Sequence[Any] | None = None,
 ) -> None:
     run, front_end, model_key, weights, _ = trained = _trained[evaluator]
     request = RunRequest(Purpose.EVALUATION, earlier=run)
@@ -71,12 +70,12 @@ def log(
         run.position.evaluations = count = run.position.evaluations + 1
         prefix = "evaluate" if count == 1 else f"evaluate_{count}"
         named = {f"{prefix}_{name}": value for name, value in metrics.items()}
-        trainee = Trainee.of(model)
+        trainee = TrainState.of(model)
         is_same = trainee.weights_sample() == weights
         later.metrics.log(named, 0, SUMMARY, model=model_key if is_same else None)
         later.log_dataset(data, prefix, batch, inputs)
         if report and is_same and trained.lacks_report:
             reports = later.observers.reports
-            classes = classes or training_data.of(trainee.network).classes
+            classes = next(iter(facts_of(trainee.network).class_lists), None)
             reports.log(report, classes, max(run.position.epochs - 1, 0), model_key)
             _trained[evaluator] = trained._replace(lacks_report=not reports.has_logged)

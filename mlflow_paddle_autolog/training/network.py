@@ -5,31 +5,38 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import paddle
 from mlflow.models import Model
 
-from ..flavor import origins, saving, summary, training_data
-from ..flavor.contents import Diverged
-from ..flavor.copying.copies import start_exporter
-from ..flavor.samples import BatchWatcher
-from ..flavor.state import Trainee
+from ..export.copying.copies import start_exporter
 from ..internals import paddle_core
 from ..journal.operations import Points
+from ..model import saving, summary
+from ..model.example_batches import BatchWatcher
+from ..model.facts import facts_of, origins_of
+from ..model.network_writer import Source
+from ..model.save_options import SaveOptions
+from ..model.state import Diverged, TrainState
+from ..model.training_data import TrainingData
+from ..model.writer import write_model
 from ..options import Options
 from ..runs import tags
 from ..runs.recording import Recording
 from ..split_tensors import REASON, holds_split
-from . import model_files, ranks
+from . import ranks
 from .checkpoints import Checkpointer
 from .media import file_name
 from .model_info import LoggedModelInfo
 from .models import ModelLog
 
+Weights = Mapping[str, np.ndarray]
+
 
 class TrainedNetwork:
     def __init__(
         self,
-        trainee: Trainee,
+        trainee: TrainState,
         recording: Recording,
         options: Options,
         models: ModelLog,
@@ -40,19 +47,20 @@ class TrainedNetwork:
     ) -> None:
         """With a `name`, it is one of several networks. `whole` has them all, if it is trained."""
         self.trainee, self.name, self._whole = trainee, name, whole
-        self.batches = BatchWatcher(trainee.network)
+        self.facts = facts_of(trainee.network, trainee.model)
+        self.batches = BatchWatcher(trainee.network, self.facts)
         self.checkpoints = Checkpointer(recording, trainee, options, is_own=saves_checkpoints)
         self.best_points: list[Points] = []  # what was logged about the best weights
         self._recording, self._options, self._models = recording, options, models
         self._metrics = models.metrics
         self._evaluated: dict[str, bytes] = {}  # by key: the weights of its last evaluation
         self._logged: tuple[str, bytes] | None = None  # the last model's key, and its weights
-        self._data: training_data.TrainingData | None = None
+        self._data: TrainingData | None = None
         self._origins: set[tuple[str, str | None]] = set()  # the URIs and ids that are logged
         self._unsaved: Callable[[Path], None] | None = None  # writes a model's weights
         self.parts = {
             name: TrainedNetwork(
-                Trainee(network, trainee.optimizers.get(name, trainee.optimizer)),
+                TrainState(network, trainee.optimizers.get(name, trainee.optimizer)),
                 *(recording, options, models),
                 saves_checkpoints=False,
                 whole=self,
@@ -64,18 +72,18 @@ class TrainedNetwork:
 
     def part_for(self, model: Any) -> "TrainedNetwork | None":
         """Itself or one of its parts, whichever is that network."""
-        network = Trainee.of(model).network
+        network = TrainState.of(model).network
         return next((p for p in [self, *self.parts.values()] if p.trainee.network is network), None)
 
     @property
     def classes(self) -> list[Any] | None:
-        return self._data.classes if self._data else None
+        return next(iter(self.facts.class_lists), None)
 
     def preload_exporter(self) -> None:
         start_exporter(self.trainee.network)
 
     def see_data(self, data: object, context: str, labels: Sequence[Any]) -> None:
-        self._data = self._data or training_data.begin(self.trainee.network)
+        self._data = self.facts.data = self._data or TrainingData()  # an earlier training's goes
         self._data.see(data, context, labels)
 
     def end(self) -> None:
@@ -85,7 +93,7 @@ class TrainedNetwork:
 
     def log_origins(self) -> None:
         """Record the models whose weights it was given as inputs of the run."""
-        found = {(each.uri, each.model_id) for each in origins.of(self.trainee.network)}
+        found = {(each.uri, each.model_id) for each in origins_of(self.trainee.network)}
         if new := found - self._origins:
             self._origins |= new
             uris = sorted({uri for uri, _ in self._origins})
@@ -101,14 +109,14 @@ class TrainedNetwork:
         self._evaluated |= dict.fromkeys(keys, weights)
         return self._logged[0] if self._logged and self._logged[1] == weights else None
 
-    def _note_model(self, key: str, weights: model_files.Weights | None) -> None:
+    def _note_model(self, key: str, weights: Weights | None) -> None:
         whole = self._whole or self
         whole._logged = (key, whole.trainee.weights_sample()) if weights is None else None
 
     def _file_name(self, stem: str, suffix: str) -> str:
         return f"{stem}_{file_name(self.name)}{suffix}" if self.name else stem + suffix
 
-    def is_split(self, gathered: model_files.Weights | None) -> bool:
+    def is_split(self, gathered: Weights | None) -> bool:
         """Whether other ranks have a part of the weights, which `gathered` does not make up for."""
         network = self.trainee.network
         is_sliced = self.trainee.has_split_weights() or paddle_core.is_sliced(network)
@@ -126,15 +134,12 @@ class TrainedNetwork:
         with reporter.guard("the layers' output shapes"):
             if self.batches.sample and not is_split:
                 timeout = self._options.export_timeout
-                shapes = summary.layer_shapes(self.trainee.network, timeout, reporter)
+                shapes = summary.layer_shapes(
+                    self.trainee.network, self.batches.sample, timeout, reporter
+                )
         self.log_layer_table(shapes)
 
-    def log_trained(
-        self,
-        at: int,
-        kept: Path | model_files.Weights | None,
-        add_files: model_files.AddFiles | None,
-    ) -> None:
+    def log_trained(self, at: int, kept: Path | Weights | None) -> None:
         """Log the layer table and a model that serves, or failing that the weights.
 
         `kept` are the weights that the front end has kept, if the network has others.
@@ -143,7 +148,7 @@ class TrainedNetwork:
         if self.parts:
             for name, part in self.parts.items():
                 if part.trainee.weights_sample() != self._untrained[name]:
-                    part.log_trained(at, kept, add_files)
+                    part.log_trained(at, kept)
             return
         if not options.log_models:
             self._log_table_alone(self.is_split(None))
@@ -167,9 +172,7 @@ class TrainedNetwork:
         shapes: dict[str, str] = {}
         self._unsaved = partial(self.trainee.write_weights, instead=weights)
         with recording.reporter.guard("the model"):
-            write = model_files.of_network(
-                recording, options, self.trainee, weights, shapes, add_files
-            )
+            write = self._writer(SaveOptions.autologged(options), weights, shapes)
             name, registered = self.name or "model", options.registered_model_name
             registered = registered and self.name and f"{registered}_{self.name}"
             key = self._models.log(write, at, points, name=name, registered_name=registered)
@@ -184,8 +187,9 @@ class TrainedNetwork:
     ) -> LoggedModelInfo | None:
         weights, at, points = self._chosen(at)
         shapes: dict[str, str] = {}
-        write = model_files.as_requested(
-            self._recording, self._options, self.trainee, weights, shapes, settings
+        defaults = {key: getattr(self._options, key) for key in ("model_config", "export_onnx")}
+        write = self._writer(
+            SaveOptions.asked({**defaults, **settings}, self._options), weights, shapes
         )
         if not self._makes_model(weights, settings.get("input_example")):
             self._models.leave_failed(name)
@@ -204,7 +208,14 @@ class TrainedNetwork:
         self.log_layer_table(shapes)
         return LoggedModelInfo(described[-1], self._recording, key, name, bool(registered_name))
 
-    def _makes_model(self, weights: model_files.Weights | None, example: Any = None) -> bool:
+    def _writer(
+        self, options: SaveOptions, weights: Weights | None, shapes: dict[str, str]
+    ) -> Callable[[Path], object]:
+        state = self.trainee
+        source = Source(state.model or state.network, self.facts, state.optimizer, weights, shapes)
+        return lambda folder: write_model(folder, source, options, self._recording.reporter)
+
+    def _makes_model(self, weights: Weights | None, example: Any = None) -> bool:
         """If these weights make none, say why, and log what can be logged."""
         warn, is_split = self._recording.reporter.warn, self.is_split(weights)
         if is_split:
@@ -234,7 +245,7 @@ class TrainedNetwork:
         """A sample of the weights that its model would have."""
         return self.checkpoints.best_sample or self.trainee.weights_sample()
 
-    def _chosen(self, at: int) -> tuple[model_files.Weights | None, int, list[Points]]:
+    def _chosen(self, at: int) -> tuple[Weights | None, int, list[Points]]:
         """The best weights, or None for the network as it is, with their step and their points."""
         if whole := self._whole:
             best, at, points = whole._chosen(at)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..flavor.state import optimizers_by_name
 from ..internals import paddle_core
+from ..model.state import optimizers_by_name
 
 _NOT_SETTINGS = {"self", "parameters", "name", "verbose", "last_epoch", "learning_rate"}
 

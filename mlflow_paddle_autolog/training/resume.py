@@ -7,8 +7,8 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 
 from ..faults import Reporter
-from ..flavor import checkpoint_file
-from ..flavor.state import Trainee
+from ..model import checkpoint_file
+from ..model.state import TrainState
 from ..options import Options, options_in_force
 from ..runs.position import Position
 from . import saved_checkpoints
@@ -107,7 +107,7 @@ def load_checkpoint(
         optimizer: The optimizer to restore with a `paddle.nn.Layer`, or several.
         name: Take the checkpoint that has this name in `list_checkpoints`.
     """
-    trainee = Trainee.together(model, optimizer)
+    trainee = TrainState.together(model, optimizer)
     if [epoch, global_step, name].count(None) < 2:
         raise _refuse("Pass `epoch` or `global_step`, not both, and neither with `name`.")
     found = saved_checkpoints.find(run := _run(run_id))

@@ -17,11 +17,11 @@ from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
 from .. import offline
 from ..delivery import failures, ids, revisions, waiting
 from ..faults import describe, logger
-from ..flavor import checkpoint_file
-from ..flavor.checkpoint_file import FILE_NAME
 from ..internals import mlflow_store
 from ..journal import stamps
 from ..journal.operations import Files, Tags
+from ..model import checkpoint_file
+from ..model.checkpoint_file import FILE_NAME
 from ..runs.position import Position
 from .checkpoints import FOLDER, POSITION_FILE
 

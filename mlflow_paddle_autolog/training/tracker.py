@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, ClassVar
 
-from ..flavor.state import Trainee, optimizers_by_name
 from ..internals import mlflow_validation
+from ..model.state import TrainState, optimizers_by_name
 from ..options import NotGiven, OptionError, Options, options_in_force
 from ..runs.params import flatten
 from . import ranks
@@ -76,7 +76,7 @@ class Tracker(ArtifactCalls):
                 f"`params` takes names and values, as a dictionary does, not {params!r}."
             )
         optimizers_by_name(optimizer)  # raises for what is none
-        self._trainee = None if model is None else Trainee.together(model)
+        self._trainee = None if model is None else TrainState.together(model)
         self._model, self._optimizer = model, optimizer
         self._params, self._run_name, self._total_steps = params, run_name, total_steps
         self._opened: Training | None = None
@@ -177,7 +177,7 @@ class Tracker(ArtifactCalls):
             model = parts.get(str(name if model is None else model))
         if model is None:
             raise OptionError(f"Say which network to log: `model` takes it, or one of {[*parts]}.")
-        network = Trainee.of(model).network
+        network = TrainState.of(model).network
         own = [key for key, part in parts.items() if part is network]
         return model, name or (file_name(own[0]).replace(".", "_") if own else "model")
 

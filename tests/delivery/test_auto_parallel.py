@@ -12,7 +12,7 @@ from training import assert_close, floats, weights
 RANK = """
     import faulthandler, json, logging, mlflow, numpy as np, paddle
     import paddle.distributed as dist
-    from mlflow_paddle_autolog.reports.predictions import Predictions, Task
+    from mlflow_paddle_autolog.reports.predictions import Predictions, ReportKind
     from training import Arrays, floats, weights
 
     faulthandler.dump_traceback_later(200, exit=True)
@@ -67,7 +67,7 @@ RANK = """
             for name, tensor in (("shard", shard), ("whole", whole)):
                 tracker.log_image(tensor, f"{name}.png")
                 tracker.log_table({"column": tensor}, name)
-        report = Predictions(Task("regression"), 2)
+        report = Predictions(lambda _: ReportKind("regression"), 2)
         report.add(shard, shard)
         assert report.is_unclear
         assert mlflow.data.from_paddle(Arrays(shard)).digest

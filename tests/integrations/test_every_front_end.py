@@ -12,8 +12,8 @@ from pictures import picture
 from training import assert_close
 
 from mlflow_paddle_autolog import cli, integrations
-from mlflow_paddle_autolog.flavor import samples
 from mlflow_paddle_autolog.integrations import FrontEnd
+from mlflow_paddle_autolog.model import example_batches
 from mlflow_paddle_autolog.runs import meanings
 
 # The test id, and the package that it needs: the module in `front_ends`.
@@ -122,13 +122,13 @@ def test_its_model_serves_on_onnx_runtime(front_end, store, said):
         )
         needed = Path(mlflow.pyfunc.get_model_dependencies(model.model_uri)).read_text()
         assert on_onnx.engine == "onnx" and "paddlepaddle" not in needed
-        if "steps" in (on_onnx._manifest.images or {}):
+        if (network := on_onnx._model.network).graph.takes_pictures:
             data, params = [picture(size=(48, 80))], {"output": "results", "threshold": 0}
             [found], [expected] = (each.predict(data, params) for each in (on_onnx, on_paddle))
             assert found == {key: nearly(value) for key, value in expected.items()}
         else:
-            arrays = samples.made_up(on_onnx._manifest.inputs)[1].arrays
-            assert_close(on_onnx._run(arrays)[0], on_paddle._run(arrays)[0])
+            arrays = example_batches.made_up(network.graph.inputs)[1].arrays
+            assert_close(network.run(arrays)[0], on_paddle._model.network.run(arrays)[0])
 
 
 def test_the_users_run_is_joined_and_left_open(front_end, store):

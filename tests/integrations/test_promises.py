@@ -106,7 +106,7 @@ def test_the_users_exception_comes_through_and_costs_no_epoch(store, error, stat
 @pytest.mark.parametrize(
     ("broken", "what", "model_status"),
     [
-        ("flavor.summary.layer_table", "the layer table", "READY"),
+        ("model.summary.layer_table", "the layer table", "READY"),
         ("training.datasets.Fingerprint", "the train data set", "READY"),
         ("training.optimizers.optimizer_params", "the optimizer's settings", "READY"),
         ("training.model_files.NetworkWriter", "the model", "FAILED"),

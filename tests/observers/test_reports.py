@@ -13,8 +13,8 @@ from sklearn import metrics
 from training import Arrays, cnn, fit, floats, integers, live, on, prepared, scripted_loss, table
 
 from mlflow_paddle_autolog.reports import charts, drawing
-from mlflow_paddle_autolog.reports.findings import Unclear
-from mlflow_paddle_autolog.reports.predictions import Predictions, Task
+from mlflow_paddle_autolog.reports.findings import NoReport
+from mlflow_paddle_autolog.reports.predictions import Predictions, ReportKind
 
 NAMES = ["<b>a</b>", "$1 or $2", "=SUM(A1)", "猫", "_x"]
 
@@ -43,7 +43,7 @@ def softmax(scores):
 
 
 def found_for(task, outputs, labels, batch=50, classes=None):
-    predictions = Predictions(task, 0)
+    predictions = Predictions(lambda _: task, 0)
     for start in range(0, len(outputs), batch):
         predictions.add(outputs[start : start + batch], labels[start : start + batch])
     return predictions.findings(classes)
@@ -110,7 +110,7 @@ def test_a_regressor_equals_scikit_learn(store):
 def test_the_residuals_keep_their_places_as_their_range_grows():
     predictions = np.sort(np.abs(floats(2000, 1)) ** 4, axis=0) - 5
     labels = predictions + floats(2000, 1, seed=1) * predictions
-    chart = found_for(Task("regression"), predictions, labels).charts["residuals.png"]
+    chart = found_for(ReportKind("regression"), predictions, labels).charts["residuals.png"]
     for drawn, exact in [(chart.predictions, predictions), (chart.residuals, labels - predictions)]:
         drawn, exact = np.sort(np.repeat(drawn, chart.counts)), np.sort(exact.ravel())
         np.testing.assert_allclose(drawn, exact, atol=np.ptp(exact) / 250)
@@ -150,10 +150,10 @@ def test_binary_and_multilabel_equal_scikit_learn(store, columns, ends_in_sigmoi
 def test_other_forms_of_scores_and_labels_give_the_same(form):
     logits, y = floats(120, 3) * 3, integers(3, 120)
     counted = y != (1 if form == "ignored" else -1)
-    expected = found_for(Task("multiclass"), logits[counted], y[counted])
+    expected = found_for(ReportKind("multiclass"), logits[counted], y[counted])
     outputs = {"probabilities": softmax(logits), "log": np.log(softmax(logits))}.get(form, logits)
     labels = np.eye(3)[y] * 0.7 + 0.1 if form == "soft labels" else y
-    task = Task("multiclass", ignored=1 if form == "ignored" else None)
+    task = ReportKind("multiclass", ignored=1 if form == "ignored" else None)
     assert found_for(task, outputs, labels).metrics == pytest.approx(expected.metrics, abs=1e-3)
 
 
@@ -161,7 +161,7 @@ def test_other_forms_of_scores_and_labels_give_the_same(form):
 def test_the_areas_hold_for_sure_and_for_unsure_networks(classes, scale):
     y = np.arange(3000) % classes
     logits = (floats(3000, classes) + np.eye(classes)[y] * (1 + np.log10(classes))) * scale
-    found, scores = found_for(Task("multiclass"), logits, y, batch=1000), softmax(logits)
+    found, scores = found_for(ReportKind("multiclass"), logits, y, batch=1000), softmax(logits)
     for name in ("roc_auc", "average_precision"):
         exact = [
             getattr(metrics, f"{name}_score")(y == i, scores[:, i]) for i in range(classes)[:60]
@@ -175,7 +175,7 @@ def test_the_areas_hold_for_sure_and_for_unsure_networks(classes, scale):
 def test_a_thousand_classes_stay_readable():
     y = np.arange(3000) % 1000
     logits = 20 * np.eye(1000, dtype="float32")[np.where(y == 700, 30, y)] + floats(3000, 1000)
-    found = found_for(Task("multiclass"), logits, y, batch=500)
+    found = found_for(ReportKind("multiclass"), logits, y, batch=500)
     matrix, curves = found.charts["confusion_matrix.png"], found.charts["curves.png"]
     assert (matrix.names[:2], matrix.names[-1]) == (["700", "30"], "(976 others)")
     assert (matrix.counts.shape, matrix.counts.sum(), matrix.counts[0, 1]) == ((25, 25), 3000, 3)
@@ -195,19 +195,23 @@ def test_names_are_drawn_as_text():
 @pytest.mark.parametrize(
     ("task", "outputs", "labels"),
     [
-        (Task(None), floats(8, 16), integers(3, 8)),  # embeddings
-        (Task("multiclass"), floats(8, 5, 3), integers(3, 8, 5)),  # sequences
-        (Task("multiclass"), floats(8, 5000), integers(3, 8)),  # a vocabulary
-        (Task("multiclass"), floats(8, 3) * np.nan, integers(3, 8)),
-        (Task("multiclass"), floats(8, 3), np.full(8, -100)),
-        (Task("multiclass"), floats(8, 3), integers(2, 8, 3) * 1.0),  # several labels
-        (Task("multilabel"), floats(8, 6), np.linspace(0, 1, 48).reshape(8, 6)),  # no labels
-        (Task("regression"), floats(8, 1, 8, 8), floats(8, 1, 8, 8)),  # an autoencoder
-        (Task("multilabel"), floats(8, 1, 8, 8), np.abs(floats(8, 1, 8, 8)) / 5),  # likewise
+        (ReportKind(None), floats(8, 16), integers(3, 8)),  # embeddings
+        (ReportKind("multiclass"), floats(8, 5, 3), integers(3, 8, 5)),  # sequences
+        (ReportKind("multiclass"), floats(8, 5000), integers(3, 8)),  # a vocabulary
+        (ReportKind("multiclass"), floats(8, 3) * np.nan, integers(3, 8)),
+        (ReportKind("multiclass"), floats(8, 3), np.full(8, -100)),
+        (ReportKind("multiclass"), floats(8, 3), integers(2, 8, 3) * 1.0),  # several labels
+        (ReportKind("multilabel"), floats(8, 6), np.linspace(0, 1, 48).reshape(8, 6)),  # no labels
+        (ReportKind("regression"), floats(8, 1, 8, 8), floats(8, 1, 8, 8)),  # an autoencoder
+        (
+            ReportKind("segmentation"),
+            floats(8, 1, 8, 8),
+            np.abs(floats(8, 1, 8, 8)) / 5,
+        ),  # likewise
     ],
 )
 def test_what_is_not_clear_has_no_report(task, outputs, labels):
-    with pytest.raises(Unclear):
+    with pytest.raises(NoReport):
         found_for(task, outputs, labels)
 
 

@@ -1,23 +1,20 @@
 """Collects what the network predicts in one evaluation, for its report."""
 
-from dataclasses import replace
 from typing import Any
 
-from ...internals import paddle_hapi
+from ...internals import paddle_core, paddle_hapi
+from ...model.facts import NetworkFacts, facts_of
 from ...options import Options
-from ...reports.predictions import Task
-from ...training import new_predictions, task_of
+from ...training import new_predictions
 
 
-def task_of_model(model: Any) -> Task:
-    task = task_of(paddle_hapi.loss_of(model))
-    is_told_by_metric = task.kind is None and paddle_hapi.has_accuracy(model)
-    return replace(task, kind="multiclass") if is_told_by_metric else task
+def facts_of_model(model: Any) -> NetworkFacts:
+    return facts_of(paddle_core.unwrap(model.network), model)
 
 
 class PredictionWatch:
     def __init__(self, model: Any, options: Options) -> None:
-        self.report = new_predictions(options, task_of_model(model))
+        self.report = new_predictions(options, facts_of_model(model))
         self._model = model
         self._batches = paddle_hapi.EvaluatedBatches(model) if self.report else None
 

@@ -16,7 +16,7 @@ from ...training import Ending, Training, expect_report, later_evaluations, rank
 from .early_stopping import EarlyStoppingWatch
 from .fit_params import batch_size_of, fit_params
 from .passes import Pass, add, keys_added_by
-from .predictions import PredictionWatch, task_of_model
+from .predictions import PredictionWatch, facts_of_model
 
 Logs = dict[str, Any]
 
@@ -62,7 +62,7 @@ class FitSession:
         training.begin(settings, self._model)
         if fit.get("eval_loader") is not None:
             with training.guard("the evaluation report"):
-                expect_report(training.options, task_of_model(self._model))
+                expect_report(training.options, facts_of_model(self._model))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self.training.begin_epoch(epoch)

@@ -12,13 +12,17 @@ from typing import Any
 
 import paddle
 
-from ...flavor.samples import forward_arguments
+from ...export.sample import LABELS
 from ...internals import paddle_core, paddle_gradients
 from ...internals.frames import nearest_caller
+from ...model.example_batches import forward_arguments
 from ...patching import Patch
+from ...serving import nesting
+from ..front_end import FrontEnd, is_inside_front_end
+from .loaders import Loaders
 
 _MOST_CALLS_WATCHED = 1000  # an optimizer may never be used
-_LABELS = {"label", "labels", "target", "targets"}
+_CALLS_AFTER_A_BATCH = 8  # a network gets a loader's batch within so many
 
 
 def alive(kind: type) -> list[Any]:
@@ -27,20 +31,30 @@ def alive(kind: type) -> list[Any]:
 
 @dataclass
 class Batch:
-    tensors: list[Any]
+    values: list[Any]  # tensors, or lists and dictionaries of them
     keywords: list[str] | None
+
+
+def _is_input(value: Any) -> bool:
+    """A tensor, or a list or a dictionary of them. A dictionary may have other entries too."""
+    found = [(path, isinstance(leaf, paddle.Tensor)) for path, leaf in nesting.leaves(value, (0,))]
+    return any(is_one for _, is_one in found) and all(
+        is_one or str in map(type, path) for path, is_one in found
+    )
 
 
 def _batch(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Batch | None:
     """Without a label that `forward` can do without, since a request has none."""
     names, required = forward_arguments(layer)
-    optional = _LABELS - set(required)
+    optional = LABELS - set(required)
     args = args[:-1] if 0 < len(args) <= len(names) and names[len(args) - 1] in optional else args
     given = {k: v for k, v in kwargs.items() if v is not None and k not in optional}
     values = [*args, *given.values()]
-    if not values or not all(isinstance(value, paddle.Tensor) for value in values):
+    if not values or not all(map(_is_input, values)):
         return None
-    return Batch([value.detach() for value in values], list(given) or None)
+    paths, found = zip(*nesting.leaves(values), strict=True)
+    detached = [each.detach() if isinstance(each, paddle.Tensor) else each for each in found]
+    return Batch(nesting.nested(paths, detached), list(given) or None)
 
 
 def _direct_caller() -> tuple[Any, list[Any], dict[str, Any]] | None:
@@ -48,27 +62,41 @@ def _direct_caller() -> tuple[Any, list[Any], dict[str, Any]] | None:
     frame = nearest_caller(lambda each: each.f_code.co_name == "forward")
     names = frame.f_code.co_varnames[: frame.f_code.co_argcount] if frame else ()
     network, *given = [frame.f_locals.get(name) for name in names] if frame and names else [None]
-    tensors = list(takewhile(lambda each: isinstance(each, paddle.Tensor), given))
+    tensors = list(takewhile(_is_input, given))
     return (network, tensors, {}) if isinstance(network, paddle.nn.Layer) else None
 
 
 class Calls:
-    """Sees the outermost calls of layers, from when an optimizer is made until its first step."""
+    """Sees the outermost calls of layers: from when an optimizer is made until its first step,
+    and for a moment after a loader's first batch.
+    """
 
-    def __init__(self) -> None:
+    def __init__(self, front_end: FrontEnd, on_fed: Callable[[], None]) -> None:
         self.batches: weakref.WeakKeyDictionary[Any, Batch | None] = weakref.WeakKeyDictionary()
+        self.loaders, self._on_fed = Loaders(front_end, self._glance), on_fed
+        # For "train" and for "eval": the loader that a layer was fed by, and that batch.
+        self.fed: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._lock = threading.RLock()
         self._patch: Patch | None = None
-        self._calls_left = 0
+        self._calls_left, self._notes_batches = 0, False
 
     def watch(self) -> None:
-        self._calls_left = _MOST_CALLS_WATCHED
+        self._calls_left, self._notes_batches = _MOST_CALLS_WATCHED, True
+        self.loaders.known.clear()  # they may feed another network now
         self._set_patch(is_on=True)
 
+    def _glance(self) -> None:
+        if is_inside_front_end():
+            self.loaders.first.clear()
+        else:
+            self._calls_left = max(self._calls_left, _CALLS_AFTER_A_BATCH)
+            self._set_patch(is_on=True)
+
     def stop(self) -> None:
-        self._calls_left = 0
+        self._calls_left, self._notes_batches = 0, False
         self._set_patch(is_on=False)
         self.batches.clear()
+        self.loaders.first.clear()
 
     def _set_patch(self, *, is_on: bool) -> None:
         with self._lock:
@@ -80,8 +108,12 @@ class Calls:
         return _owners(optimizer, list(self.batches))
 
     def _note(self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        if layer not in self.batches:
+        if self._notes_batches and layer not in self.batches:
             self.batches[layer] = _batch(layer, args, kwargs)
+        if self.loaders.first and (source := self.loaders.source_of([args, kwargs][not args])):
+            context = "train" if layer.training and paddle.is_grad_enabled() else "eval"
+            self.fed.setdefault(paddle_core.unwrap(layer), {})[context] = source
+            self._on_fed()
 
     def _call(self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if paddle.in_dynamic_mode():
@@ -93,6 +125,8 @@ class Calls:
             return original(layer, *args, **kwargs)
         finally:
             self._set_patch(is_on=self._calls_left > 0)
+            if self._calls_left <= 0:
+                self.loaders.first.clear()
 
 
 def parameter_ids(optimizer: Any) -> set[int]:

@@ -30,7 +30,8 @@ class Recorder(paddle_steps.Listener):
     def __init__(self, options: Options, front_end: FrontEnd) -> None:
         self._options, self._front_end = options, front_end
         self._reporter = Reporter(options.silent)
-        self._own, self._calls = _OfThread(), networks.Calls()
+        self._own, self._calls = _OfThread(), networks.Calls(front_end, self._on_fed)
+        front_end.wrap(paddle.io.DataLoader, "__iter__", self._calls.loaders.iterate)
         self._sessions: weakref.WeakSet[LoopSession] = weakref.WeakSet()
         self._used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers of ended sessions
         self._ignored: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -46,6 +47,10 @@ class Recorder(paddle_steps.Listener):
             self._own.losses.clear()
             self._new[optimizer] = threading.current_thread()
             self._calls.watch()
+
+    def _on_fed(self) -> None:
+        if (session := self._session) and not self._is_anothers():
+            session.see_loaders()
 
     def on_fault(self, error: Exception) -> None:
         self._reporter.report("the training loop", error)
@@ -88,6 +93,7 @@ class Recorder(paddle_steps.Listener):
         steps = session.steps_of(optimizer) if session else 0
         if session and steps < 2:
             session.see_batches()
+            session.see_loaders()
         if session and steps == 0 and session.lacks_a_batch:
             self._calls.watch()
         elif (is_new or (session and steps < 2)) and not self._new:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from ...flavor.samples import default_names
 from ...internals import paddle_core
+from ...model.example_batches import default_names
 from ...options import Options
 from ...training import Ending, RunRequest, Training
 from . import networks
@@ -46,6 +46,7 @@ class LoopSession:
         self._series: list[_Series] = []
         self._networks: dict[str, Any] = {}
         self._seen: weakref.WeakSet[Any] = weakref.WeakSet()  # networks whose batch is known
+        self._fed: set[tuple[str, str]] = set()  # a network's name and a context, once logged
         self.step_number = 0
         self._in_this_step: set[str] = set()  # the suffixes of those that have stepped
         self.used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers that have stepped
@@ -105,9 +106,19 @@ class LoopSession:
                 self._seen.add(network)
                 names = None
                 if batch.keywords:
-                    by_place = len(batch.tensors) - len(batch.keywords)
+                    by_place = len(batch.values) - len(batch.keywords)
                     names = default_names(network, by_place)[:by_place] + batch.keywords
-                self.training.see_batch(batch.tensors, names, by_keyword=bool(names), of=network)
+                self.training.see_batch(batch.values, names, by_keyword=bool(names), of=network)
+
+    def see_loaders(self) -> None:
+        for name, network in self._networks.items():
+            for context, (loader, batch) in self._calls.fed.pop(network, {}).items():
+                self._calls.loaders.known.add(loader)
+                if (name, context) not in self._fed:
+                    self._fed.add((name, context))
+                    self.training.log_dataset(
+                        loader, context, batch, max(len(batch) - 1, 1), of=network
+                    )
 
     def step(self, optimizer: Any, loss: Any) -> None:
         """The run's next step begins when an optimizer steps again."""

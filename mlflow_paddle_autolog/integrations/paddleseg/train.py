@@ -11,7 +11,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ...faults import Reporter
-from ...flavor.state import Trainee
+from ...model.facts import Description
+from ...model.state import TrainState
 from ...options import Options, options_in_force
 from ...patching import Patch
 from ...reports.segmentation import ClassScores
@@ -54,7 +55,7 @@ class _Session:
         self._training, self._arguments, self._loop = training, arguments, loop
         self._has_begun = False
         self._best = training.follow_best(*_MONITOR)
-        network = Trainee.of(arguments["model"]).network
+        network = TrainState.of(arguments["model"]).network
         # Training sees crops of one size; prediction gets whole images.
         channels_last = getattr(network, "data_format", None) == "NHWC"
         self._sides = {(0, 1), (0, 2)} if channels_last else {(0, 2), (0, 3)}
@@ -70,6 +71,10 @@ class _Session:
                 params["config"] = config  # apart, since `train` may be given other `iters`, say
         optimizer = arguments["optimizer"]
         training.begin(params, network, optimizer, monitor=_MONITOR, expects_model=sees_batches)
+        is_multilabel = arguments.get("use_multilabel")
+        training.describe(
+            Description("multilabel-segmentation" if is_multilabel else "segmentation")
+        )
 
     def hear(self, name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Stands in for each of the functions that the loop calls."""

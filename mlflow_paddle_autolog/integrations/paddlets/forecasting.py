@@ -1,4 +1,4 @@
-"""Describes how a forecaster reads a table, for `flavor/runtime/forecasts.py` to do the same."""
+"""Describes how a forecaster reads a table, for its model to do the same."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...internals import paddlets_parts as parts
+from ...serving.tasks.forecast import Forecast
 
 _SCALERS = ("StandardScaler", "MinMaxScaler")
 
@@ -62,30 +63,30 @@ def _step(times: pd.Index) -> int | dict[str, Any]:
 
 def describe(
     model: Any, data: Any, inputs: Collection[str], time: object, scalers: Sequence[Any]
-) -> dict[str, Any]:
-    """The manifest's `forecast`. `data` is a `TSDataset` that the model trained on."""
-    times, columns = data.target.time_index, _columns_by_input(data)
-    return {
-        "time": "time" if time is None else str(time),
-        "step": _step(times),
+) -> Forecast:
+    """`data` is a `TSDataset` that the model trained on."""
+    columns = _columns_by_input(data)
+    return Forecast(
+        time="time" if time is None else str(time),
+        step=_step(data.target.time_index),
         **parts.window_of(model),
-        "columns": {name: list(map(str, columns[name])) for name in inputs},
-        "quantiles": list(map(str, parts.quantiles_of(model))),
-        "scaling": _scaling(scalers),
-    }
+        columns={name: list(map(str, columns[name])) for name in inputs},
+        quantiles=list(map(str, parts.quantiles_of(model))),
+        scaling=_scaling(scalers),
+    )
 
 
-def example(data: Any, forecast: dict[str, Any]) -> pd.DataFrame:
+def example(data: Any, forecast: Forecast) -> pd.DataFrame:
     """A request for the first window of a `TSDataset`."""
-    history, columns = forecast["history"], forecast["columns"]
+    history, columns = forecast.history, forecast.columns
     known = [name for key in columns if key.startswith("known") for name in columns[key]]
-    rows = history + (forecast["skip"] + forecast["horizon"] if known else 0)
+    rows = history + (forecast.skip + forecast.horizon if known else 0)
     times = data.target.time_index[:rows]
     table = data.to_dataframe().loc[times].assign(**_static(data)).rename(columns=str)
     table = table[[name for names in columns.values() for name in names]].astype(float)
     table.loc[times[history:], table.columns.difference(known)] = np.nan
-    stamps = times if isinstance(forecast["step"], int) else times.astype(str)
-    table.insert(0, forecast["time"], stamps)
+    stamps = times if isinstance(forecast.step, int) else times.astype(str)
+    table.insert(0, forecast.time, stamps)
     return table.reset_index(drop=True)
 
 

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ...flavor import dictionary_input
-from ...flavor.contents import Contents
 from ...internals import paddlets_parts as parts
-from ...reports.predictions import Report, Task
+from ...model.facts import Description, facts_of
+from ...model.training_data import class_names
+from ...reports.predictions import Report
+from ...serving.graphs import Graph
 from ...training import Training, new_predictions
 from ...training.optimizers import settings_of
-from . import forecasting
+from . import forecasting, view
 
 _LABELS = ("future_target", "label")
 _NOT_PARAMS = ("optimizer_fn", "optimizer_params", "callbacks")
@@ -109,8 +109,11 @@ class FitSession:
             training.follow_best(_key(monitor), mode)
             settings |= {"monitor": _key(monitor), "early_stopping_mode": mode}
         trained = parts.network_of(model)
-        self._view = dictionary_input.taking_tensors(trained)
+        self._view = view.view_of(trained)
         training.begin(settings, self._view, self._optimizer, monitor=(_key(monitor), mode))
+        kinds = {"recursive_predict": "regression", "predict_proba": "multiclass"}
+        self._kind = next((kind for name, kind in kinds.items() if hasattr(model, name)), "auto")
+        training.describe(Description(self._kind))
 
     def train_batch(self, step: Callable[..., Any], batch: Any, *others: Any) -> Any:
         if self._inputs is not None or self._view is None:
@@ -118,18 +121,16 @@ class FitSession:
         self._inputs = []
         # A network of the user's own gets the dictionary that it would get without us.
         is_watched = type(batch) is dict and parts.is_paddlets_own(parts.network_of(self._model))
-        watched = dictionary_input.WatchedBatch(batch) if is_watched else batch
+        watched = view.WatchedBatch(batch) if is_watched else batch
         logs = step(watched, *others)
         with self._training.guard("the model's inputs"):
             read = watched.read if is_watched else batch
-            self._view.input_names = self._inputs = [
-                name for name in batch if name in read and name not in _LABELS
-            ]
+            self._inputs = [name for name in batch if name in read and name not in _LABELS]
             self._see([batch[name] for name in self._inputs], others[:1])
         return logs
 
     def _see(self, tensors: list[Any], labels: Sequence[Any]) -> None:
-        self._training.see_batch(tensors, self._inputs)
+        self._training.see_batch([dict(zip(self._inputs or (), tensors, strict=True))])
         for context, data in (("train", self._source.train), ("eval", self._source.valid)):
             if data is not None:
                 batch = [*tensors, *labels]
@@ -147,15 +148,11 @@ class FitSession:
     def see_predictions(self, outputs: Any, labels: Any) -> None:
         """A forecaster's residuals are in the units that it trained in."""
         with self._training.guard("the evaluation report"):
-            is_forecast = hasattr(self._model, "recursive_predict") and outputs.ndim == 3
-            if is_forecast and outputs.shape == labels.shape:
-                kind, width = "regression", outputs.shape[2]
-                outputs, labels = outputs.reshape(-1, width), labels.reshape(-1, width)
-            elif hasattr(self._model, "predict_proba"):
-                kind = "multiclass"
-            else:
+            if self._kind == "regression" and outputs.ndim == 3 and outputs.shape == labels.shape:
+                outputs, labels = (each.reshape(-1, each.shape[2]) for each in (outputs, labels))
+            elif self._kind != "multiclass":
                 return
-            self._report = report = new_predictions(self._training.options, Task(kind))
+            self._report = report = new_predictions(self._training.options, facts_of(self._view))
             if report:
                 report.add(outputs, labels)
 
@@ -167,15 +164,17 @@ class FitSession:
             self._training.evaluation(scores, report=self._report)
         self._training.end_epoch()
 
-    def _describe_use(self, folder: Path, contents: Contents) -> None:
-        contents.manifest.largest_value = None  # a series may grow, and is no picture
+    def _description(self) -> Description:
         training, model, name = self._training, self._model, type(self._model).__name__
+        bare = Description(self._kind, graph=Graph(classes=class_names(parts.classes_of(model))))
+        if not training.options.log_models:
+            return bare
         if not parts.is_plain_forecaster(model):
             training.warn(
                 f"The logged model is the network of {name} alone: it takes the tensors "
                 f"{self._inputs} and gives the network's outputs, not what `predict` makes of them."
             )
-            return
+            return bare
         source = self._source
         if others := [type(t).__name__ for t in source.transforms if not forecasting.is_scaler(t)]:
             source = self._data
@@ -185,11 +184,12 @@ class FitSession:
                 "if that scales them, and its forecast needs `pipeline.inverse_transform`."
             )
         time = self._source.first.target.time_index.name
-        contents.manifest.forecast = forecast = forecasting.describe(
+        forecast = forecasting.describe(
             model, self._data.first, self._inputs or (), time, source.transforms
         )
-        if training.options.log_input_examples:
-            contents.example = forecasting.example(source.first, forecast)
+        is_wanted = training.options.log_input_examples
+        example = forecasting.example(source.first, forecast) if is_wanted else None
+        return Description(self._kind, forecast, example=example)
 
     def complete(self) -> None:
         if self._view is None:
@@ -201,9 +201,8 @@ class FitSession:
                 summary["best_epoch"] = training.on_run_axis(best_epoch)
                 summary["best_value"] = stopping.best_value
             training.summary(summary)
-        dictionary_input.refresh(self._view, parts.network_of(self._model))
+        view.refresh(self._view, parts.network_of(self._model))
         if hasattr(self._view, "predicting"):  # or DeepAR expects to be given the future
             self._view.predicting = True
-        training.complete(
-            best_epoch, add_files=self._describe_use, classes=parts.classes_of(self._model)
-        )
+        training.describe(self._description())
+        training.complete(best_epoch)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,13 +11,13 @@ from ...faults import describe
 from ...parsing.settings_file import UnreadableFile, section
 from ...parsing.text import decode
 from ...training import Training
-from ..vision.exported import GRAPH_SUFFIXES, complete_model
+from ..vision.exported import GRAPH_SUFFIXES, description_of
 from . import suite_folder
 from .output import LOG_NAME, OutputFolder
 from .train_log import TrainLog, progress_in
 
 if TYPE_CHECKING:
-    from ...flavor.contents import Contents
+    from ...serving.tasks.base import Task
 
 ARCHIVE_NAME = "best_accuracy.pdparams.tar"
 
@@ -28,21 +29,18 @@ def _score(value: Any) -> float | None:
         return None
 
 
-def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> dict[str, Any] | None:
+def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> "Task | None":
     """How raw rows become the inputs of a time-series classifier."""
+    from ...serving.tasks.series_windows import SeriesWindows
+
     info, shapes = section(inference, "info_params"), section(inference, "input_data")
     if set(shapes) != {"features", "pad_mask"} or not info.get("target_cols"):
         return None
     if inference.get("scale") and not has_scaler:
         return None
-    return {
-        "kind": "time_series",
-        "columns": list(info["target_cols"]),
-        "group_column": info.get("group_id"),
-        "time_column": info.get("time_col"),
-        "length": shapes["pad_mask"][-1],
-        "scaler": "scaler.pkl" if inference.get("scale") else None,
-    }
+    keys, length = (info.get("group_id"), info.get("time_col")), shapes["pad_mask"][-1]
+    scaler = "scaler.pkl" if inference.get("scale") else None
+    return SeriesWindows(list(info["target_cols"]), *keys, length, scaler)
 
 
 def has_ended(result: Mapping[str, Any], log: TrainLog) -> bool:
@@ -178,23 +176,17 @@ class FolderSession:
             str(weights.with_suffix(".yml"))
         )
         scaler = folder.file(str(weights.with_name("scaler.pkl"))) or folder.file("scaler.pkl")
+        from ..vision.inference_settings import label_names
 
-        def add_files(to: Path, contents: "Contents") -> None:
-            from ..vision.tasks import label_names
-
-            settings = self._mapping(str(config)) if config else {}
-            self._drop_foreign_names(settings)
-            contents.manifest.preprocessor = _series_reader(settings, scaler is not None)
-            complete_model(
-                self._training,
-                to,
-                contents,
-                settings,
-                names=label_names(decode(labels.read_bytes())) if labels else None,
-                files={"inference.yml": config, "scaler.pkl": scaler, "label_dict.txt": labels},
-                trained=folder.file(best.get("pdparams")),
-                gives_results=folder.result_file() is None,
-            )
-
-        needed = ["scikit-learn"] if scaler else None
-        self._training.complete_with_graph(graph, weights, add_files=add_files, requirements=needed)
+        settings = self._mapping(str(config)) if config else {}
+        self._drop_foreign_names(settings)
+        described = description_of(
+            self._training,
+            settings,
+            names=label_names(decode(labels.read_bytes())) if labels else None,
+            files={"inference.yml": config, "scaler.pkl": scaler, "label_dict.txt": labels},
+            trained=folder.file(best.get("pdparams")),
+            gives_results=folder.result_file() is None,
+        )
+        task = _series_reader(settings, scaler is not None) or described.task
+        self._training.complete_with_graph(graph, weights, replace(described, task=task))

@@ -10,17 +10,24 @@ from typing import Any
 
 from ...internals import suite_exports
 from ...internals.frames import nearest_caller
+from ...model.facts import Description, NetworkFacts
 from ...options import Options
 from ...parsing.settings_file import section
 from ...parsing.text import decode
 from ...patching import Patch
-from ...reports.predictions import Report, Task
+from ...reports.predictions import Report
 from ...training import new_predictions
 from ..front_end import FrontEnd
-from . import picture_steps, tasks
+from . import inference_settings, picture_steps
 from .session import Evaluation, Session, progress_metrics
 
 _FIGURE = re.compile(r"([^\s,:\]]+): +(-?(?:\d[\d.]*(?:e-?\d+)?|nan|inf))")
+# What follows the network in an `inference.yml`.
+_STEPS = {
+    "multiclass": "Topk",
+    "multilabel": "MultiLabelThreshOutput",
+    "embedding": "NormalizeFeatures",
+}
 _LOADERS = {
     "train_dataloader": "train",
     "eval_dataloader": "eval",
@@ -113,13 +120,25 @@ class _Session(Session):
                 self._on_evaluation(" ".join(lines), float(score), report)
         return score
 
+    def _kind(self) -> str:
+        given, exported = (
+            self._config["Global"],
+            section(self._config, "Arch").get("infer_output_key"),
+        )
+        if given.get("eval_mode", "classification") != "classification" or exported not in (
+            None,
+            "logits",
+        ):
+            return "embedding"
+        return "multilabel" if given.get("use_multilabel") else "multiclass"
+
     def _watch_predictions(self, engine: Any, patches: ExitStack) -> Report | None:
         """Its metrics get the outputs of all ranks, without the rows that fill the last batch."""
         given, metrics = engine.config["Global"], getattr(engine, "eval_metric_func", None)
         if given.get("eval_mode", "classification") != "classification" or metrics is None:
             return None
-        task = Task("multilabel", True) if given.get("use_multilabel") else Task("multiclass")
-        if (report := new_predictions(self.training.options, task)) is None:
+        facts = NetworkFacts(Description(self._kind()))
+        if (report := new_predictions(self.training.options, facts)) is None:
             return None
 
         def score(original: Callable[..., Any], owner: Any, outputs: Any, labels: Any) -> Any:
@@ -166,7 +185,9 @@ class _Session(Session):
         dataset = section(evaluation, "dataset") or section(evaluation, "Query", "dataset")
         steps = dataset.get("transform_ops") or section(self._config, "Infer").get("transforms")
         after = section(self._config, "Infer", "PostProcess")
-        named = {after.get("func", after["name"]): after} if "name" in after else {}
+        step = _STEPS[self._kind()]
+        is_own = "name" in after and step != _STEPS["embedding"]
+        named = {after.get("func", after["name"]): after} if is_own else {step: {}}
         return {"PreProcess": {"transform_ops": steps}, "PostProcess": named}
 
     def export_job(self) -> tuple[Callable[..., None], Any]:
@@ -184,7 +205,7 @@ class _Session(Session):
         after = section(self._config, "Infer", "PostProcess")
         path = self.folder / str(after.get("class_id_map_file"))
         text = decode(path.read_bytes()) if path.is_file() else ""
-        return tasks.label_names(text, after.get("delimiter"))
+        return inference_settings.label_names(text, after.get("delimiter"))
 
 
 def _train(options: Options, original: Callable[..., Any], engine: Any) -> Any:

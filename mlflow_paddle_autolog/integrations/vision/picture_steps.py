@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...flavor.runtime.transforms import Step, interpolation_named, to_channels_first
+from ...serving.transforms import Step, interpolation_named, to_channels_first
 
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _KNOWN_METHODS = {"nearest", "bilinear", "bicubic", "lanczos", "area", "box"}
@@ -41,18 +41,17 @@ def named_operations(operations: list[Mapping[str, Any]]) -> list[tuple[str, Map
     return [(name, given or {}) for each in operations for name, given in each.items()]
 
 
-def _of_line(given: Mapping[str, Any], graph_width: int) -> Iterator[Step]:
+def _of_line(given: Mapping[str, Any], widest: int) -> Iterator[Step]:
     _, height, width = map(int, given["image_shape"])
     if given.get("padding", True):
-        widest = graph_width if graph_width > 0 else max(width, _WIDEST_LINE)
-        yield _resize("linear", line_height=height, widths=[width, widest])
+        yield _resize("linear", line_height=height, widths=[width, max(width, widest)])
     else:
         yield _resize("linear", size=[height, width])
     yield from _normalize({"mean": 0.5, "std": 0.5})
     yield {"op": "pad", "least_width": width, "fill": 0}
 
 
-def _of_classifier_or_ocr(settings: Mapping[str, Any], graph_width: int) -> Iterator[Step]:
+def _of_classifier_or_ocr(settings: Mapping[str, Any]) -> Iterator[Step]:
     for name, given in named_operations(settings["PreProcess"]["transform_ops"]):
         if name == "DecodeImage":
             if given.get("img_mode") == "BGR" or not given.get("to_rgb", True):
@@ -67,7 +66,7 @@ def _of_classifier_or_ocr(settings: Mapping[str, Any], graph_width: int) -> Iter
         elif name == "NormalizeImage" and given.get("order") != "chw":
             yield from _normalize({**_IMAGENET, **given}, given.get("scale") or 1 / 255)
         elif name in ("RecResizeImg", "SVTRRecResizeImg"):
-            yield from _of_line(given, graph_width)
+            yield from _of_line(given, _WIDEST_LINE)
         elif name == "ClsResizeImg":
             yield from _of_line(given, given["image_shape"][2])
         elif name == "DetResizeForTest":
@@ -109,11 +108,11 @@ def _of_segmenter(operations: list[Mapping[str, Any]]) -> Iterator[Step]:
             raise ValueError(f"the step {given['type']}")
 
 
-def images_of(settings: Mapping[str, Any], graph_width: int = -1) -> dict[str, Any]:
-    """The `images` of a manifest: the steps, or why there are none."""
+def images_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The `images` of a `Graph`: the steps, or why there are none."""
     try:
         if "PreProcess" in settings:
-            steps = list(_of_classifier_or_ocr(settings, graph_width))
+            steps = list(_of_classifier_or_ocr(settings))
         elif "Preprocess" in settings:
             steps = list(_of_detector(settings["Preprocess"]))
         else:

@@ -14,14 +14,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import paddle
 
-from ...flavor.exporter.suite_job import NotExported
+from ...export.suite_job import NotExported
 from ...options import Options
 from ...parsing.settings_file import read_settings
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...training import Ending, Training, ranks
 from ...training.checkpoints import BEST, POSITION_FILE
-from .exported import GRAPH_SUFFIXES, SETTINGS_NAMES, complete_model
+from .exported import GRAPH_SUFFIXES, SETTINGS_NAMES, description_of
 
 _BEST_VALUE = "best_value"
 
@@ -238,8 +238,7 @@ class Session(ABC):
         graph = next(filter(Path.is_file, map(weights.with_suffix, GRAPH_SUFFIXES)))
         file = next((path for name in SETTINGS_NAMES for path in folder.rglob(name)), None)
         settings, names = self.meanings(read_settings(file) if file else {})
-        add_files = partial(
-            complete_model,
+        described = description_of(
             self.training,
             settings=settings,
             names=names,
@@ -247,4 +246,4 @@ class Session(ABC):
             trained=saved.weights,
             gives_results=True,
         )
-        self.training.complete_with_graph(graph, weights, saved.step, add_files=add_files)
+        self.training.complete_with_graph(graph, weights, described, saved.step)

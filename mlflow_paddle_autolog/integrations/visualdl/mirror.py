@@ -25,7 +25,7 @@ def _as_picture(array: np.ndarray, layout: str) -> Any:
 
 
 @dataclass
-class Trail:
+class GeometryHistory:
     """What has been written to a run, which outlasts its writers."""
 
     logdirs: dict[str, str] = field(default_factory=dict)  # by tag: who wrote it first
@@ -46,7 +46,7 @@ class Trail:
 class Mirror:
     """Has a method for each of the writer's that is mirrored, with the same arguments."""
 
-    def __init__(self, training: Training, trail: Trail) -> None:
+    def __init__(self, training: Training, trail: GeometryHistory) -> None:
         self.training = training
         self.trail = trail
         self.writers: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from ...model.model_config import read_config
 from ...options import Options
-from ...reports.findings import Unclear
-from ...reports.predictions import Predictions, Report, Task
+from ...reports.findings import NoReport, as_array
+from ...reports.predictions import Predictions, Report, ReportKind
 from ...runs.meanings import SUMMARY
 from .. import media
 from ..events import Completing, Evaluated
@@ -14,12 +18,12 @@ from ..tables import as_csv
 from . import drawing
 
 if TYPE_CHECKING:
+    from ...model.facts import NetworkFacts
     from ..core import Training
     from ..network import TrainedNetwork
 
 FOLDER = "evaluation"
 _WHAT = "the evaluation report"
-_OF_CLASSES = re.compile(r"cross_?entropy|^nll_?loss$|^ce_?loss$|focal")
 _OF_LOGITS = re.compile(r"logit|sigmoid|multi_?label")
 
 
@@ -27,26 +31,35 @@ def is_wanted(options: Options) -> bool:
     return bool(options.log_evaluation_report or options.log_samples)
 
 
-def new_predictions(options: Options, task: Task) -> Predictions | None:
+def new_predictions(options: Options, facts: "NetworkFacts") -> Predictions | None:
     """Something to `add` an evaluation's outputs to, or None if no report is wanted."""
-    expect_report(options, task)
-    return Predictions(task, options.log_samples) if is_wanted(options) else None
+    told = read_config(options.model_config).get("task", "auto")
+    judge = partial(_kind_of, facts, told)
+    return Predictions(judge, options.log_samples) if is_wanted(options) else None
 
 
-def expect_report(options: Options, task: Task) -> None:
+def expect_report(options: Options, facts: "NetworkFacts") -> None:
     """Say that an evaluation is to come, so that its pictures need not wait for matplotlib."""
-    if is_wanted(options) and task.kind:
+    if is_wanted(options) and (facts.has_accuracy or facts.loss.endswith(("loss", "entropy"))):
         drawing.start()
 
 
-def task_of(loss: Any) -> Task:
-    """What a loss, which is a layer or a function, says about the network's outputs."""
-    from ...flavor.usage import loss_name, task_of_loss
+def _kind_of(facts: "NetworkFacts", told: str, outputs: Any) -> ReportKind:
+    """The model's task, as its first outputs show the network. The exporter has yet to see it."""
+    from ...model.task_detection import detect_task, with_meanings
+    from ...serving.graphs import Graph, spec_of
 
-    name = loss_name(getattr(loss, "func", loss))
-    kind = task_of_loss(name) or ("multiclass" if _OF_CLASSES.search(name) else None)
-    ignored = getattr(loss, "keywords", {}).get("ignore_index", getattr(loss, "ignore_index", None))
-    return Task(kind, bool(_OF_LOGITS.search(name)), ignored if isinstance(ignored, int) else None)
+    first, shape = as_array(outputs[:4]), [-1, *outputs.shape[1:]]
+    sums_to_one = first.ndim > 1 and shape[1] > 1 and np.allclose(first.sum(axis=1), 1, atol=1e-3)
+    inputs = facts.batch.specs() if facts.batch else [spec_of("x", shape, "float32")]
+    activation = "softmax" if sums_to_one and first.min() >= 0 else None
+    graph = Graph("graph", inputs, [spec_of("y", shape, "float32")], activation=activation)
+    task, is_sure = detect_task(facts, with_meanings(graph, facts), told)
+    name = task.head.name if is_sure or task.head.name == "segmentation" else None
+    gives_logits = bool(_OF_LOGITS.search(facts.loss)) or facts.known.kind != "auto"
+    return ReportKind(
+        "regression" if name == "forecast" else name, gives_logits, facts.ignored_label
+    )
 
 
 class _Held(NamedTuple):
@@ -86,7 +99,7 @@ class Reports:
         training = self._training
         try:
             found = report.findings(classes)
-        except Unclear:
+        except NoReport:
             return
         self.has_logged, is_whole = True, training.options.log_evaluation_report
         names = [name for name in found.charts if is_whole or name.startswith("samples/")]

@@ -1,1 +1,0 @@
-"""The model flavor: saving, loading, and the loader that ships inside each model."""

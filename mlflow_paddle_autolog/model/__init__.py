@@ -1,0 +1,1 @@
+"""What training showed about a network, and the writing and loading of its model."""

@@ -1,0 +1,146 @@
+"""Decides whether a model takes pictures, and has the exporter prove its transform."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+from mlflow.exceptions import MlflowException
+
+from ..export import transform_proof
+from ..export.copying import copies
+from ..export.messages import BadCopy, DatasetParts, StoredTransform
+from ..export.process import Export
+from ..export.sample import Sample
+from ..export.transform_steps import UnsupportedTransform
+from ..faults import Reporter, describe
+from ..serving import picture_input
+from ..serving.graphs import Graph, Spec
+from ..serving.pictures import LARGEST_NORMALISED
+from ..serving.tasks import checked_config
+from ..signals.interruptions import is_interruption
+from ..workers.process import WorkerLost
+from .state import write_paddle_file
+from .training_data import TrainingData
+
+MOST_BYTES_OF_A_COPY = 2**27
+_SECONDS = 120
+_ADVICE = "Pass an evaluation transform to log_model, as `transform=`."
+_NONE_KNOWN = {"refusal": f"no transform was found on its data set. {_ADVICE}"}
+
+
+def _stored(
+    dataset: DatasetParts | None,
+    transform: Any,
+    shape: list[int] | None,
+    reporter: Reporter,
+    is_grey: bool = False,
+) -> StoredTransform:
+    with tempfile.TemporaryDirectory() as folder:
+        write_paddle_file({}, (prefix := Path(folder, "transform")).with_suffix(".pdparams"))
+        try:
+            source = dataset, transform
+            copy = copies.write_pickle(
+                source, None, prefix, widen=False, limit=MOST_BYTES_OF_A_COPY
+            )
+            arguments = copy, shape, paddle.vision.get_image_backend(), is_grey
+            stored = Export("the transform", _SECONDS, reporter).call(
+                transform_proof.store, *arguments
+            )
+        except Exception as error:
+            if is_interruption(error) or isinstance(error, UnsupportedTransform):
+                raise
+            if dataset and transform is not None:
+                return _stored(None, transform, shape, reporter, is_grey)
+            is_known = isinstance(error, (BadCopy, WorkerLost, OverflowError))
+            reason = str(error) if is_known else describe(error)
+            raise UnsupportedTransform(f"its transform could not be checked ({reason})") from None
+    if stored.assumes_rgb:
+        (reporter.warn if "cv2" in copy.packages else reporter.inform)(
+            "The model takes the arrays in its data set to be in RGB order. If they were read with "
+            "cv2.imread, they are not, and it will answer wrongly: convert them when you load them."
+        )
+    return stored
+
+
+def describe_images(
+    specs: Sequence[Spec], data: TrainingData, transform: Any, reporter: Reporter
+) -> dict[str, Any] | None:
+    """The `images` of a `Graph`. `transform` is the user's, and replaces the data set's."""
+    shape = specs[0]["shape"] if len(specs) == 1 else None
+    rank, takes_ids = len(shape or ()), bool(specs) and str(specs[0]["dtype"]).startswith("int")
+    if transform is None and (data.dataset is None or rank not in (2, 3, 4) or takes_ids):
+        return dict(_NONE_KNOWN) if rank == 4 else None
+    if len(specs) != 1:
+        raise MlflowException.invalid_parameter_value(
+            f"`transform` is for a network with one input, and this one has {len(specs)}."
+        )
+    try:
+        stored = _stored(data.dataset, transform, shape and shape[1:], reporter)
+    except UnsupportedTransform as reason:
+        if transform is not None or rank == 4:  # else it is more likely to take rows or series
+            reporter.warn(f"The model takes tensors only, not pictures, because {reason}.")
+        return {"refusal": f"{reason}. {_ADVICE}"}
+    if stored.dropped:
+        reporter.inform(f"The model's transform leaves out the random {', '.join(stored.dropped)}.")
+    if transform is None and data.lacks_evaluations_transform:
+        reporter.warn(
+            "No transform was found on the evaluation data set, so the model has that of the "
+            f"training data set. If they differ: {_ADVICE}"
+        )
+    return {"reading": stored.reading, "steps": stored.steps}
+
+
+def fitted(images: dict[str, Any], graph: Graph) -> dict[str, Any]:
+    """A front end's `images`, in which no line of text gets wider than the graph takes."""
+    shape = graph.picture_input["shape"] or []
+    if "steps" not in images or len(shape) != 4 or shape[3] < 0:
+        return images
+    steps = images["steps"]
+    bounded = [s | {"widths": [s["widths"][0], shape[3]]} if "widths" in s else s for s in steps]
+    return images | {"steps": bounded}
+
+
+def largest_value(graph: Graph, real: Sample | None) -> float | None:
+    """A bound on the network's input that raw pixels pass. None if it takes them, or may."""
+    if steps := (graph.images or {}).get("steps"):
+        white = np.array([255.0])
+        for step in steps:
+            white = (white - step.get("mean", 0)) / step.get("std", 1) / step.get("by", 1)
+        return None if white.min() >= 255 else max(float(white.max()), LARGEST_NORMALISED)
+    if real is None or real.paths or real.arrays[1:] or (array := real.arrays[0]).dtype.kind != "f":
+        return None
+    could_be_pixels = array.ndim == 4 or (array.ndim in (2, 3) and array[:1].size >= 64)
+    is_scaled = could_be_pixels and np.abs(array).max(initial=0) < LARGEST_NORMALISED
+    return LARGEST_NORMALISED if is_scaled and (array != array.round()).any() else None
+
+
+def _pictures_in(example: Any, are_expected: bool) -> Sequence[Any] | None:
+    if found := picture_input.encoded_in(example, "image"):
+        return found
+    first = example[0] if isinstance(example, list) and example else example
+    if are_expected and isinstance(first, np.ndarray) and first.dtype == np.uint8:
+        return picture_input.as_pixels(example, {"shape": None, "dtype": None})
+    return None
+
+
+def example_as_tensor(example: Any, network: Any, data: TrainingData, transform: Any) -> Any:
+    """An example may be pictures, and the network is exported with what the transform makes."""
+    if transform is None and data.dataset is None:
+        return example
+    if (found := _pictures_in(example, transform is not None)) is None:
+        return example
+    kernel = next((p for p in network.parameters() if len(p.shape) == 4), None) if network else None
+    is_grey = getattr(found[0], "mode", "") == "L" or getattr(found[0], "ndim", 0) == 2
+    try:
+        is_grey = is_grey if kernel is None else kernel.shape[1] == 1
+        stored = _stored(data.dataset, transform, None, Reporter(silent=True), is_grey)
+    except UnsupportedTransform as reason:
+        raise MlflowException.invalid_parameter_value(
+            f"`input_example` is a picture, but the model takes tensors only, because {reason}."
+        ) from None
+    spec = {"name": "image", "shape": None, "dtype": None}
+    graph = Graph(inputs=[spec], images={"reading": stored.reading, "steps": stored.steps})
+    return next(picture_input.in_batches(found, graph, checked_config({})))[0]

@@ -1,0 +1,116 @@
+"""`save_model` and `log_model`."""
+
+import os
+from typing import Any
+
+import mlflow
+from mlflow.models import Model
+
+import mlflow_paddle_autolog
+
+from ..faults import Reporter
+from ..internals import mlflow_models
+from ..options import Options, options_in_force
+from .facts import NetworkFacts, facts_of
+from .model_config import ready_for_saving
+from .model_folder import whole_or_nothing
+from .network_writer import Source
+from .save_options import SaveOptions
+from .writer import write_model
+
+_AWAIT_REGISTRATION_SECONDS = 300
+
+# The ids of the runs in which this process has autologged a model.
+autologged_runs: set[str] = set()
+
+
+def save_model(
+    pd_model: Any,
+    path: str | os.PathLike[str],
+    training: bool = False,
+    conda_env: Any = None,
+    code_paths: list[str] | None = None,
+    mlflow_model: Model | None = None,
+    signature: Any = None,
+    input_example: Any = None,
+    pip_requirements: Any = None,
+    extra_pip_requirements: Any = None,
+    metadata: dict[str, Any] | None = None,
+    extra_files: list[str] | None = None,
+    *,
+    model_config: Any = None,
+    export_timeout: float | None = None,
+    transform: Any = None,
+    classes: Any = None,
+    task: str | None = None,
+    export_onnx: bool = False,
+    **kwargs: Any,
+) -> None:
+    """Save a `paddle.Model` or a `paddle.nn.Layer` as an MLflow model in the folder `path`.
+
+        mlflow.paddle.save_model(network, "model", input_example=x[:2])
+
+    The arguments that are not described here mean the same as in every other MLflow flavor.
+
+    Args:
+        training: Also save the weights and the optimizer, for `load_model(uri, model=...)`.
+        input_example: A batch to export and check with, and to infer the signature from.
+        signature: The signature that MLflow enforces. With `False`, the model has none.
+        model_config: Defaults for predicting, such as `output`, `batch_size` and `device`.
+        export_timeout: Stop the export after this many seconds, and save a pickle instead. The
+            default is `autolog`'s option of the same name.
+        transform: The evaluation transform, so that the model takes pictures.
+        classes: The names of the classes, in the order of the network's outputs. If autologging
+            saw the network train, this and `transform` default to those of its data sets.
+        task: What the model does, such as "multilabel" or "embedding". By default, training or
+            else the shape of the network's output decides.
+        export_onnx: Also save an ONNX graph. The model then serves on ONNX Runtime, without
+            Paddle. It needs this package's extra `onnx`.
+        **kwargs: These go to `paddle.jit.save`. An example is `input_spec`.
+    """
+    arguments = {k: v for k, v in locals().items() if k not in ("pd_model", "path", "kwargs")}
+    options = SaveOptions.asked(arguments | kwargs, options_in_force() or Options())
+    state = Source(pd_model, NetworkFacts()).state
+    facts = facts_of(state.network, state.model) if state else NetworkFacts()
+    with whole_or_nothing(path) as folder:
+        write_model(folder, Source(pd_model, facts), options, Reporter())
+
+
+def log_model(
+    pd_model: Any,
+    artifact_path: str | None = None,
+    training: bool = False,
+    conda_env: Any = None,
+    code_paths: list[str] | None = None,
+    registered_model_name: str | None = None,
+    signature: Any = None,
+    input_example: Any = None,
+    await_registration_for: int = _AWAIT_REGISTRATION_SECONDS,
+    pip_requirements: Any = None,
+    extra_pip_requirements: Any = None,
+    metadata: dict[str, Any] | None = None,
+    extra_files: list[str] | None = None,
+    name: str | None = None,
+    params: dict[str, Any] | None = None,
+    tags: dict[str, Any] | None = None,
+    model_type: str | None = None,
+    step: int = 0,
+    model_id: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Log a model to the store, wait until it is there, and return its `ModelInfo`.
+
+        info = mlflow.paddle.log_model(network, name="model", input_example=x[:2])
+
+    It takes the arguments of `save_model`, and those that `log_model` has in every MLflow flavor.
+    """
+    arguments = {key: value for key, value in locals().items() if key != "kwargs"}
+    ready_for_saving(Options(export_onnx=kwargs.get("export_onnx", False)))  # before it is created
+    run = mlflow.active_run()
+    if run and run.info.run_id in autologged_runs and (name or artifact_path) == "model":
+        Reporter((options_in_force() or Options()).silent).warn(
+            "Autologging has logged a model named 'model' in this run already. `runs:/.../model` "
+            "will now mean this one, while the training's metrics stay with the other. Choose "
+            "another `name`, or call autolog(log_models=False)."
+        )
+    return mlflow_models.log(mlflow_paddle_autolog, arguments | kwargs)

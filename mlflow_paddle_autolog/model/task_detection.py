@@ -1,0 +1,62 @@
+"""Decides what a network does. The model and the evaluation report both ask here."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from ..serving import tasks
+from ..serving.graphs import Graph
+from ..serving.tasks.base import Preparing, Task
+from .facts import NetworkFacts
+
+_BY_LOSS = {
+    "multilabel": r"bce|binary_?cross|multi_?label|sigmoid",
+    "regression": r"^(mse|l1|smooth_?l1|huber)_?loss$|^square_error_cost$",
+    "multiclass": r"cross_?entropy|^nll_?loss$|^ce_?loss$|focal",
+}
+_TAKING_PROBABILITIES = ("bceloss", "binary_cross_entropy")
+
+
+def fits_scores(names: list[Any], graph: Graph) -> bool:
+    """Whether the network's output can have classes with these names."""
+    shape = graph.scores["shape"]
+    if shape is None or not graph.scores["dtype"].startswith("float"):
+        return True
+    counts = {shape[1], shape[-1]} if shape[1:] else {1}
+    return bool(counts & {len(names), -1}) or (1 in counts and len(names) == 2)
+
+
+def with_meanings(graph: Graph, facts: NetworkFacts) -> Graph:
+    """Add its classes and its activation. Names that do not fit, as an autoencoder's, stay out."""
+    fitting = (names for names in facts.class_lists if fits_scores(names, graph))
+    told = "sigmoid" if facts.loss in _TAKING_PROBABILITIES else facts.known.graph.activation
+    classes = graph.classes or next(fitting, None)
+    return replace(graph, classes=classes, activation=graph.activation or told)
+
+
+def _task_name(facts: NetworkFacts, graph: Graph, told: str) -> str:
+    """What the user has `told`, or else what training showed. "auto" if nothing decides."""
+    by_loss = next((name for name, words in _BY_LOSS.items() if re.search(words, facts.loss)), None)
+    labels = facts.data and facts.data.labels
+    if told != "auto":
+        return told
+    if facts.known.kind != "auto" and not by_loss:
+        return facts.known.kind
+    if graph.activation == "softmax" or (by_loss == "multilabel" and labels == "mask"):
+        return "multiclass"
+    if by_loss and not (by_loss == "regression" and graph.classes):
+        return by_loss
+    if labels == "several" or facts.has_accuracy:
+        return "multilabel" if labels == "several" else "multiclass"
+    # A suite's classifier has names or an activation. Without both, its rows may be embeddings.
+    is_bare = not (graph.classes or graph.activation) and len(graph.scores["shape"] or ()) == 2
+    return "tensors" if is_bare and facts.known.is_suites else "auto"
+
+
+def detect_task(facts: NetworkFacts, graph: Graph, told: str = "auto") -> tuple[Task, bool]:
+    """The task, and whether more than the shape of the network's output speaks for it."""
+    name, own = _task_name(facts, graph, told), facts.known.task
+    task = tasks.for_shapes(name, graph)
+    if own is not None:
+        task = own.with_head(task) if told != "auto" or isinstance(own, Preparing) else own
+    return task, name != "auto"

@@ -1,0 +1,118 @@
+"""What a network's data sets say about using it: their transform and the names of their classes.
+
+No data set is asked for a sample here. The exporter does that, with a copy.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+
+from ..export.messages import DatasetParts
+from ..internals import paddle_core
+
+_TRANSFORM_NAMES = ("transform", "transforms")
+_CLASS_NAMES = ("classes", "class_names", "CLASSES", "class_to_idx", "label_list")
+_ROWS_KEPT = 8
+
+
+def _parts_of(data: Any) -> Iterator[Any]:
+    """The data set and those inside it, outermost first."""
+    seen, waiting = set(), [data]
+    while waiting:
+        if id(part := waiting.pop(0)) not in seen:
+            seen.add(id(part))
+            yield part
+            inside = list(getattr(part, "__dict__", {}).values())
+            inside += part.datasets if isinstance(part, paddle.io.ConcatDataset) else []
+            waiting += [each for each in inside if isinstance(each, paddle.io.Dataset)]
+
+
+def _shortened(value: Any, length: int) -> Any:
+    shape: Any = value.shape if hasattr(type(value), "ndim") else ()
+    rows = len(value) if isinstance(value, (list, tuple)) else shape[0] if len(shape) else 0
+    if rows != length or length <= _ROWS_KEPT:
+        return value
+    first = value[:_ROWS_KEPT]
+    return first.copy() if isinstance(first, np.ndarray) else first
+
+
+def _with_transform(data: Any, collate: Any) -> DatasetParts | None:
+    for part in _parts_of(data):
+        attributes = getattr(part, "__dict__", {})
+        composed = [k for k, v in attributes.items() if type(v) is paddle.vision.transforms.Compose]
+        for name in (*_TRANSFORM_NAMES, *composed):
+            if callable(value := attributes.get(name)) or (isinstance(value, list) and value):
+                length = 0
+                with suppress(Exception):  # a stream has none
+                    length = len(part)
+                kept = {
+                    k: v if v is value else _shortened(v, length) for k, v in attributes.items()
+                }
+                return DatasetParts(type(part), kept, name, collate)
+        # A wrapper of the user's may change the samples; Paddle's own only choose among them.
+        if type(part) not in (paddle.io.Subset, paddle.io.ConcatDataset):
+            break
+    return None
+
+
+def class_names(given: Any) -> list[Any] | None:
+    """From a sequence, or a mapping to or from the indices. None if it is neither."""
+    if isinstance(given, Mapping):
+        for by_index in (given, {str(index): name for name, index in given.items()}):
+            numbered = {str(index): name for index, name in by_index.items()}
+            if numbered.keys() == set(map(str, range(len(given)))):
+                return class_names([numbered[str(index)] for index in range(len(given))])
+        return None
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(given, (str, bytes)) or not isinstance(given, Sequence) or not given:
+        return None
+    names = [name.item() if isinstance(name, np.generic) else name for name in given]
+    if all(type(name) is int for name in names):
+        return names
+    return list(map(str, names)) if all(isinstance(name, str) for name in names) else None
+
+
+def _classes_of(data: Any) -> list[Any] | None:
+    for part in _parts_of(data):
+        attributes = {**vars(type(part)), **getattr(part, "__dict__", {})}
+        for name in _CLASS_NAMES:
+            if names := class_names(attributes.get(name)):
+                return names
+    return None
+
+
+def _form_of(labels: Sequence[Any]) -> str | None:
+    is_one_tensor = len(labels) == 1 and hasattr(labels[0], "shape")
+    array = paddle_core.own_part(labels[0]) if is_one_tensor else np.empty(0)
+    if array.ndim == 2:
+        return (
+            "several"
+            if np.isin(array, (0, 1)).all() and array.sum(axis=1).max(initial=0) > 1
+            else None
+        )
+    return "mask" if array.ndim == 3 or (array.ndim == 4 and 1 in array.shape[1:]) else None
+
+
+@dataclass
+class TrainingData:
+    dataset: DatasetParts | None = None
+    classes: list[Any] | None = None
+    labels: str | None = None  # "several" in a row, or one "mask" of classes for each picture
+    lacks_evaluations_transform: bool = False
+    last_weights: bytes | None = None  # a sample of them, once the training has ended
+
+    def see(self, data: Any, context: str, labels: Sequence[Any]) -> None:
+        """The evaluation's transform is preferred, and the training's classes, which are whole."""
+        is_loader, is_training = isinstance(data, paddle.io.DataLoader), context == "train"
+        collate, data = (data.collate_fn, data.dataset) if is_loader else (None, data)
+        if not (is_training and self.dataset):
+            found = _with_transform(data, collate)
+            self.dataset = found or self.dataset
+            self.lacks_evaluations_transform = not (is_training or found)
+        if is_training or not self.classes:
+            self.classes = _classes_of(data) or self.classes
+        self.labels = self.labels or _form_of(labels)

@@ -1,0 +1,94 @@
+"""Cuts a large request into batches, and puts their outputs together."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from .config import Config
+from .engines import Arrays
+from .errors import refuse
+from .geometry import GeometryHistory
+
+_MOST_ROWS = 1024
+_MOST_VALUES = 2**22  # about 28 pictures of 224 x 224
+_VALUES_FOR_AN_ID = 256  # the network replaces each by its embedding
+_FEW_ROWS = 8
+
+
+class Batch(NamedTuple):
+    shape: tuple[int, ...]  # of the first input
+    outputs: Arrays
+    histories: list[GeometryHistory] | None = None  # if it was made of pictures
+    first_row: int = 0  # in the request
+
+
+def values_in_a_row(array: np.ndarray) -> int:
+    return array.size // len(array) * (_VALUES_FOR_AN_ID if array.dtype.kind == "i" else 1)
+
+
+def size(config: Config, row_values: int) -> int:
+    if config["batch_size"] != "auto":
+        return config["batch_size"]
+    return max(1, min(_MOST_ROWS, _MOST_VALUES // max(row_values, 1)))
+
+
+def row_count(data: Any) -> int:
+    """0 if `data` has no rows, or if its parts differ in how many."""
+    if isinstance(data, Mapping):
+        counts = set(map(row_count, data.values()))
+        return counts.pop() if len(counts) == 1 else 0
+    return len(data) if isinstance(data, (list, tuple)) else (*getattr(data, "shape", ()), 0)[0]
+
+
+def _rows(data: Any, start: int, end: int) -> Any:
+    if isinstance(data, Mapping):
+        return {name: _rows(part, start, end) for name, part in data.items()}
+    return (data.iloc if isinstance(data, (pd.DataFrame, pd.Series)) else data)[start:end]
+
+
+def of_inputs(
+    data: Any, to_arrays: Callable[[Any], Arrays], config: Config, by_row: bool
+) -> Iterator[Arrays]:
+    """`by_row` says that the network is known to answer each row without regard to the others."""
+    count = step = row_count(data)
+    is_auto = config["batch_size"] == "auto"
+    if (by_row and count > _FEW_ROWS) if is_auto else count > config["batch_size"]:
+        try:  # what looks like rows may be the first axis of a lone sample
+            two = to_arrays(_rows(data, 0, 2))
+        except (MlflowException, TypeError):
+            two = []
+        if {array.shape[:1] for array in two} == {(2,)}:
+            step = size(config, sum(map(values_in_a_row, two)))
+    if step >= count:
+        yield to_arrays(data)
+    else:
+        yield from (to_arrays(_rows(data, at, at + step)) for at in range(0, count, step))
+
+
+def joined(parts: Iterator[tuple[int, Arrays]], count: int) -> list[Any]:
+    """Each output for all `count` rows: an array or, if its rows differ in shape, a list of them.
+
+    A part is the number of rows in a batch, and the outputs for it.
+    """
+    first = next(parts)
+    if (second := next(parts, None)) is None:
+        return first[1]
+    whole: list[Any] = []
+    done = 0
+    for rows, outputs in chain([first, second], parts):
+        if any(array.shape[:1] != (rows,) for array in outputs):
+            raise refuse(
+                "The network does not give one result for each row, so it cannot run in batches. "
+                "Send fewer rows, or raise `batch_size` in model_config."
+            )
+        whole = whole or [np.empty((count, *a.shape[1:]), a.dtype) for a in outputs]
+        for place, array in enumerate(outputs):
+            if isinstance(whole[place], np.ndarray) and whole[place].shape[1:] != array.shape[1:]:
+                whole[place] = list(whole[place][:done].copy())
+            whole[place][done : done + rows] = array
+        done += rows
+    return whole

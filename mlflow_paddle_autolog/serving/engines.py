@@ -1,0 +1,82 @@
+"""What every engine offers, and how the outputs of engines are named and compared."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+Arrays = list[np.ndarray]
+Kernels = Literal["same", "other", "gpu"]  # those behind two results that are compared
+
+# Of integer outputs. Other rounding tips a few of the near ties behind a mask of classes.
+_SHARE_TIPPED = {"same": 0.0, "other": 1e-4, "gpu": 1e-2}
+_DRAWS, _MOST_SPREADS = 8, 4
+
+
+class Engine(Protocol):
+    """Runs a network. Any number of threads may call it."""
+
+    @property
+    def name(self) -> str:
+        """As `engine` in `model_config` has it."""
+
+    def run(self, arrays: Arrays) -> Arrays:
+        """Return the outputs for one array for each of the graph's inputs."""
+
+    def raw_model(self) -> Any:
+        """What MLflow's `get_raw_model` returns."""
+
+
+def named_tensors(output: Any, name: str = "") -> list[tuple[str, Any]]:
+    """The tensors in a nested result, in the order in which an exported graph returns them."""
+    if hasattr(output, "log_prob"):  # a distribution, whose parameters say all
+        output = {key: value for key, value in vars(output).items() if key[0] != "_"}
+    if isinstance(output, Mapping):
+        items = [(str(key), output[key]) for key in sorted(output)]
+    elif isinstance(output, (list, tuple)):
+        keys = getattr(output, "_fields", None) or range(len(output))
+        label = "{}" if name or hasattr(output, "_fields") else "output_{}"
+        items = [(label.format(key), item) for key, item in zip(keys, output, strict=True)]
+    else:
+        return [(name or "output_0", output)] if hasattr(output, "shape") else []
+    return [
+        pair
+        for key, item in items
+        for pair in named_tensors(item, f"{name}_{key}" if name else key)
+    ]
+
+
+def agree(
+    found: Sequence[np.ndarray], expected: Sequence[np.ndarray], kernels: Kernels = "same"
+) -> bool:
+    """Whether they differ by no more than rounding. A GPU's TF32 rounds as half precision does."""
+    if not have_same_shapes(found, expected):
+        return False
+    for one, other in zip(found, expected, strict=True):
+        if other.dtype.kind != "f":
+            if np.count_nonzero(one != other) > other.size * _SHARE_TIPPED[kernels]:
+                return False
+            continue
+        scale = np.abs(other[np.isfinite(other)]).max(initial=0)
+        slack = 1e-2 if kernels == "gpu" or other.dtype == np.float16 else 1e-4
+        if not np.allclose(one, other, rtol=10 * slack, atol=slack * scale + 1e-7, equal_nan=True):
+            return False
+    return True
+
+
+def have_same_shapes(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+    return [array.shape for array in found] == [array.shape for array in expected]
+
+
+def within_noise(found: Arrays, expected: Arrays, draw: Callable[[], Arrays]) -> bool:
+    """Whether a network draws random numbers, and differs from itself about as much as `found`."""
+    if not have_same_shapes(found, expected) or agree(first := draw(), expected):
+        return False
+    draws = [first, *(draw() for _ in range(_DRAWS - 1))]
+    for place, (one, other) in enumerate(zip(found, expected, strict=True)):
+        if other.dtype.kind == "f" and not agree([one], [other]):
+            alike = (each[place] for each in draws if have_same_shapes(each, expected))
+            spread = max((np.abs(array - other).max() for array in alike), default=np.inf)
+            if not np.abs(one - other).max() <= _MOST_SPREADS * spread:
+                return False
+    return True

@@ -1,0 +1,159 @@
+"""Turns what users pass to `predict` into the arrays that the network takes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import nesting
+from .errors import refuse
+from .geometry import fits, without_ones
+
+
+def _numbers(values: Any, label: str) -> np.ndarray:
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "O":
+            array = np.array(_unboxed(array))
+    except ValueError:
+        raise refuse(f"The rows of {label} must all have the same shape.") from None
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind not in "OUS":
+        raise refuse(f"Expected numbers in {label}, but it has type {array.dtype}.")
+    converted = []
+    for value in array.ravel().tolist():
+        try:
+            converted.append(math.nan if value is None or value is pd.NA else float(value))
+        except (TypeError, ValueError):
+            raise refuse(f"Expected numbers in {label}, but found {repr(value)[:40]}.") from None
+    return np.array(converted).reshape(array.shape)
+
+
+def _unboxed(value: Any) -> Any:
+    """Arrow and Spark deliver nested lists as arrays of arrays."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "O":
+        return [_unboxed(item) for item in value] if value.ndim else value.item()
+    return value
+
+
+def table_to_array(table: pd.DataFrame, columns: Sequence[str] | None = None) -> np.ndarray:
+    if columns:
+        # As text, which is what JSON makes of every name.
+        places = {str(name): place for place, name in enumerate(table.columns)}
+        if not (missing := [name for name in columns if name not in places]):
+            table = table.iloc[:, [places[name] for name in columns]]
+        elif not isinstance(table.columns, pd.RangeIndex):
+            raise refuse(f"Missing columns {missing[:10]}; the model takes {list(columns)[:30]}.")
+    array = table.to_numpy()
+    if array.dtype.kind in "biuf":
+        return array
+    parts = [_numbers(column, f"column {name!r}") for name, column in table.items()]
+    if len(parts) == 1 and parts[0].ndim > 1:
+        return parts[0]
+    if not parts or any(part.ndim > 1 for part in parts):
+        raise refuse("Expected a table of numbers, or one column that holds an array in each row.")
+    return np.stack(parts, axis=1)
+
+
+def is_records(data: Any) -> bool:
+    is_list = isinstance(data, list) or (isinstance(data, np.ndarray) and data.ndim > 0)
+    return is_list and len(data) > 0 and isinstance(data[0], Mapping)
+
+
+def _is_column(values: Any) -> bool:
+    # Not `np.ndim` alone, which raises on rows of different lengths.
+    first = values[0] if isinstance(values, (list, tuple)) and values else None
+    return not isinstance(first, (list, tuple, np.ndarray)) and np.ndim(values) <= 1
+
+
+def as_table(data: Any) -> pd.DataFrame | None:
+    """A table in any of its spellings: records, one record, or a dictionary of columns."""
+    if is_records(data):
+        return pd.DataFrame(list(data))
+    if isinstance(data, Mapping) and data and all(map(_is_column, data.values())):
+        parts = {key: np.atleast_1d(value) for key, value in data.items()}
+        return pd.DataFrame(parts) if len({len(part) for part in parts.values()}) == 1 else None
+    return data if isinstance(data, pd.DataFrame) else None
+
+
+def named(data: Any, specs: Sequence[Mapping[str, Any]]) -> Any:
+    """Several inputs may come as a list of arrays in their order, or as `forward` takes them."""
+    names = [spec["name"] for spec in specs]
+    is_list = isinstance(data, (list, tuple)) and len(data) == len(names) > 1
+    if is_list and all(hasattr(part, "shape") for part in data):
+        return dict(zip(names, data, strict=True))
+    return nesting.by_name(data, specs) if any("path" in spec for spec in specs) else data
+
+
+def split(
+    data: Any, names: Sequence[str], columns: Sequence[str] | None = None
+) -> list[np.ndarray]:
+    """One array of numbers for each named input."""
+    if is_records(data):
+        data = as_table(data)
+    elif isinstance(data, pd.Series) and columns and columns[0] in map(str, data.index):
+        data = data.to_frame().T
+    is_table = isinstance(data, pd.DataFrame)
+    if len(names) == 1 and is_table:
+        holds_arrays = names[0] in data.columns and len(data) and np.ndim(data[names[0]].iloc[0])
+        return [table_to_array(data[[names[0]]]) if holds_arrays else table_to_array(data, columns)]
+    if is_table or isinstance(data, Mapping):
+        missing = [name for name in names if name not in data]
+        if not missing and not (columns and len(columns) > 1):
+            return [_numbers(data[name], f"input {name!r}") for name in names]
+        if len(names) == 1 and (table := as_table(data)) is not None:
+            return [table_to_array(table, columns)]
+        raise refuse(
+            f"Missing inputs {missing}: the model takes {list(names)}, and got {list(data)[:10]}."
+        )
+    if len(names) == 1:
+        return [_numbers(data, f"input {names[0]!r}")]
+    raise refuse(f"Expected a dictionary of the inputs {list(names)}, not {type(data).__name__}.")
+
+
+def cast(array: np.ndarray, dtype: str, name: str) -> np.ndarray:
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if converted.dtype.kind == "f":
+        lost = np.isinf(converted) & np.isfinite(array)
+    else:
+        lost = converted != array
+    if lost.any():
+        raise refuse(f"Input {name!r} takes {dtype}, which cannot hold {array[lost][0].item()!r}.")
+    return converted
+
+
+def reshape(array: np.ndarray, wanted: Sequence[int], name: str) -> np.ndarray:
+    """Allow only what cannot mix values up: axes of size 1, flat rows, and a lone sample."""
+    if not wanted:
+        if array.size == 1:
+            return array.reshape(())
+    elif array.ndim and fits(array.shape[1:], wanted[1:]):
+        return array
+    elif -1 not in wanted[1:]:
+        row = list(wanted[1:])
+        is_flat = 2 in (array.ndim, len(wanted)) and math.prod(array.shape[1:]) == math.prod(row)
+        if array.ndim and (is_flat or without_ones(array.shape[1:]) == without_ones(row)):
+            return array.reshape(len(array), *row)
+        if without_ones(array.shape) == without_ones(row):
+            return array.reshape(1, *row)
+    elif fits(array.shape, wanted[1:]):
+        return array[np.newaxis]
+    shown = ", ".join(["batch", *("any" if size == -1 else str(size) for size in wanted[1:])])
+    raise refuse(f"Input {name!r} has shape {array.shape}; expected shape ({shown}).")
+
+
+def conform(array: np.ndarray, spec: Mapping[str, Any]) -> np.ndarray:
+    if array.size == 0:
+        raise refuse(f"Input {spec['name']!r} is empty: it has shape {array.shape}.")
+    if spec.get("shape") is not None:
+        array = reshape(array, spec["shape"], spec["name"])
+    dtype = spec.get("dtype") or ("float32" if array.dtype.kind == "f" else array.dtype.name)
+    return np.asarray(cast(array, dtype, spec["name"]), order="C")

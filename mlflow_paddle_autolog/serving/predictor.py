@@ -1,0 +1,84 @@
+"""The pyfunc model."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from . import engine_choice, mlserver, pickling, tasks
+from .config import AS_CONFIGURED, Config, checked
+from .errors import refuse
+from .networks import LoadedModel, Network
+from .snapshot import Snapshot
+from .spec import read_spec, require_trust
+from .tasks.base import Task
+
+
+class Predictor:
+    def __init__(self, task: Task, model: LoadedModel, config: Config) -> None:
+        self._task, self._model, self._config = task, model, config
+        self._outputs = task.head.outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        config = self._config
+        if self._model.network.graph.onnx and config["engine"] == "auto":
+            config = config | {"engine": self.engine}  # only one graph's files travel
+        return pickling.reduction(self._model.snapshot.files(), config)
+
+    @property
+    def engine(self) -> str:
+        """The engine in use: `onnx`, `onednn`, `inference` or `plain`."""
+        return self._model.network.engine.name
+
+    def get_raw_model(self) -> Any:
+        return self._model.network.engine.raw_model()
+
+    def _with(self, params: Mapping[str, Any] | None) -> Config:
+        config = self._config
+        if params:
+            given = checked(params, {}, "params")
+            if others := [name for name in given if name not in tasks.PARAMS]:
+                logging.getLogger("mlflow.paddle").warning(
+                    "The params %s are ignored. A model takes %s.", others, ", ".join(tasks.PARAMS)
+                )
+            given = {k: v for k, v in given.items() if k in tasks.PARAMS and v != AS_CONFIGURED}
+            config = config | checked(given, tasks.SETTINGS, "params")
+        if config["output"] not in self._outputs:
+            raise refuse(self._task.head.refusal(config["output"], self._model.network.graph))
+        return config
+
+    @property
+    def predict(self) -> Callable[..., Any]:
+        """MLflow inspects it at every call, and for a method that outlasts a small network."""
+        predict: Any = partial(mlserver.adapted(self._predict))
+        predict.__signature__ = inspect.signature(self._predict)
+        return predict
+
+    def _predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
+        return self._task.predict(data, self._model, self._with(params))
+
+    def predict_stream(self, data: Any, params: Mapping[str, Any] | None = None) -> Iterator[Any]:
+        return self._task.stream(data, self._model, self._with(params))
+
+
+def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Predictor:
+    require_trust()
+    spec = read_spec(folder := Path(path))
+    config = tasks.checked_config(spec.defaults | checked(model_config or {}, {}, "model_config"))
+    graphs = {k: (v, engine_choice.uses_onnx(v, config)) for k, v in spec.networks.items()}
+    needed = [name for each in graphs.values() for name in engine_choice.files_of(*each)]
+    snapshot = Snapshot(folder, ["MLmodel", "code", *spec.task.files(), *needed])
+    networks = {
+        name: Network(
+            *engine_choice.open_engine(folder, *each, spec.paddle_version, config, snapshot)
+        )
+        for name, each in graphs.items()
+    }
+    task = spec.task
+    if config["task"] != spec.defaults.get("task", "auto"):
+        task = task.with_head(tasks.for_shapes(config["task"], spec.graph))
+        if reason := task.head.misfit(spec.graph):
+            raise refuse(f"The task cannot be {config['task']!r}, because {reason}.")
+    return Predictor(task, LoadedModel(networks, snapshot), config)

@@ -1,0 +1,51 @@
+"""What a model does. Each file of this folder has one task, and is found without being listed."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib import import_module
+from typing import Any
+
+from ..config import Config, checked, one_of
+from ..errors import mlflow_error
+from ..graphs import Graph
+from .base import BY_NAME, Task
+from .segmentation import gives_maps
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
+
+# The others hold data that only their front end has.
+CHOICES = sorted(name for name, kind in BY_NAME.items() if not fields(kind))
+SETTINGS = {name: each for kind in BY_NAME.values() for name, each in kind.settings.items()}
+SETTINGS["task"] = one_of("auto", *CHOICES)
+PARAMS = [name for name, setting in SETTINGS.items() if setting.is_param]
+
+
+def checked_config(model_config: Mapping[str, Any]) -> Config:
+    defaults = {name: setting.default for name, setting in SETTINGS.items()}
+    return defaults | checked(model_config, SETTINGS, "model_config")
+
+
+def from_data(data: Mapping[str, Any]) -> Task:
+    """The reverse of `Task.as_data`."""
+    if (kind := BY_NAME.get(data["name"])) is None:
+        raise mlflow_error(f"The task {data['name']!r} is unknown. Upgrade mlflow-paddle-autolog.")
+    given = {each.name: data[each.name] for each in fields(kind) if each.name in data}
+    return kind(**given | ({"inner": from_data(given["inner"])} if "inner" in given else {}))
+
+
+def for_shapes(name: str, graph: Graph) -> Task:
+    """The task of this name. For "auto" and for classes, the network's output has a say too."""
+    if name not in ("auto", "multiclass", "multilabel"):
+        return BY_NAME[name]()
+    shape, has_chosen = graph.scores["shape"] or [], "int" in str(graph.scores["dtype"])
+    is_multilabel = name == "multilabel" or (name == "auto" and graph.activation == "sigmoid")
+    if gives_maps(graph):
+        has_several = len(shape) == 4 and 1 not in (shape[1], shape[3])
+        is_multilabel = has_several and (is_multilabel or has_chosen)
+        return BY_NAME["multilabel-segmentation" if is_multilabel else "segmentation"]()
+    if shape and set(shape[1:]) <= {1}:  # one score tells two classes apart
+        is_multilabel = len(graph.classes or ()) == 1 and not has_chosen
+    task = BY_NAME["multilabel" if is_multilabel else "multiclass"]()
+    return BY_NAME["tensors"]() if name == "auto" and task.misfit(graph) else task

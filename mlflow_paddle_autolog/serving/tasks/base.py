@@ -1,0 +1,116 @@
+"""What every task offers."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from mlflow.types import ColSpec, DataType, Schema
+from mlflow.types.schema import Array
+
+from ..config import Config, Setting, count, one_of
+from ..graphs import Graph
+from ..networks import LoadedModel
+
+BY_NAME: dict[str, type["Task"]] = {}
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, (list, np.ndarray)):
+        return Array(_type_of(value[0]))
+    if isinstance(value, str):
+        return DataType.string
+    return DataType.double if isinstance(value, float) else DataType.long
+
+
+def schema_of(row: Any) -> Schema:
+    """That of answers whose rows are like this record or value."""
+    record = row if isinstance(row, dict) else {None: row}
+    return Schema([ColSpec(_type_of(value), name) for name, value in record.items()])
+
+
+@dataclass(frozen=True)
+class Task:
+    """A subclass's fields are stored in MLmodel, so they hold only what YAML can."""
+
+    name: ClassVar[str]
+    outputs: ClassVar[tuple[str, ...]] = ("raw",)  # that it can give, the default first
+    settings: ClassVar[Mapping[str, Setting]] = {
+        "output": one_of("raw", "probabilities", "labels", "results", is_param=True),
+        "device": Setting(
+            "auto", lambda v: re.fullmatch(r"auto|cpu|gpu(:\d+)?", str(v)), "auto, cpu or gpu:N"
+        ),
+        "threads": count(1),
+        "engine": one_of("auto", "onnx", "onednn", "inference", "plain"),
+    }
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            BY_NAME[cls.name] = cls
+
+    def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
+        raise NotImplementedError
+
+    def stream(self, request: Any, model: LoadedModel, config: Config) -> Iterator[Any]:
+        """A task that overrides this gets `predict_stream`."""
+        raise NotImplementedError
+
+    def input_schema(self, graph: Graph) -> Schema | None:
+        """What users send. None if it is the network's own tensors."""
+        return None
+
+    def output_schema(self, graph: Graph, config: Config) -> Schema | None:
+        """What the model gives by default. None if it is the network's own tensors."""
+        return None
+
+    def requirements(self, graph: Graph) -> list[str]:
+        """What pip must install, besides MLflow and the engine."""
+        return []
+
+    def files(self) -> list[str]:
+        """The model's files and folders that it opens, besides those of the networks."""
+        return []
+
+    def misfit(self, graph: Graph) -> str | None:
+        """Why this network cannot do the task, in words that follow "because"."""
+        return None
+
+    def refusal(self, output: str, graph: Graph) -> str:
+        given = " or ".join(map(repr, self.outputs))
+        return f"This model's task is {self.name}, which gives no {output}. Ask for output={given}."
+
+    @property
+    def head(self) -> "Task":
+        """The task that makes the answer."""
+        return self
+
+    def with_head(self, head: "Task") -> "Task":
+        """What it becomes when the user says that the outputs mean something else."""
+        return head
+
+    def as_data(self) -> dict[str, Any]:
+        own = {each.name: getattr(self, each.name) for each in fields(self)}
+        nested = {key: value.as_data() for key, value in own.items() if isinstance(value, Task)}
+        return {"name": self.name, **own, **nested}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparing(Task):
+    """Turns what users send into tensors, and leaves the answer to another task."""
+
+    inner: Task = Task()  # it is chosen at saving
+
+    def prepare(self, request: Any, model: LoadedModel) -> Any:
+        """A request that is tensors already is returned as it is."""
+        raise NotImplementedError
+
+    def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
+        return self.inner.predict(self.prepare(request, model), model, config)
+
+    @property
+    def head(self) -> Task:
+        return self.inner
+
+    def with_head(self, head: Task) -> Task:
+        return replace(self, inner=head)

@@ -1,0 +1,91 @@
+"""One class for each row."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..batches import Batch
+from ..config import Config
+from ..errors import refuse
+from ..graphs import Graph
+from .tensors import Tensors
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def gives_logits(graph: Graph, config: Config) -> bool:
+    return graph.activation is None if config["from_logits"] is None else config["from_logits"]
+
+
+def class_names(graph: Graph, count: int) -> np.ndarray:
+    if graph.classes and len(graph.classes) < count:
+        raise refuse(f"The network has {count} classes, and the model {len(graph.classes)} names.")
+    return np.array(graph.classes[:count], object) if graph.classes else np.arange(count)
+
+
+def ranked(row: np.ndarray, names: np.ndarray, count: int) -> dict[str, Any]:
+    order = np.argsort(-row, kind="stable")[:count]
+    found = {"labels": names[order], "class_ids": order, "scores": row[order]}
+    return {key: values.tolist() for key, values in found.items()}
+
+
+def _misfit(shape: Any, dtype: Any) -> str | None:
+    sizes = [size for size in (shape or ())[1:] if size != 1]
+    if (shape is not None and not shape) or len(sizes) > ("float" in str(dtype)):
+        return f"the network gives {dtype}{list(shape)}, and not one score for each row and class"
+    return None
+
+
+class Multiclass(Tensors):
+    name = "multiclass"
+    outputs = ("raw", "probabilities", "labels", "results")
+
+    def misfit(self, graph: Graph) -> str | None:
+        return _misfit(graph.scores["shape"], graph.scores["dtype"])
+
+    def probabilities(self, scores: np.ndarray, are_logits: bool) -> np.ndarray:
+        if scores.shape[1] == 1:
+            positive = sigmoid(scores) if are_logits else scores
+            return np.hstack([1 - positive, positive])
+        if are_logits:
+            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
+            return scores / scores.sum(axis=1, keepdims=True)
+        return scores
+
+    def choose(self, probabilities: np.ndarray, names: np.ndarray, config: Config) -> Any:
+        """The labels or the records."""
+        best = probabilities.argmax(axis=1)
+        if probabilities.shape[1] == 2:
+            best = (probabilities[:, 1] > config["threshold"] * probabilities.sum(1)) * 1
+        if config["output"] == "labels":
+            return names[best]
+        return [
+            {"label": label, "score": float(row[at]), **ranked(row, names, config["top_k"])}
+            for row, at, label in zip(probabilities, best, names[best].tolist(), strict=True)
+        ]
+
+    def postprocess(self, batch: Batch, graph: Graph, config: Config) -> Any:
+        scores, output = batch.outputs[graph.scored], config["output"]
+        if scores.shape[:1] != batch.shape[:1] or _misfit(scores.shape, scores.dtype):
+            raise refuse(
+                f"output={output!r} needs one score for each row and class, and the network gives "
+                f"{scores.dtype}{list(scores.shape)}. Ask for output='raw'."
+            )
+        scores = scores.reshape(len(scores), -1)
+        if scores.dtype.kind != "f":  # the network has chosen already
+            if output == "probabilities":
+                raise refuse(f"The network gives {scores.dtype}, not scores. Ask for output='raw'.")
+            labels = class_names(graph, int(scores.max()) + 1)[scores[:, 0].astype(int)]
+            return labels if output == "labels" else [{"label": x} for x in labels.tolist()]
+        with np.errstate(invalid="ignore"):
+            scores = scores.astype(np.promote_types(scores.dtype, "float32"), copy=False)
+            probabilities = self.probabilities(scores, gives_logits(graph, config))
+        names = class_names(graph, probabilities.shape[1])
+        if output == "probabilities":
+            return pd.DataFrame(probabilities, columns=names, copy=False)
+        if (bad := np.isnan(probabilities).any(axis=1)).any():
+            raise refuse(f"The network gives NaN for row {batch.first_row + bad.argmax()}.")
+        return self.choose(probabilities, names, config)

@@ -1,0 +1,81 @@
+"""One class for each pixel."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import geometry
+from ..batches import Batch
+from ..config import Config
+from ..graphs import Graph
+from .multiclass import class_names, gives_logits, sigmoid
+from .tensors import Tensors
+
+NO_CLASS = -1  # in a mask, where the transform cropped the picture
+
+
+def _is_channels_last(graph: Graph) -> bool:
+    shape = graph.picture_input["shape"] or []
+    return len(shape) == 4 and shape[3] in (1, 3, 4) and shape[1] not in (1, 3, 4)
+
+
+def gives_maps(graph: Graph) -> bool:
+    """Whether a picture goes in, and what comes out has a height and a width. No sequence has."""
+    taken, given = graph.inputs and graph.picture_input["shape"], graph.scores["shape"] or ()
+    if len(taken or ()) != 4 or len(given) not in (3, 4):
+        return False
+    sides = slice(1, 3) if _is_channels_last(graph) else slice(2, 4)
+    if len(given) == 4:
+        return 1 not in given[sides]
+    return given[1:] == taken[sides] or ("float" not in graph.scores["dtype"] and 1 not in given)
+
+
+class Segmentation(Tensors):
+    name = "segmentation"
+    outputs = ("raw", "labels", "results")
+
+    def misfit(self, graph: Graph) -> str | None:
+        taken, given = graph.picture_input["shape"], graph.scores["shape"]
+        is_right = (not taken or len(taken) == 4) and (not given or len(given) in (3, 4))
+        return (
+            None if is_right else f"the network makes {given} of {taken}, and no map of a picture"
+        )
+
+    def mask(self, planes: Iterator[np.ndarray], graph: Graph, config: Config) -> np.ndarray:
+        """`planes` lie over the picture. They come one at a time, since a picture may be large."""
+        highest = next(planes)
+        if highest.dtype.kind != "f":
+            return highest
+        mask, index = np.zeros(highest.shape, "int32"), 0
+        for index, plane in enumerate(planes, 1):
+            mask[plane > highest] = index
+            highest = np.maximum(highest, plane)
+        mask[np.isnan(highest)] = NO_CLASS
+        return mask if index else self.above_threshold(highest, graph, config)
+
+    def above_threshold(self, plane: np.ndarray, graph: Graph, config: Config) -> np.ndarray:
+        chance = sigmoid(np.nan_to_num(plane)) if gives_logits(graph, config) else plane
+        return np.where(np.isnan(plane), NO_CLASS, chance > config["threshold"]).astype("int32")
+
+    def classes_in(self, mask: np.ndarray) -> np.ndarray:
+        return np.unique(mask[mask != NO_CLASS])
+
+    def _planes(self, batch: Batch, row: int, graph: Graph) -> Iterator[np.ndarray]:
+        scores, is_last = batch.outputs[graph.scored][row], _is_channels_last(graph)
+        size = geometry.Change(batch.shape[2 - is_last], batch.shape[3 - is_last])
+        history = [*(batch.histories[row] if batch.histories else ()), size]
+        if scores.ndim == 2 or is_last:
+            scores = np.moveaxis(np.atleast_3d(scores), 2, 0)
+        kind, fill = ("float32", np.nan) if scores.dtype.kind == "f" else ("int32", NO_CLASS)
+        return (geometry.undo(plane.astype(kind), history, fill) for plane in scores)
+
+    def _record(self, mask: np.ndarray, graph: Graph) -> dict[str, Any]:
+        present = self.classes_in(mask)
+        labels = class_names(graph, present.max(initial=0) + 1)[present]
+        return {"mask": mask.tolist(), "labels": labels.tolist(), "class_ids": present.tolist()}
+
+    def postprocess(self, batch: Batch, graph: Graph, config: Config) -> Any:
+        rows = range(batch.shape[0])
+        masks = [self.mask(self._planes(batch, row, graph), graph, config) for row in rows]
+        return masks if config["output"] == "labels" else [self._record(m, graph) for m in masks]
