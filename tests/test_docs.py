@@ -1,9 +1,11 @@
 """Every Python snippet in the reference runs, and every link in the manual leads somewhere."""
 
 import re
+import shutil
 import sys
 from types import ModuleType
 
+import jobs
 import mlflow
 import paddle
 import pytest
@@ -43,7 +45,7 @@ def test_links():
 
 
 def test_the_example_of_a_front_end(store, monkeypatch, said):
-    *sources, entry = snippets(ROOT / "CONTRIBUTING.md")
+    *sources, entry, _ = snippets(ROOT / "CONTRIBUTING.md")
     assert len(sources[1].splitlines()) < 60
     for name, source in zip(
         ["minitrain", f"{integrations.__name__}.minitrain"], sources, strict=True
@@ -71,3 +73,28 @@ def test_the_example_of_a_front_end(store, monkeypatch, said):
     assert list(map(sorted, linked)) == [[3, 6], [9]]
     served = mlflow.pyfunc.load_model(f"runs:/{store.run.info.run_id}/model")
     assert_close(served.predict(floats(2, 4)), live(engine.network, floats(2, 4)))
+
+
+@pytest.mark.long
+def test_the_example_of_a_task(tmp_path):
+    source = snippets(ROOT / "CONTRIBUTING.md")[-1]
+    assert len(source.splitlines()) < 60
+    package = shutil.copytree(ROOT / "mlflow_paddle_autolog", "changed/mlflow_paddle_autolog")
+    (tmp_path / package / "serving/tasks/rollout.py").write_text(source)
+    saving = """
+        import mlflow, numpy as np, paddle, pytest
+        network, x = paddle.nn.Linear(2, 2), np.ones((1, 2), "float32")
+        network.weight.set_value(2 * np.eye(2, dtype="float32"))
+        mlflow.paddle.save_model(network, "first", input_example=x, task="rollout")
+        mlflow.paddle.save_model(mlflow.paddle.load_model("first"), "model")
+        with pytest.raises(mlflow.MlflowException, match="the network makes"):
+            mlflow.paddle.save_model(paddle.nn.Linear(2, 3), "no", input_example=x, task="rollout")
+    """
+    jobs.run(saving, PYTHONPATH=str(tmp_path / "changed"))
+    served = mlflow.pyfunc.load_model("model")  # by the loader in it, since ours lacks the task
+    assert served.predict([[1, 3]]).tolist() == [[[2, 6], [4, 12], [8, 24]]]
+    pieces = served.predict_stream(floats(1, 2), {"steps": 2})
+    assert_close(list(pieces), [floats(1, 2) * 2, floats(1, 2) * 4])
+    assert served.metadata.signature.outputs.inputs[0].shape == (-1, -1, 2)
+    with pytest.raises(mlflow.MlflowException, match="The task 'rollout' is unknown"):
+        mlflow.paddle.load_model("model")

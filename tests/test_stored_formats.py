@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -18,6 +19,7 @@ from mlflow_paddle_autolog.delivery import delivered_runs
 from mlflow_paddle_autolog.journal import lines, operations
 from mlflow_paddle_autolog.model import checkpoint_file
 from mlflow_paddle_autolog.model.state import TrainState
+from mlflow_paddle_autolog.serving.spec import read_spec
 
 # Every fixture holds a Linear(4, 3) whose weights count from 0 to 11 and whose bias is 0.
 X = np.float32([[1, 0, 0, 0], [0, 1, 2, 3]])
@@ -82,6 +84,33 @@ def test_format_2_with_an_onnx_graph():
         assert type(served.get_raw_model()).__name__ == "InferenceSession"
     assert_close(live(mlflow.paddle.load_model(folder), X), EXPECTED)
     assert mlflow.onnx.load_model(folder).graph.node
+
+
+@pytest.mark.parametrize("major", [2, 3])
+def test_format_4(major):
+    if major == 3 and IS_PADDLE_2:
+        pytest.skip("Paddle 2 cannot read it")
+    folder = str(FIXTURES / f"model_v4_paddle{major}")
+    for served in (mlflow.pyfunc.load_model(folder), mlflow.paddle._load_pyfunc(folder)):
+        assert_close(served.predict({"fields": [X[:, :1], X[:, 1:]]}), EXPECTED)
+        labels = served.predict([X[:, :1], X[:, 1:]], {"output": "labels"})
+        assert labels == [["b", "c"], ["a", "b", "c"]]
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("model_*")), ids=lambda path: path.name)
+def test_each_model_can_be_saved_again(folder, said):
+    needs_paddle_3 = not folder.name.endswith(("paddle2", "training"))
+    if (needs_paddle_3 and IS_PADDLE_2) or ("pickle" in folder.name and sys.version[:4] != "3.11"):
+        pytest.skip("it was saved with other versions")
+    if folder.name == "model_stock_training":
+        mlflow.paddle.save_model(mlflow.paddle.load_model(str(folder), linear()), "again", input_example=X)
+    else:
+        mlflow.paddle.save_model(mlflow.paddle.load_model(str(folder)), "again")
+    before, after = read_spec(folder), read_spec(Path("again"))
+    assert (after.format_version, after.task) == (4, before.task)
+    assert (after.graph.classes, after.graph.images) == (before.graph.classes, before.graph.images)
+    request = [X[:, :1], X[:, 1:]] if "v4" in folder.name else X
+    assert_close(mlflow.pyfunc.load_model("again").predict(request), EXPECTED)
 
 
 def test_stocks_weights_alone_say_what_to_do():

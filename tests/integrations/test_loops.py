@@ -9,6 +9,9 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
+from paddle.vision import transforms as T
+from paddle.vision.datasets import DatasetFolder
+from pictures import CLASSES, classifier, expected, folder, picture, usual
 from training import TwoInputs, assert_close, fit, floats, integers, live, mlp, weights
 
 X = floats(8, 4)
@@ -273,16 +276,57 @@ def test_other_ways_to_call_the_network(store, way):
     assert_close(served, live(network, *given.values()))
 
 
-def test_a_network_that_takes_a_dictionary_keeps_its_weights(store, said):
+def test_a_network_that_takes_a_number_keeps_its_weights(store, said):
     class Net(nn.Linear):
-        def forward(self, batch):
-            return nn.Linear.forward(self, batch["x"])
+        def forward(self, x, times):
+            return nn.Linear.forward(self, x) * times
 
     mlflow.paddle.autolog(log_loops=True)
     with mlflow.start_run():
-        loop(network := Net(4, 1), sgd(network), call=lambda x: network({"x": x}))
+        loop(network := Net(4, 1), sgd(network), call=lambda x: network(x, 2))
     assert (store.models(), store.artifacts("weights")) == ([], ["weights/model.pdparams"])
     assert len(said) == 1 and "never seen being called with tensors alone" in said[0]
+
+
+def loop_over_pictures(change=lambda x: x):
+    network = classifier()
+    augmented = T.Compose([T.RandomResizedCrop(12), T.ToTensor()])
+    train, test, later = (
+        paddle.io.DataLoader(DatasetFolder("pictures", transform=transform), batch_size=4)
+        for transform in (augmented, usual(), usual(T.Grayscale(3)))
+    )
+    optimizer = sgd(network)
+    with mlflow.start_run():
+        for _ in range(2):
+            network.train()
+            for x, y in train:
+                nn.functional.cross_entropy(network(change(x)), y).backward()
+                optimizer.step(), optimizer.clear_grad()
+            network.eval()
+            for loader in (test, later):
+                [network(change(x)) for x, _ in loader]
+    return network
+
+
+def test_the_model_has_the_evaluations_transform_and_the_classes(store, said):
+    mlflow.paddle.autolog(log_loops=True)
+    folder()
+    for count in (1, 2):  # as in a sweep
+        network, images = loop_over_pictures(), [picture(1), picture(2)]
+        served = mlflow.pyfunc.load_model(store.models()[count - 1].model_uri)
+        assert_close(served.predict(images), expected(network, usual(), images))
+        assert list(served.predict(images, {"output": "probabilities"})) == CLASSES
+    used = sorted(each.dataset.name for each in store.runs()[0].inputs.dataset_inputs)
+    assert (used, said) == (["DatasetFolder (eval)", "DatasetFolder (train)"], [])
+
+
+@pytest.mark.parametrize("change", [lambda x: x * 2 - 1, lambda x: x.scale_(2), lambda x: x.flip(1)])
+def test_pictures_that_the_loop_changes_are_not_taken(store, change):
+    mlflow.paddle.autolog(log_loops=True)
+    folder()
+    loop_over_pictures(change)
+    with pytest.raises(mlflow.MlflowException, match="takes tensors only"):
+        mlflow.pyfunc.load_model(store.model_uri).predict([picture()])
 
 
 def test_lbfgs_and_a_tensor_that_is_no_network(store):

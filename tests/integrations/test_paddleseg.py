@@ -60,6 +60,16 @@ def test_metrics_params_and_the_best_model(store, capsys, use_vdl):
     assert_close(found, best(paddle.to_tensor(images))[0].numpy())
 
 
+def test_use_multilabel_gives_a_mask_for_each_class(store):
+    """The flag of `tools/train.py` reaches the loop in `test_config`."""
+    mlflow.paddle.autolog()
+    network, images = segmentation.Segmenter(), floats(2, 3, 8, 8)
+    segmentation.run(network, val_dataset=None, test_config={"use_multilabel": True})
+    network.eval()
+    found = mlflow.pyfunc.load_model(store.model_uri).predict(images, {"output": "labels"})
+    assert np.array_equal(found, network(paddle.to_tensor(images))[0].numpy() > 0)
+
+
 def test_the_averaged_model_has_keys_of_its_own(store):
     mlflow.paddle.autolog(log_models=False)
     segmentation.run(segmentation.Segmenter(), use_ema=True)

@@ -56,6 +56,9 @@ def test_params_metrics_and_the_model_with_its_tokenizer(trainers, store):
     assert_close(
         served.predict(texts), logits(trainer.model, **{n: np.array(encoded[n]) for n in names})
     )
+    assert served.metadata.signature.inputs.input_names() == ["text"]
+    mlflow.paddle.save_model(mlflow.paddle.load_model(store.model_uri), "again")
+    assert_close(mlflow.pyfunc.load_model("again").predict({"text": texts}), served.predict(texts))
     ragged = {name: [rows[0], rows[1][:4]] for name, rows in inputs.items()}
     assert served.model_config["pad_value"] == trainer.tokenizer.pad_token_id
     assert len(served.predict(ragged)) == 2

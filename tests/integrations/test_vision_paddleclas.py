@@ -66,6 +66,26 @@ def test_a_yes_or_no_classifier_has_the_suites_threshold_and_labels(store):
     assert model.predict(picture, params={"threshold": 0.5})[0]["label"] == "nobody"
 
 
+def test_an_embedding_model_names_no_class(store):
+    config = yaml.safe_load((vision.HERE / "classes.yml").read_bytes())
+    config["Arch"] = {
+        "name": "RecModel",
+        "infer_output_key": "features",
+        "infer_add_softmax": False,
+        "Backbone": {"name": "PPLCNet_x0_25", "class_num": 8},
+        "Head": {"name": "FC", "embedding_size": 8, "class_num": 3},
+    }
+    config["Global"] |= {"epochs": 1, "eval_during_train": False}
+    del config["Metric"]["Train"]
+    Path("features.yml").write_text(yaml.safe_dump(config))
+    mlflow.paddle.autolog()
+    classification.run(config="features.yml")
+    model, picture = mlflow.pyfunc.load_model(store.model_uri), [Path("data/objects/1.png")]
+    assert model.predict(picture).shape == (1, 8)
+    with pytest.raises(mlflow.MlflowException, match="task is embedding, which gives no results"):
+        model.predict(picture, {"output": "results"})
+
+
 def test_a_label_file_with_a_delimiter_of_its_own(store):
     Path("names.txt").write_text("1,green grass\n0,red, or so\n2,blue sky\n")
     config = yaml.safe_load((vision.HERE / "classes.yml").read_bytes())

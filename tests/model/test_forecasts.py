@@ -47,6 +47,7 @@ def load(tmp_path_factory):
         model.save(folder / "MLmodel")
         return mlflow.pyfunc.load_model(folder)
 
+    loaded.folder = str(folder)
     return loaded
 
 
@@ -74,6 +75,19 @@ def test_a_table_in_each_of_its_spellings(load):
         answer = scoring_server.invocations(body, kind, model, model.metadata.get_input_schema())
         first, _ = json.loads(answer.response)["predictions"]
         assert first == {"when": "2024-03-31T04:00:00", "y": 52}
+
+
+def test_no_other_output_is_pretended(load):
+    with pytest.raises(MlflowException, match="task is forecast, which gives no labels"):
+        load().predict(rows(), {"output": "labels"})
+
+
+def test_it_still_forecasts_when_it_is_saved_again(load):
+    model = load(scaling={"y": [{"times": 0.5, "plus": 1, "clip": None}]})
+    mlflow.paddle.save_model(mlflow.paddle.load_model(load.folder), "again")
+    again = mlflow.pyfunc.load_model("again")
+    assert again.predict(rows())["y"].tolist() == [102, 123]
+    assert again.metadata.signature == model.metadata.signature
 
 
 def test_other_times(load):
