@@ -21,7 +21,7 @@ from ..internals import (
     paddle_static,
     paddle_tracing,
 )
-from ..internals.paddle2_export import weights_streamed
+from ..internals.paddle_tracing import weights_streamed
 from ..serving import nesting
 from ..serving.engines import Arrays, named_tensors
 from ..serving.graphs import (

@@ -53,8 +53,6 @@ def use_portable_kernels() -> None:
             Patch(importlib.import_module(f"{functional.__name__}.{name}"), chooser, _choose_math)
     Patch(paddle.incubate, "softmax_mask_fuse_upper_triangle", _causal_softmax)
     if paddle.__version__.startswith("2.6."):  # which has no portable path for a mask
-        for module in (
-            functional,
-            importlib.import_module(f"{functional.__name__}.flash_attention"),
-        ):
+        home = importlib.import_module(f"{functional.__name__}.flash_attention")
+        for module in (functional, home):
             Patch(module, "scaled_dot_product_attention", _masked_attention)

@@ -1,7 +1,7 @@
 """Paddle's tensors, layers, optimizers and random streams, in both graph modes."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any
 
@@ -30,9 +30,8 @@ def _in_scope(variable: Any) -> Any:
         found = paddle.static.global_scope().find_var(variable.name)
     except ValueError:  # an intermediate value has no name
         return None
-    return (
-        found.get_tensor() if found is not None and found.get_tensor()._is_initialized() else None
-    )
+    is_there = found is not None and found.get_tensor()._is_initialized()
+    return found.get_tensor() if is_there else None
 
 
 def has_value(tensor: Any) -> bool:
@@ -162,6 +161,18 @@ def state_for_export(layer: Any, state: Mapping[str, Any]) -> dict[str, Any]:
         )
     dynamic = paddle_static.dynamic_functions(layer).items()
     return {**state, **changed, **{name: MethodType(method, layer) for name, method in dynamic}}
+
+
+def with_fewer_buffers(
+    state: Mapping[str, Any], is_kept: Callable[[str, Any], bool]
+) -> dict[str, Any]:
+    """A layer's state in which the other buffers are plain attributes.
+
+    Paddle makes a buffer of each tensor that is assigned to a layer.
+    """
+    buffers = state["_buffers"].copy()
+    others = [name for name, tensor in buffers.items() if not is_kept(name, tensor)]
+    return {**state, **{name: buffers.pop(name) for name in others}, "_buffers": buffers}
 
 
 def recompute_normalized_weights(network: Any) -> None:

@@ -44,10 +44,8 @@ def _rebuild(
         values = _results(holder._infer_program)
         vars(holder).update({name: [values[i] for i in fields[name]] for name in _VALUE_FIELDS})
     else:
-        holder._infer_program_desc, holder._inner_scope = (
-            _core().ProgramDesc(stored),
-            _core().Scope(),
-        )
+        holder._infer_program_desc = _core().ProgramDesc(stored)
+        holder._inner_scope = _core().Scope()
         holder._grad_var_names, find = {}, holder._infer_program_desc.block(0).find_var
         vars(holder).update({n: [find(v.encode()) for v in fields[n]] for n in _DESC_FIELDS})
     # Paddle gives the class its methods only when it loads a graph.

@@ -1,8 +1,10 @@
 """Keeps tracing and running a graph from leaving things behind, and from needless work."""
 
 import importlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -10,6 +12,17 @@ from typing import Any
 import paddle
 
 from ..patching import Patch
+
+_AS_THE_EXPORTER_CALLS = {"dirname", "main_program", "predicate", "filename"}
+
+
+def _patch_if_present(
+    module: str, name: str, wrapper: Callable[..., Any]
+) -> AbstractContextManager[object]:
+    try:
+        return Patch(importlib.import_module(module), name, wrapper)
+    except (ImportError, AttributeError):
+        return nullcontext()
 
 
 def _tables() -> list[Any]:
@@ -46,10 +59,33 @@ def empty_tables() -> Iterator[None]:
 @contextmanager
 def without_layer_labels() -> Iterator[None]:
     """For automatic parallelism, Paddle goes through the whole graph at each call of a layer."""
-    with ExitStack() as undoing:
-        with suppress(ImportError, AttributeError):
-            layers = importlib.import_module("paddle.nn.layer.layers")
-            undoing.enter_context(Patch(layers, "name_struct", lambda *_: nullcontext()))
+    with _patch_if_present("paddle.nn.layer.layers", "name_struct", lambda *_: nullcontext()):
+        yield
+
+
+@contextmanager
+def weights_streamed() -> Iterator[None]:
+    """Paddle 2.6 builds the weights file in memory, twice over. Write it a tensor at a time."""
+    if not paddle.__version__.startswith("2.6."):
+        yield
+        return
+
+    def save_one_by_one(save_vars: Callable[..., Any], *args: Any, **given: Any) -> Any:
+        if given.keys() != _AS_THE_EXPORTER_CALLS:
+            return save_vars(*args, **given)
+        variables = list(filter(given["predicate"], given["main_program"].list_vars()))
+        if any(v.type.name != "LOD_TENSOR" or Path(v.name).name != v.name for v in variables):
+            return save_vars(*args, **given)
+        target = Path(given["dirname"], given["filename"])
+        with tempfile.TemporaryDirectory(dir=target.parent) as parts, open(target, "wb") as whole:
+            save_vars(*args, parts, given["main_program"], variables)
+            for name in sorted({variable.name for variable in variables}):
+                with open(part := Path(parts, name), "rb") as tensor:
+                    shutil.copyfileobj(tensor, whole)
+                part.unlink()
+        return None
+
+    with Patch(paddle.static.io, "save_vars", save_one_by_one):
         yield
 
 
@@ -68,10 +104,7 @@ def super_left_alone() -> Iterator[None]:
     def convert(original: Any, method: Any) -> Any:
         return method.__func__ if _is_inherited_and_calls_super(method) else original(method)
 
-    with ExitStack() as undoing:
-        with suppress(ImportError, AttributeError):
-            calls = importlib.import_module("paddle.jit.dy2static.convert_call_func")
-            undoing.enter_context(Patch(calls, "convert_to_static", convert))
+    with _patch_if_present("paddle.jit.dy2static.convert_call_func", "convert_to_static", convert):
         yield
 
 
@@ -83,10 +116,10 @@ def leaving_nothing(folder: Path) -> Iterator[None]:
         folder.mkdir(exist_ok=True)
         return str(folder)
 
-    with ExitStack() as undoing:
-        with suppress(ImportError, AttributeError):
-            converter = importlib.import_module("paddle.jit.dy2static.utils")
-            undoing.enter_context(Patch(converter, "get_temp_dir", get_folder))
+    with (
+        _patch_if_present("paddle.jit.dy2static.utils", "get_temp_dir", get_folder),
+        ExitStack() as undoing,
+    ):
         with suppress(AttributeError):  # each graph that has run has five in that cache
             undoing.callback(paddle.base.core.clear_executor_cache)
         yield

@@ -25,7 +25,7 @@ import numpy as np
 import paddle
 
 from ...credentials import MASK
-from ...internals import paddle_buffers, paddle_graphs, paddle_static, stand_ins
+from ...internals import paddle_core, paddle_graphs, paddle_static, stand_ins
 from . import unpicklable, users_code
 from .needs import Needs, is_generated, is_installed, package_of
 from .pickling import Call, NetworkPickler, References, leaves_it_to_pickle
@@ -299,7 +299,7 @@ class _PruningPickler(NetworkPickler):
             is_read = self._is_needed and (is_wanted or name in own or needs.has_name(name))
             return is_read or self._is_harmless(tensor)
 
-        return self._attributes(layer, paddle_buffers.with_fewer_buffers(state, is_kept))
+        return self._attributes(layer, paddle_core.with_fewer_buffers(state, is_kept))
 
     def _tensor_attributes(self, tensor: Any) -> dict[str, Any]:
         attributes = super()._tensor_attributes(tensor)
