@@ -60,8 +60,3 @@ def seal(number: int) -> bool:
 
 def is_sealed(number: int) -> bool:
     return ctypes.CDLL(None).sigismember(_mask_of(_sigaction(number, None)), number) == 1
-
-
-def python_handlers() -> dict[int, Callable[..., Any]]:
-    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
-    return {number: handler for number, handler in handlers.items() if callable(handler)}

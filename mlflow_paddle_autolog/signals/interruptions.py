@@ -1,11 +1,10 @@
 """Exceptions that signal handlers raise. They may surface in our code, but are the user's."""
 
+import signal
 import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-
-from . import handlers
 
 _last: BaseException | None = None
 
@@ -26,5 +25,6 @@ def _code_of(handler: Any) -> Any:
 def is_interruption(error: BaseException) -> bool:
     if error is _last:
         return True
-    codes = [_code_of(handler) for handler in handlers.python_handlers().values()]
+    handlers = map(signal.getsignal, signal.valid_signals())
+    codes = [_code_of(handler) for handler in handlers if callable(handler)]
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

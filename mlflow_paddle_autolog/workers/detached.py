@@ -1,18 +1,66 @@
-"""Starts processes that are not the script's children, for which its `os.wait()` would wait."""
+"""Starts processes that are not the script's children, for which its `os.wait()` would wait.
 
+A container's first process adopts every orphan, so no process that it starts can leave it. There,
+ours are hidden from its waits instead.
+"""
+
+import errno
+import functools
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from . import adopted
+from ..patching import Patch
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py").absolute())
+_adopted: set[int] = set()
+
+
+def _children() -> set[int]:
+    found: set[int] = set()
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # it has ended
+            found.update(map(int, (thread / "children").read_text().split()))
+    return found
+
+
+def _wait(
+    any_child: tuple[int, ...], original: Callable[..., Any], /, *args: Any, **kw: Any
+) -> Any:
+    if args[: len(any_child)] == any_child and (children := _children()) and children <= _adopted:
+        raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
+    return original(*args, **kw)
+
+
+@functools.cache
+def _patch_waits() -> None:
+    # With the first arguments by which each is asked for any child.
+    waits = {"wait": (), "wait3": (), "waitpid": (-1,), "wait4": (-1,), "waitid": (os.P_ALL,)}
+    for name in waits.keys() & vars(os).keys():
+        Patch(os, name, functools.partial(_wait, waits[name]))
+
+
+@contextmanager
+def _hidden_if_adopted(orphan: int) -> Iterator[None]:
+    """For the life of an orphan of ours, keep a script that has adopted it from waiting for it."""
+    with suppress(ChildProcessError):
+        if os.waitpid(orphan, os.WNOHANG)[0] == 0:
+            _adopted.add(orphan)
+            _patch_waits()
+    try:
+        yield
+    finally:
+        if orphan in _adopted:
+            with suppress(ChildProcessError):
+                os.waitpid(orphan, 0)
+            _adopted.remove(orphan)
 
 
 class _Detached(subprocess.Popen[Any]):
@@ -38,7 +86,7 @@ class _Detached(subprocess.Popen[Any]):
         status = super().wait() or -signal.SIGKILL  # unless the supervisor lives to say another
         with self.channel, suppress(OSError, ValueError):
             lines = socket.SocketIO(self.channel, "r")
-            with adopted.hidden(int(lines.readline())):
+            with _hidden_if_adopted(int(lines.readline())):
                 status = int(lines.readline())
         self._status = status
         self._has_ended.set()
