@@ -26,10 +26,6 @@ def yes_or_no(labels: np.ndarray) -> np.ndarray:
     return labels > 0.5
 
 
-def _caption(row: Row) -> str:
-    return f"label: {row['label']}\npredicted: {row['prediction']}"
-
-
 class OneLabel:
     def __init__(self, classes: int, worst: WorstRows, ignored: int | None) -> None:
         self._confusion, self._scores = Confusion(classes), BinnedScores(classes, 1 / classes)
@@ -74,7 +70,7 @@ class OneLabel:
         areas = self._scores.describe(found, names, is_binary=len(names) == 2)
         found.tables["per_class.csv"] = {"class": names, **scores, **areas}
         self._worst.describe(
-            found, lambda row: {key: names[row[key]] for key in ("label", "prediction")}, _caption
+            found, lambda row: {key: names[row[key]] for key in ("label", "prediction")}
         )
         return found
 
@@ -109,5 +105,5 @@ class SeveralLabels:
         def name(row: Row) -> Row:
             return {key: ", ".join(names[i] for i in row[key]) for key in ("label", "prediction")}
 
-        self._worst.describe(found, name, _caption)
+        self._worst.describe(found, name)
         return found

@@ -2,9 +2,9 @@
 
 import io
 import math
-import unicodedata
 from functools import singledispatch
 from typing import Any
+from unicodedata import east_asian_width
 
 import matplotlib
 import numpy as np
@@ -37,10 +37,7 @@ _STYLE = {
 
 def _width(text: str) -> float:
     """In ordinary Latin letters."""
-    is_wide = (unicodedata.east_asian_width(letter) in "WF" for letter in text)
-    return sum(
-        1.7 if wide else 1.25 if c.isupper() else 1 for c, wide in zip(text, is_wide, strict=True)
-    )
+    return sum(1.7 if east_asian_width(c) in "WF" else 1.25 if c.isupper() else 1 for c in text)
 
 
 def _short(name: str) -> str:
@@ -237,8 +234,6 @@ def as_png(chart: charts.Chart) -> bytes:
     matplotlib.rcdefaults()
     matplotlib.rcParams.update(_STYLE)
     (canvas := FigureCanvasAgg(_draw(chart))).draw()
-    file = io.BytesIO()
-    Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").save(
-        file, "png", compress_level=2
-    )
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    image.save(file := io.BytesIO(), "png", compress_level=2)
     return file.getvalue()

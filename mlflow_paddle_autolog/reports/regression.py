@@ -8,7 +8,7 @@ import numpy as np
 
 from .charts import Residuals
 from .findings import Findings, NoReport, ratio
-from .samples import Inputs, Row, WorstRows
+from .samples import Inputs, WorstRows
 
 _CELLS = 256  # along each side of the grid
 
@@ -21,7 +21,7 @@ class _Grid:
         self._low, self._high = np.full(2, math.inf), np.full(2, -math.inf)
         self._sizes = np.full(2, 2.0**-100)
 
-    def add(self, points: np.ndarray, counts: np.ndarray | int = 1) -> None:
+    def add(self, points: np.ndarray) -> None:
         low, high = np.fmin(self._low, points.min(axis=0)), np.fmax(self._high, points.max(axis=0))
         # The second term keeps a cell's number exact where all points are alike.
         needed = np.fmax((high - low) / (_CELLS - 2), np.fmax(-low, high) * 2.0**-30)
@@ -31,7 +31,7 @@ class _Grid:
             self._counts[:] = 0
             self._count(earlier, their_counts)
         self._low, self._high = low, high
-        self._count(points, counts)
+        self._count(points, 1)
 
     def _count(self, points: np.ndarray, counts: np.ndarray | int) -> None:
         places = (points // self._sizes).astype("int64") % _CELLS
@@ -41,21 +41,12 @@ class _Grid:
         """The centre and the count of each cell that has points."""
         places = np.argwhere(self._counts)
         first = self._low // self._sizes if len(places) else 0
-        return (first + (places - first) % _CELLS + 0.5) * self._sizes, self._counts[
-            tuple(places.T)
-        ]
+        centres = (first + (places - first) % _CELLS + 0.5) * self._sizes
+        return centres, self._counts[tuple(places.T)]
 
 
 def _values(row: np.ndarray) -> float | str:
     return float(row[0]) if len(row) == 1 else ", ".join(f"{value:.4g}" for value in row[:64])
-
-
-def _caption(row: Row) -> str:
-    label, prediction = (
-        f"{row[key]:.4g}" if isinstance(row[key], float) else row[key]
-        for key in ("label", "prediction")
-    )
-    return f"label: {label}\npredicted: {prediction}"
 
 
 class Regression:
@@ -103,5 +94,5 @@ class Regression:
         if len(r2) > 1:
             columns = {name: values.tolist() for name, values in scores.items()}
             found.tables["per_target.csv"] = {"target": range(len(r2)), **columns}
-        self._worst.describe(found, lambda row: {}, _caption)
+        self._worst.describe(found)
         return found

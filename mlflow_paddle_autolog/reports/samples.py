@@ -3,8 +3,8 @@
 import heapq
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,10 +37,17 @@ def _shown(value: Any) -> Picture | str:
     return text + ", …" * (array.size > _MOST_VALUES)
 
 
-@dataclass(order=True)
-class _Kept:
-    rank: tuple[float, int]
-    row: Row = field(compare=False)
+def _label_and_prediction(row: Row) -> str:
+    label, prediction = (
+        f"{row[key]:.4g}" if isinstance(row[key], float) else row[key]
+        for key in ("label", "prediction")
+    )
+    return f"label: {label}\npredicted: {prediction}"
+
+
+class _Kept(NamedTuple):
+    rank: tuple[float, int]  # no two are equal, so rows are never compared
+    row: Row
 
 
 class WorstRows:
@@ -65,7 +72,10 @@ class WorstRows:
             push(self._kept, _Kept(rank, row | describe(index)))
 
     def describe(
-        self, findings: Findings, name: Callable[[Row], Row], caption: Callable[[Row], str]
+        self,
+        findings: Findings,
+        name: Callable[[Row], Row] = lambda row: {},
+        caption: Callable[[Row], str] = _label_and_prediction,
     ) -> None:
         """Add the rows, after `name` has put in the names of classes, and a sheet of pictures."""
         findings.samples = [kept.row | name(kept.row) for kept in sorted(self._kept, reverse=True)]

@@ -72,9 +72,8 @@ class Segmentation:
     def findings(self, classes: Sequence[Any] | None) -> Findings:
         hits, predicted, support = self._confusion.totals()
         names, iou = names_of(classes, len(hits)), ratio(hits, predicted + support - hits, np.nan)
-        found = of_class_scores(
-            {"iou": iou.tolist(), **class_scores(hits, predicted, support)}, names
-        )
+        scores = {"iou": iou.tolist(), **class_scores(hits, predicted, support)}
+        found = of_class_scores(scores, names)
         self._confusion.describe(found, names, "pixels")
-        self._worst.describe(found, lambda row: {}, lambda row: f"{row['wrong pixels']:.0%} wrong")
+        self._worst.describe(found, caption=lambda row: f"{row['wrong pixels']:.0%} wrong")
         return found

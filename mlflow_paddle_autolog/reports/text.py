@@ -1,6 +1,7 @@
 """Draws a user's text as it is: no dollar sign starts a formula, and Chinese finds a font."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -18,13 +19,10 @@ def _chinese_fonts() -> list[str]:
         return sorted(name for name in names if _CHINESE_FONT.search(name))[:1]
 
     if not installed():  # matplotlib's list misses fonts that were installed after it was made
-        for path in set(font_manager.findSystemFonts()) - {
-            f.fname for f in font_manager.fontManager.ttflist
-        }:
-            try:
+        listed = {font.fname for font in font_manager.fontManager.ttflist}
+        for path in set(font_manager.findSystemFonts()) - listed:
+            with suppress(Exception):
                 font_manager.fontManager.addfont(path)
-            except Exception:
-                continue
     return installed()
 
 
