@@ -150,6 +150,5 @@ def follow_global_autolog(arguments: Mapping[str, Any]) -> None:
     if FLAVOR_NAME not in (arguments.get("exclude_flavors") or ()):
         with Reporter(bool(arguments.get("silent"))).guard("Paddle trainings"):
             autolog(**{name: value for name, value in arguments.items() if name in Options.names()})
-            AUTOLOGGING_INTEGRATIONS[FLAVOR_NAME][AUTOLOGGING_CONF_KEY_IS_GLOBALLY_CONFIGURED] = (
-                True
-            )
+            config = AUTOLOGGING_INTEGRATIONS[FLAVOR_NAME]
+            config[AUTOLOGGING_CONF_KEY_IS_GLOBALLY_CONFIGURED] = True

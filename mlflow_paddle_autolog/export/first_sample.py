@@ -34,25 +34,22 @@ class Source(NamedTuple):
     real: Any = None  # one of the user's pictures
 
 
-class Files:
+class Files(ExitStack):
     """While its block runs, it notes the pictures that are opened, and can replace one."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.opened: list[tuple[str, bytes]] = []  # the library, and the file's content
         self._replacements: dict[bytes, bytes] = {}
-        self._undoing = ExitStack()
 
     def __enter__(self) -> "Files":
-        self._folder = self._undoing.enter_context(tempfile.TemporaryDirectory())
-        self._undoing.enter_context(Patch(Image, "open", partial(self._open, "pillow")))
+        self._folder = self.enter_context(tempfile.TemporaryDirectory())
+        self.enter_context(Patch(Image, "open", partial(self._open, "pillow")))
         with suppress(ImportError):
             cv2 = importlib.import_module("cv2")
             for name in ("imread", "imdecode"):
-                self._undoing.enter_context(Patch(cv2, name, partial(self._open, "opencv")))
+                self.enter_context(Patch(cv2, name, partial(self._open, "opencv")))
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self._undoing.close()
 
     @contextmanager
     def replacing(self, content: bytes, other: bytes) -> Iterator[None]:

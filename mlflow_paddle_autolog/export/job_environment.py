@@ -32,6 +32,11 @@ class Circumstances:
         added = sys.modules.keys() - self._known_modules
         return sorted(name for name in added if is_users(sys.modules[name]))
 
+    def forget_users_modules(self) -> None:
+        """The user may edit them before the next export."""
+        for name in self.users_modules():
+            del sys.modules[name]
+
 
 def _differs(change: Change) -> bool:
     owner, name, value = change
@@ -47,12 +52,6 @@ def _apply(change: Change, undoing: ExitStack) -> None:
     else:
         undoing.callback(delattr, owner, name)
     setattr(owner, name, value)
-
-
-def _forget_users_modules(circumstances: Circumstances) -> None:
-    """The user may edit them before the next export."""
-    for name in circumstances.users_modules():
-        del sys.modules[name]
 
 
 @contextmanager
@@ -79,7 +78,7 @@ def as_in_training_process(copy: NetworkCopy) -> Iterator[Circumstances]:
         linecache.cache[file] = (0, None, lines, file)
     circumstances = Circumstances(None, [], set(sys.modules))
     with ExitStack() as undoing:
-        undoing.callback(_forget_users_modules, circumstances)
+        undoing.callback(circumstances.forget_users_modules)
         undoing.callback(os.chdir, tempfile.gettempdir())
         with suppress(OSError, TypeError):
             os.chdir(copy.folder)  # type: ignore[arg-type]

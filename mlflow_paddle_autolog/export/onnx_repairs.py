@@ -18,10 +18,8 @@ def bound_log_softmax(model: Any) -> None:
     has_axes_as_input = model.opset_import[0].version >= 18
     nodes = model.graph.node
     for place in reversed([i for i, node in enumerate(nodes) if node.op_type == "LogSoftmax"]):
-        scores, axes = (
-            nodes[place].input[0],
-            [get_node_attr_value(nodes[place], "axis")],
-        )
+        scores = nodes[place].input[0]
+        axes = [get_node_attr_value(nodes[place], "axis")]
         along, top, gap, typed, least, cut = (f"bound.{place}.{step}" for step in range(6))
         steps = [
             make_node("Constant", [], [along], value_ints=axes),

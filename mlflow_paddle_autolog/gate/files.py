@@ -62,9 +62,8 @@ def _clean_archive(path: Path) -> None:
             for member in old:
                 name, content = member.name.rpartition("/")[2], old.extractfile(member)
                 if member.isfile() and content and _SETTINGS.fullmatch(name):
-                    (file := Path(scratch, f"member{Path(name).suffix}")).write_bytes(
-                        content.read()
-                    )
+                    file = Path(scratch, f"member{Path(name).suffix}")
+                    file.write_bytes(content.read())
                     _clean_settings(file)
                     member.size = file.stat().st_size
                     with open(file, "rb") as public:

@@ -23,15 +23,9 @@ _OF_CONTAINERS = {"__getitem__", "__iter__", "__len__", "__contains__"}
 # Python calls the other special methods without a name in the code.
 _NOT_FOR_PREDICTING = {
     *("__init__", "__post_init__", "__init_subclass__", "__getstate__", "__del__"),
-    *(
-        "__reduce__",
-        "__reduce_ex__",
-        "__repr__",
-        "__str__",
-        "extra_repr",
-        *_COMPARISONS,
-        *_OF_CONTAINERS,
-    ),
+    *("__reduce__", "__reduce_ex__", "__repr__", "__str__", "extra_repr"),
+    *_COMPARISONS,
+    *_OF_CONTAINERS,
 }
 
 
@@ -41,6 +35,10 @@ def package_of(value: object) -> str:
 
 def is_installed(kind: Any) -> bool:
     return users_code.is_installed(users_code.home_of(kind))
+
+
+def _is_library(value: object) -> bool:
+    return isinstance(value, ModuleType) and users_code.is_installed(value.__name__)
 
 
 def _special_methods(use: Use) -> set[str]:
@@ -99,8 +97,7 @@ class Needs:
 
     def size(self) -> int:
         """It changes with whatever is added."""
-        sets: list[set[Any]] = [self._read, self._classes, self._called, self._words]
-        sets.append(self._spelled)
+        sets: list[set[Any]] = [self._read, self._classes, self._called, self._words, self._spelled]
         return sum(map(len, [*sets, *self._own.values()])) + sum(self.mentioned.values())
 
     def add_function(self, function: FunctionType) -> None:
@@ -117,7 +114,7 @@ class Needs:
         self._globals.update((id(known), name) for name in reads.globals)
         self.names |= reads.others | reads.texts
         self.names.update(
-            name for holder, name in reads.of_globals if not self._is_library(known.get(holder))
+            name for holder, name in reads.of_globals if not _is_library(known.get(holder))
         )
         self.texts |= reads.texts
         if not is_generated(function):
@@ -137,9 +134,6 @@ class Needs:
         reads = reads_of(function.__code__)
         for name, use in (dict.fromkeys(reads.texts, Use.PART) | reads.uses).items():
             self.mentioned[name] = max(use, self.mentioned.get(name, use))
-
-    def _is_library(self, value: object) -> bool:
-        return isinstance(value, ModuleType) and users_code.is_installed(value.__name__)
 
     def _add_computed_names(self, reads: Reads) -> None:
         self.computes_names = True

@@ -229,10 +229,8 @@ class _PruningPickler(NetworkPickler):
             return False
         if holder is not os.environ and self._needs.calls_methods_of(type(holder)):
             return False
-        is_named = len(entries) <= _MOST_SETTINGS and not self._needs.uses.keys().isdisjoint(
-            entries
-        )
-        return use <= Use.PART or is_named
+        names = self._needs.uses.keys()
+        return use <= Use.PART or (len(entries) <= _MOST_SETTINGS and not names.isdisjoint(entries))
 
     def _entries(self, label: str, entries: Mapping[str, Any]) -> dict[str, Any]:
         return self._pruned(entries, lambda key: f"{label}[{key!r}]", self._needs.has_name)
@@ -262,15 +260,14 @@ class _PruningPickler(NetworkPickler):
     def _attributes(self, holder: Any, values: Mapping[str, Any]) -> dict[str, Any]:
         kind, needs = type(holder), self._needs
         own, declared = needs.of_objects(kind), needs.declared_by(kind)
-        if is_installed(kind) and not (
-            needs.is_of_suite(kind) or issubclass(kind, paddle.nn.Layer)
-        ):
+        is_layer = issubclass(kind, paddle.nn.Layer)
+        if is_installed(kind) and not (needs.is_of_suite(kind) or is_layer):
             declared |= {name for name in values if str(name).startswith("_")}
         label_of, kept = f"{kind.__name__}.{{}}".format, {}
         for name, value in values.items():
             is_inner = (name in own or name in declared) and not needs.has_name(str(name))
             is_store = is_inner and type(value) is dict and _has_entries(kind)
-            is_size = type(value) in (int, float) and issubclass(kind, paddle.nn.Layer)
+            is_size = type(value) in (int, float) and is_layer
             if not self._is_needed:
                 if name in declared:
                     kept[name] = self._unneeded(label_of(name), value)

@@ -54,10 +54,9 @@ def _keeping(target: Any) -> tuple[Any, Any]:
 
 
 def _reference(reference: weakref.ref) -> Reduction:
-    target = reference()
-    return (
-        (stand_ins.as_it_is, (type(None),)) if target is None else (weakref.ref, _keeping(target))
-    )
+    if (target := reference()) is None:
+        return stand_ins.as_it_is, (type(None),)
+    return weakref.ref, _keeping(target)
 
 
 _BY_TYPE: dict[type, Callable[[Any], Reduction]] = {

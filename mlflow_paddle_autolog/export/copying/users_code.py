@@ -29,9 +29,8 @@ def is_users(module: ModuleType) -> bool:
     """Whether it is source that no requirement would install where a model is served."""
     known = vars(module)
     file = known.get("__file__")
-    if module.__name__.partition(".")[0] in NEVER_THE_USERS or not str(file or ".py").endswith(
-        ".py"
-    ):
+    is_source = str(file or ".py").endswith(".py")
+    if module.__name__.partition(".")[0] in NEVER_THE_USERS or not is_source:
         return False
     path = file or next(iter(known.get("__path__", ())), None)  # a folder without `__init__.py`
     return isinstance(path, str) and not _is_among_packages(path)
