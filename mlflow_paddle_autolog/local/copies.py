@@ -12,8 +12,7 @@ from ..journal import offline_ids, stamps
 from ..journal import operations as ops
 from ..journal.reader import Journal
 from .files import FileIndex
-from .metrics import MetricOwners
-from .params import RunParams
+from .owners import MetricOwners, RunParams
 
 
 class Copy:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
-from ..local import metrics
+from ..local.owners import OWN_MARK, TAG, MetricOwners, listed_keys, listing_tags
 
 Axis = Literal["step", "epoch"]
 
@@ -38,20 +38,14 @@ def eval_name(key: str) -> str | None:
 
 
 def _tag_name(meaning: Meaning) -> str:
-    return f"{metrics.TAG}.{meaning.axis}.{meaning.role}"
+    return f"{TAG}.{meaning.axis}.{meaning.role}"
 
 
-def as_tags(
-    meaning: Meaning, keys: Collection[str], owners: metrics.MetricOwners
-) -> dict[str, str]:
+def as_tags(meaning: Meaning, keys: Collection[str], owners: MetricOwners) -> dict[str, str]:
     own = set(filter(owners.is_autologs, keys))
-    found = metrics.listing_tags(_tag_name(meaning) + metrics.OWN_MARK, own)
-    return found | metrics.listing_tags(_tag_name(meaning), set(keys) - own)
+    found = listing_tags(_tag_name(meaning) + OWN_MARK, own)
+    return found | listing_tags(_tag_name(meaning), set(keys) - own)
 
 
 def read(tags: Mapping[str, str]) -> dict[str, Meaning]:
-    return {
-        key: meaning
-        for meaning in _BY_RANK
-        for key in metrics.listed_keys(_tag_name(meaning), tags)
-    }
+    return {key: meaning for meaning in _BY_RANK for key in listed_keys(_tag_name(meaning), tags)}

@@ -19,14 +19,13 @@ from ..faults import Reporter
 from ..internals import mlflow_fluent
 from ..journal import calls, offline_ids
 from ..journal import operations as ops
-from ..local.metrics import Party
+from ..local.owners import Party
 from . import meanings, tags
-from .activation import Activation
 from .files import writer_of
 from .keys import MetricKeys
 from .meanings import Axis, Meaning
 from .params import as_params
-from .run import Run
+from .run import Activation, Run
 
 
 class Part(enum.Enum):

@@ -26,7 +26,6 @@ from ..local import effects
 from ..local.catalog import Catalog
 from ..local.copies import RunCopy
 from . import guesses, tags
-from .activation import Activation
 from .files import RunFiles
 from .keys import Keys
 from .meanings import Axis
@@ -37,6 +36,33 @@ def current_target() -> targets.Target:
     """Where MLflow's present settings send a run."""
     uris = mlflow.get_tracking_uri(), mlflow.get_registry_uri()
     return targets.Target(*map(targets.anchored, uris))
+
+
+class Activation:
+    """Makes a run of ours MLflow's active run, so that the user's own calls land in it.
+
+    The store may make the run long after training has begun. Until then, a copy stands in.
+    """
+
+    def __init__(self, run: StoredRun, *, is_resumed: bool) -> None:
+        # MLflow has a stack of active runs for each thread.
+        self._thread = threading.current_thread()
+        self._stack = mlflow_fluent.active_run_stack()
+        self._ids = [run.info.run_id]
+        if not self._stack:
+            mlflow_fluent.push_active_run(self._stack, run, is_resumed=is_resumed)
+
+    def replace_with(self, run: StoredRun) -> bool:
+        """Returns False on any thread but its own, where nothing can be done."""
+        if threading.current_thread() is not self._thread:
+            return False
+        mlflow_fluent.replace_active_run(self._stack, self._ids[0], run)
+        self._ids.append(run.info.run_id)
+        return True
+
+    def end(self) -> None:
+        for run_id in self._ids:
+            mlflow_fluent.pop_active_run(self._stack, run_id)
 
 
 class Run:

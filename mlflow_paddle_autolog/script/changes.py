@@ -11,7 +11,7 @@ from ..journal import calls, offline_ids
 from ..journal import operations as ops
 from ..local.catalog import Catalog
 from ..local.copies import RunCopy
-from ..local.metrics import warn_of_moved
+from ..local.owners import warn_of_moved
 from .request import Request
 
 _SINGLES = {"log_metric": "metric", "log_param": "param", "set_tag": "tag"}

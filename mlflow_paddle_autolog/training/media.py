@@ -1,10 +1,12 @@
 """Logs pictures and tables through the journal, in the forms that MLflow's UI shows."""
 
+import csv
 import io
 import json
+import math
 import posixpath
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -93,6 +95,19 @@ def as_table(data: Any) -> pd.DataFrame:
     table = pd.DataFrame(data)
     is_numbered = table.index.dtype.kind == "i" and table.index.name is None
     return table if is_numbered else table.reset_index(allow_duplicates=True)
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"  # or a spreadsheet would run it as a formula
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """CSV that MLflow's UI and a spreadsheet both show as it is."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in [columns, *rows])
+    return text.getvalue()
 
 
 def holds_other_file(recording: Recording, path: str) -> bool:

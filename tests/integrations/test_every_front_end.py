@@ -142,7 +142,7 @@ def test_an_unknown_version_warns_once(store, said, monkeypatch, stays_off):
     from front_ends import model_fit
 
     monkeypatch.setitem(
-        integrations.ADAPTERS, "paddle", ("hapi.patches", FrontEnd("paddle", "0.1", "0.2"))
+        integrations.ADAPTERS, "paddle", ("framework", FrontEnd("paddle", "0.1", "0.2"))
     )
     mlflow.paddle.autolog(log_models=False, disable_for_unsupported_versions=stays_off)
     assert model_fit.train() == model_fit.train()

@@ -12,8 +12,7 @@ from ...internals import paddle_hapi
 from ...options import Options
 from ...training import Training, later_evaluations
 from .callbacks import MlflowCallback, sessions
-from .passes import Pass
-from .predictions import PredictionWatch
+from .passes import Pass, PredictionWatch
 from .session import FitSession
 
 

@@ -1,4 +1,4 @@
-"""The metrics of one pass over the data, for training or for evaluation."""
+"""What one pass over the data yields: its metrics and, for an evaluation, its predictions."""
 
 import threading
 import weakref
@@ -9,8 +9,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...internals import paddle_hapi
-from ...training import ranks
+from ...internals import paddle_core, paddle_hapi
+from ...model.facts import NetworkFacts, facts_of
+from ...options import Options
+from ...training import new_predictions, ranks
 
 _HOOKS_WITH_LOGS = ("on_train_batch_end", "on_epoch_end", "on_eval_batch_end", "on_eval_end")
 
@@ -133,3 +135,30 @@ class Pass:
             for key, value in entries.items()
             if key in (in_this_fit if _is_float(value) else in_any_fit)
         }
+
+
+def facts_of_model(model: Any) -> NetworkFacts:
+    return facts_of(paddle_core.unwrap(model.network), model)
+
+
+class PredictionWatch:
+    """Collects what the network predicts in one evaluation, for its report."""
+
+    def __init__(self, model: Any, options: Options) -> None:
+        self.report = new_predictions(options, facts_of_model(model))
+        self._model = model
+        self._batches = paddle_hapi.EvaluatedBatches(model) if self.report else None
+
+    def after_batch(self, batch: list[Any] | None) -> None:
+        if not (self.report and self._batches):
+            return
+        outputs, labels = self._batches.take()
+        if len(outputs) == len(labels) == 1 and hasattr(outputs[0], "shape"):
+            inputs = zip(paddle_hapi.input_names(self._model), batch or (), strict=False)
+            self.report.add(outputs[0], labels[0], dict(inputs))
+        else:
+            self.report = None
+
+    def stop(self) -> None:
+        if self._batches:
+            self._batches.stop()

@@ -14,11 +14,34 @@ from ...internals import paddle_core, paddle_hapi
 from ...reports.predictions import Predictions
 from ...training import Ending, Training, expect_report, later_evaluations, ranks
 from .early_stopping import EarlyStoppingWatch
-from .fit_params import batch_size_of, fit_params
-from .passes import Pass, add, keys_added_by
-from .predictions import PredictionWatch, facts_of_model
+from .passes import Pass, PredictionWatch, add, facts_of_model, keys_added_by
 
 Logs = dict[str, Any]
+
+
+def _batch_size_of(loader: Any) -> int | None:
+    sampler = getattr(loader, "batch_sampler", None)
+    return getattr(sampler, "batch_size", None) or getattr(loader, "batch_size", None)
+
+
+def _fit_params(model: Any, fit: Logs) -> Logs:
+    """From the loaders, since `fit` ignores its own arguments when it is given a `DataLoader`."""
+    loader = fit.get("train_loader")
+    sampler = getattr(loader, "batch_sampler", None)
+    draws_at_random = "Random" in type(getattr(sampler, "sampler", None)).__name__
+    loss = paddle_hapi.loss_of(model)
+    loss_name = getattr(loss, "__name__", None) or type(loss).__name__
+    params = {
+        **{n: fit.get(n) for n in ("epochs", "eval_freq", "accumulate_grad_batches", "num_iters")},
+        "batch_size": _batch_size_of(loader),
+        "eval_batch_size": _batch_size_of(fit.get("eval_loader")),
+        "shuffle": draws_at_random or getattr(sampler, "shuffle", None),
+        "drop_last": getattr(sampler, "drop_last", None),
+        "num_workers": getattr(loader, "num_workers", None),
+        "loss_name": None if loss is None else loss_name,
+        "amp_level": paddle_hapi.amp_level_of(model),
+    }
+    return {name: value for name, value in params.items() if value is not None}
 
 
 def _step_metrics(train: Pass, values: list[Any], rate: float) -> Logs:
@@ -58,7 +81,7 @@ class FitSession:
                 training.log_params(self._early_stopping.params())
         settings = None
         with training.guard("the training settings"):
-            settings = fit_params(self._model, fit)
+            settings = _fit_params(self._model, fit)
         training.begin(settings, self._model)
         if fit.get("eval_loader") is not None:
             with training.guard("the evaluation report"):
@@ -93,7 +116,7 @@ class FitSession:
         if context not in self._data_logged:
             self._data_logged.add(context)
             loader = self._fit.get(f"{context}_loader")
-            if context == "train" and batch_size_of(loader) is None:
+            if context == "train" and _batch_size_of(loader) is None:
                 self.training.log_params({"batch_size": current.samples})
             self.training.log_dataset(loader, context, current.batch or (), len(self._inputs))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...internals import suite_exports
-from ...training.tables import as_csv
+from ...training.media import as_csv
 from .session import Evaluation
 
 _SIZES = ("small", "medium", "large")

@@ -14,7 +14,7 @@ from ...reports.predictions import Predictions, Report, ReportKind
 from ...runs.meanings import SUMMARY
 from .. import media
 from ..events import Completing, Evaluated
-from ..tables import as_csv
+from ..media import as_csv
 from . import drawing
 
 if TYPE_CHECKING:
