@@ -1,7 +1,6 @@
 """Makes sure that an output folder becomes a run only once."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import mlflow
@@ -24,24 +23,21 @@ class Imported:
     is_delivered: bool = True
 
 
-@contextmanager
-def one_at_a_time() -> Iterator[None]:
+def once(digest: str, options: Options, record: Callable[[Options], Imported]) -> Imported:
+    """Call `record`, unless the folder with this digest has a run. One import runs at a time."""
     spool.default_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = FileLock(spool.default_folder() / "import.lock")
     if not lock.acquire(patience=600):
         raise TimeoutError("Another import is still running.")
     try:
-        yield
+        # Tagged from its start, so that the run is found even while it waits in the spool.
+        tags = {**(options.extra_tags or {}), FOLDER: digest}
+        return _find(digest) or record(options.updated({"extra_tags": tags}))
     finally:
         lock.release()
 
 
-def options_for(digest: str, options: Options) -> Options:
-    """Tag the run from its start, so that it is found even while it waits in the spool."""
-    return options.updated({"extra_tags": {**(options.extra_tags or {}), FOLDER: digest}})
-
-
-def find(digest: str) -> Imported | None:
+def _find(digest: str) -> Imported | None:
     """The run that was made from the folder with this digest, in the spool or in the store."""
     uri = mlflow.get_tracking_uri()
     for journal in filter(Journal.is_readable, spool.journals(spool.default_folder())):

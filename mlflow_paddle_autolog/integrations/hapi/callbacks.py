@@ -9,13 +9,7 @@ import paddle
 from ...faults import Reporter
 from ...internals import paddle_hapi
 from ...options import OptionError, Options, options_in_force
-from ...training import (
-    Training,
-    current_training,
-    live_curves,
-    options_for_one_training,
-    ranks,
-)
+from ...training import Training, current_training, live_curves, options_for_one_training, ranks
 from .session import FitSession
 
 # The fits that are being recorded, by model.

@@ -55,12 +55,9 @@ class PaddleSegCallback:
         if self._tracker is None:
             return
         logs = logs or {}
-        evaluated = {
-            k.partition("_")[2]: v for k, v in logs.items() if k.startswith(("eval_", "val_"))
-        }
-        self._tracker.log(
-            {k: v for k, v in logs.items() if not k.startswith(("eval_", "val_"))}, iter
-        )
+        trained = {k: v for k, v in logs.items() if not k.startswith(("eval_", "val_"))}
+        evaluated = {k.partition("_")[2]: v for k, v in logs.items() if k not in trained}
+        self._tracker.log(trained, iter)
         if evaluated:
             self._tracker.log_eval(evaluated, iter)
 

@@ -9,6 +9,7 @@ from typing import Any
 import paddle
 
 from ...internals.frames import nearest_caller
+from ...training import ranks
 
 
 class UnknownLoop(Exception):
@@ -16,27 +17,14 @@ class UnknownLoop(Exception):
 
 
 @dataclass(frozen=True)
-class Report:
-    """The means over one logging interval."""
-
-    loss: float
-    losses: list[float]
-    rate: float
-    batch_cost: float
-    reader_cost: float
-    samples_per_second: float
-
-
-@dataclass(frozen=True)
 class Snapshot:
     iteration: int  # from 1
     resumed_at: int
     last_iteration: int
-    iterations_per_epoch: int
     images: paddle.Tensor
     labels: paddle.Tensor
     averaged_model: paddle.nn.Layer | None
-    report: Report | None
+    report: dict[str, float] | None  # the metrics of the logging interval that has just ended
 
 
 def _checked(variables: Mapping[str, Any], name: str, kind: type) -> Any:
@@ -46,18 +34,23 @@ def _checked(variables: Mapping[str, Any], name: str, kind: type) -> Any:
     return value
 
 
-def _report(variables: Mapping[str, Any]) -> Report:
-    def number(name: str) -> float:
-        return float(_checked(variables, name, numbers.Real))
+def _number(variables: Mapping[str, Any], name: str) -> float:
+    return float(_checked(variables, name, numbers.Real))
 
-    return Report(
-        loss=number("avg_loss"),
-        losses=_checked(variables, "avg_loss_list", list),
-        rate=number("lr"),
-        batch_cost=number("avg_train_batch_cost"),
-        reader_cost=number("avg_train_reader_cost"),
-        samples_per_second=variables["batch_cost_averager"].get_ips_average(),
-    )
+
+def _report(variables: Mapping[str, Any], iterations_left: int, epoch: float) -> dict[str, float]:
+    metrics = {
+        "loss": _number(variables, "avg_loss"),
+        "lr": _number(variables, "lr"),
+        "batch_cost": (batch_cost := _number(variables, "avg_train_batch_cost")),
+        "reader_cost": _number(variables, "avg_train_reader_cost"),
+        "samples_per_sec": variables["batch_cost_averager"].get_ips_average() * ranks.world_size(),
+        "eta_seconds": iterations_left * batch_cost,
+        "epoch": epoch,
+    }
+    if len(losses := _checked(variables, "avg_loss_list", list)) > 1:
+        metrics |= {f"loss_{index}": loss for index, loss in enumerate(losses)}
+    return metrics
 
 
 def take(loop: CodeType, *, with_report: bool) -> Snapshot | None:
@@ -69,13 +62,13 @@ def take(loop: CodeType, *, with_report: bool) -> Snapshot | None:
         int(_checked(variables, name, numbers.Real))
         for name in ("iter", "start_iter", "iters", "iters_per_epoch")
     )
+    left = last_iteration - iteration
     return Snapshot(
         iteration=iteration,
         resumed_at=resumed_at,
         last_iteration=last_iteration,
-        iterations_per_epoch=per_epoch,
         images=_checked(variables, "images", paddle.Tensor),
         labels=_checked(variables, "labels", paddle.Tensor),
         averaged_model=variables.get("ema_model"),
-        report=_report(variables) if with_report else None,
+        report=_report(variables, left, iteration / per_epoch) if with_report else None,
     )

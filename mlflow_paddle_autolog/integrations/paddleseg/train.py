@@ -16,10 +16,10 @@ from ...model.state import TrainState
 from ...options import Options, options_in_force
 from ...patching import Patch
 from ...reports.segmentation import ClassScores
-from ...training import Training, ranks
+from ...training import Training
 from ..front_end import FrontEnd
 from . import configs, snapshot
-from .snapshot import Report, Snapshot
+from .snapshot import Snapshot
 
 _NOT_PARAMS = ("model", "train_dataset", "val_dataset", "optimizer", "losses", "logger")
 _MONITOR = "eval_miou", "max"
@@ -84,7 +84,7 @@ class _Session:
                 if loop := snapshot.take(self._loop, with_report=name == "calculate_eta"):
                     self._on_iteration(loop)
                     if loop.report:
-                        self._on_report(loop, loop.report)
+                        self._training.report(loop.report, loop.iteration)
                     elif name == "evaluate":
                         self._on_evaluation(result, is_averaged=args[0] is loop.averaged_model)
         return result
@@ -103,20 +103,6 @@ class _Session:
                 training.log_dataset(self._arguments[name], context, [loop.images, loop.labels])
         training.advance(loop.iteration)
         training.see_batch([loop.images], preferably_free=self._sides)
-
-    def _on_report(self, loop: Snapshot, report: Report) -> None:
-        metrics = {
-            "loss": report.loss,
-            "lr": report.rate,
-            "batch_cost": report.batch_cost,
-            "reader_cost": report.reader_cost,
-            "samples_per_sec": report.samples_per_second * ranks.world_size(),
-            "eta_seconds": (loop.last_iteration - loop.iteration) * report.batch_cost,
-            "epoch": loop.iteration / loop.iterations_per_epoch,
-        }
-        if len(report.losses) > 1:
-            metrics |= {f"loss_{index}": loss for index, loss in enumerate(report.losses)}
-        self._training.report(metrics, loop.iteration)
 
     def _on_evaluation(self, result: tuple[Any, ...], *, is_averaged: bool) -> None:
         miou, accuracy, class_iou, class_precision, kappa = result[:5]

@@ -1,5 +1,6 @@
 """Makes a run from the output folder of a finished training."""
 
+from functools import partial
 from pathlib import Path
 
 from ...options import Options
@@ -38,10 +39,7 @@ def import_folder(path: Path, options: Options) -> imports.Imported:
     is_running = not has_ended({"done_flag": result.get("done_flag") is True}, log)
     if result_name and is_running and "err_msg" not in result:
         raise NotImportable(f"{result_name} says that the training has not ended.")
-
-    digest = folder.identity()
-    with imports.one_at_a_time():
-        return imports.find(digest) or _record(folder, log, imports.options_for(digest, options))
+    return imports.once(folder.identity(), options, partial(_record, folder, log))
 
 
 def _record(folder: OutputFolder, log: TrainLog, options: Options) -> imports.Imported:

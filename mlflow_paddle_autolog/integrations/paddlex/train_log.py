@@ -6,6 +6,7 @@ spells in its own way.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
@@ -74,11 +75,9 @@ class Reading:
 
 def time_of(line: str) -> int | None:
     if match := _TIME.search(line[:40]):
-        try:
+        with suppress(ValueError):
             *parts, millis = (int(part or 0) for part in match.groups())
             return int(datetime(*parts).timestamp()) * 1000 + millis  # type: ignore[arg-type]
-        except ValueError:
-            return None
     return None
 
 
@@ -174,6 +173,5 @@ class TrainLog:
             name = re.sub(r"^val_(0_)?", "eval_", _RENAMED.get(name, name))
             key = {"step": f"{name}_step", "eval": f"eval_{name}"}.get(kind, name)
             metrics.setdefault(key, float(number))  # of several optimizers' rates, the first
-        if kind != "step":
-            return Reading(metrics, self.epoch, kind, time)
-        return Reading(metrics, self._step_of(self.epoch, found), kind, time)
+        position = self._step_of(self.epoch, found) if kind == "step" else self.epoch
+        return Reading(metrics, position, kind, time)

@@ -25,7 +25,7 @@ def _as_picture(array: np.ndarray, layout: str) -> Any:
 
 
 @dataclass
-class GeometryHistory:
+class Trail:
     """What has been written to a run, which outlasts its writers."""
 
     logdirs: dict[str, str] = field(default_factory=dict)  # by tag: who wrote it first
@@ -46,7 +46,7 @@ class GeometryHistory:
 class Mirror:
     """Has a method for each of the writer's that is mirrored, with the same arguments."""
 
-    def __init__(self, training: Training, trail: GeometryHistory) -> None:
+    def __init__(self, training: Training, trail: Trail) -> None:
         self.training = training
         self.trail = trail
         self.writers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -125,10 +125,8 @@ class Mirror:
         )
 
     def _log_picture(self, tag: str, step: int, save: Callable[[Any], None]) -> None:
-        name = f"{int(step):08d}.png"
-        self.training.log_files(
-            self._folder("images", tag, step), lambda folder: save(folder / name)
-        )
+        name, folder = f"{int(step):08d}.png", self._folder("images", tag, step)
+        self.training.log_files(folder, lambda to: save(to / name))
 
     def add_image(
         self, tag: str, img: Any, step: int, walltime: Any = None, dataformats: str = "HWC"

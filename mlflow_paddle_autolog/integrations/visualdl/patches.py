@@ -17,7 +17,7 @@ from ...options import Options, options_in_force
 from ...patching import Patch
 from ...training import Ended, Purpose, Training, current_training, open_trainings, status_after
 from ..front_end import FrontEnd
-from .mirror import GeometryHistory, Mirror
+from .mirror import Mirror, Trail
 
 # These write to VisualDL what their own adapters already log.
 _COVERED = ("paddle.hapi.", "paddlenlp.trainer.", "paddleformers.trainer.", "paddleseg.core.train")
@@ -83,7 +83,7 @@ class _Router:
                 training.finish("FINISHED")
                 training = None
         if training:
-            return self._mirrors.get(training) or self._add_mirror(training, GeometryHistory())
+            return self._mirrors.get(training) or self._add_mirror(training, Trail())
         if options.exclusive and active:
             return None
         earlier = None if active else find_earlier()
@@ -92,9 +92,9 @@ class _Router:
         base = next(kind for kind in reversed(writer_class.__mro__) if "add_scalar" in vars(kind))
         closing = Patch(base, "close", partial(self._close, training))
         training.subscribe(Ended, lambda _: closing.undo(), "VisualDL's data")
-        return self._add_mirror(training, earlier.trail if earlier else GeometryHistory())
+        return self._add_mirror(training, earlier.trail if earlier else Trail())
 
-    def _add_mirror(self, training: Training, trail: GeometryHistory) -> Mirror:
+    def _add_mirror(self, training: Training, trail: Trail) -> Mirror:
         mirror = Mirror(training, trail)
         if not training.is_finished:
             self._mirrors[training] = mirror
