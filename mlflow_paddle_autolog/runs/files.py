@@ -46,9 +46,8 @@ class RunFiles:
             for name in sizes_in(folder):
                 digests.append(own_files.digest_of(folder / name))
                 if index.is_scripts(name):
-                    (free := folder / own_files.aside(name)).parent.mkdir(
-                        parents=True, exist_ok=True
-                    )
+                    free = folder / own_files.aside(name)
+                    free.parent.mkdir(parents=True, exist_ok=True)
                     (folder / name).replace(free)
 
         staged = client.stage(write_all)

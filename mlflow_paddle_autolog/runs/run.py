@@ -79,12 +79,11 @@ class Run:
     ) -> None:
         uri, registry_uri = target.uris
         self._target, self.catalog, self.copy = target, catalog, copy
+        registry = targets.storable(registry_uri) if registry_uri not in (None, uri) else None
         self.header = replace(  # of the run's next journal
             header,
             tracking_uri=targets.storable(uri),
-            registry_uri=targets.storable(registry_uri)
-            if registry_uri not in (None, uri)
-            else None,
+            registry_uri=registry,
             workspace=catalog.workspace,
         )
         self.clock = Clock()

@@ -35,7 +35,7 @@ class Checkpointer:
     def __init__(
         self, recording: Recording, trainee: TrainState, options: Options, *, is_own: bool
     ) -> None:
-        self._recording = recording
+        self._recording, self._warn = recording, recording.reporter.warn
         self._trainee = trainee
         self._options = options
         self.best = Best(options.checkpoint_monitor, options.checkpoint_mode)
@@ -109,6 +109,10 @@ class Checkpointer:
         scores = self._recording.run.position.best_scores
         return replace(self.best, score=scores.get(self.best.monitor, math.nan))
 
+    def _set_best_of_run(self, score: float) -> None:
+        self._recording.run.position.best_scores[self.best.monitor] = score
+        self._recording.save_position()
+
     def _judge(self, metrics: Metrics, global_step: int, epoch: int | None) -> bool:
         if not self._judges:
             return False
@@ -123,8 +127,7 @@ class Checkpointer:
         # The run's best, not this training's: a resumed run must not replace it with worse.
         if self._saves_best and score is not None and self._best_of_run().is_beaten_by(score):
             self._save(BEST, metrics, global_step, epoch)
-            self._recording.run.position.best_scores[self.best.monitor] = score
-            self._recording.save_position()
+            self._set_best_of_run(score)
         return is_best
 
     def _split_part(self, weights_only: bool) -> str | None:
@@ -138,12 +141,12 @@ class Checkpointer:
     def _save(self, name: str, metrics: Metrics, global_step: int, epoch: int | None) -> None:
         weights_only = self._options.checkpoint_save_weights_only
         if part := self._split_part(weights_only):
-            self._recording.reporter.warn(f"No checkpoint is saved: {part}.", topic="split state")
+            self._warn(f"No checkpoint is saved: {part}.", topic="split state")
             return
         score = self.best.score_in(self._by_key(metrics))
         position = {"epoch": epoch, "global_step": global_step, "score": score}
         if name == LATEST and (key := self._trainee.diverged_weight()):
-            self._recording.reporter.warn(
+            self._warn(
                 f"{FOLDER}/{LATEST} is not replaced by weights that are not finite, as {key!r} is.",
                 topic=LATEST,
             )
@@ -185,7 +188,7 @@ class Checkpointer:
                 names.append(BEST)
         elif options.checkpoint and score is not None and score < earlier:
             # The suites forget their best score when they resume.
-            self._recording.reporter.warn(
+            self._warn(
                 f"{FOLDER}/{BEST} stays as it is for now: an earlier training in the run reached "
                 f"{earlier:g}, and this one's best is {score:g}.",
                 topic=BEST,
@@ -196,8 +199,7 @@ class Checkpointer:
         for name in names:
             self._log(name, lambda to: [shutil.copy(p, to / n) for n, p in files.items()], position)
         if is_best and BEST in names and score is not None:
-            self._recording.run.position.best_scores[self.best.monitor] = score
-            self._recording.save_position()
+            self._set_best_of_run(score)
 
     def _log(self, name: str, write: WriteFiles, position: Metrics) -> None:
         def write_all(folder: Path) -> None:
@@ -212,7 +214,7 @@ class Checkpointer:
     def warn_if_earlier_was_better(self) -> None:
         earlier = self._best_of_run().score
         if self.keeps_best and self.best.is_beaten_by(earlier):
-            self._recording.reporter.warn(
+            self._warn(
                 f"The logged model has this training's best {self.best.monitor}, "
                 f"{self.best.score:g}. An earlier one in the run reached {earlier:g}: "
                 "load_checkpoint restores that."
@@ -220,7 +222,7 @@ class Checkpointer:
 
     def warn_if_latest_is_missing(self) -> None:
         if self._saves_last and self._by_epoch and not self._has_ended_an_epoch:
-            self._recording.reporter.warn(
+            self._warn(
                 f"{FOLDER}/{LATEST} is saved after each epoch or evaluation, and there was none. "
                 "Set checkpoint_save_freq to a number of steps."
             )
@@ -228,7 +230,7 @@ class Checkpointer:
     def warn_if_monitor_is_missing(self, logged_keys: Collection[str]) -> None:
         if self._judges and self.best.monitor not in self._keys_seen:
             there_are = ", ".join(sorted(self._keys_seen.union(logged_keys))) or "none"
-            self._recording.reporter.warn(
+            self._warn(
                 f"checkpoint_monitor {self.best.monitor!r} is not among the metrics, so no weights "
                 f"are chosen as the best. The keys are: {there_are}.",
                 topic="monitor",

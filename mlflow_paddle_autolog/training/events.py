@@ -35,9 +35,8 @@ class Evaluated(Event):
     at: int  # the epoch if the training has epochs, else the step
     scores: Metrics
     report: "Report | None" = None
-    best_score: float | None = (
-        None  # if the front end has judged it the best: the higher the better
-    )
+    # If the front end has judged it the best: the higher the better.
+    best_score: float | None = None
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ MOST_FILES = 256
 MOST_ARROW_ROWS = 10_000
 _BYTES_PER_FILE = 2**16
 _DEEPEST = 8
+_PLAIN = (bool, int, float, complex, range, np.generic, np.dtype)
 _RANDOM = (random.Random, np.random.Generator, np.random.RandomState)
 _IRRELEVANT = (ModuleType, type, logging.Logger, *_RANDOM)
 # A script's arguments say where the data is, among much that has nothing to do with it.
@@ -73,9 +74,7 @@ class Fingerprint:
             self._add_by_type(value, depth)
 
     def _add_by_type(self, value: Any, depth: int) -> None:
-        if value is None or isinstance(
-            value, (bool, int, float, complex, range, np.generic, np.dtype)
-        ):
+        if value is None or isinstance(value, _PLAIN):
             self._note(value)
         elif isinstance(value, (str, os.PathLike)):
             self._note(str(value)[:1000], len(str(value)))
@@ -100,10 +99,9 @@ class Fingerprint:
             if isinstance(table, (pd.DataFrame, pd.Series)):
                 table = table.iloc[rows]
             else:
-                steps = [max(1, int((size / shape[0] / allowed) ** (1 / len(shape))))] * (
-                    len(shape) - 1
-                )
-                table = table[(slice(None), *(slice(None, None, step) for step in steps))][rows]
+                step = max(1, int((size / shape[0] / allowed) ** (1 / len(shape))))
+                thinned = [slice(None, None, step)] * (len(shape) - 1)
+                table = table[(slice(None), *thinned)][rows]
         self._bytes -= min(size, allowed)
         if isinstance(table, pd.DataFrame):
             for name, column in table.items():

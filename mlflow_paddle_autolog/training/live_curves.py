@@ -2,7 +2,6 @@
 
 import html
 import json
-import queue
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from ..delivery.tasks import Bell
 from ..faults import once_per_process
 from ..workers import detached
 from .events import Ended, Evaluated
@@ -62,7 +62,7 @@ class LiveCurvesView:
         self._began = time.monotonic()
         self._status: str | None = None
         self._image = ""
-        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wake = Bell()
         self._renderer = detached.start(
             [sys.executable, "-c", _START_RENDERER, str(Path(__file__).parents[2])],
             stdin=subprocess.PIPE,
@@ -73,16 +73,15 @@ class LiveCurvesView:
         self._output = display(self._bundle(), raw=True, display_id=True)
         self._thread = threading.Thread(target=self._work, name="mlflow-paddle-curves", daemon=True)
         self._thread.start()
-        training.subscribe(Evaluated, lambda event: self._wake.put(None), "the live curves")
+        training.subscribe(Evaluated, lambda event: self._wake.ring(), "the live curves")
         training.subscribe(Ended, self._finish, "the live curves")
 
     def _work(self) -> None:
         with self._training.guard("the live curves"):
             while True:
-                with suppress(queue.Empty):
-                    self._wake.get(timeout=self.interval)
-                while not self._wake.empty():
-                    self._wake.get()
+                self._wake.wait(self.interval)
+                while self._wake.wait(0):  # one drawing answers all that have rung
+                    pass
                 is_last = self._status is not None
                 drawing_began = time.monotonic()
                 self._image = self._draw()
@@ -96,10 +95,7 @@ class LiveCurvesView:
 
     def _draw(self) -> str:
         assert self._renderer.stdin and self._renderer.stdout
-        request = {
-            "journal": str(self._training.recording.journal.folder),
-            "x": self.x,
-        }
+        request = {"journal": str(self._training.recording.journal.folder), "x": self.x}
         print(json.dumps(request), file=self._renderer.stdin, flush=True)
         if not (image := self._renderer.stdout.readline().strip()):
             raise RuntimeError("the drawing process ended; is matplotlib installed?")
@@ -107,7 +103,7 @@ class LiveCurvesView:
 
     def _finish(self, ended: Ended) -> None:
         self._status = ended.status
-        self._wake.put(None)
+        self._wake.ring()
         try:
             self._thread.join(SECONDS_FOR_LAST_FIGURE)
             # From the cell's own thread, so that it is sure to be in the saved notebook.

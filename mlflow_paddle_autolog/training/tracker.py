@@ -4,8 +4,7 @@ import numbers
 import threading
 import weakref
 from collections.abc import Mapping
-from types import TracebackType
-from typing import Any, ClassVar
+from typing import Any
 
 from ..internals import mlflow_validation
 from ..model.state import TrainState, optimizers_by_name
@@ -18,6 +17,9 @@ from .current import options_for_one_training, status_after
 from .lifecycle import RunRequest
 from .media import file_name
 from .model_info import LoggedModelInfo
+
+# With the thread that made each.
+_unfinished: "weakref.WeakKeyDictionary[Tracker, threading.Thread]" = weakref.WeakKeyDictionary()
 
 
 def _checked_mapping(metrics: Any) -> Mapping[str, Any]:
@@ -46,10 +48,6 @@ class Tracker(ArtifactCalls):
         total_steps: With this, live curves can show the time that remains.
         **options: The options of `autolog`. An earlier `autolog` call sets their defaults.
     """
-
-    _unfinished: ClassVar["weakref.WeakKeyDictionary[Tracker, threading.Thread]"] = (
-        weakref.WeakKeyDictionary()
-    )
 
     def __init__(
         self,
@@ -81,14 +79,12 @@ class Tracker(ArtifactCalls):
         self._params, self._run_name, self._total_steps = params, run_name, total_steps
         self._opened: Training | None = None
         self._has_started = self._is_finished = False
-        Tracker._unfinished[self] = threading.current_thread()
+        _unfinished[self] = threading.current_thread()
 
     @classmethod
     def is_in_use(cls) -> bool:
         """Whether this thread has made one that has not finished, and may not have started."""
-        return bool(cls._unfinished) and threading.current_thread() in list(
-            cls._unfinished.values()
-        )
+        return bool(_unfinished) and threading.current_thread() in list(_unfinished.values())
 
     def _training(self) -> Training | None:
         """Started by the first call that needs it. None where this tracker does not log."""
@@ -126,9 +122,7 @@ class Tracker(ArtifactCalls):
         self._training()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         self.finish(status_after(error))
 
     def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
@@ -217,7 +211,7 @@ class Tracker(ArtifactCalls):
             raise OptionError(f"`status` takes FINISHED, FAILED or KILLED, not {status!r}.")
         if not self._is_finished:
             training, self._is_finished = self._training(), True
-            Tracker._unfinished.pop(self, None)
+            _unfinished.pop(self, None)
             if training:
                 if status == "FINISHED":
                     training.check_monitor()

@@ -64,11 +64,8 @@ class BestMetrics:
     def _leads_the_run(self, front_ends_score: float | None) -> bool:
         """Earlier trainings of the run count too, also those of another process."""
         recording, rule = self._training.recording, self._rule
-        if (
-            self._may_guess
-            and rule.monitor not in self._scores
-            and (guess := _guess([*self._scores]))
-        ):
+        needs_guess = self._may_guess and rule.monitor not in self._scores
+        if needs_guess and (guess := _guess([*self._scores])):
             rule.monitor, rule.mode = guess
         self._may_guess &= rule.monitor not in self._scores
         name, best_scores = f"{rule.monitor} ({rule.mode})", recording.run.position.best_scores

@@ -193,13 +193,10 @@ class Gradients(paddle_steps.Listener):
     def _log(self, measured: _Measurement) -> None:
         with self._training.guard(_WHAT):
             gradients, weights = measured.squares.numpy().astype(float).reshape(2, -1)
-            spoilt = [
-                name for name, w in zip(measured.layers, weights, strict=True) if math.isnan(w)
-            ]
-            if spoilt:
-                self._divergence.note_layer(
-                    spoilt[0], f"The first layer that is NaN is {spoilt[0]!r}."
-                )
+            by_layer = zip(measured.layers, weights, strict=True)
+            if spoilt := [name for name, square in by_layer if math.isnan(square)]:
+                note = f"The first layer that is NaN is {spoilt[0]!r}."
+                self._divergence.note_layer(spoilt[0], note)
             elif not math.isfinite(gradients.sum()):
                 # A loss scaler skips such a step, so the next one is measured in its place.
                 measured.updates.measured = None

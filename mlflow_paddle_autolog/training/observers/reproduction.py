@@ -81,9 +81,8 @@ def log(training: "Training") -> None:
 
     def log_environment() -> None:
         found = environment | {"git": status.as_state(), "packages": _packages()}
-        if _is_news(
-            training, "environment", text := json.dumps(found, indent=2, ensure_ascii=False)
-        ):
+        text = json.dumps(found, indent=2, ensure_ascii=False)
+        if _is_news(training, "environment", text):
             # Not as a text, where a package such as `secretstorage` would lose its version.
             name = training.recording.numbered("environment", ".json")
             training.log_files("", writer_of({name: f"{text}\n".encode(errors="replace")}))
