@@ -7,7 +7,6 @@ hid those values too, nothing tells which is newer, so ours gets another key.
 
 import hashlib
 import json
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,9 +16,9 @@ from typing import NamedTuple
 from ..faults import once_per_process
 from ..journal import operations as ops
 from ..journal import spool, stamps, tables
-from ..journal.locks import NO_FOLLOW
 from ..journal.reader import Entry, Journal, open_regular
 from .destination import Destination
+from .progress import replace_json
 
 _FILE = "refusals.json"
 _PREFIX = "late."
@@ -62,12 +61,7 @@ class LateTags:
 
     def _save(self, refusal: _Refusal) -> None:
         refusals = [*(each for each in self._load() if each.start != refusal.start), refusal]
-        draft = self._path.with_suffix(".draft")
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | NO_FOLLOW
-        with suppress(OSError):
-            with open(os.open(draft, flags, 0o600), "w", encoding="ascii") as file:
-                json.dump(refusals, file)
-            draft.replace(self._path)
+        replace_json(self._path, refusals)
 
     def _refusal_at(self, offset: int) -> _Refusal | None:
         return next((each for each in self._load() if each.start <= offset < each.end), None)

@@ -34,9 +34,7 @@ class Progress:
     failed_models: list[str] = field(default_factory=list)
     # The id, name, tags and params of each that an empty one is replacing.
     withdrawn_models: dict[str, list[Any]] = field(default_factory=dict)
-    unsent_models: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # with the sources in question
+    unsent_models: dict[str, list[str]] = field(default_factory=dict)  # with the sources of each
     # On a server without logged models, by key: the model's name, and the run's folder that has it.
     model_names: dict[str, str] = field(default_factory=dict)
     model_folders: dict[str, str] = field(default_factory=dict)
@@ -102,13 +100,8 @@ class Progress:
     def save(self, journal: Journal) -> None:
         """Best effort: without it, a later sender asks the store what has arrived."""
         self.saved_at = time.time()
-        path = _path(journal, self.target)
-        draft = path.with_suffix(".draft")
-        with self._lock, suppress(OSError):
-            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | NO_FOLLOW
-            with open(os.open(draft, flags, 0o600), "w", encoding="ascii") as file:
-                file.write(json.dumps(self._fields()))
-            draft.replace(path)
+        with self._lock:
+            replace_json(_path(journal, self.target), self._fields())
 
     def set_aside(self, start: int, end: int, why: str) -> None:
         with self._lock:
@@ -126,6 +119,15 @@ class Progress:
     @property
     def problem(self) -> str | None:
         return self.blocked or (self.refused[0][2] if self.refused else None)
+
+
+def replace_json(path: Path, value: object) -> None:
+    """Replace a file of a journal as a whole, or leave it as it was."""
+    draft, flags = path.with_suffix(".draft"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | NO_FOLLOW
+    with suppress(OSError):
+        with open(os.open(draft, flags, 0o600), "w", encoding="ascii") as file:
+            file.write(json.dumps(value))
+        draft.replace(path)
 
 
 def _path(journal: Journal, target: str) -> Path:

@@ -33,9 +33,7 @@ class Catalog:
         self.registered: dict[str, RegisteredCopy] = {}
         self.has_read_notes = False
         self.settled_journals: set[str] = set()  # there is nothing to read in these
-        self.others_journals: dict[
-            str, tuple[Journal, int]
-        ] = {}  # with the offset that was reached
+        self.others_journals: dict[str, tuple[Journal, int]] = {}  # with the offset reached
         self._located: dict[str, ArtifactOwner] = {}
 
     def is_destination_of(self, source: Journal | delivered_runs.Note) -> bool:

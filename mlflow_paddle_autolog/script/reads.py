@@ -58,7 +58,7 @@ def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -
         raise
 
 
-def _history(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
+def _history(session: Session, request: Request, send: Send) -> Any:
     given, catalog = request.given, session.catalog
     run = catalog.runs.get(given["run_id"])
     if not (run and run.is_written_here):
@@ -77,7 +77,7 @@ def _history(session: Session, request: Request, subjects: list[Copy], send: Sen
     return PagedList([*stored, *(p for p in held if (p.timestamp, p.step) not in arrived)], None)
 
 
-def _search(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
+def _search(session: Session, request: Request, send: Send) -> Any:
     catalog, given, search = session.catalog, request.given, SEARCHES[request.method]
 
     def held() -> list[Any]:
@@ -115,5 +115,7 @@ def _search(session: Session, request: Request, subjects: list[Copy], send: Send
 def perform(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
     """Raises `NoAnswer` or `NotYet` for what only the store has."""
     if request.method in SEARCHES:
-        return _search(session, request, subjects, send)
-    return (_get if request.method in reads.ANSWERS else _history)(session, request, subjects, send)
+        return _search(session, request, send)
+    if request.method in reads.ANSWERS:
+        return _get(session, request, subjects, send)
+    return _history(session, request, send)

@@ -190,9 +190,8 @@ class Session:
     def _finish(self) -> None:
         if self.queue:
             self.queue.flush_async_logging()
-        for experiment in filter(
-            lambda each: each.is_promised, [*self.catalog.experiments.values()]
-        ):
+        experiments = [*self.catalog.experiments.values()]
+        for experiment in (each for each in experiments if each.is_promised):
             make = Call(
                 time=self.clock.now(),
                 method="create_experiment",

@@ -165,9 +165,8 @@ class _Registry(_StandIn):
     def _is_for_recorded_run(
         self, session: Session, request: Request, subjects: list[Copy]
     ) -> bool:
-        return session.recorded_run() is not None or super()._is_for_recorded_run(
-            session, request, subjects
-        )
+        is_recording = session.recorded_run() is not None
+        return is_recording or super()._is_for_recorded_run(session, request, subjects)
 
     def _translated(self, session: Session, request: Request) -> Request:
         given = request.given

@@ -89,9 +89,8 @@ class Write:
         elif not self._method.startswith("create_"):
             run = self._run or RunCopy("", None, catalog.experiment("0"))
             run.is_written_here = True
-            for operation in changes.operations_of(
-                catalog, self._request, self._session.clock.now()
-            ):
+            now = self._session.clock.now()
+            for operation in changes.operations_of(catalog, self._request, now):
                 effects.apply(catalog, run, None, operation)
 
     def _journal(self, may_have_arrived: bool) -> Any:
@@ -102,9 +101,8 @@ class Write:
         if method == "create_model_version" and not may_have_arrived:
             self._key = offline_ids.new_key()
         operations = self._checked_operations()
-        if method == "create_experiment" and not (
-            given.get("tags") or given.get("artifact_location")
-        ):
+        has_settings = given.get("tags") or given.get("artifact_location")
+        if method == "create_experiment" and not has_settings:
             catalog.experiment(self._makes() or "").is_promised = True  # its first run will make it
             return self._makes()
         if may_have_arrived:
@@ -147,9 +145,8 @@ class Write:
             self._refuse_second_of_name()
         request, before = self._request, list[ops.Operation]()
         if method == "create_logged_model":
-            request = request.having(
-                name=self._given.get("name") or mlflow_fluent.random_run_name()
-            )
+            name = self._given.get("name") or mlflow_fluent.random_run_name()
+            request = request.having(name=name)
         elif method in calls.TO_REGISTRY and not method.startswith("create_"):
             # A run's journal may be what makes it, and this one must not depend on that.
             name = self._given["name"]
