@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from ..options import OptionError, Options
@@ -42,23 +43,16 @@ def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> N
     parser.add_argument("--run-name", metavar="NAME")
     parser.add_argument("--tag", type=_tag, action="append", default=[], metavar="KEY=VALUE")
     group = parser.add_argument_group("options of mlflow.paddle.autolog")
+    add = partial(group.add_argument, default=argparse.SUPPRESS)
     for name in option_names:
         default = getattr(Options, name)
         details: dict[str, Any] = {"type": _TYPES.get(name, str), "metavar": "VALUE"}
         if isinstance(default, bool):
             details = {"action": argparse.BooleanOptionalAction}
         flag = f"--{name.replace('_', '-')}"
-        group.add_argument(flag, default=argparse.SUPPRESS, help=f"default: {default}", **details)
+        add(flag, help=f"default: {default}", **details)
         if name == "log_gradients":  # a flag that may take a value would take the script's name
-            help_text = "as --log-gradients, every N steps"
-            group.add_argument(
-                f"{flag}-every",
-                dest=name,
-                default=argparse.SUPPRESS,
-                type=int,
-                metavar="N",
-                help=help_text,
-            )
+            add(f"{flag}-every", dest=name, type=int, metavar="N", help=f"as {flag}, every N steps")
     parser.set_defaults(parser=parser)
 
 

@@ -24,8 +24,6 @@ def _import(given: argparse.Namespace) -> int:
         print(f"mlflow-paddle: {error}", file=sys.stderr)
         return 1
     what = "Imported as" if imported.is_new else "Already imported as"
-    print(
-        f"{what} run {imported.run}"
-        + ("" if imported.is_delivered else ", which waits for `mlflow-paddle sync`")
-    )
+    waits = "" if imported.is_delivered else ", which waits for `mlflow-paddle sync`"
+    print(f"{what} run {imported.run}{waits}")
     return 0 if imported.is_delivered else 3

@@ -55,31 +55,25 @@ def _folder(given: argparse.Namespace) -> Path:
     return given.spool_dir or spool.default_folder()
 
 
+def _state_of(journal: Journal) -> str:
+    if problems := [each.problem for each in progress.load_all(journal) if each.problem]:
+        return f"refused: {problems[0]}"
+    return "training" if journal.is_being_written() else "waiting"
+
+
 def describe_journal(journal: Journal) -> dict[str, Any]:
     facts = {"journal": journal.name, "bytes": journal.disk_usage()}
     try:
         header = journal.header
     except JournalError as error:
-        return facts | {
-            "run": None,
-            "run_id": None,
-            "target": None,
-            "age_seconds": None,
-            "state": f"unreadable: {error}",
-        }
-    problem = next(
-        filter(None, (receipts.problem for receipts in progress.load_all(journal))), None
-    )
+        unknown = dict.fromkeys(["run", "run_id", "target", "age_seconds"])
+        return facts | unknown | {"state": f"unreadable: {error}"}
     return facts | {
         "run": header.run_name,
         "run_id": (waiting.run_id_of(journal) or header.run_key) if header.has_run else None,
         "target": header.tracking_uri,
         "age_seconds": max(round(time.time() - header.start_time / 1000), 0),
-        "state": f"refused: {problem}"
-        if problem
-        else "training"
-        if journal.is_being_written()
-        else "waiting",
+        "state": _state_of(journal),
     }
 
 

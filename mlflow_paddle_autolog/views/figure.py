@@ -56,11 +56,10 @@ def _panels(runs: Sequence[RunSeries], chosen: Sequence[str] | None) -> dict[str
     for run in runs:
         trained = {
             key: re.sub(r"(?i)^train[/_]", "", run.column(key))
-            for key in run.metrics
-            if run.kind(key) in ("train", "epoch")
+            for key in run.keys_of("train", "epoch")
         }
-        for key in run.metrics:
-            if run.kind(key) == "summary" or _SUPERSEDED.get(key) in run.metrics:
+        for key in run.keys_of("train", "epoch", "eval"):
+            if _SUPERSEDED.get(key) in run.metrics:
                 continue
             name, label = trained.get(key, ""), "train"
             if run.kind(key) == "eval":
@@ -77,10 +76,8 @@ def _panels(runs: Sequence[RunSeries], chosen: Sequence[str] | None) -> dict[str
                 panels.setdefault(name, []).append(_Curve(run, key, label))
     if not chosen:
         for name in {"lr", "learning_rate"} & panels.keys():
-            if (
-                all(np.ptp(c.run.metrics[c.key].values) == 0 for c in panels[name])
-                and len(panels) > 1
-            ):
+            is_constant = all(np.ptp(c.run.metrics[c.key].values) == 0 for c in panels[name])
+            if is_constant and len(panels) > 1:
                 del panels[name]
     order = sorted(panels, key=lambda name: (name != "loss", name in ("lr", "learning_rate"), name))
     return {name: panels[name] for name in order[: None if chosen else _MOST_PANELS]}
@@ -93,10 +90,8 @@ def _positions(run: RunSeries, series: Series, unit: str, x: str) -> np.ndarray 
 def _landmarks(run: RunSeries, x: str) -> list[tuple[str, float]]:
     """The best epoch, as the run tells or else by evaluation loss, and an early stop."""
     evaluated: list[str] = [k for k in ("eval_loss_mean", "eval_loss") if k in run.metrics]
-    evaluated += [key for key in run.metrics if run.kind(key) == "eval"]
-    if not evaluated:
-        return []
-    if (series := run.on_axis(evaluated[0], run.axis)) is None:
+    evaluated += run.keys_of("eval")
+    if not evaluated or (series := run.on_axis(evaluated[0], run.axis)) is None:
         return []
     best = run.best_at
     if best is None and evaluated[0].startswith("eval_loss") and np.isfinite(series.values).any():
@@ -115,7 +110,7 @@ def _landmarks(run: RunSeries, x: str) -> list[tuple[str, float]]:
 
 
 def _default_axis(runs: Sequence[RunSeries]) -> str:
-    by_step = any(run.kind(key) == "train" for run in runs for key in run.metrics)
+    by_step = any(run.keys_of("train") for run in runs)
     convertible = all(run.axis == "step" or run.epoch_ends() is not None for run in runs)
     has_epochs = any(run.unit(key) == "epoch" for run in runs for key in run.metrics)
     return "step" if by_step and (convertible or not has_epochs) else runs[0].axis
@@ -148,21 +143,12 @@ def _draw_panel(axes: Any, curves: list[_Curve], runs: Sequence[RunSeries], x: s
         )
     for run in runs:
         for label, position in _landmarks(run, x):
-            is_stop = label == "early stop"
-            color_name = (
-                f"C{index_of[id(run)]}" if is_overlay else "firebrick" if is_stop else "seagreen"
-            )
-            axes.axvline(
-                position,
-                color=color_name,
-                linestyle="-." if is_stop else ":",
-                linewidth=1.2,
-                label=label,
-            )
+            tint, style = ("firebrick", "-.") if label == "early stop" else ("seagreen", ":")
+            tint = f"C{index_of[id(run)]}" if is_overlay else tint
+            axes.axvline(position, color=tint, linestyle=style, linewidth=1.2, label=label)
     if axes.lines:
-        for text in axes.legend(
-            axes.lines, [line.get_label() for line in axes.lines], fontsize=8, frameon=False
-        ).get_texts():
+        labels = [line.get_label() for line in axes.lines]
+        for text in axes.legend(axes.lines, labels, fontsize=8, frameon=False).get_texts():
             text.set(**text_style(text.get_text()))
 
 

@@ -76,16 +76,10 @@ class History:
         """
         from .figure import draw
 
-        listed = [
-            o for group in others for o in ([group] if isinstance(group, (History, str)) else group)
-        ]
-        runs = [
-            self,
-            *(other if isinstance(other, History) else history(other) for other in listed),
-        ]
-        return draw(
-            [run._series for run in runs], x, [metrics] if isinstance(metrics, str) else metrics
-        )
+        groups = [[each] if isinstance(each, (History, str)) else each for each in (self, *others)]
+        runs = [run if isinstance(run, History) else history(run) for run in chain(*groups)]
+        panels = [metrics] if isinstance(metrics, str) else metrics
+        return draw([run._series for run in runs], x, panels)
 
 
 def _find_run(store: Any, run: str) -> Any:

@@ -88,8 +88,7 @@ class RunSeries:
 
     @property
     def summary(self) -> dict[str, float]:
-        keys = (key for key in self.metrics if self.kind(key) == "summary")
-        return {key: float(self.metrics[key].values[-1]) for key in keys}
+        return {key: float(self.metrics[key].values[-1]) for key in self.keys_of("summary")}
 
     @property
     def best_at(self) -> float | None:
@@ -101,6 +100,9 @@ class RunSeries:
         """One of "train" (by step), "epoch", "eval" and "summary"."""
         axis, role = self.meanings[key]
         return "epoch" if (axis, role) == ("epoch", "train") else role
+
+    def keys_of(self, *kinds: str) -> list[str]:
+        return [key for key in self.metrics if self.kind(key) in kinds]
 
     def column(self, key: str) -> str:
         return (
@@ -129,9 +131,8 @@ class RunSeries:
             if self.tags.get(FRONT_END) in _LOG_PROGRESS or (epochs % 1).any():
                 return np.append(0, epochs) - 1, np.append(0, steps)
             is_last = np.append(np.diff(epochs) != 0, True)
-            return np.append(epochs[0] - 1, epochs[is_last]), np.append(
-                steps[0] - 1, steps[is_last]
-            )
+            last_steps = np.append(steps[0] - 1, steps[is_last])
+            return np.append(epochs[0] - 1, epochs[is_last]), last_steps
         return None
 
     def convert(self, positions: np.ndarray, unit: str, to: str) -> np.ndarray | None:

@@ -31,12 +31,8 @@ def _table(run: RunSeries, keys: Iterable[str], unit: str) -> pd.DataFrame:
     return pd.DataFrame({**axes, "elapsed": run.elapsed(times), **columns})
 
 
-def _keys(run: RunSeries, *kinds: str) -> list[str]:
-    return [key for key in run.metrics if run.kind(key) in kinds]
-
-
 def train_table(run: RunSeries) -> pd.DataFrame:
-    table = _table(run, _keys(run, "train"), "step")
+    table = _table(run, run.keys_of("train"), "step")
     if len(table):
         seconds = table["elapsed"].diff()
         table["steps_per_sec"] = table["step"].diff() / seconds.where(seconds > 0)
@@ -44,7 +40,7 @@ def train_table(run: RunSeries) -> pd.DataFrame:
 
 
 def eval_table(run: RunSeries) -> pd.DataFrame:
-    return _table(run, _keys(run, "eval"), run.axis)
+    return _table(run, run.keys_of("eval"), run.axis)
 
 
 def _epochs_from_steps(run: RunSeries) -> pd.DataFrame:
@@ -66,7 +62,7 @@ def _epochs_between_rows(table: pd.DataFrame) -> np.ndarray:
 def epoch_table(run: RunSeries) -> pd.DataFrame:
     by_epoch = run.axis == "epoch"
     table = (
-        _table(run, _keys(run, "epoch", "eval"), "epoch") if by_epoch else _epochs_from_steps(run)
+        _table(run, run.keys_of("epoch", "eval"), "epoch") if by_epoch else _epochs_from_steps(run)
     )
     if len(table) and "epoch_time" not in table:
         seconds = np.diff(table["elapsed"], prepend=0) / _epochs_between_rows(table)
