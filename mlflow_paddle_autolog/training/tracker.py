@@ -81,8 +81,8 @@ class Tracker(ArtifactCalls):
         self._has_started = self._is_finished = False
         _unfinished[self] = threading.current_thread()
 
-    @classmethod
-    def is_in_use(cls) -> bool:
+    @staticmethod
+    def is_in_use() -> bool:
         """Whether this thread has made one that has not finished, and may not have started."""
         return bool(_unfinished) and threading.current_thread() in list(_unfinished.values())
 

@@ -39,8 +39,9 @@ def _number(variables: Mapping[str, Any], name: str) -> float:
 
 
 def _report(variables: Mapping[str, Any], iterations_left: int, epoch: float) -> dict[str, float]:
+    loss, losses = _number(variables, "avg_loss"), _checked(variables, "avg_loss_list", list)
     metrics = {
-        "loss": _number(variables, "avg_loss"),
+        "loss": loss,
         "lr": _number(variables, "lr"),
         "batch_cost": (batch_cost := _number(variables, "avg_train_batch_cost")),
         "reader_cost": _number(variables, "avg_train_reader_cost"),
@@ -48,8 +49,8 @@ def _report(variables: Mapping[str, Any], iterations_left: int, epoch: float) ->
         "eta_seconds": iterations_left * batch_cost,
         "epoch": epoch,
     }
-    if len(losses := _checked(variables, "avg_loss_list", list)) > 1:
-        metrics |= {f"loss_{index}": loss for index, loss in enumerate(losses)}
+    if len(losses) > 1:
+        metrics |= {f"loss_{index}": each for index, each in enumerate(losses)}
     return metrics
 
 
