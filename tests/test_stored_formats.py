@@ -103,7 +103,9 @@ def test_each_model_can_be_saved_again(folder, said):
     if (needs_paddle_3 and IS_PADDLE_2) or ("pickle" in folder.name and sys.version[:4] != "3.11"):
         pytest.skip("it was saved with other versions")
     if folder.name == "model_stock_training":
-        mlflow.paddle.save_model(mlflow.paddle.load_model(str(folder), linear()), "again", input_example=X)
+        mlflow.paddle.save_model(
+            mlflow.paddle.load_model(str(folder), linear()), "again", input_example=X
+        )
     else:
         mlflow.paddle.save_model(mlflow.paddle.load_model(str(folder)), "again")
     before, after = read_spec(folder), read_spec(Path("again"))

@@ -84,8 +84,5 @@ class Sample:
         return [self.with_rows(1).resized(factor) for factor in (0.5, 2) if self.free]
 
     def as_model_input(self) -> Any:
-        return (
-            self.arrays[0]
-            if len(self.arrays) == 1
-            else dict(zip(self.names, self.arrays, strict=True))
-        )
+        named = dict(zip(self.names, self.arrays, strict=True))
+        return named if self.arrays[1:] else self.arrays[0]

@@ -25,11 +25,10 @@ def _sample_of(arguments: Mapping[str, Any], by_keyword: bool) -> Sample:
     leaves = {path: leaf for path, leaf in nesting.leaves(arguments) if leaf is not None}
     paths = [path for path, leaf in leaves.items() if hasattr(leaf, "shape")]
     arrays = [paddle_core.own_rows(leaves[path]) for path in paths]
-    is_nested = any(path[1:] for path in paths)
     sample = Sample(nesting.names_of(paths), arrays, by_keyword=by_keyword)
-    return (
-        replace(sample, paths=paths, left_out=frozenset(leaves) - {*paths}) if is_nested else sample
-    )
+    if not any(path[1:] for path in paths):
+        return sample
+    return replace(sample, paths=paths, left_out=frozenset(leaves) - {*paths})
 
 
 class BatchWatcher:
@@ -78,12 +77,9 @@ def default_names(network: Any, count: int | None = None) -> list[str]:
 
 
 def from_input_spec(network: Any, declared: Sequence[Any]) -> list[Spec]:
-    return [
-        spec_of(
-            (None if paddle_core.is_tensor(spec) else spec.name) or name, spec.shape, spec.dtype
-        )
-        for spec, name in zip(declared, default_names(network, len(declared)), strict=True)
-    ]
+    given = [None if paddle_core.is_tensor(spec) else spec.name for spec in declared]
+    named = zip(declared, given, default_names(network, len(declared)), strict=True)
+    return [spec_of(name or default, spec.shape, spec.dtype) for spec, name, default in named]
 
 
 def from_signature(network: Any, schema: Any) -> list[Spec]:
@@ -120,11 +116,8 @@ def _call_style(network: Any, names: list[str]) -> tuple[list[str], bool]:
 
 def _holds_arrays(value: Any) -> bool:
     first = next(iter(value.values() if isinstance(value, Mapping) else value), None)
-    return (
-        _holds_arrays(first)
-        if isinstance(first, (Mapping, list, tuple))
-        else bool(getattr(first, "shape", ()))
-    )
+    is_nested = isinstance(first, (Mapping, list, tuple))
+    return _holds_arrays(first) if is_nested else bool(getattr(first, "shape", ()))
 
 
 def _as_arrays(value: Any, *, lists_too: bool = False) -> Any:
@@ -151,9 +144,8 @@ def without_tensors(example: Any, network: Any) -> Any:
     are_arguments = isinstance(example, tuple) and len(forward_arguments(network)[0]) != 1
     if not (are_arguments or len(plain) == len(default_names(network))):
         return plain
-    return (
-        dict(zip(default_names(network, len(plain)), plain, strict=True)) if plain[1:] else plain[0]
-    )
+    names = default_names(network, len(plain))
+    return dict(zip(names, plain, strict=True)) if plain[1:] else plain[0]
 
 
 def _nested(network: Any, example: Any) -> Sample | None:
@@ -255,18 +247,12 @@ def _training_batch(trained: Sample | None, specs: list[Spec] | None) -> Sample 
     if len(specs) != len(trained.arrays):
         return None
     for index, (spec, array) in enumerate(zip(specs, trained.arrays, strict=True)):
-        if len(spec["shape"]) == array.ndim:
-            for axis, size in enumerate(spec["shape"]):
-                if (
-                    axis
-                    and size not in (-1, array.shape[axis])
-                    and (index, axis) not in trained.free
-                ):
-                    return None
-    names = (
-        trained.names if trained.by_keyword or trained.paths else [spec["name"] for spec in specs]
-    )
-    return replace(trained, names=names, free=trained.free | _open_axes(specs, trained.arrays))
+        for axis, size in enumerate(spec["shape"] if len(spec["shape"]) == array.ndim else ()):
+            if axis and size not in (-1, array.shape[axis]) and (index, axis) not in trained.free:
+                return None
+    if not (trained.by_keyword or trained.paths):
+        trained = replace(trained, names=[spec["name"] for spec in specs])
+    return replace(trained, free=trained.free | _open_axes(specs, trained.arrays))
 
 
 def _readings(network: Any, example: Any, specs: list[Spec] | None) -> list[Sample]:

@@ -33,14 +33,12 @@ _ERROR = re.compile(r"\[ERROR\](?:\[Paddle2ONNX\])?\s+(.*?)\.?(?:\x1b|\n)")
 def _made_up_pictures(graph: Graph, task: Task) -> list[Sample]:
     """Coloured squares with noise, through the model's own transform."""
     generator, found = np.random.default_rng(0), []
+    reader, config = task if isinstance(task, Tensors) else Tensors(), tasks.checked_config({})
     for height, width in _PICTURE_SIZES if graph.takes_pictures else ():
         squares = generator.integers(0, 200, (height // 32, width // 32, 3))
         pixels = squares.repeat(32, 0).repeat(32, 1) + generator.integers(0, 56, (height, width, 3))
         with suppress(MlflowException):  # a model that does not resize takes one size only
-            reader = task if isinstance(task, Tensors) else Tensors()
-            [(arrays, _)] = reader.preprocess([np.uint8(pixels)], graph, tasks.checked_config({}))[
-                1
-            ]
+            _, [(arrays, _)] = reader.preprocess([np.uint8(pixels)], graph, config)
             found.append(example_batches.fitting(graph.inputs, arrays))
     return found
 

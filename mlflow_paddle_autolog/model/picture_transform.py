@@ -22,6 +22,7 @@ from ..serving.pictures import LARGEST_NORMALISED
 from ..serving.tasks import checked_config
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
+from .facts import Description
 from .state import write_paddle_file
 from .training_data import TrainingData
 
@@ -93,14 +94,16 @@ def describe_images(
     return {"reading": stored.reading, "steps": stored.steps}
 
 
-def fitted(images: dict[str, Any], graph: Graph) -> dict[str, Any]:
-    """A front end's `images`, in which no line of text gets wider than the graph takes."""
-    shape = graph.picture_input["shape"] or []
-    if "steps" not in images or len(shape) != 4 or shape[3] < 0:
+def fitted(known: Description, graph: Graph) -> dict[str, Any] | None:
+    """The `images` that are known, in which no line of text gets wider than the graph takes."""
+    images, shape = known.graph.images, graph.picture_input["shape"] or []
+    if not images or "steps" not in images or not known.is_suites:
         return images
+    if len(shape) != 4 or (graph.inputs[1:] and known.kind != "boxes"):
+        return {"refusal": "its network's input is not a picture alone."}
     steps = images["steps"]
     bounded = [s | {"widths": [s["widths"][0], shape[3]]} if "widths" in s else s for s in steps]
-    return images | {"steps": bounded}
+    return images | {"steps": bounded if shape[3] > 0 else steps}
 
 
 def largest_value(graph: Graph, real: Sample | None) -> float | None:

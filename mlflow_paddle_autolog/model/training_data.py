@@ -89,11 +89,8 @@ def _form_of(labels: Sequence[Any]) -> str | None:
     is_one_tensor = len(labels) == 1 and hasattr(labels[0], "shape")
     array = paddle_core.own_part(labels[0]) if is_one_tensor else np.empty(0)
     if array.ndim == 2:
-        return (
-            "several"
-            if np.isin(array, (0, 1)).all() and array.sum(axis=1).max(initial=0) > 1
-            else None
-        )
+        has_several = np.isin(array, (0, 1)).all() and array.sum(axis=1).max(initial=0) > 1
+        return "several" if has_several else None
     return "mask" if array.ndim == 3 or (array.ndim == 4 and 1 in array.shape[1:]) else None
 
 

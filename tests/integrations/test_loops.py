@@ -320,7 +320,9 @@ def test_the_model_has_the_evaluations_transform_and_the_classes(store, said):
     assert (used, said) == (["DatasetFolder (eval)", "DatasetFolder (train)"], [])
 
 
-@pytest.mark.parametrize("change", [lambda x: x * 2 - 1, lambda x: x.scale_(2), lambda x: x.flip(1)])
+@pytest.mark.parametrize(
+    "change", [lambda x: x * 2 - 1, lambda x: x.scale_(2), lambda x: x.flip(1)]
+)
 def test_pictures_that_the_loop_changes_are_not_taken(store, change):
     mlflow.paddle.autolog(log_loops=True)
     folder()

@@ -64,7 +64,9 @@ class MlServer:
         return self._post("/invocations", **request)["predictions"]
 
     def infer(self, name, inputs, **parameters):
-        reply = self._post(f"/v2/models/{name}/infer", json={"inputs": inputs, "parameters": parameters})
+        reply = self._post(
+            f"/v2/models/{name}/infer", json={"inputs": inputs, "parameters": parameters}
+        )
         return {output["name"]: output["data"] for output in reply["outputs"]}
 
 
@@ -134,7 +136,9 @@ def test_a_picture_model(environment, store):
             assert_close(pd.DataFrame(server.invoke(json=body)), wanted)
         assert server.invoke(json={"inputs": texts, "params": {"output": "labels"}}) == labels
         results = server.invoke(json={"inputs": texts, "params": {"output": "results"}})
-        assert [(each["label"], len(each["scores"])) for each in results] == [(x, 3) for x in labels]
+        assert [(each["label"], len(each["scores"])) for each in results] == [
+            (x, 3) for x in labels
+        ]
 
         sent = [tensor("image", [[each] for each in texts], "BYTES")]
         assert_close(as_rows(server.infer("pets", sent)), wanted)

@@ -19,7 +19,7 @@ A, B, IDS = floats(5, 1), floats(5, 3, seed=1), integers(9, 5, 1)
 
 class Fields(nn.Linear):
     def forward(self, fields):
-        return super().forward(paddle.concat([field for field in fields], 1))
+        return super().forward(paddle.concat(fields, 1))
 
 
 class InItsOrder(nn.Linear):
@@ -153,4 +153,6 @@ def test_any_nesting_is_taken_apart_and_put_together_again():
         names = nesting.names_of(paths)
         assert repr(nesting.nested(paths, leaves)) == repr(arguments)
         specs = [{"name": name, "path": path} for name, path in zip(names, paths, strict=True)]
-        assert list(nesting.by_name(arguments, specs).items()) == list(zip(names, leaves, strict=True))
+        assert list(nesting.by_name(arguments, specs).items()) == list(
+            zip(names, leaves, strict=True)
+        )

@@ -71,7 +71,9 @@ def test_the_report_and_the_model_have_one_task(store, loss, last, told, task):
     network, data = nn.Sequential(nn.Linear(4, 3), last()), Arrays(X, ONE_HOT)
     fit(prepared(network, loss=loss, metrics=None), data, data, epochs=1)
     own_keys = {"multilabel": "f1_micro", "multiclass": "f1_weighted", "regression": "rmse"}
-    reported = [name for name, key in own_keys.items() if f"evaluation/{key}" in store.run.data.metrics]
+    reported = [
+        name for name, key in own_keys.items() if f"evaluation/{key}" in store.run.data.metrics
+    ]
     served = mlflow.pyfunc.load_model(store.model_uri)
     assert reported == [served.model_config["task"]] == [task]
     if task == "multilabel":
@@ -97,8 +99,14 @@ def test_a_loss_for_each_pixel_and_class_gives_a_mask_for_each_class(store):
     fit(prepared(network, loss=nn.BCEWithLogitsLoss(), metrics=None), Arrays(PICTURES, masks))
     served, wanted = mlflow.pyfunc.load_model(store.model_uri), live(network, PICTURES) > 0
     assert np.array_equal(served.predict(PICTURES, LABELS), wanted)
-    [record] = json.loads(json.dumps(served.predict(PICTURES[:1], {"output": "results", "threshold": 1})))
-    assert (np.shape(record["mask"]), np.sum(record["mask"]), record["class_ids"]) == ((3, 8, 8), 0, [])
+    [record] = json.loads(
+        json.dumps(served.predict(PICTURES[:1], {"output": "results", "threshold": 1}))
+    )
+    assert (np.shape(record["mask"]), np.sum(record["mask"]), record["class_ids"]) == (
+        (3, 8, 8),
+        0,
+        [],
+    )
 
 
 def test_such_masks_have_the_pictures_size_and_their_classes():
@@ -106,7 +114,9 @@ def test_such_masks_have_the_pictures_size_and_their_classes():
     network.weight.set_value(np.eye(3, dtype="float32").reshape(3, 3, 1, 1))
     network.bias.set_value(np.full(3, -0.5, "float32"))
     transform = T.Compose([T.Resize((8, 8)), T.ToTensor()])
-    served = saved(network, PICTURES, transform=transform, classes=list("rgb"), task="multilabel-segmentation")
+    served = saved(
+        network, PICTURES, transform=transform, classes=list("rgb"), task="multilabel-segmentation"
+    )
     [record] = served.predict([np.full((20, 30, 3), (255, 0, 255), "uint8")], {"output": "results"})
     assert np.array_equal(record["mask"], np.ones((20, 30), int) * [[[1]], [[0]], [[1]]])
     assert record["labels"] == ["r", "b"]
@@ -141,14 +151,23 @@ def test_the_users_task_outranks_the_others_or_is_refused(said):
     model = prepared(nn.Linear(4, 3), loss=nn.MSELoss(), metrics=None)
     served = saved(model, X, task="multilabel", model_config={"task": "embedding"})
     assert served.predict(X, LABELS) == [np.flatnonzero(row > 0).tolist() for row in live(model, X)]
-    assert saved_again(task="multiclass").predict(X, LABELS).tolist() == live(model, X).argmax(1).tolist()
-    for task, message in (("segmentation", "no map of a picture"), ("ranking", "takes auto, .*'ranking'")):
+    assert (
+        saved_again(task="multiclass").predict(X, LABELS).tolist()
+        == live(model, X).argmax(1).tolist()
+    )
+    for task, message in (
+        ("segmentation", "no map of a picture"),
+        ("ranking", "takes auto, .*'ranking'"),
+    ):
         with pytest.raises(MlflowException, match=message):
             saved(model, X, "refused", task=task)
         with pytest.raises(MlflowException, match=message):
             mlflow.pyfunc.load_model("model", model_config={"task": task})
     # Meant for each of a script's networks, it must not cost one of them its model.
-    assert saved(model, X, "kept", model_config={"task": "segmentation"}).model_config["task"] == "regression"
+    assert (
+        saved(model, X, "kept", model_config={"task": "segmentation"}).model_config["task"]
+        == "regression"
+    )
     assert len(said) == 1 and "'segmentation' of model_config is ignored" in said[0]
 
 
@@ -184,7 +203,10 @@ def test_a_model_that_can_give_no_numbers_is_not_ready(store, said, swallowed):
     swallowed.clear()
     assert len(said) == 1 and "returns no tensor" in said[0]
     assert "READY" not in [model.status for model in store.models()]
-    assert (store.artifacts("weights"), store.versions(store.experiment)) == (["weights/model.pdparams"], [])
+    assert (store.artifacts("weights"), store.versions(store.experiment)) == (
+        ["weights/model.pdparams"],
+        [],
+    )
     with pytest.raises(MlflowException, match="returns no tensor"):
         saved(network, X)
 
@@ -223,7 +245,12 @@ def test_a_text_model_says_that_it_takes_text_and_keeps_its_tokenizer(text_model
     (served, wanted), texts = text_model, ["012", "001"]
     for model in (served, saved_again()):
         assert columns(model.metadata.signature.inputs) == [("text", "string")]
-        for data in (texts, {"text": texts}, [{"text": x} for x in texts], np.int64([[3, 4, 5], [3, 3, 4]])):
+        for data in (
+            texts,
+            {"text": texts},
+            [{"text": x} for x in texts],
+            np.int64([[3, 4, 5], [3, 3, 4]]),
+        ):
             assert_close(model.predict(data), wanted)
         assert_close(over_http(model, "text\n012\n001\n", "text/csv"), wanted)
         assert_close(model.predict(texts, {"output": "probabilities"}), sigmoid(wanted))
@@ -232,7 +259,9 @@ def test_a_text_model_says_that_it_takes_text_and_keeps_its_tokenizer(text_model
 def without_patches(path):
     """As under an MLflow that has renamed the two private functions which the loader wraps."""
     model = Model.load(path)
-    model.flavors["python_function"]["loader_module"] = model.flavors["python_function"]["loader_module"].removesuffix(".self_checked")
+    model.flavors["python_function"]["loader_module"] = model.flavors["python_function"][
+        "loader_module"
+    ].removesuffix(".self_checked")
     model.save(f"{path}/MLmodel")
     return mlflow.pyfunc.load_model(path)
 
@@ -271,7 +300,16 @@ def test_a_decoder_survives_saving_again():
     assert again.metadata.signature.outputs == first.metadata.signature.outputs
 
 
-FORECAST = {"time": "t", "step": 1, "history": 3, "skip": 0, "horizon": 2, "columns": {"past_target": ["y"]}, "quantiles": [], "scaling": {}}
+FORECAST = {
+    "time": "t",
+    "step": 1,
+    "history": 3,
+    "skip": 0,
+    "horizon": 2,
+    "columns": {"past_target": ["y"]},
+    "quantiles": [],
+    "scaling": {},
+}
 TOKENIZER = {"path": "tokenizer", "module": "m", "max_length": 9}
 WINDOWS = {"columns": ["a"], "group_column": None, "time_column": "t", "length": 4, "scaler": None}
 
@@ -283,10 +321,27 @@ WINDOWS = {"columns": ["a"], "group_column": None, "time_column": "t", "length":
         ({"activation": "sigmoid"}, {"name": "multilabel"}),
         ({"forecast": FORECAST}, {"name": "forecast", **FORECAST}),
         ({"decoder": {"kind": "boxes"}}, {"name": "boxes"}),
-        ({"decoder": {"kind": "text", "characters": "ab", "right_to_left": True}}, {"name": "text-lines", "characters": "ab", "right_to_left": True}),
-        ({"decoder": {"kind": "polygons", "settings": {"thresh": 0.3}}}, {"name": "text-regions", "decoding": {"thresh": 0.3}}),
-        ({"preprocessor": {"kind": "tokenizer", "class": "C", **TOKENIZER}}, {"name": "tokenized-text", "class_name": "C", "inner": {"name": "multiclass"}, **TOKENIZER}),
-        ({"preprocessor": {"kind": "time_series", **WINDOWS}}, {"name": "series-windows", "inner": {"name": "multiclass"}, **WINDOWS}),
+        (
+            {"decoder": {"kind": "text", "characters": "ab", "right_to_left": True}},
+            {"name": "text-lines", "characters": "ab", "right_to_left": True},
+        ),
+        (
+            {"decoder": {"kind": "polygons", "settings": {"thresh": 0.3}}},
+            {"name": "text-regions", "decoding": {"thresh": 0.3}},
+        ),
+        (
+            {"preprocessor": {"kind": "tokenizer", "class": "C", **TOKENIZER}},
+            {
+                "name": "tokenized-text",
+                "class_name": "C",
+                "inner": {"name": "multiclass"},
+                **TOKENIZER,
+            },
+        ),
+        (
+            {"preprocessor": {"kind": "time_series", **WINDOWS}},
+            {"name": "series-windows", "inner": {"name": "multiclass"}, **WINDOWS},
+        ),
     ],
 )
 def test_the_keys_of_older_formats_become_a_task(tmp_path, keys, task):
@@ -305,7 +360,10 @@ def test_a_task_may_run_two_networks(tmp_path, monkeypatch):
     Chain.name = "chain"
     monkeypatch.setitem(tasks.BY_NAME, "chain", Chain)
     first, second = mlp(), paddle.Model(nn.Linear(3, 2), paddle.static.InputSpec([None, 3]))
-    source, others = Source(first, NetworkFacts(Description(task=Chain()))), {"second": Source(second, NetworkFacts())}
+    source, others = (
+        Source(first, NetworkFacts(Description(task=Chain()))),
+        {"second": Source(second, NetworkFacts())},
+    )
     write_model(tmp_path / "model", source, SaveOptions(input_example=X), Reporter(), others)
     mlflow.paddle.save_model(mlflow.paddle.load_model("model"), "again")
     for path in ("model", "again"):

@@ -71,10 +71,9 @@ class _Session:
                 params["config"] = config  # apart, since `train` may be given other `iters`, say
         optimizer = arguments["optimizer"]
         training.begin(params, network, optimizer, monitor=_MONITOR, expects_model=sees_batches)
-        is_multilabel = arguments.get("use_multilabel")
-        training.describe(
-            Description("multilabel-segmentation" if is_multilabel else "segmentation")
-        )
+        is_multilabel = (arguments.get("test_config") or {}).get("use_multilabel")
+        task = "multilabel-segmentation" if is_multilabel else "segmentation"
+        training.describe(Description(task))
 
     def hear(self, name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Stands in for each of the functions that the loop calls."""

@@ -121,14 +121,10 @@ class _Session(Session):
         return score
 
     def _kind(self) -> str:
-        given, exported = (
-            self._config["Global"],
-            section(self._config, "Arch").get("infer_output_key"),
-        )
-        if given.get("eval_mode", "classification") != "classification" or exported not in (
-            None,
-            "logits",
-        ):
+        given = self._config["Global"]
+        exported = section(self._config, "Arch").get("infer_output_key")
+        is_classifier = given.get("eval_mode", "classification") == "classification"
+        if not is_classifier or exported not in (None, "logits"):
             return "embedding"
         return "multilabel" if given.get("use_multilabel") else "multiclass"
 
