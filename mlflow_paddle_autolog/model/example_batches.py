@@ -168,7 +168,7 @@ def _from_example(network: Any, example: Any, specs: list[Spec] | None) -> Sampl
         return fitting(specs, [inputs.conform(*pair) for pair in zip(parts, specs, strict=True)])
     names, by_keyword = [spec["name"] for spec in specs or []] or default_names(network), False
     keys = list(example) if isinstance(example, Mapping) else []
-    is_table = all(np.ndim(example[key]) <= 1 for key in keys)
+    is_table = all(inputs.is_column(example[key]) for key in keys)
     if keys and (set(keys) <= set(forward_arguments(network)[0]) or not (specs or is_table)):
         names, by_keyword = _call_style(network, keys)
     arrays = inputs.split(example, names)

@@ -65,7 +65,7 @@ def is_records(data: Any) -> bool:
     return is_list and len(data) > 0 and isinstance(data[0], Mapping)
 
 
-def _is_column(values: Any) -> bool:
+def is_column(values: Any) -> bool:
     # Not `np.ndim` alone, which raises on rows of different lengths.
     first = values[0] if isinstance(values, (list, tuple)) and values else None
     return not isinstance(first, (list, tuple, np.ndarray)) and np.ndim(values) <= 1
@@ -75,7 +75,7 @@ def as_table(data: Any) -> pd.DataFrame | None:
     """A table in any of its spellings: records, one record, or a dictionary of columns."""
     if is_records(data):
         return pd.DataFrame(list(data))
-    if isinstance(data, Mapping) and data and all(map(_is_column, data.values())):
+    if isinstance(data, Mapping) and data and all(map(is_column, data.values())):
         parts = {key: np.atleast_1d(value) for key, value in data.items()}
         return pd.DataFrame(parts) if len({len(part) for part in parts.values()}) == 1 else None
     return data if isinstance(data, pd.DataFrame) else None

@@ -134,7 +134,7 @@ def test_on_onnx_runtime(said):
 
 
 def test_a_list_of_rows_is_still_one_batch():
-    mlflow.paddle.save_model(network := mlp(), "model", input_example=list(x := floats(3, 4)))
+    mlflow.paddle.save_model(network := mlp(), "model", input_example=(x := floats(3, 4)).tolist())
     assert_close(mlflow.pyfunc.load_model("model").predict(x), live(network, x))
 
 

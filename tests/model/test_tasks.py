@@ -359,7 +359,10 @@ def test_a_task_may_run_two_networks(tmp_path, monkeypatch):
 
     Chain.name = "chain"
     monkeypatch.setitem(tasks.BY_NAME, "chain", Chain)
-    first, second = mlp(), paddle.Model(nn.Linear(3, 2), paddle.static.InputSpec([None, 3]))
+    first, second = (
+        mlp(),
+        paddle.Model(nn.Linear(3, 2), paddle.static.InputSpec([None, 3], name="x")),
+    )
     source, others = (
         Source(first, NetworkFacts(Description(task=Chain()))),
         {"second": Source(second, NetworkFacts())},
