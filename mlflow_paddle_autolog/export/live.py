@@ -13,7 +13,7 @@ import paddle
 
 from ..internals import paddle_activations
 from ..internals.stand_ins import Absent
-from ..serving.engines import Arrays, named_tensors
+from ..serving.engines import Arrays, agree, named_tensors, within_noise
 from ..serving.graphs import Spec, short_reason, spec_of
 from ..serving.paddle_engines import PlainEngine
 from ..signals.limits import OutOfTime, cpu_time_limit
@@ -39,6 +39,13 @@ class _Watched(dict[str, Any]):
         if name in ("items", "values", "copy", "pop"):
             self._read.add(None)
         return super().__getattribute__(name)
+
+    def __iter__(self) -> Iterator[str]:  # or `**batch` would not go through `__getitem__`
+        return super().__iter__()
+
+    def __contains__(self, key: Any) -> bool:
+        self._read.add(key)
+        return super().__contains__(key)
 
     def __getitem__(self, key: str) -> Any:
         self._read.add(key)
@@ -121,10 +128,16 @@ class LiveNetwork:
         if lost := [path[-1] for path in sample.left_out if {path[-1], None} & read]:
             raise InputRefused(f"The network reads {lost} of its batch, and a model takes tensors.")
         needed = [at for at, p in enumerate(paths) if _is_read(p, read)]
-        for kept in ([at for at in needed if paths[at][-1] not in LABELS], needed):
+        unlabelled = [at for at in needed if paths[at][-1] not in LABELS]
+        if sample.is_from_training and unlabelled != needed:
             with suppress(Exception):
-                if (smaller := LiveNetwork(self.network, sample.only(kept))).outputs:
+                if (smaller := LiveNetwork(self.network, sample.only(unlabelled))).outputs:
                     return smaller
+        with suppress(Exception):
+            found = (smaller := LiveNetwork(self.network, sample.only(needed))).outputs
+            again = partial(self.run, sample)
+            if agree(found, self.outputs) or within_noise(found, self.outputs, again):
+                return smaller
         return self
 
     def layer_shapes(self) -> dict[str, str]:

@@ -30,6 +30,7 @@ class Sample:
     by_keyword: bool = False  # how `forward` takes them
     paths: list[InputPath] | None = None  # where, if it takes lists or dictionaries
     left_out: frozenset[InputPath] = frozenset()  # the entries of those that were no tensors
+    is_from_training: bool = False  # and so may have labels, unlike the user's example
 
     def specs(self) -> list[Spec]:
         specs = []

@@ -16,7 +16,7 @@ from . import example_batches, picture_transform
 from .facts import NetworkFacts
 from .network_writer import Source
 from .save_options import SaveOptions
-from .task_detection import detect_task, fits_scores, with_meanings
+from .task_detection import detect_task, fits_scores, task_of_loss, with_meanings
 from .training_data import TrainingData
 from .unchecked import ExportResult
 
@@ -67,6 +67,8 @@ def graph_of(
     taken = ["`transform`"] * (options.transform is None and graph.takes_pictures)
     taken += ["`classes`"] * (options.classes is None and graph.classes is not None)
     last, state = facts.data and facts.data.last_weights, source.state
+    if task_of_loss(facts.loss) in ("multilabel", "regression") and not (state and state.model):
+        taken += ["`task`"] * ("task" not in options.model_config)
     if taken and last and state and last != state.weights_sample():
         reporter.warn(
             f"The model has the {' and '.join(taken)} of the training that autologging saw last, "
@@ -118,7 +120,9 @@ def defaults_of(
         config["output"] = "results"
     elif known.gives_results:
         warn("The model takes pictures and gives tensors, because its outputs are not classes.")
-    config |= options.model_config
+    if (asked := options.model_config.get("output", outputs[0])) not in outputs:
+        warn(f"The output {asked!r} of model_config is ignored: the task is {task.head.name}.")
+    config |= {k: v for k, v in options.model_config.items() if k != "output" or v in outputs}
     if config["engine"] == "onnx" and not graph.onnx:  # it must serve all the same
         config["engine"] = "auto"
         if not options.export_onnx:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mlflow.exceptions import MlflowException
@@ -12,9 +12,12 @@ from mlflow.exceptions import MlflowException
 from ..export.sample import ROWS, Axis, Sample
 from ..internals import paddle_core, paddle_static
 from ..serving import inputs, nesting
-from ..serving.graphs import Spec, dtype_name, spec_of
+from ..serving.graphs import Graph, Spec, dtype_name, spec_of
 from ..split_tensors import holds_split
 from .facts import NetworkFacts
+
+if TYPE_CHECKING:
+    from ..serving.tasks.base import Task
 
 # Tried in turn for dimensions that a declaration leaves open.
 _GUESSED_SIZES = (8, 32, 224)
@@ -54,9 +57,8 @@ class BatchWatcher:
         if self.sample is None:
             names = default_names(self._network, len(values)) if names is None else names
             sample = _sample_of(dict(zip(names, values, strict=True)), by_keyword)
-            self.sample = self._facts.batch = replace(
-                sample, preferably_free=preferably_free or set()
-            )
+            sample.preferably_free, sample.is_from_training = preferably_free or set(), True
+            self.sample = self._facts.batch = sample
         for index, (first, shape) in enumerate(zip(self.sample.arrays, shapes, strict=False)):
             sizes = enumerate(zip(first.shape, shape, strict=False))
             self.sample.free.update((index, axis) for axis, (a, b) in sizes if axis and a != b)
@@ -144,8 +146,25 @@ def without_tensors(example: Any, network: Any) -> Any:
     are_arguments = isinstance(example, tuple) and len(forward_arguments(network)[0]) != 1
     if not (are_arguments or len(plain) == len(default_names(network))):
         return plain
-    names = default_names(network, len(plain))
-    return dict(zip(names, plain, strict=True)) if plain[1:] else plain[0]
+    if plain[1:]:
+        return dict(zip(default_names(network, len(plain)), plain, strict=True))
+    return plain if isinstance(example, list) and isinstance(plain[0], np.ndarray) else plain[0]
+
+
+def as_request(example: Any, specs: Sequence[Spec]) -> Any:
+    """A list of one array is `forward`'s arguments, unless `forward` takes a list."""
+    is_one = isinstance(example, list) and len(example) == 1 and isinstance(example[0], np.ndarray)
+    is_nested = any("path" in spec for spec in specs)
+    return example[0] if is_one and not is_nested else inputs.named(example, specs)
+
+
+def is_for_task(example: Any, task: "Task | None") -> bool:
+    """Whether it is what a task makes the network's tensors of, such as text or a history."""
+    if task is None or (schema := task.input_schema(Graph())) is None:
+        return False
+    if (table := inputs.as_table(example)) is not None:
+        return not set(table).isdisjoint(schema.input_names())
+    return isinstance(example[0] if isinstance(example, list) and example else example, str)
 
 
 def _nested(network: Any, example: Any) -> Sample | None:
@@ -171,7 +190,7 @@ def _from_example(network: Any, example: Any, specs: list[Spec] | None) -> Sampl
     is_table = all(inputs.is_column(example[key]) for key in keys)
     if keys and (set(keys) <= set(forward_arguments(network)[0]) or not (specs or is_table)):
         names, by_keyword = _call_style(network, keys)
-    arrays = inputs.split(example, names)
+    arrays = inputs.split(as_request(example, ()), names)
     if specs and len(specs) == len(arrays):
         arrays = [inputs.conform(array, spec) for array, spec in zip(arrays, specs, strict=True)]
     return Sample(names, arrays, _open_axes(specs or [], arrays), set(), by_keyword)
@@ -264,11 +283,11 @@ def _readings(network: Any, example: Any, specs: list[Spec] | None) -> list[Samp
             if wanted is None and nested is None:
                 raise
             continue
-        if nested is None or wanted:
+        if nested is None:
             return [flat]
         # A network that takes a list may also run on one stacked tensor, but no other on a list.
         has_lists = any(isinstance(key, int) for path in nested.paths or () for key in path)
-        return [nested, flat] if has_lists else [flat, nested]
+        return [nested, flat] if has_lists and not wanted else [flat, nested]
     return [nested] if nested else []
 
 

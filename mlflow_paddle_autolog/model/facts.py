@@ -58,6 +58,13 @@ class NetworkFacts:
         self.loss = "" if loss is None else getattr(loss, "__name__", type(loss).__name__).lower()
         self.ignored_label = ignored if isinstance(ignored, int) else None
 
+    def see_model(self, model: Any) -> None:
+        """`model` is the `paddle.Model` around it, or None."""
+        from ..internals import paddle_hapi
+
+        self.see_loss(model and paddle_hapi.loss_of(model))
+        self.has_accuracy = model is not None and paddle_hapi.has_accuracy(model)
+
     @property
     def class_lists(self) -> list[list[Any]]:
         """The names that its classes may have, best first. A saved model's are the oldest."""
@@ -73,10 +80,7 @@ def facts_of(network: Any, model: Any = None) -> NetworkFacts:
     """`model` is the `paddle.Model` around it, if there is one."""
     facts = NetworkFacts() if network is None else _by_layer.setdefault(network, NetworkFacts())
     if model is not None:
-        from ..internals import paddle_hapi
-
-        facts.see_loss(paddle_hapi.loss_of(model))
-        facts.has_accuracy = paddle_hapi.has_accuracy(model)
+        facts.see_model(model)
     return facts
 
 

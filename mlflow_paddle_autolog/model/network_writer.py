@@ -38,6 +38,7 @@ from .state import TrainState, write_paddle_file
 from .unchecked import ExportResult, GraphFiles
 
 _MOST_VALUES_TO_ADD = 64
+_NO_TENSORS = ("DataType.binary", "DataType.string")  # columns of pictures, or of text
 
 
 def _remove(prefix: Path, *suffixes: str) -> None:
@@ -158,7 +159,8 @@ class NetworkWriter:
         if declared:
             return example_batches.from_input_spec(self._network, declared)
         schema = options.signature and options.signature.inputs
-        if schema and (options.input_example is None or schema.is_tensor_spec()):
+        is_usable = schema and (options.input_example is None or schema.is_tensor_spec())
+        if is_usable and not any(str(each.type) in _NO_TENSORS for each in schema.inputs):
             return example_batches.from_signature(self._network, schema)
         are_known = all(spec["shape"] is not None for spec in known.inputs)  # of a loaded pickle
         return [{**spec, "by_keyword": known.by_keyword} for spec in known.inputs if are_known]

@@ -12,8 +12,9 @@ from .facts import NetworkFacts
 _BY_LOSS = {
     "multilabel": r"bce|binary_?cross|multi_?label|sigmoid",
     "regression": r"^(mse|l1|smooth_?l1|huber)_?loss$|^square_error_cost$",
-    "multiclass": r"cross_?entropy|^nll_?loss$|^ce_?loss$|focal",
+    "multiclass": r"^(softmax_?with_?)?cross_?entropy(_?loss)?$|^nll_?loss$",
 }
+_LIKELY_MULTICLASS = r"cross_?entropy|^ce_?loss$|focal"  # or a user's own for several labels
 _TAKING_PROBABILITIES = ("bceloss", "binary_cross_entropy")
 
 
@@ -34,20 +35,27 @@ def with_meanings(graph: Graph, facts: NetworkFacts) -> Graph:
     return replace(graph, classes=classes, activation=graph.activation or told)
 
 
+def task_of_loss(loss: str) -> str | None:
+    return next((name for name, words in _BY_LOSS.items() if re.search(words, loss)), None)
+
+
 def _task_name(facts: NetworkFacts, graph: Graph, told: str) -> str:
     """What the user has `told`, or else what training showed. "auto" if nothing decides."""
-    by_loss = next((name for name, words in _BY_LOSS.items() if re.search(words, facts.loss)), None)
-    labels = facts.data and facts.data.labels
+    by_loss, labels = task_of_loss(facts.loss), facts.data and facts.data.labels
     if told != "auto":
         return told
     if facts.known.kind != "auto" and not by_loss:
         return facts.known.kind
+    if "distribution_" in graph.scores.get("name", ""):
+        return "tensors"
     if graph.activation == "softmax" or (by_loss == "multilabel" and labels == "mask"):
         return "multiclass"
     if by_loss and not (by_loss == "regression" and graph.classes):
         return by_loss
-    if labels == "several" or facts.has_accuracy:
-        return "multilabel" if labels == "several" else "multiclass"
+    if labels == "several":
+        return "multilabel"
+    if facts.has_accuracy or (re.search(_LIKELY_MULTICLASS, facts.loss) and not graph.activation):
+        return "multiclass"
     # A suite's classifier has names or an activation. Without both, its rows may be embeddings.
     is_bare = not (graph.classes or graph.activation) and len(graph.scores["shape"] or ()) == 2
     return "tensors" if is_bare and facts.known.is_suites else "auto"

@@ -88,17 +88,18 @@ def _classes_of(data: Any) -> list[Any] | None:
 def _form_of(labels: Sequence[Any]) -> str | None:
     is_one_tensor = len(labels) == 1 and hasattr(labels[0], "shape")
     array = paddle_core.own_part(labels[0]) if is_one_tensor else np.empty(0)
-    if array.ndim == 2:
-        has_several = np.isin(array, (0, 1)).all() and array.sum(axis=1).max(initial=0) > 1
-        return "several" if has_several else None
-    return "mask" if array.ndim == 3 or (array.ndim == 4 and 1 in array.shape[1:]) else None
+    if array.ndim == 3 or (array.ndim == 4 and 1 in array.shape[1:]):
+        return "mask"
+    if array.ndim not in (2, 4) or not ((array == 0) | (array == 1)).all():
+        return None
+    return "several" if all(array.sum(axis).max(initial=0) > 1 for axis in (1, -1)) else None
 
 
 @dataclass
 class TrainingData:
     dataset: DatasetParts | None = None
     classes: list[Any] | None = None
-    labels: str | None = None  # "several" in a row, or one "mask" of classes for each picture
+    labels: str | None = None  # "several" for a row or a pixel, or a "mask" of class numbers
     lacks_evaluations_transform: bool = False
     last_weights: bytes | None = None  # a sample of them, once the training has ended
 

@@ -105,7 +105,8 @@ def write_graph(
     if example is not None:
         with suppress(MlflowException, WorkerLost, RuntimeError, ValueError):
             columns = example_batches.column_names(example, graph.inputs)
-            parts = inputs.split(inputs.named(example, graph.inputs), graph.input_names, columns)
+            request = example_batches.as_request(example, graph.inputs)
+            parts = inputs.split(request, graph.input_names, columns)
             arrays = [inputs.conform(*pair) for pair in zip(parts, graph.inputs, strict=True)]
             if not any(-1 in spec["shape"][1:] for spec in graph.inputs):  # or one run tells little
                 graph = replace(graph, outputs=export.call(jobs.run_graph, prefix, arrays))

@@ -12,7 +12,7 @@ from ..export.messages import SCRATCH
 from ..faults import Reporter
 from ..gate import clean_files
 from ..internals import mlflow_models
-from ..serving import inputs, tasks
+from ..serving import tasks
 from ..serving.graphs import PREFIX, Graph
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
@@ -64,7 +64,8 @@ def write_model(
     data = facts.data or TrainingData()
     example = picture_transform.example_as_tensor(example, source.network, data, options.transform)
     example = example_batches.without_tensors(example, source.network)
-    options = replace(options, input_example=example, signature=signature)
+    batch = None if example_batches.is_for_task(example, known.task) else example
+    options = replace(options, input_example=batch, signature=signature)
 
     result, task, name = _write_network(folder, "", source, options, reporter)
     networks, imported = {PREFIX: result.graph, **known.others}, set(result.imported)
@@ -82,7 +83,7 @@ def write_model(
         networks, task, defaults, _sizes(folder, networks.values()), paddle.__version__
     )
 
-    stored = inputs.named(example, spec.graph.inputs)
+    stored = example_batches.as_request(example, spec.graph.inputs)
     if options.keeps_batch and result.sample:
         stored = result.sample.as_model_input() if known.example is None else known.example
     mlflow_models.save_example(model, (stored, params) if params else stored, folder)

@@ -113,7 +113,8 @@ def split(
         )
     if len(names) == 1:
         return [_numbers(data, f"input {names[0]!r}")]
-    raise refuse(f"Expected a dictionary of the inputs {list(names)}, not {type(data).__name__}.")
+    kind = "list" if isinstance(data, list) else type(data).__name__
+    raise refuse(f"Expected a dictionary of the inputs {list(names)}, not {kind}.")
 
 
 def cast(array: np.ndarray, dtype: str, name: str) -> np.ndarray:

@@ -197,14 +197,23 @@ class Training(Lifecycle):
 
         The digest is that of `content`, if `data` holds more that changes from run to run.
         """
-        if (network := self._part(of)) and data is not None:
-            with self.guard("the model's transform and classes"):
-                network.see_data(data, context, batch[inputs:])
+        self.see_data(data, context, batch[inputs:], of=of)
         if self.options.log_datasets and data is not None:
             with self.guard(f"the {context} data set"):
                 from .datasets import log_dataset
 
                 log_dataset(self.recording, data, context, batch, inputs, content)
+
+    def see_data(self, data: object, context: str, labels: Sequence[Any], of: Any = None) -> None:
+        """Show a data set, for the model's transform and classes. `log_dataset` does this too."""
+        if (network := self._part(of)) and data is not None:
+            with self.guard("the model's transform and classes"):
+                network.see_data(data, context, labels)
+
+    def forget_data(self, of: Any = None) -> None:
+        """The network goes on with other data than it has been shown with."""
+        if network := self._part(of):
+            network.facts.data = None
 
     def see_batch(
         self,

@@ -47,7 +47,8 @@ class TrainedNetwork:
     ) -> None:
         """With a `name`, it is one of several networks. `whole` has them all, if it is trained."""
         self.trainee, self.name, self._whole = trainee, name, whole
-        self.facts = facts_of(trainee.network, trainee.model)
+        self.facts = facts_of(trainee.network)
+        self.facts.see_model(trainee.model)  # an earlier training's loss goes
         self.batches = BatchWatcher(trainee.network, self.facts)
         self.checkpoints = Checkpointer(recording, trainee, options, is_own=saves_checkpoints)
         self.best_points: list[Points] = []  # what was logged about the best weights
@@ -83,12 +84,13 @@ class TrainedNetwork:
         start_exporter(self.trainee.network)
 
     def see_data(self, data: object, context: str, labels: Sequence[Any]) -> None:
-        self._data = self.facts.data = self._data or TrainingData()  # an earlier training's goes
+        if self._data is None or self.facts.data is None:  # an earlier training's goes
+            self._data = self.facts.data = TrainingData()
         self._data.see(data, context, labels)
 
     def end(self) -> None:
         self.log_origins()  # weights may also be loaded inside a Tracker's block
-        if self._data and (self._data.dataset or self._data.classes):
+        if self._data:
             self._data.last_weights = self.trainee.weights_sample()
 
     def log_origins(self) -> None:

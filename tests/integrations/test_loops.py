@@ -331,6 +331,82 @@ def test_pictures_that_the_loop_changes_are_not_taken(store, change):
         mlflow.pyfunc.load_model(store.model_uri).predict([picture()])
 
 
+def loader_of(transform, classes=CLASSES):
+    dataset = DatasetFolder("pictures", transform=transform)
+    dataset.classes = classes
+    return paddle.io.DataLoader(dataset, batch_size=4)
+
+
+def one_pass(network, loader, optimizer=None, change=lambda x: x):
+    for x, y in loader:
+        scores = network(change(x))
+        if optimizer:
+            nn.functional.cross_entropy(scores, y).backward()
+            optimizer.step(), optimizer.clear_grad()
+
+
+def other_loader():
+    return loader_of(usual(T.Grayscale(3)), [f"other {name}" for name in CLASSES])
+
+
+def after_another_data_set(network, optimizer):
+    one_pass(network, other_loader(), optimizer), one_pass(network, other_loader())
+    one_pass(network, loader_of(usual()), optimizer)
+
+
+def after_an_evaluation_of_another(network, optimizer):
+    with paddle.no_grad():
+        one_pass(network, other_loader())
+    one_pass(network, loader_of(usual()), optimizer)
+
+
+def with_a_look_at_the_training_data(network, optimizer):
+    train, test = loader_of(usual(T.Grayscale(3))), loader_of(usual())
+    for mode in (network.eval, network.train):  # as with frozen batch norms, and as usual
+        with paddle.no_grad():
+            one_pass(network, train)
+        mode(), one_pass(network, train, optimizer), one_pass(network, test)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [after_another_data_set, after_an_evaluation_of_another, with_a_look_at_the_training_data],
+)
+def test_the_model_has_the_data_that_it_ended_with(store, script):
+    mlflow.paddle.autolog(log_loops=True)
+    folder()
+    with mlflow.start_run():
+        script(network := classifier(), sgd(network))
+    served, images = mlflow.pyfunc.load_model(store.model_uri), [picture(1), picture(2)]
+    assert_close(served.predict(images), expected(network, usual(), images))
+    assert list(served.predict(images, {"output": "probabilities"})) == CLASSES
+
+
+def test_a_phase_on_unknown_data_keeps_no_earlier_transform(store):
+    mlflow.paddle.autolog(log_loops=True)
+    folder()
+    with mlflow.start_run():
+        one_pass(network := classifier(), loader_of(usual()), sgd(network))
+        one_pass(network, loader_of(usual()), sgd(network), lambda x: x * 2)
+    with pytest.raises(mlflow.MlflowException, match="takes tensors only"):
+        mlflow.pyfunc.load_model(store.model_uri).predict([picture()])
+
+
+def test_a_mask_that_the_network_gets_is_no_label(store):
+    class Masked(nn.Linear):
+        def forward(self, x, mask):
+            return nn.Linear.forward(self, x * mask)
+
+    mlflow.paddle.autolog(log_loops=True)
+    network, ones = Masked(4, 3), np.ones_like(X)
+    data, optimizer = paddle.io.TensorDataset([X, integers(3, 8), ones]), sgd(network)
+    with mlflow.start_run():
+        for x, y, mask in paddle.io.DataLoader(data, batch_size=4):
+            nn.functional.cross_entropy(network(x, mask), y).backward(), optimizer.step()
+    found = mlflow.pyfunc.load_model(store.model_uri).predict([X, ones], {"output": "labels"})
+    assert found.tolist() == live(network, X, ones).argmax(1).tolist()
+
+
 def test_lbfgs_and_a_tensor_that_is_no_network(store):
     point = paddle.create_parameter([2], "float32")
     optimizer = paddle.optimizer.LBFGS(0.1, max_iter=3, parameters=[point])

@@ -109,7 +109,7 @@ def test_the_users_exception_comes_through_and_costs_no_epoch(store, error, stat
         ("model.summary.layer_table", "the layer table", "READY"),
         ("training.datasets.Fingerprint", "the train data set", "READY"),
         ("training.optimizers.optimizer_params", "the optimizer's settings", "READY"),
-        ("training.model_files.NetworkWriter", "the model", "FAILED"),
+        ("model.writer.NetworkWriter", "the model", "FAILED"),
     ],
 )
 def test_our_own_fault_is_one_warning_and_costs_one_thing(

@@ -82,12 +82,15 @@ def test_no_other_output_is_pretended(load):
         load().predict(rows(), {"output": "labels"})
 
 
-def test_it_still_forecasts_when_it_is_saved_again(load):
+@pytest.mark.parametrize("has_example", [False, True])
+def test_it_still_forecasts_when_it_is_saved_again(load, has_example):
     model = load(scaling={"y": [{"times": 0.5, "plus": 1, "clip": None}]})
-    mlflow.paddle.save_model(mlflow.paddle.load_model(load.folder), "again")
+    example = rows() if has_example else None
+    mlflow.paddle.save_model(mlflow.paddle.load_model(load.folder), "again", input_example=example)
     again = mlflow.pyfunc.load_model("again")
     assert again.predict(rows())["y"].tolist() == [102, 123]
-    assert again.metadata.signature == model.metadata.signature
+    for side in ("inputs", "outputs"):
+        assert getattr(again.metadata.signature, side) == getattr(model.metadata.signature, side)
 
 
 def test_other_times(load):

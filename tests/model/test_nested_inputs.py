@@ -22,6 +22,19 @@ class Fields(nn.Linear):
         return super().forward(paddle.concat(fields, 1))
 
 
+class First(nn.Linear):
+    def forward(self, fields):
+        return super().forward(fields[0])
+
+
+class PassingOn(nn.Linear):
+    def masked(self, x, mask=1):
+        return nn.Linear.forward(self, x * mask)
+
+    def forward(self, batch):
+        return self.masked(**batch) + batch["x"]
+
+
 class InItsOrder(nn.Linear):
     def forward(self, batch):
         return {"u": super().forward(paddle.concat(list(batch.values()), 1))}
@@ -71,6 +84,8 @@ def train(network, *arguments):
 CASES = {
     "list": (lambda: Fields(4, 2), ([A, B],), {"fields_0": A, "fields_1": B}),
     "list of alikes": (lambda: Fields(6, 2), ([B, -B],), {"fields_0": B, "fields_1": -B}),
+    "list of one": (lambda: First(3, 2), ([B],), {"fields_0": B}),
+    "passed on": (lambda: PassingOn(3, 3), ({"x": B, "mask": A},), {"x": B, "mask": A}),
     "dictionary": (lambda: InItsOrder(4, 2), ({"y": A, "x": B},), {"x": B, "y": A}),
     "both": (Recommender, ([IDS, 8 - IDS], B), {"sparse_0": IDS, "sparse_1": 8 - IDS, "dense": B}),
 }
@@ -107,6 +122,12 @@ def test_a_request_needs_no_label_and_nothing_that_is_not_read(store, said):
     assert (served.metadata.signature.inputs.input_names(), said) == (["x"], [])
     for request in ({"x": B}, B, pd.DataFrame(B)):
         assert_close(served.predict(request), answer(network, {"x": B}))
+
+
+def test_what_an_example_has_and_the_network_reads_stays_an_input():
+    network, batch = ByKey(3, 1), {"x": B, "label": A}
+    mlflow.paddle.save_model(network, "model", input_example=batch | {"unread": IDS})
+    assert_close(mlflow.pyfunc.load_model("model").predict(batch), answer(network, batch))
 
 
 def test_an_entry_that_is_read_and_is_no_tensor_is_never_just_left_out():

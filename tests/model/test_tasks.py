@@ -64,6 +64,7 @@ BCE = partial(F.binary_cross_entropy_with_logits, reduction="sum")
         (nn.BCELoss(), nn.Softmax, None, "multiclass"),
         (nn.MSELoss(), nn.Identity, "multiclass", "multiclass"),
         (lambda y, t: (y - t).abs().mean(), nn.Identity, "regression", "regression"),
+        (BCE, nn.Identity, "segmentation", "multilabel"),
     ],
 )
 def test_the_report_and_the_model_have_one_task(store, loss, last, told, task):
@@ -78,6 +79,58 @@ def test_the_report_and_the_model_have_one_task(store, loss, last, told, task):
     assert reported == [served.model_config["task"]] == [task]
     if task == "multilabel":
         assert_close(served.predict(X, {"output": "probabilities"}), sigmoid(live(network, X)))
+
+
+def focal_loss(scores, labels):
+    return F.sigmoid_focal_loss(scores, labels)
+
+
+@pytest.mark.parametrize(
+    ("make", "x", "task"),
+    [(mlp, X, "multilabel"), (lambda: nn.Conv2D(3, 3, 1), PICTURES, "multilabel-segmentation")],
+)
+def test_several_labels_outrank_a_loose_name_of_the_loss(store, make, x, task):
+    mlflow.paddle.autolog()
+    fit(prepared(make(), loss=focal_loss, metrics=None), Arrays(x, np.ones_like(x[:, :3])))
+    assert mlflow.pyfunc.load_model(store.model_uri).model_config["task"] == task
+
+
+def test_an_earlier_trainings_loss_does_not_decide(store, said):
+    mlflow.paddle.autolog(log_models=False)
+    fit(prepared(network := nn.Linear(4, 3), loss=BCE, metrics=None), Arrays(X, ONE_HOT))
+    assert (saved(network, X).model_config["task"], said) == ("multilabel", [])
+    network.bias.set_value(network.bias + 1)  # by a training that nothing records
+    saved(network, X, "changed")
+    assert len(said) == 1 and "has the `task` of the training that autologging saw last" in said[0]
+    with mlflow.paddle.Tracker(network) as tracker:
+        tracker.log({"loss": 1})
+    assert saved(network, X, "later").model_config["task"] == "auto"
+
+
+def test_the_report_on_a_loaded_network_applies_no_second_sigmoid(store):
+    mlflow.paddle.autolog(log_models=False)
+    network, data = nn.Sequential(nn.Linear(4, 3), nn.Sigmoid()), Arrays(X, ONE_HOT)
+    facts_of(network).known = Description("multilabel")
+    fit(prepared(network, loss=nn.BCELoss(), metrics=None), data, data, epochs=1)
+    chosen = live(network, X) > 0.5
+    f1 = 2 * (chosen * ONE_HOT).sum() / (chosen.sum() + ONE_HOT.sum())
+    assert store.run.data.metrics["evaluation/f1_micro"] == pytest.approx(f1)
+
+
+def test_a_network_that_never_ran_at_saving_gives_masks_too():
+    network = nn.Sequential(nn.Conv2D(3, 3, 1), nn.Sigmoid())
+    for path, timeout in (("unseen", 0), ("seen", 60)):
+        found = saved(network, PICTURES, path, export_timeout=timeout).predict(PICTURES, LABELS)
+        assert np.array_equal(found, live(network, PICTURES).argmax(1))
+
+
+def test_a_default_output_that_the_task_lacks_is_not_kept(said):
+    served = saved(network := mlp(), X, task="regression", model_config=LABELS)
+    assert_close(served.predict(X), live(network, X))
+    assert len(said) == 1 and "'labels' of model_config is ignored" in said[0]
+    saved(network, X, "labels", model_config=LABELS)
+    served = mlflow.pyfunc.load_model("labels", model_config={"task": "embedding"})
+    assert_close(served.predict(X), live(network, X))
 
 
 class Sequence(nn.Conv2D):
@@ -185,8 +238,17 @@ def test_a_distribution_is_answered_by_its_parameters():
     assert_close(saved(network, X).predict(X), X @ network.weight.numpy())
     network = Policy(lambda mean: (paddle.distribution.Normal(mean, mean.exp()), mean.sum(1)))
     found, mean = saved(network, X, "normal").predict(X), X @ network.weight.numpy()
-    assert list(found) == ["output_0_loc", "output_0_scale", "output_1"]
-    assert_close(found["output_0_scale"], np.exp(mean))
+    assert list(found) == ["output_0_distribution_loc", "output_0_distribution_scale", "output_1"]
+    assert_close(found["output_0_distribution_scale"], np.exp(mean))
+
+
+def test_the_parameters_of_a_wrapped_distribution_are_no_scores():
+    kinds = paddle.distribution
+    network = Policy(lambda mean: kinds.Independent(kinds.Normal(mean, mean.exp()), 1))
+    served = saved(network, X)
+    assert_close(served.predict(X)["distribution_loc"], X @ network.weight.numpy())
+    with pytest.raises(MlflowException, match="gives tensors"):
+        served.predict(X, {"output": "probabilities"})
 
 
 class Opaque:
@@ -248,12 +310,29 @@ def test_a_text_model_says_that_it_takes_text_and_keeps_its_tokenizer(text_model
         for data in (
             texts,
             {"text": texts},
+            pd.DataFrame({"id": [7, 8], "text": texts}),
             [{"text": x} for x in texts],
             np.int64([[3, 4, 5], [3, 3, 4]]),
         ):
             assert_close(model.predict(data), wanted)
         assert_close(over_http(model, "text\n012\n001\n", "text/csv"), wanted)
         assert_close(model.predict(texts, {"output": "probabilities"}), sigmoid(wanted))
+
+
+def test_a_text_model_takes_its_own_signature_and_text_as_its_example(store, text_model):
+    mlflow.paddle.autolog(log_loops=True, log_models=False)
+    network, known = Tokens(), facts_of(mlflow.paddle.load_model("model")).known
+    optimizer = paddle.optimizer.SGD(0.1, parameters=network.parameters())
+    with mlflow.start_run():
+        network(paddle.to_tensor(integers(20, 2, 3))).mean().backward(), optimizer.step()
+    facts_of(network).known = Description("multilabel", known.task, write_files=known.write_files)
+    for path, example, signature in (
+        ("table", pd.DataFrame({"text": ["012"]}), None),
+        ("list", ["012"], None),
+        ("signature", None, text_model[0].metadata.signature),
+    ):
+        found = saved(network, example, path, signature=signature).predict({"text": ["012"]})
+        assert_close(found, live(network, np.int64([[3, 4, 5]])))
 
 
 def without_patches(path):

@@ -19,7 +19,7 @@ from ...model.example_batches import forward_arguments
 from ...patching import Patch
 from ...serving import nesting
 from ..front_end import FrontEnd, is_inside_front_end
-from .loaders import Loaders
+from .loaders import Feed, Loaders
 
 _MOST_CALLS_WATCHED = 1000  # an optimizer may never be used
 _CALLS_AFTER_A_BATCH = 8  # a network gets a loader's batch within so many
@@ -71,11 +71,9 @@ class Calls:
     and for a moment after a loader's first batch.
     """
 
-    def __init__(self, front_end: FrontEnd, on_fed: Callable[[], None]) -> None:
+    def __init__(self, front_end: FrontEnd, on_evaluation: Callable[[Any, Feed], None]) -> None:
         self.batches: weakref.WeakKeyDictionary[Any, Batch | None] = weakref.WeakKeyDictionary()
-        self.loaders, self._on_fed = Loaders(front_end, self._glance), on_fed
-        # For "train" and for "eval": the loader that a layer was fed by, and that batch.
-        self.fed: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+        self.loaders = Loaders(front_end, self._glance, on_evaluation)
         self._lock = threading.RLock()
         self._patch: Patch | None = None
         self._calls_left, self._notes_batches = 0, False
@@ -110,10 +108,8 @@ class Calls:
     def _note(self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if self._notes_batches and layer not in self.batches:
             self.batches[layer] = _batch(layer, args, kwargs)
-        if self.loaders.first and (source := self.loaders.source_of([args, kwargs][not args])):
-            context = "train" if layer.training and paddle.is_grad_enabled() else "eval"
-            self.fed.setdefault(paddle_core.unwrap(layer), {})[context] = source
-            self._on_fed()
+        if self.loaders.first:
+            self.loaders.see_call(paddle_core.unwrap(layer), [args, kwargs])
 
     def _call(self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if paddle.in_dynamic_mode():

@@ -14,6 +14,7 @@ from ...training import Purpose, current_training
 from ...training.tracker import Tracker
 from ..front_end import FrontEnd, is_inside_front_end
 from . import networks
+from .loaders import Feed
 from .losses import Losses
 from .session import LoopSession
 
@@ -30,7 +31,7 @@ class Recorder(paddle_steps.Listener):
     def __init__(self, options: Options, front_end: FrontEnd) -> None:
         self._options, self._front_end = options, front_end
         self._reporter = Reporter(options.silent)
-        self._own, self._calls = _OfThread(), networks.Calls(front_end, self._on_fed)
+        self._own, self._calls = _OfThread(), networks.Calls(front_end, self._on_evaluation)
         front_end.wrap(paddle.io.DataLoader, "__iter__", self._calls.loaders.iterate)
         self._sessions: weakref.WeakSet[LoopSession] = weakref.WeakSet()
         self._used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers of ended sessions
@@ -48,9 +49,9 @@ class Recorder(paddle_steps.Listener):
             self._new[optimizer] = threading.current_thread()
             self._calls.watch()
 
-    def _on_fed(self) -> None:
+    def _on_evaluation(self, network: Any, feed: Feed) -> None:
         if (session := self._session) and not self._is_anothers():
-            session.see_loaders()
+            session.see_evaluation(network, feed)
 
     def on_fault(self, error: Exception) -> None:
         self._reporter.report("the training loop", error)
@@ -73,6 +74,7 @@ class Recorder(paddle_steps.Listener):
         is_early = (session := self._session) is None or session.step_number < _STEPS_TRACED
         is_traced = is_early and self._has_several_optimizers() and not self._is_anothers()
         self._own.losses.add(loss, is_traced=is_traced)
+        self._calls.loaders.see_backward()
 
     def on_clear(self) -> None:
         """With several optimizers, one may be cleared between another's backward pass and step."""
@@ -93,7 +95,8 @@ class Recorder(paddle_steps.Listener):
         steps = session.steps_of(optimizer) if session else 0
         if session and steps < 2:
             session.see_batches()
-            session.see_loaders()
+        if session and (is_new or steps == 0 or self._calls.loaders.trained):
+            session.see_training_data(is_new_phase=is_new)
         if session and steps == 0 and session.lacks_a_batch:
             self._calls.watch()
         elif (is_new or (session and steps < 2)) and not self._new:

@@ -12,6 +12,7 @@ from ...model.example_batches import default_names
 from ...options import Options
 from ...training import Ending, RunRequest, Training
 from . import networks
+from .loaders import Feed
 
 
 def _is_due(step: int) -> bool:
@@ -46,7 +47,8 @@ class LoopSession:
         self._series: list[_Series] = []
         self._networks: dict[str, Any] = {}
         self._seen: weakref.WeakSet[Any] = weakref.WeakSet()  # networks whose batch is known
-        self._fed: set[tuple[str, str]] = set()  # a network's name and a context, once logged
+        self._logged: set[tuple[str, str]] = set()  # a network's name and a context
+        self._datasets: dict[str, dict[str, Any]] = {}  # by a network's name, and then by context
         self.step_number = 0
         self._in_this_step: set[str] = set()  # the suffixes of those that have stepped
         self.used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers that have stepped
@@ -110,15 +112,38 @@ class LoopSession:
                     names = default_names(network, by_place)[:by_place] + batch.keywords
                 self.training.see_batch(batch.values, names, by_keyword=bool(names), of=network)
 
-    def see_loaders(self) -> None:
+    def see_training_data(self, *, is_new_phase: bool) -> None:
+        """A model has the data that trained it last. What came before may have other classes."""
+        loaders = self._calls.loaders
+        if is_new_phase:
+            self._logged, self._datasets = set(), {}
         for name, network in self._networks.items():
-            for context, (loader, batch) in self._calls.fed.pop(network, {}).items():
-                self._calls.loaders.known.add(loader)
-                if (name, context) not in self._fed:
-                    self._fed.add((name, context))
-                    self.training.log_dataset(
-                        loader, context, batch, max(len(batch) - 1, 1), of=network
-                    )
+            feed, seen = loaders.trained.pop(network, None), self._datasets.get(name)
+            if seen is None or (feed and feed.loader.dataset is not seen.get("train")):
+                self._datasets[name] = {}
+                self.training.forget_data(of=network)
+                if seen:
+                    loaders.known.clear()
+            if feed:
+                self._see(name, "train", feed)
+        loaders.trained.clear()
+
+    def see_evaluation(self, network: Any, feed: Feed) -> None:
+        for name in (name for name in self._datasets if self._networks[name] is network):
+            self._see(name, "eval", feed)
+
+    def _see(self, name: str, context: str, feed: Feed) -> None:
+        self._calls.loaders.known.add(feed.loader)
+        seen, dataset = self._datasets[name], feed.loader.dataset
+        if context in seen or dataset is seen.get("train"):
+            return
+        seen[context], network = dataset, self._networks[name]
+        if (name, context) in self._logged:  # a loop may make a data set for each epoch
+            self.training.see_data(feed.loader, context, feed.labels, of=network)
+        else:
+            self._logged.add((name, context))
+            batch = feed.inputs + feed.labels
+            self.training.log_dataset(feed.loader, context, batch, len(feed.inputs), of=network)
 
     def step(self, optimizer: Any, loss: Any) -> None:
         """The run's next step begins when an optimizer steps again."""
@@ -144,4 +169,5 @@ class LoopSession:
         training.flush()
         if ending.status == "FINISHED":
             training.complete()
-        self._series, self._networks = [], {}
+        self._series, self._networks, self._datasets = [], {}, {}
+        self._calls.loaders.known.clear()

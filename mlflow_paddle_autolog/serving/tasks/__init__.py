@@ -43,7 +43,7 @@ def for_shapes(name: str, graph: Graph) -> Task:
     is_multilabel = name == "multilabel" or (name == "auto" and graph.activation == "sigmoid")
     if gives_maps(graph):
         has_several = len(shape) == 4 and 1 not in (shape[1], shape[3])
-        is_multilabel = has_several and (is_multilabel or has_chosen)
+        is_multilabel = has_several and (name == "multilabel" or has_chosen)
         return BY_NAME["multilabel-segmentation" if is_multilabel else "segmentation"]()
     if shape and set(shape[1:]) <= {1}:  # one score tells two classes apart
         is_multilabel = len(graph.classes or ()) == 1 and not has_chosen

@@ -58,7 +58,10 @@ class Task:
 
     def input_schema(self, graph: Graph) -> Schema | None:
         """What users send. None if it is the network's own tensors."""
-        return None
+        if not graph.columns:
+            return None
+        kind = DataType.long if "int" in str(graph.inputs[0]["dtype"]) else DataType.double
+        return Schema([ColSpec(kind, name) for name in graph.columns])
 
     def output_schema(self, graph: Graph, config: Config) -> Schema | None:
         """What the model gives by default. None if it is the network's own tensors."""

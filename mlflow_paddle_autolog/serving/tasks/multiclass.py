@@ -1,5 +1,6 @@
 """One class for each row."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from ..batches import Batch
 from ..config import Config
 from ..errors import refuse
-from ..graphs import Graph
+from ..graphs import Graph, spec_of
 from .tensors import Tensors
 
 
@@ -67,8 +68,21 @@ class Multiclass(Tensors):
             for row, at, label in zip(probabilities, best, names[best].tolist(), strict=True)
         ]
 
+    def _for_unseen(self, batch: Batch, graph: Graph, config: Config) -> Any:
+        """No shape is stored of stock's outputs, nor of a pickle that never ran."""
+        from . import for_shapes
+
+        scores, taken = batch.outputs[graph.scored], spec_of("", batch.shape, "float32")
+        graph = replace(graph, inputs=[taken], outputs=[spec_of("", scores.shape, scores.dtype)])
+        task = for_shapes(config["task"], graph)
+        if not isinstance(task, Tensors) or config["output"] not in task.outputs:
+            raise refuse(task.refusal(config["output"], graph))
+        return task.postprocess(batch._replace(outputs=[scores]), graph, config)
+
     def postprocess(self, batch: Batch, graph: Graph, config: Config) -> Any:
         scores, output = batch.outputs[graph.scored], config["output"]
+        if graph.scores["shape"] is None:
+            return self._for_unseen(batch, graph, config)
         if scores.shape[:1] != batch.shape[:1] or _misfit(scores.shape, scores.dtype):
             raise refuse(
                 f"output={output!r} needs one score for each row and class, and the network gives "

@@ -165,10 +165,7 @@ class Tensors(Task):
     def input_schema(self, graph: Graph) -> Schema | None:
         if graph.takes_pictures:
             return Schema([ColSpec(DataType.binary, "image")])
-        if graph.columns:
-            kind = DataType.long if "int" in str(graph.inputs[0]["dtype"]) else DataType.double
-            return Schema([ColSpec(kind, name) for name in graph.columns])
-        return None
+        return super().input_schema(graph)
 
     def output_schema(self, graph: Graph, config: Config) -> Schema | None:
         if config["output"] == "raw" or not graph.scores["shape"]:

@@ -18,8 +18,9 @@ from .base import Preparing
 def _texts(data: Any) -> list[str] | None:
     if isinstance(data, str):
         return [data]
-    if (table := as_table(data)) is not None and table.shape[1] == 1:
-        data = table.iloc[:, 0]
+    if (table := as_table(data)) is not None and (table.shape[1] == 1 or "text" in table):
+        data = table.get("text", table.iloc[:, 0])
+        data = data.explode() if len(data) == 1 else data  # MLflow makes one row of {"text": [...]}
     is_flat = isinstance(data, (list, pd.Series)) or getattr(data, "ndim", 0) == 1
     if is_flat and len(data) and all(isinstance(item, str) for item in data):
         return [str(item) for item in data]

@@ -54,12 +54,14 @@ def _kind_of(facts: "NetworkFacts", told: str, outputs: Any) -> ReportKind:
     inputs = facts.batch.specs() if facts.batch else [spec_of("x", shape, "float32")]
     activation = "softmax" if sums_to_one and first.min() >= 0 else None
     graph = Graph("graph", inputs, [spec_of("y", shape, "float32")], activation=activation)
-    task, is_sure = detect_task(facts, with_meanings(graph, facts), told)
+    graph = with_meanings(graph, facts)
+    task, is_sure = detect_task(facts, graph, told)
+    if task.head.misfit(graph):  # the model ignores it too
+        task, is_sure = detect_task(facts, graph)
     name = task.head.name if is_sure or task.head.name == "segmentation" else None
-    gives_logits = bool(_OF_LOGITS.search(facts.loss)) or facts.known.kind != "auto"
-    return ReportKind(
-        "regression" if name == "forecast" else name, gives_logits, facts.ignored_label
-    )
+    is_known = bool(_OF_LOGITS.search(facts.loss)) or facts.known.kind != "auto"
+    name = "regression" if name == "forecast" else name
+    return ReportKind(name, is_known and not graph.activation, facts.ignored_label)
 
 
 class _Held(NamedTuple):
