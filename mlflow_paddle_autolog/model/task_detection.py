@@ -7,6 +7,7 @@ from typing import Any
 from ..serving import tasks
 from ..serving.graphs import Graph
 from ..serving.tasks.base import Preparing, Task
+from ..serving.tasks.boxes import Boxes
 from .facts import NetworkFacts
 
 _BY_LOSS = {
@@ -21,7 +22,7 @@ _TAKING_PROBABILITIES = ("bceloss", "binary_cross_entropy")
 def fits_scores(names: list[Any], graph: Graph) -> bool:
     """Whether the network's output can have classes with these names."""
     shape = graph.scores["shape"]
-    if shape is None or not graph.scores["dtype"].startswith("float"):
+    if shape is None or "float" not in graph.scores["dtype"] or not Boxes().misfit(graph):
         return True
     counts = {shape[1], shape[-1]} if shape[1:] else {1}
     return bool(counts & {len(names), -1}) or (1 in counts and len(names) == 2)

@@ -19,13 +19,15 @@ def _encodable(answer: Any) -> Any:
     if isinstance(answer, np.ndarray) and answer.dtype == object:
         answer = answer.tolist()
     if isinstance(answer, list) and isinstance(answer[0], dict):
-        return pd.DataFrame(answer)
+        answer = pd.DataFrame(answer)
     if isinstance(answer, list) and not isinstance(answer[0], str):
         return np.fromiter((np.asarray(row).tolist() for row in answer), object)
     if isinstance(answer, pd.DataFrame):
         times = answer.select_dtypes(["datetime", "datetimetz"])
         texts = {name: times[name].map(pd.Timestamp.isoformat) for name in times}
-        return answer.assign(**texts).rename(columns=str)
+        answer = answer.assign(**texts).rename(columns=str)
+        # It does not know the type that pandas 3 has for text.
+        return answer.astype({k: object for k, kind in answer.dtypes.items() if kind.kind == "O"})
     return answer
 
 

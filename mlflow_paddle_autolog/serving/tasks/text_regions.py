@@ -18,6 +18,9 @@ class TextRegions(Decoding):
 
     decoding: dict[str, Any]  # the settings of PaddleOCR's DBPostProcess
 
+    def refusal(self, output: str, graph: Graph) -> str:
+        return f"A text detector gives polygons, not {output}. Ask for output='results'."
+
     def records(self, batch: Batch, graph: Graph, config: Config) -> Iterator[Record]:
         settings = {**self.decoding, "box_thresh": config["threshold"]}
         for row, chances in enumerate(batch.outputs[0]):
