@@ -15,6 +15,7 @@ from mlflow.protos.databricks_pb2 import RESOURCE_ALREADY_EXISTS
 
 from .. import FLAVOR_NAME, serving
 from ..internals import mlflow_models
+from ..serving import tasks
 from ..serving.engine_choice import prefers_onnx
 from ..serving.graphs import PREFIX
 from ..serving.spec import ModelSpec
@@ -48,11 +49,14 @@ def whole_or_nothing(path: str | os.PathLike[str]) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _ship_loader(code: Path) -> str:
+def _ship_loader(code: Path, task: Task) -> str:
     """Named after its content, so that models with different loaders can share a process."""
     root = Path(serving.__file__).parent
     sources = {p.relative_to(root).as_posix(): p.read_bytes() for p in sorted(root.rglob("*.py"))}
     sources["__init__.py"] = sources.pop("shipped_init.py")
+    for name in tasks.BY_NAME.keys() - tasks.CHOICES if task.name in tasks.CHOICES else ():
+        # No setting can choose it, and each file takes time to load.
+        sources.pop(f"tasks/{tasks.BY_NAME[name].__module__.rpartition('.')[2]}.py", None)
     name = f"mlflow_paddle_loader_{hashlib.sha256(b''.join(sources.values())).hexdigest()[:12]}"
     (code / name / "tasks").mkdir(parents=True, exist_ok=True)
     for file_name, source in sources.items():
@@ -77,10 +81,11 @@ def write_package(
     if spec.graph.kind != "weights":
         # MLflow enforces the user's own signature, unless it would then refuse their pictures.
         is_enforced = options.signature and options.transform is None
+        loader = _ship_loader(folder / _CODE, spec.task)
         # Not through `mlflow.pyfunc`, which takes a tenth of a second to import.
         model.add_flavor(
             "python_function",
-            loader_module=_ship_loader(folder / _CODE) + ("" if is_enforced else ".self_checked"),
+            loader_module=loader if is_enforced else f"{loader}.self_checked",
             code=_CODE,
             model_path=PREFIX,
             env={"conda": "conda.yaml", "virtualenv": "python_env.yaml"},

@@ -83,10 +83,10 @@ def as_table(data: Any) -> pd.DataFrame | None:
 
 def named(data: Any, specs: Sequence[Mapping[str, Any]]) -> Any:
     """Several inputs may come as a list of arrays in their order, or as `forward` takes them."""
-    names = [spec["name"] for spec in specs]
-    is_list = isinstance(data, (list, tuple)) and len(data) == len(names) > 1
-    if is_list and all(hasattr(part, "shape") for part in data):
-        return dict(zip(names, data, strict=True))
+    if not isinstance(data, (list, tuple, Mapping)):
+        return data
+    if len(data) == len(specs) > 1 and all(hasattr(part, "shape") for part in data):
+        return {spec["name"]: part for spec, part in zip(specs, data, strict=True)}
     return nesting.by_name(data, specs) if any("path" in spec for spec in specs) else data
 
 

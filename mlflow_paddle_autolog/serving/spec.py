@@ -16,6 +16,7 @@ from .graphs import PREFIX, Graph
 from .tasks.base import Task
 
 FORMAT_VERSION = 4
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # the first is ten times as fast
 _OLD_NAMES = {
     "text": "text-lines",
     "polygons": "text-regions",
@@ -73,7 +74,7 @@ def _older_task(section: Mapping[str, Any], graph: Graph, config: Config) -> Tas
 def read_spec(folder: Path) -> ModelSpec:
     """Read MLmodel, and check the files against it."""
     try:
-        flavors = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"]
+        flavors = yaml.load((folder / "MLmodel").read_bytes(), _SAFE_LOADER)["flavors"]
         section, config = flavors.get("paddle"), flavors.get("python_function", {}).get("config")
     except (OSError, yaml.YAMLError, TypeError, KeyError, AttributeError) as error:
         raise mlflow_error(f"MLmodel in {folder} is missing or damaged: {error}") from None

@@ -1,5 +1,6 @@
 """One class for each row."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,11 +34,9 @@ def ranked(row: np.ndarray, names: np.ndarray, count: int) -> dict[str, Any]:
     return {key: values.tolist() for key, values in found.items()}
 
 
-def _misfit(shape: Any, dtype: Any) -> str | None:
-    sizes = [size for size in (shape or ())[1:] if size != 1]
-    if (shape is not None and not shape) or len(sizes) > ("float" in str(dtype)):
-        return f"the network gives {dtype}{list(shape)}, and not one score for each row and class"
-    return None
+def _is_by_class(shape: Sequence[int], is_float: bool) -> bool:
+    """Whether each row has its scores, or else the class that the network has chosen."""
+    return len(shape) > 0 and sum(size != 1 for size in shape[1:]) <= is_float
 
 
 class Multiclass(Tensors):
@@ -45,7 +44,10 @@ class Multiclass(Tensors):
     outputs = ("raw", "probabilities", "labels", "results")
 
     def misfit(self, graph: Graph) -> str | None:
-        return _misfit(graph.scores["shape"], graph.scores["dtype"])
+        shape, dtype = graph.scores["shape"], graph.scores["dtype"]
+        if shape is None or _is_by_class(shape, "float" in dtype):
+            return None
+        return f"the network gives {dtype}{list(shape)}, and not one score for each row and class"
 
     def probabilities(self, scores: np.ndarray, are_logits: bool) -> np.ndarray:
         if scores.shape[1] == 1:
@@ -83,13 +85,14 @@ class Multiclass(Tensors):
         scores, output = batch.outputs[graph.scored], config["output"]
         if graph.scores["shape"] is None:
             return self._for_unseen(batch, graph, config)
-        if scores.shape[:1] != batch.shape[:1] or _misfit(scores.shape, scores.dtype):
+        is_float = scores.dtype.kind == "f"
+        if scores.shape[:1] != batch.shape[:1] or not _is_by_class(scores.shape, is_float):
             raise refuse(
                 f"output={output!r} needs one score for each row and class, and the network gives "
                 f"{scores.dtype}{list(scores.shape)}. Ask for output='raw'."
             )
         scores = scores.reshape(len(scores), -1)
-        if scores.dtype.kind != "f":  # the network has chosen already
+        if not is_float:  # the network has chosen already
             if output == "probabilities":
                 raise refuse(f"The network gives {scores.dtype}, not scores. Ask for output='raw'.")
             labels = class_names(graph, int(scores.max()) + 1)[scores[:, 0].astype(int)]

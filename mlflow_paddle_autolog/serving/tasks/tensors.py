@@ -154,8 +154,11 @@ class Tensors(Task):
         raise NotImplementedError
 
     def _answer(self, run: Iterator[Batch], rows: int, graph: Graph, config: Config) -> Any:
-        parts = (self.postprocess(batch, graph, config) for batch in run)
-        parts = chain([first := next(parts)], parts)  # type: ignore[assignment]
+        others = (self.postprocess(batch, graph, config) for batch in run)
+        first, second = next(others), next(others, None)
+        if second is None:
+            return first
+        parts = chain([first, second], others)
         if isinstance(first, list):
             return [row for part in parts for row in part]
         [whole] = batches.joined(((len(part), [np.asarray(part)]) for part in parts), rows)
