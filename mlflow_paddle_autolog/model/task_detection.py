@@ -47,7 +47,7 @@ def _task_name(facts: NetworkFacts, graph: Graph, told: str) -> str:
         return told
     if facts.known.kind != "auto" and not by_loss:
         return facts.known.kind
-    if "distribution_" in graph.scores.get("name", ""):
+    if "distribution." in graph.scores.get("name", ""):
         return "tensors"
     if graph.activation == "softmax" or (by_loss == "multilabel" and labels == "mask"):
         return "multiclass"

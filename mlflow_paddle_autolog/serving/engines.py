@@ -30,9 +30,9 @@ class Engine(Protocol):
 def named_tensors(output: Any, name: str = "") -> list[tuple[str, Any]]:
     """The tensors in a nested result, in the order in which an exported graph returns them."""
     if hasattr(output, "log_prob"):  # a distribution, whose parameters say all
-        own = {key: value for key, value in vars(output).items() if key[0] != "_"}
-        is_own = named_tensors(own)  # or else it wraps another, as `Independent` does
-        return named_tensors({"distribution": own} if is_own else vars(output).get("_base"), name)
+        own = {f"distribution.{k}": value for k, value in vars(output).items() if k[0] != "_"}
+        # `Independent` and its like have none, and wrap another.
+        return named_tensors(own, name) or named_tensors(vars(output).get("_base"), name)
     if isinstance(output, Mapping):
         items = [(str(key), output[key]) for key in sorted(output)]
     elif isinstance(output, (list, tuple)):

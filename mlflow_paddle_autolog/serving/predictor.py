@@ -81,6 +81,4 @@ def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Pr
         task = task.with_head(tasks.for_shapes(config["task"], spec.graph))
         if reason := task.head.misfit(spec.graph):
             raise refuse(f"The task cannot be {config['task']!r}, because {reason}.")
-        if config["output"] == spec.defaults.get("output") not in task.head.outputs:
-            config["output"] = task.head.outputs[0]
     return Predictor(task, LoadedModel(networks, snapshot), config)

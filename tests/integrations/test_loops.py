@@ -368,9 +368,41 @@ def with_a_look_at_the_training_data(network, optimizer):
         mode(), one_pass(network, train, optimizer), one_pass(network, test)
 
 
+def with_looks_at_other_data(network, optimizer):
+    train, test = loader_of(usual(T.Grayscale(3))), loader_of(usual(), CLASSES[::-1])
+    for _ in range(2):
+        for x, y in train:
+            nn.functional.cross_entropy(network(x), y).backward()
+            optimizer.step(), optimizer.clear_grad()
+            for x, y in test:  # with gradients, as for an adversarial example
+                nn.functional.cross_entropy(network(x), y).backward(), optimizer.clear_grad()
+            network(next(iter(other_loader()))[0])
+
+
+def with_unlabelled_data(network, optimizer):
+    labelled, unlabelled = loader_of(usual()), other_loader()
+    for _ in range(3):
+        for (x, y), (z, _) in zip(labelled, unlabelled, strict=True):
+            (nn.functional.cross_entropy(network(x), y) + network(z).mean()).backward()
+            optimizer.step(), optimizer.clear_grad()
+
+
+def with_a_second_phase(network, optimizer):
+    train = loader_of(usual(T.Grayscale(3)))
+    one_pass(network, train, optimizer), one_pass(network, loader_of(usual()))
+    one_pass(network, train, sgd(network))
+
+
 @pytest.mark.parametrize(
     "script",
-    [after_another_data_set, after_an_evaluation_of_another, with_a_look_at_the_training_data],
+    [
+        after_another_data_set,
+        after_an_evaluation_of_another,
+        with_a_look_at_the_training_data,
+        with_looks_at_other_data,
+        with_unlabelled_data,
+        with_a_second_phase,
+    ],
 )
 def test_the_model_has_the_data_that_it_ended_with(store, script):
     mlflow.paddle.autolog(log_loops=True)
@@ -382,12 +414,14 @@ def test_the_model_has_the_data_that_it_ended_with(store, script):
     assert list(served.predict(images, {"output": "probabilities"})) == CLASSES
 
 
-def test_a_phase_on_unknown_data_keeps_no_earlier_transform(store):
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_phase_on_unknown_data_keeps_no_earlier_transform(store, is_new):
     mlflow.paddle.autolog(log_loops=True)
     folder()
     with mlflow.start_run():
-        one_pass(network := classifier(), loader_of(usual()), sgd(network))
-        one_pass(network, loader_of(usual()), sgd(network), lambda x: x * 2)
+        one_pass(network := classifier(), loader_of(usual()), optimizer := sgd(network))
+        optimizer = sgd(network) if is_new else optimizer
+        one_pass(network, loader_of(usual()), optimizer, lambda x: x * 2)
     with pytest.raises(mlflow.MlflowException, match="takes tensors only"):
         mlflow.pyfunc.load_model(store.model_uri).predict([picture()])
 

@@ -8,11 +8,10 @@ import paddle
 import pandas as pd
 import pytest
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 from mlflow.pyfunc import scoring_server
 
-from mlflow_paddle_autolog.model.signatures import signature_of
-from mlflow_paddle_autolog.serving.spec import read_spec
+from mlflow_paddle_autolog.model.facts import Description, facts_of
+from mlflow_paddle_autolog.serving.tasks.forecast import Forecast
 
 FORECAST = {
     "time": "when",
@@ -34,20 +33,16 @@ class OldestPlusPrice(paddle.nn.Layer):
 
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("forecaster")
     sizes = {"past_target": 3, "known_cov_numeric": 5}
     specs = [paddle.static.InputSpec([-1, n, 1], "float32", name) for name, n in sizes.items()]
-    mlflow.paddle.save_model(OldestPlusPrice(), folder, input_spec=specs)
+    example = {spec.name: np.ones((2, *spec.shape[1:]), "float32") for spec in specs}
 
     def loaded(**changes):
-        model = Model.load(folder)
-        model.flavors["paddle"]["task"] = {"name": "forecast", **FORECAST, **changes}
-        model.save(folder / "MLmodel")
-        model.signature = signature_of(read_spec(folder), None, None)
-        model.save(folder / "MLmodel")
-        return mlflow.pyfunc.load_model(folder)
+        network, loaded.folder = OldestPlusPrice(), str(tmp_path_factory.mktemp("forecaster"))
+        facts_of(network).known = Description("regression", Forecast(**FORECAST | changes))
+        mlflow.paddle.save_model(network, loaded.folder, input_spec=specs, input_example=example)
+        return mlflow.pyfunc.load_model(loaded.folder)
 
-    loaded.folder = str(folder)
     return loaded
 
 

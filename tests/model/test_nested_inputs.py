@@ -19,12 +19,12 @@ A, B, IDS = floats(5, 1), floats(5, 3, seed=1), integers(9, 5, 1)
 
 class Fields(nn.Linear):
     def forward(self, fields):
-        return super().forward(paddle.concat(fields, 1))
+        return nn.Linear.forward(self, paddle.concat(fields, 1))
 
 
 class First(nn.Linear):
     def forward(self, fields):
-        return super().forward(fields[0])
+        return nn.Linear.forward(self, fields[0])
 
 
 class PassingOn(nn.Linear):
@@ -37,7 +37,7 @@ class PassingOn(nn.Linear):
 
 class InItsOrder(nn.Linear):
     def forward(self, batch):
-        return {"u": super().forward(paddle.concat(list(batch.values()), 1))}
+        return {"u": nn.Linear.forward(self, paddle.concat(list(batch.values()), 1))}
 
 
 class Recommender(nn.Layer):
@@ -52,13 +52,16 @@ class Recommender(nn.Layer):
 
 class ByKey(nn.Linear):
     def forward(self, batch):
-        scores = super().forward(batch["x"]) * batch.get("scale", 1)
+        scores = nn.Linear.forward(self, batch["x"]) * batch.get("scale", 1)
         return scores if batch.get("label") is None else (scores - batch["label"]).square()
 
 
 class Sorting(nn.Linear):
     def forward(self, batch):
-        return super().forward(paddle.to_tensor(np.sort(batch["x"][1].numpy()))) + batch["x"][0]
+        return (
+            nn.Linear.forward(self, paddle.to_tensor(np.sort(batch["x"][1].numpy())))
+            + batch["x"][0]
+        )
 
 
 def tensors(value):

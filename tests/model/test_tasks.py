@@ -128,9 +128,6 @@ def test_a_default_output_that_the_task_lacks_is_not_kept(said):
     served = saved(network := mlp(), X, task="regression", model_config=LABELS)
     assert_close(served.predict(X), live(network, X))
     assert len(said) == 1 and "'labels' of model_config is ignored" in said[0]
-    saved(network, X, "labels", model_config=LABELS)
-    served = mlflow.pyfunc.load_model("labels", model_config={"task": "embedding"})
-    assert_close(served.predict(X), live(network, X))
 
 
 class Sequence(nn.Conv2D):
@@ -238,16 +235,16 @@ def test_a_distribution_is_answered_by_its_parameters():
     assert_close(saved(network, X).predict(X), X @ network.weight.numpy())
     network = Policy(lambda mean: (paddle.distribution.Normal(mean, mean.exp()), mean.sum(1)))
     found, mean = saved(network, X, "normal").predict(X), X @ network.weight.numpy()
-    assert list(found) == ["output_0_distribution_loc", "output_0_distribution_scale", "output_1"]
-    assert_close(found["output_0_distribution_scale"], np.exp(mean))
+    assert list(found) == ["output_0_distribution.loc", "output_0_distribution.scale", "output_1"]
+    assert_close(found["output_0_distribution.scale"], np.exp(mean))
 
 
 def test_the_parameters_of_a_wrapped_distribution_are_no_scores():
     kinds = paddle.distribution
     network = Policy(lambda mean: kinds.Independent(kinds.Normal(mean, mean.exp()), 1))
     served = saved(network, X)
-    assert_close(served.predict(X)["distribution_loc"], X @ network.weight.numpy())
-    with pytest.raises(MlflowException, match="gives tensors"):
+    assert_close(served.predict(X)["distribution.loc"], X @ network.weight.numpy())
+    with pytest.raises(MlflowException, match="gives other tensors"):
         served.predict(X, {"output": "probabilities"})
 
 

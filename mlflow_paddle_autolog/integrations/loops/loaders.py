@@ -2,9 +2,9 @@
 
 import math
 import weakref
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ...internals import paddle_core
 from ...serving.nesting import InputPath, leaves
 from ..front_end import FrontEnd
 
-_MOST_PASSES_HELD = 4  # that have begun, and whose batch no network has been given yet
+_MOST_PASSES = 4  # that are looked at together
 
 
 class Feed(NamedTuple):
@@ -43,8 +43,23 @@ def _feed(loader: Any, batch: dict[InputPath, np.ndarray], given: list[Any]) -> 
     return Feed(loader, [batch[p] for p in batch if p not in labels], [batch[p] for p in labels])
 
 
+@dataclass(eq=False)
+class _Pass:
+    """One over a loader, while it is at its beginning."""
+
+    iterator: Callable[[], Any]  # a weak reference
+    loader: Any
+    batch: dict[InputPath, np.ndarray]  # its first
+    # By the id of each network that got the batch. The flag is its mode; None without gradients.
+    feeds: dict[int, tuple[Any, Feed, bool | None]] = field(default_factory=dict)
+    has_trained: bool = False
+
+
 class Loaders:
-    """A pass trains a network if `backward` comes before its next batch. Otherwise it evaluates."""
+    """A pass trains a network if an optimizer steps before the pass ends or an older one goes on.
+
+    Otherwise it evaluates the network. So it does without gradients, or in another mode.
+    """
 
     def __init__(
         self,
@@ -54,10 +69,8 @@ class Loaders:
     ) -> None:
         self._front_end, self._on_batch, self._on_evaluation = front_end, on_batch, on_evaluation
         self.known: weakref.WeakSet[Any] = weakref.WeakSet()  # their passes are not looked at
-        # The id of each new pass's iterator, its loader, and its first batch.
-        self.first: deque[tuple[int, Any, dict[InputPath, Any]]] = deque(maxlen=_MOST_PASSES_HELD)
-        self.trained: weakref.WeakKeyDictionary[Any, Feed] = weakref.WeakKeyDictionary()
-        self._undecided: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self.passes: list[_Pass] = []
+        self.has_yielded = False  # whether any loader has, since the last step or new optimizer
         self._begun: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._patched: set[type] = set()
 
@@ -72,32 +85,55 @@ class Loaders:
         return iterator
 
     def _next(self, original: Callable[..., Any], iterator: Any) -> Any:
-        for layer, (of_pass, feed) in list(self._undecided.items()) if self._undecided else ():
-            if of_pass == id(iterator) and self._undecided.pop(layer, None):
-                with suppress(Exception):
-                    self._on_evaluation(layer, feed)
-        loader = self._begun.pop(iterator, None) if self._begun else None
-        batch = original(iterator)
+        self.has_yielded = True
+        if not (self._begun or self.passes):
+            return original(iterator)
+        loader = self._begun.pop(iterator, None)
+        own = [each for each in self.passes if each.iterator() is iterator]
+        is_older = loader is None and not own
+        self._end([each for each in self.passes if each.has_trained or is_older])
+        try:
+            batch = original(iterator)
+        except StopIteration:
+            self._end(own)
+            raise
         if loader is not None:
             with suppress(Exception):  # the model then takes tensors, and says so
                 arrays = {k: paddle_core.own_rows(v) for k, v in _dense_tensors(batch).items()}
-                self.first.append((id(iterator), loader, arrays))
+                new = _Pass(weakref.ref(iterator), loader, arrays)
+                self.passes = [*self.passes, new][-_MOST_PASSES:]
                 self._on_batch()
         return batch
 
-    def see_call(self, layer: Any, arguments: Any) -> None:
+    def _end(self, ended: list[_Pass]) -> None:
+        self.passes = [each for each in self.passes if each not in ended]
+        for each in ended:
+            for network, feed, _ in () if each.has_trained else each.feeds.values():
+                with suppress(Exception):
+                    self._on_evaluation(network, feed)
+
+    def forget_batches(self) -> None:
+        for each in self.passes:
+            each.batch = {}
+
+    def see_call(self, network: Any, arguments: Any) -> None:
         """Only an unchanged batch counts: a model would lack what the loop did to it."""
         given = list(_dense_tensors(arguments).values())
-        for of_pass, loader, batch in list(self.first):
-            if _is_same(next(iter(batch.values())), given[0]):
-                feed = _feed(loader, batch, given)
+        for each in self.passes:
+            if each.batch and _is_same(next(iter(each.batch.values())), given[0]):
+                feed = _feed(each.loader, each.batch, given)
                 if paddle.is_grad_enabled():
-                    self._undecided[layer] = of_pass, feed
+                    each.feeds[id(network)] = network, feed, network.training
                 else:
-                    self._on_evaluation(layer, feed)
-                return
+                    each.feeds.setdefault(id(network), (network, feed, None))
+                    self._on_evaluation(network, feed)
 
-    def see_backward(self) -> None:
-        while self._undecided:
-            layer, (_, feed) = self._undecided.popitem()
-            self.trained[layer] = feed
+    def see_step(self, network: Any) -> list[Feed] | None:
+        """What trains it, the main one first. Empty if that is unknown; None if nothing is new."""
+        # A pass that has been dropped was only a look at the data, unless there is no other.
+        passes = [each for each in self.passes if each.iterator()] or self.passes[-1:]
+        for each in self.passes:
+            each.has_trained = True
+        fed = [each.feeds[id(network)] for each in passes if id(network) in each.feeds]
+        feeds = [feed for _, feed, mode in fed if mode == network.training]
+        return feeds if feeds or len(fed) < len(passes) else None

@@ -81,11 +81,12 @@ class Calls:
     def watch(self) -> None:
         self._calls_left, self._notes_batches = _MOST_CALLS_WATCHED, True
         self.loaders.known.clear()  # they may feed another network now
+        self.loaders.has_yielded = False
         self._set_patch(is_on=True)
 
     def _glance(self) -> None:
         if is_inside_front_end():
-            self.loaders.first.clear()
+            self.loaders.passes = []
         else:
             self._calls_left = max(self._calls_left, _CALLS_AFTER_A_BATCH)
             self._set_patch(is_on=True)
@@ -94,7 +95,7 @@ class Calls:
         self._calls_left, self._notes_batches = 0, False
         self._set_patch(is_on=False)
         self.batches.clear()
-        self.loaders.first.clear()
+        self.loaders.forget_batches()
 
     def _set_patch(self, *, is_on: bool) -> None:
         with self._lock:
@@ -108,7 +109,7 @@ class Calls:
     def _note(self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if self._notes_batches and layer not in self.batches:
             self.batches[layer] = _batch(layer, args, kwargs)
-        if self.loaders.first:
+        if self.loaders.passes:
             self.loaders.see_call(paddle_core.unwrap(layer), [args, kwargs])
 
     def _call(self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +123,7 @@ class Calls:
         finally:
             self._set_patch(is_on=self._calls_left > 0)
             if self._calls_left <= 0:
-                self.loaders.first.clear()
+                self.loaders.forget_batches()
 
 
 def parameter_ids(optimizer: Any) -> set[int]:

@@ -74,7 +74,6 @@ class Recorder(paddle_steps.Listener):
         is_early = (session := self._session) is None or session.step_number < _STEPS_TRACED
         is_traced = is_early and self._has_several_optimizers() and not self._is_anothers()
         self._own.losses.add(loss, is_traced=is_traced)
-        self._calls.loaders.see_backward()
 
     def on_clear(self) -> None:
         """With several optimizers, one may be cleared between another's backward pass and step."""
@@ -95,8 +94,9 @@ class Recorder(paddle_steps.Listener):
         steps = session.steps_of(optimizer) if session else 0
         if session and steps < 2:
             session.see_batches()
-        if session and (is_new or steps == 0 or self._calls.loaders.trained):
-            session.see_training_data(is_new_phase=is_new)
+        if session and (is_new or self._calls.loaders.passes):
+            session.see_training_data(optimizer, is_new=is_new)
+        self._calls.loaders.has_yielded = False
         if session and steps == 0 and session.lacks_a_batch:
             self._calls.watch()
         elif (is_new or (session and steps < 2)) and not self._new:

@@ -7,12 +7,20 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+import paddle
+
 from ...internals import paddle_core
 from ...model.example_batches import default_names
 from ...options import Options
 from ...training import Ending, RunRequest, Training
 from . import networks
 from .loaders import Feed
+
+_MOST_DATASETS = 16  # that a run lists, since a loop may make one for each epoch
+
+
+def _whole(dataset: Any) -> Any:
+    return _whole(dataset.dataset) if isinstance(dataset, paddle.io.Subset) else dataset
 
 
 def _is_due(step: int) -> bool:
@@ -47,8 +55,8 @@ class LoopSession:
         self._series: list[_Series] = []
         self._networks: dict[str, Any] = {}
         self._seen: weakref.WeakSet[Any] = weakref.WeakSet()  # networks whose batch is known
-        self._logged: set[tuple[str, str]] = set()  # a network's name and a context
         self._datasets: dict[str, dict[str, Any]] = {}  # by a network's name, and then by context
+        self._logs_left = _MOST_DATASETS
         self.step_number = 0
         self._in_this_step: set[str] = set()  # the suffixes of those that have stepped
         self.used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers that have stepped
@@ -56,6 +64,8 @@ class LoopSession:
         self.training = training = Training("loop", options, run=RunRequest(gives_way=True))
         training.subscribe(Ending, self._end, "the model")
         training.begin(None, self._networks or None, named, expects_model=False)
+        for name in self._networks:
+            self._forget_data(name)
 
     def _name_all(self, optimizers: list[Any]) -> dict[str, Any]:
         named: dict[str, Any] = {}
@@ -112,24 +122,29 @@ class LoopSession:
                     names = default_names(network, by_place)[:by_place] + batch.keywords
                 self.training.see_batch(batch.values, names, by_keyword=bool(names), of=network)
 
-    def see_training_data(self, *, is_new_phase: bool) -> None:
+    def _forget_data(self, name: str) -> None:
+        if self._datasets.get(name):
+            self._calls.loaders.known.clear()
+        self._datasets[name] = {}
+        self.training.forget_data(of=self._networks[name])
+
+    def see_training_data(self, optimizer: Any, *, is_new: bool) -> None:
         """A model has the data that trained it last. What came before may have other classes."""
-        loaders = self._calls.loaders
-        if is_new_phase:
-            self._logged, self._datasets = set(), {}
+        loaders, wanted = self._calls.loaders, networks.parameter_ids(optimizer)
         for name, network in self._networks.items():
-            feed, seen = loaders.trained.pop(network, None), self._datasets.get(name)
-            if seen is None or (feed and feed.loader.dataset is not seen.get("train")):
-                self._datasets[name] = {}
-                self.training.forget_data(of=network)
-                if seen:
-                    loaders.known.clear()
-            if feed:
+            if wanted.isdisjoint(networks.ids_in(network)):
+                continue
+            feeds = loaders.see_step(network)
+            if feeds is None and (loaders.has_yielded or not is_new):
+                continue
+            last = _whole(self._datasets[name].get("train"))
+            if not any(_whole(feed.loader.dataset) is last for feed in feeds or ()):
+                self._forget_data(name)
+            for feed in feeds or ():
                 self._see(name, "train", feed)
-        loaders.trained.clear()
 
     def see_evaluation(self, network: Any, feed: Feed) -> None:
-        for name in (name for name in self._datasets if self._networks[name] is network):
+        for name in (name for name, each in self._networks.items() if each is network):
             self._see(name, "eval", feed)
 
     def _see(self, name: str, context: str, feed: Feed) -> None:
@@ -138,10 +153,10 @@ class LoopSession:
         if context in seen or dataset is seen.get("train"):
             return
         seen[context], network = dataset, self._networks[name]
-        if (name, context) in self._logged:  # a loop may make a data set for each epoch
+        self._logs_left -= 1
+        if self._logs_left < 0:
             self.training.see_data(feed.loader, context, feed.labels, of=network)
         else:
-            self._logged.add((name, context))
             batch = feed.inputs + feed.labels
             self.training.log_dataset(feed.loader, context, batch, len(feed.inputs), of=network)
 

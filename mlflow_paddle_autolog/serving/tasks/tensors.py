@@ -198,5 +198,5 @@ class Tensors(Task):
             return super().refusal(output, graph)
         return (
             f"output={output!r} needs one score for each row and class, and this model gives "
-            f"tensors of the shape {graph.scores['shape']}. Ask for output='raw', or set `task`."
+            f"other tensors, of shape {graph.scores['shape']}. Ask for output='raw', or set `task`."
         )
