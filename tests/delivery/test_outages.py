@@ -14,7 +14,7 @@ pytestmark = pytest.mark.delivery
 
 # Stops after epoch 1 until it reads a line, so that the test can break things at a known moment.
 JOB = """
-    import json, os, signal, sys, time
+    import json, os, select, signal, sys, time
     import mlflow
     from training import fit, on
     {before}
@@ -25,6 +25,9 @@ JOB = """
     def epoch_end(epoch, logs):
         if epoch == 1:
             print("paused", flush=True)
+            # Python would not handle a signal that comes just before a read that blocks.
+            while not select.select([sys.stdin], [], [], 0.1)[0]:
+                pass
             sys.stdin.readline()
     print("called", time.time(), flush=True)
     fit(epochs=4, callbacks=on(
