@@ -1,7 +1,9 @@
 """The artifacts of one run or model, as far as they were logged from here."""
 
+import os
 import posixpath
 import shutil
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -32,6 +34,19 @@ class FileIndex:
     def __init__(self) -> None:
         self._files: dict[str, _File] = {}
         self.is_complete = False  # their owner was made from here, so the store has no others
+        self._locks: dict[int, threading.RLock] = {}  # a forked process needs its own
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """From asking whose a path is until it is taken, since we log in the background."""
+        lock = self._locks.setdefault(os.getpid(), threading.RLock())
+        # A signal handler may have interrupted the very write that the holder waits for.
+        is_locked = lock.acquire(timeout=2)
+        try:
+            yield
+        finally:
+            if is_locked:
+                lock.release()
 
     def add_folder(
         self, path: str | None, sizes: Mapping[str, int], folder: Path | None, is_own: bool = False
@@ -42,12 +57,16 @@ class FileIndex:
             self._files[joined(path, name)] = _File(size, parts, is_own=is_own)
 
     @contextmanager
-    def uploading(self, path: str, sizes: Mapping[str, int]) -> Iterator[None]:
-        """For the script's files that go straight to the store. They have their paths at once."""
-        new = {joined(path, name) for name in sizes} - self._files.keys()
-        self.add_folder(path, sizes, None)
+    def uploading(self, path: str, sizes: Mapping[str, int]) -> Iterator[bool]:
+        """Whether the script's files may go straight to the store. If so, they get their paths."""
+        paths = {joined(path, name) for name in sizes}
+        with self.locked():
+            # The journal knows how to make way, and must not send something older after them.
+            is_free = not any(self.is_own(each) or self.is_waiting(each) for each in paths)
+            new = paths - self._files.keys() if is_free else ()
+            self.add_folder(path, sizes if is_free else {}, None)
         try:
-            yield
+            yield is_free
         except BaseException:
             for name in new:
                 self._files.pop(name, None)

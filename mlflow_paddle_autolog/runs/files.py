@@ -38,23 +38,25 @@ class RunFiles:
         self, client: QueueingClient, path: str, write: WriteFiles, slot: str | None = None
     ) -> None:
         """For what the script did not hand over. It yields to the script's files."""
-        index, digests = self._copy.files, list[str]()
+        index = self._copy.files
 
         def write_all(folder: Path) -> None:
             (folder / path).mkdir(parents=True, exist_ok=True)
             write(folder / path)
-            for name in sizes_in(folder):
-                digests.append(own_files.digest_of(folder / name))
-                if index.is_scripts(name):
-                    free = folder / own_files.aside(name)
-                    free.parent.mkdir(parents=True, exist_ok=True)
-                    (folder / name).replace(free)
 
         staged = client.stage(write_all)
-        if any(map(index.is_own, staged["sizes"])):
-            self._list_own(client)
-        self._digests.extend(digests)
-        self._append(client, Files(time=self._now(), path="", yields=True, **staged), slot)
+        folder = client.journal.staged(staged["source"])
+        digests = [own_files.digest_of(folder / name) for name in staged["sizes"]]
+        with index.locked():
+            for name in filter(index.is_scripts, staged["sizes"]):
+                free = folder / own_files.aside(name)
+                free.parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).replace(free)
+            staged["sizes"] = sizes_in(folder)
+            if any(map(index.is_own, staged["sizes"])):
+                self._list_own(client)
+            self._digests.extend(digests)
+            self._append(client, Files(time=self._now(), path="", yields=True, **staged), slot)
 
     def log_checkpoint(
         self, client: QueueingClient, path: str, write: WriteFiles, stamp: int | None
@@ -69,17 +71,18 @@ class RunFiles:
     ) -> None:
         """For what the script hands over. It goes as it is, and ours makes way for it."""
         staged = client.stage(write)
-        displaces = self._in_the_way(client, path, staged["sizes"])
-        self._append(
-            client, Files(time=self._now(), path=path, displaces=displaces, **staged), slot
-        )
+        with self._copy.files.locked():
+            displaces = self._in_the_way(client, path, staged["sizes"])
+            files = Files(time=self._now(), path=path, displaces=displaces, **staged)
+            self._append(client, files, slot)
 
     def add_rows(self, client: QueueingClient, path: str, write: WriteFiles) -> None:
         """`write` makes one table in the folder `path`. Its rows follow those that the run has."""
         staged = client.stage(write)
-        displaces = self._in_the_way(client, path, staged["sizes"])
-        kind: dict[str, Any] = {"adds_rows": True, "transient": True, "displaces": displaces}
-        client.journal.append(Files(time=self._now(), path=path, **kind, **staged))
+        with self._copy.files.locked():
+            displaces = self._in_the_way(client, path, staged["sizes"])
+            kind: dict[str, Any] = {"adds_rows": True, "transient": True, "displaces": displaces}
+            client.journal.append(Files(time=self._now(), path=path, **kind, **staged))
 
     def _in_the_way(
         self, client: QueueingClient, path: str, names: Collection[str]

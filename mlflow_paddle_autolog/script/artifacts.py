@@ -109,11 +109,10 @@ class _Artifacts(ArtifactRepository):
         self._owner.is_written_here = True
         with suppress(OSError):  # MLflow has its own words for that
             sizes = _files_at(Path(source))[1]
-        paths = [joined(path, name) for name in sizes]
-        # The journal knows how to make way for it, and must not send something older after it.
-        if not (self._is_behind() or any(index.is_own(p) or index.is_waiting(p) for p in paths)):
-            with index.uploading(path, sizes), suppress(NoAnswer, NotYet):
-                return self._send(methodcaller(method, source, artifact_path))
+        if not self._is_behind():
+            with index.uploading(path, sizes) as is_free, suppress(NoAnswer, NotYet):
+                if is_free:
+                    return self._send(methodcaller(method, source, artifact_path))
         self._journal(source, artifact_path)
 
     def _journal(self, source: str, artifact_path: str | None, adds_rows: bool = False) -> None:

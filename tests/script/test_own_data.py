@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import threading
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from mlflow.entities import Metric
 from training import fit, floats, mlp, on, table
 
 from mlflow_paddle_autolog import cli
+from mlflow_paddle_autolog.journal.operations import Files
+from mlflow_paddle_autolog.journal.writer import JournalWriter
 from mlflow_paddle_autolog.local.catalog import Catalog
 from mlflow_paddle_autolog.runs.run import Run
 from mlflow_paddle_autolog.script.session import Session
@@ -87,6 +91,26 @@ def test_what_a_tracker_is_handed_is_the_scripts_and_goes_as_it_is(store, delive
     assert (
         store.file("environment.json").read_text() == store.run.data.tags["note"] == "password=mine"
     )
+    assert "python" in json.loads(store.file("paddle_autolog/environment.json").read_text())
+
+
+@pytest.mark.parametrize("logger", ["tracker", "mlflow"])
+def test_both_stay_if_the_script_logs_a_file_just_as_we_do(store, deliver, monkeypatch, logger):
+    append, is_logging = JournalWriter.append, threading.Event()
+
+    def append_slowly(journal, operation):
+        if isinstance(operation, Files):
+            is_logging.set()
+            time.sleep(0.2)
+        append(journal, operation)
+
+    monkeypatch.setattr(JournalWriter, "append", append_slowly)
+    with mlflow.start_run() as run, mlflow.paddle.Tracker() as tracker:
+        assert is_logging.wait(30)
+        (tracker if logger == "tracker" else mlflow).log_text("mine", "environment.json")
+    assert mlflow.artifacts.load_text(f"runs:/{run.info.run_id}/environment.json") == "mine"
+    deliver()
+    assert store.file("environment.json").read_text() == "mine"
     assert "python" in json.loads(store.file("paddle_autolog/environment.json").read_text())
 
 
