@@ -131,8 +131,6 @@ class Catalog:
         self.settled_journals.add(journal.name)
         copy.journals.append(journal)
         copy.is_written_here, copy.may_be_stale = True, False
-        if copy.stored_id is None:
-            copy.mark(journal)
 
     def note(self, stored: object) -> None:
         """Take in what the store answered."""

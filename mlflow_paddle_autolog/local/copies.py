@@ -100,6 +100,11 @@ class RunCopy(ArtifactOwner):
     def key(self) -> str:
         return self.offline_id
 
+    def waits(self) -> bool:
+        """Also while the store has yet to make the run, which a journal's first record asks for."""
+        unbegun = (waiting.is_unsent(journal, end=1) for journal in self.journals)
+        return super().waits() or (self.stored_id is None and any(unbegun))
+
     def add_points(self, points: ops.Points) -> None:
         latest, place = self._latest, (points.step, points.time)
         for key in points.values:

@@ -15,6 +15,7 @@ from servers import JsonError, wait_for
 from training import floats, mlp
 
 from mlflow_paddle_autolog import cli
+from mlflow_paddle_autolog.delivery.progress import Progress
 from mlflow_paddle_autolog.internals import mlflow_http
 
 pytestmark = pytest.mark.delivery
@@ -84,6 +85,16 @@ def test_a_401_is_a_refusal(remote, proxy, either_client, run_opens_first, said)
     proxy.always(None)
     assert cli.main(["sync"]) == 0
     assert remote.values("loss") == [1] and "mine" not in remote.run.data.params
+
+
+def test_a_call_goes_straight_to_a_run_that_has_just_been_made(
+    remote, run_opens_first, monkeypatch
+):
+    save = Progress.save
+    monkeypatch.setattr(Progress, "save", lambda *given: (time.sleep(0.2), save(*given)))
+    with mlflow.paddle.Tracker():
+        mlflow.log_param("mine", 1)
+        assert remote.run.data.params["mine"] == "1"
 
 
 def gap_after_a_429(proxy, marker, retry_after):
