@@ -104,7 +104,8 @@ class Watch:
     def _probe(self, seconds: float) -> str | None:
         """Returns why the store counts as away. A refusal is an answer too."""
         if targets.is_local(self._uri):
-            return "the database is locked" if targets.is_locked(self._uri) else None
+            is_locked = targets.is_locked(self._uri, 0.8 * seconds)  # in time to say why
+            return "the database is locked" if is_locked else None
         try:
             with mlflow_store.single_attempts(seconds):
                 mlflow_store.open_store(self._uri).get_experiment("0")

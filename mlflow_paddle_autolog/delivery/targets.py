@@ -53,13 +53,17 @@ def local_path(uri: str) -> str | None:
     return local_file_uri_to_path(uri) if is_local(uri) else None
 
 
-def is_locked(uri: str) -> bool:
-    """Whether this is an SQLite database that another connection keeps to itself for a second."""
+def is_locked(uri: str, seconds: float = 1) -> bool:
+    """Whether another connection keeps this SQLite database for so long, and writes nothing."""
     if not ((path := local_path(uri)) and os.path.isfile(path)):
         return False
+    written_at = os.path.getmtime(path)
     try:
-        with sql_transactions.between_forks(), closing(sqlite3.connect(path, timeout=1)) as probe:
-            probe.execute("BEGIN IMMEDIATE")
+        with (
+            sql_transactions.between_forks(),
+            closing(sqlite3.connect(path, timeout=seconds)) as db,
+        ):
+            db.execute("BEGIN IMMEDIATE")
     except sqlite3.Error as error:
-        return "locked" in str(error)
+        return "locked" in str(error) and os.path.getmtime(path) == written_at
     return False

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from stores import Store
 
 from mlflow_paddle_autolog import cli
+from mlflow_paddle_autolog.delivery import outage
 
 
 def test_a_change_of_folder_leaves_one_store(store):
@@ -50,6 +52,24 @@ def test_a_locked_store_is_like_a_server_that_is_away(store):
     assert cli.main(["sync"]) == 0
     assert (locked.run.info.status, locked.steps("loss")) == ("FINISHED", [0, 1])
     assert locked.values("mine") == [1]
+
+
+@pytest.mark.parametrize(("holds", "seconds"), [(1, 1.5), (30, 0.1)], ids=["slow", "busy"])
+def test_a_store_that_our_own_request_keeps_locked_is_not_away(monkeypatch, holds, seconds):
+    """As when its first use makes the tables, on a slow disk."""
+    monkeypatch.setattr(outage, "SECONDS_BEFORE_PROBE", 0.1)
+    monkeypatch.setattr(outage, "SECONDS_TO_ANSWER", 5 if holds == 1 else 2)
+
+    def make_tables():
+        with closing(sqlite3.connect("new.db")) as connection:
+            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF")
+            for number in range(holds):
+                connection.execute(f"CREATE TABLE t{number} (x)")
+                time.sleep(seconds)
+        return "made"
+
+    watch = outage.Watch(f"sqlite:///{Path.cwd()}/new.db")
+    assert (watch.call(make_tables, may_repeat=False), watch.is_away) == ("made", False)
 
 
 def test_a_step_that_no_store_can_hold_costs_only_its_point(store, spool, said):
