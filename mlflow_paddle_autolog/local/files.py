@@ -5,13 +5,14 @@ import posixpath
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlflow.entities import FileInfo
 
 from ..journal import own_files, tables
+from ..signals.locks import held_if_possible
 
 
 @dataclass
@@ -36,17 +37,9 @@ class FileIndex:
         self.is_complete = False  # their owner was made from here, so the store has no others
         self._locks: dict[int, threading.RLock] = {}  # a forked process needs its own
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """From asking whose a path is until it is taken, since we log in the background."""
-        lock = self._locks.setdefault(os.getpid(), threading.RLock())
-        # A signal handler may have interrupted the very write that the holder waits for.
-        is_locked = lock.acquire(timeout=2)
-        try:
-            yield
-        finally:
-            if is_locked:
-                lock.release()
+        return held_if_possible(self._locks.setdefault(os.getpid(), threading.RLock()))
 
     def add_folder(
         self, path: str | None, sizes: Mapping[str, int], folder: Path | None, is_own: bool = False
@@ -63,8 +56,10 @@ class FileIndex:
         with self.locked():
             # The journal knows how to make way, and must not send something older after them.
             is_free = not any(self.is_own(each) or self.is_waiting(each) for each in paths)
-            new = paths - self._files.keys() if is_free else ()
-            self.add_folder(path, sizes if is_free else {}, None)
+            new = set()
+            if is_free:
+                new = paths - self._files.keys()
+                self.add_folder(path, sizes, None)
         try:
             yield is_free
         except BaseException:

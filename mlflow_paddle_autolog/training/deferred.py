@@ -10,6 +10,8 @@ from collections.abc import Callable
 from time import sleep
 from typing import Generic, TypeVar
 
+from ..signals.locks import held_if_possible
+
 T = TypeVar("T")
 
 # Short enough that a killed process loses less than a second of points.
@@ -50,13 +52,8 @@ class Deferred(Generic[T]):
                 self._log_held()
 
     def flush(self) -> None:
-        # A signal handler may have interrupted the very write that the timer's thread waits for.
-        is_locked = self._lock.acquire(timeout=2)
-        try:
+        with held_if_possible(self._lock):
             self._log_held()
-        finally:
-            if is_locked:
-                self._lock.release()
 
     def _log_held(self) -> None:
         for _ in range(len(self._held)):
