@@ -16,9 +16,14 @@ def _activation(names_backwards: Iterator[str]) -> str | None:
     return last if last in ("softmax", "sigmoid") else None
 
 
+def name_of(node: Any) -> str:
+    """That of the operation whose gradient the node computes, in lower case."""
+    return (node.name() if callable(node.name) else node.name).lower().partition("grad")[0]
+
+
 def _of_gradients(node: Any) -> Iterator[str]:
     while node is not None:
-        yield (node.name() if callable(node.name) else node.name).lower().partition("grad")[0]
+        yield name_of(node)
         node = next(iter(node.next_functions), None)
 
 

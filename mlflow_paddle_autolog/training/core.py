@@ -234,10 +234,10 @@ class Training(Lifecycle):
     def _part(self, of: Any) -> "TrainedNetwork | None":
         return self._network if of is None else self._network and self._network.part_for(of)
 
-    def describe(self, description: "Description", loss: Any = None) -> None:
+    def describe(self, description: "Description | None" = None, loss: Any = None) -> None:
         """Say what the front end knows of its network, for the report and for the model."""
         if self._network:
-            self._network.facts.known = description
+            self._network.facts.known = description or self._network.facts.known
             self._network.facts.see_loss(loss)
 
     def log_text(self, path: str, text: str) -> None:

@@ -8,7 +8,9 @@ import mlflow
 import numpy as np
 import paddle
 import pytest
+from mlflow.exceptions import MlflowException
 from paddle import nn
+from paddle.nn import functional as F
 from paddle.vision import transforms as T
 from paddle.vision.datasets import DatasetFolder
 from pictures import CLASSES, classifier, expected, folder, picture, usual
@@ -439,6 +441,46 @@ def test_a_mask_that_the_network_gets_is_no_label(store):
             nn.functional.cross_entropy(network(x, mask), y).backward(), optimizer.step()
     found = mlflow.pyfunc.load_model(store.model_uri).predict([X, ones], {"output": "labels"})
     assert found.tolist() == live(network, X, ones).argmax(1).tolist()
+
+
+def squared(scores, target):
+    return ((scores - target) ** 2).mean()
+
+
+def one_class(scores, target):
+    return F.cross_entropy(scores, target.argmax(1))
+
+
+def with_logits(scores, target):
+    return F.binary_cross_entropy_with_logits(scores, target, pos_weight=paddle.ones([3]))
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "task"),
+    [
+        (with_logits, None, "multilabel"),
+        (lambda scores, y: F.binary_cross_entropy(F.sigmoid(scores), y), None, "multilabel"),
+        (squared, F.smooth_l1_loss, "regression"),
+        (lambda scores, y: F.l1_loss(scores, y) + one_class(scores, y), None, "auto"),
+        (with_logits, one_class, "auto"),
+    ],
+)
+def test_the_loss_tells_the_task_if_it_is_of_one_kind(store, said, first, later, task):
+    mlflow.paddle.autolog(log_loops=True)
+    optimizer, target = sgd(network := mlp()), paddle.to_tensor(np.float32(floats(8, 3) > 0))
+    with mlflow.start_run():
+        for loss_of in [first] * 3 + [later or first] * 3:
+            penalty = sum(weight.square().sum() for weight in network.parameters())
+            (loss_of(network(paddle.to_tensor(X)), target) / 2 + 0.01 * penalty).backward()
+            optimizer.step(), optimizer.clear_grad()
+    served, scores = mlflow.pyfunc.load_model(store.model_uri), paddle.to_tensor(live(network, X))
+    assert (served.model_config["task"], said) == (task, [])
+    if task == "regression":
+        with pytest.raises(MlflowException, match="trained for regression"):
+            served.predict(X, params={"output": "labels"})
+    else:
+        wanted = F.sigmoid(scores) if task == "multilabel" else F.softmax(scores)
+        assert_close(served.predict(X, params={"output": "probabilities"}), wanted.numpy())
 
 
 def test_lbfgs_and_a_tensor_that_is_no_network(store):

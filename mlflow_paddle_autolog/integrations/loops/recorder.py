@@ -74,6 +74,9 @@ class Recorder(paddle_steps.Listener):
         is_early = (session := self._session) is None or session.step_number < _STEPS_TRACED
         is_traced = is_early and self._has_several_optimizers() and not self._is_anothers()
         self._own.losses.add(loss, is_traced=is_traced)
+        # With a new optimizer, it may be the next training's.
+        if session and session.asks_for_loss and not self._new and not self._is_anothers():
+            session.see_loss(loss)
 
     def on_clear(self) -> None:
         """With several optimizers, one may be cleared between another's backward pass and step."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from ...internals import paddle_core
+from ...internals import paddle_core, paddle_losses
 from ...model.example_batches import default_names
 from ...options import Options
 from ...training import Ending, RunRequest, Training
@@ -57,6 +57,7 @@ class LoopSession:
         self._seen: weakref.WeakSet[Any] = weakref.WeakSet()  # networks whose batch is known
         self._datasets: dict[str, dict[str, Any]] = {}  # by a network's name, and then by context
         self._logs_left = _MOST_DATASETS
+        self._loss_functions: set[Any] = set()
         self.step_number = 0
         self._in_this_step: set[str] = set()  # the suffixes of those that have stepped
         self.used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers that have stepped
@@ -121,6 +122,17 @@ class LoopSession:
                     by_place = len(batch.values) - len(batch.keywords)
                     names = default_names(network, by_place)[:by_place] + batch.keywords
                 self.training.see_batch(batch.values, names, by_keyword=bool(names), of=network)
+
+    @property
+    def asks_for_loss(self) -> bool:
+        """At ever longer intervals. With several networks, a loss may be of another's output."""
+        return self.step_number.bit_count() <= 1 and len(self._networks) == 1
+
+    def see_loss(self, loss: Any) -> None:
+        """It tells the model's task only if all its terms have always been of one kind."""
+        self._loss_functions |= paddle_losses.functions_of(loss)
+        only, *others = self._loss_functions
+        self.training.describe(loss=None if others else only)
 
     def _forget_data(self, name: str) -> None:
         if self._datasets.get(name):
