@@ -22,7 +22,7 @@ from .sample import LABELS, Sample
 
 _OF_A_DEVICE = re.compile(
     r"(?i)gpu|cuda|cudnn|available device|\b[xn]pu"
-    r"|kernel `\w+` is not registered|float16.*not registered"
+    r"|kernel `\w+` is not registered(?!\. Selected wrong DataType)|float16.*not registered"
 )
 _SECONDS_FOR_ANY_RUN = 1.0
 _TIMES_THE_FIRST_RUN = 30
@@ -184,7 +184,7 @@ def _readings(network: Any, candidate: Sample) -> Iterator[Sample]:
 
 def first_accepted(network: Any, candidates: Iterable[Sample]) -> LiveNetwork:
     """The network on the first sample that it runs on, cut to a few rows."""
-    first_refusal = ""
+    refusals: dict[bool, str] = {}  # the first for plain tensors, and the first for nested ones
     for sample in (reading for found in candidates for reading in _readings(network, found)):
         try:
             live = LiveNetwork(network, sample)
@@ -203,5 +203,7 @@ def first_accepted(network: Any, candidates: Iterable[Sample]) -> LiveNetwork:
         if _OF_A_DEVICE.search(reason):
             raise InputRefused(reason, for_device=sample)
         given = ", ".join(f"{array.dtype}{list(array.shape)}" for array in sample.arrays)
-        first_refusal = first_refusal or f"{given}: {reason}"
-    raise InputRefused(f"The network does not run on {first_refusal}")
+        given += " inside a list or a dictionary" if sample.paths else ""
+        refusals.setdefault(bool(sample.paths), f"{given}: {reason}")
+    told = " Nor does it on ".join(refusal for _, refusal in sorted(refusals.items()))
+    raise InputRefused(f"The network does not run on {told}")

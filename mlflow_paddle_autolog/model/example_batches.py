@@ -152,10 +152,11 @@ def without_tensors(example: Any, network: Any) -> Any:
 
 
 def as_request(example: Any, specs: Sequence[Spec]) -> Any:
-    """A list of one array is `forward`'s arguments, unless `forward` takes a list."""
-    is_one = isinstance(example, list) and len(example) == 1 and isinstance(example[0], np.ndarray)
-    is_nested = any("path" in spec for spec in specs)
-    return example[0] if is_one and not is_nested else inputs.named(example, specs)
+    """Unless `forward` takes a list, one array in a list is its argument, and several are rows."""
+    are_arrays = isinstance(example, list) and {*map(type, example)} == {np.ndarray}
+    if are_arrays and not specs[1:] and not any("path" in spec for spec in specs):
+        return inputs.split(example, ["input_example"])[0] if example[1:] else example[0]
+    return inputs.named(example, specs)
 
 
 def is_for_task(example: Any, task: "Task | None") -> bool:

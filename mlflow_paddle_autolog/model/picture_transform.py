@@ -16,10 +16,8 @@ from ..export.process import Export
 from ..export.sample import Sample
 from ..export.transform_steps import UnsupportedTransform
 from ..faults import Reporter, describe
-from ..serving import picture_input
 from ..serving.graphs import Graph, Spec
 from ..serving.pictures import LARGEST_NORMALISED
-from ..serving.tasks import checked_config
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
 from .facts import Description
@@ -32,7 +30,7 @@ _ADVICE = "Pass an evaluation transform to log_model, as `transform=`."
 _NONE_KNOWN = {"refusal": f"no transform was found on its data set. {_ADVICE}"}
 
 
-def _stored(
+def stored_transform(
     dataset: DatasetParts | None,
     transform: Any,
     shape: list[int] | None,
@@ -54,7 +52,7 @@ def _stored(
             if is_interruption(error) or isinstance(error, UnsupportedTransform):
                 raise
             if dataset and transform is not None:
-                return _stored(None, transform, shape, reporter, is_grey)
+                return stored_transform(None, transform, shape, reporter, is_grey)
             is_known = isinstance(error, (BadCopy, WorkerLost, OverflowError))
             reason = str(error) if is_known else describe(error)
             raise UnsupportedTransform(f"its transform could not be checked ({reason})") from None
@@ -79,7 +77,7 @@ def describe_images(
             f"`transform` is for a network with one input, and this one has {len(specs)}."
         )
     try:
-        stored = _stored(data.dataset, transform, shape and shape[1:], reporter)
+        stored = stored_transform(data.dataset, transform, shape and shape[1:], reporter)
     except UnsupportedTransform as reason:
         if transform is not None or rank == 4:  # else it is more likely to take rows or series
             reporter.warn(f"The model takes tensors only, not pictures, because {reason}.")
@@ -118,32 +116,3 @@ def largest_value(graph: Graph, real: Sample | None) -> float | None:
     could_be_pixels = array.ndim == 4 or (array.ndim in (2, 3) and array[:1].size >= 64)
     is_scaled = could_be_pixels and np.abs(array).max(initial=0) < LARGEST_NORMALISED
     return LARGEST_NORMALISED if is_scaled and (array != array.round()).any() else None
-
-
-def _pictures_in(example: Any, are_expected: bool) -> Sequence[Any] | None:
-    if found := picture_input.encoded_in(example, "image"):
-        return found
-    first = example[0] if isinstance(example, list) and example else example
-    if are_expected and isinstance(first, np.ndarray) and first.dtype == np.uint8:
-        return picture_input.as_pixels(example, {"shape": None, "dtype": None})
-    return None
-
-
-def example_as_tensor(example: Any, network: Any, data: TrainingData, transform: Any) -> Any:
-    """An example may be pictures, and the network is exported with what the transform makes."""
-    if transform is None and data.dataset is None:
-        return example
-    if (found := _pictures_in(example, transform is not None)) is None:
-        return example
-    kernel = next((p for p in network.parameters() if len(p.shape) == 4), None) if network else None
-    is_grey = getattr(found[0], "mode", "") == "L" or getattr(found[0], "ndim", 0) == 2
-    try:
-        is_grey = is_grey if kernel is None else kernel.shape[1] == 1
-        stored = _stored(data.dataset, transform, None, Reporter(silent=True), is_grey)
-    except UnsupportedTransform as reason:
-        raise MlflowException.invalid_parameter_value(
-            f"`input_example` is a picture, but the model takes tensors only, because {reason}."
-        ) from None
-    spec = {"name": "image", "shape": None, "dtype": None}
-    graph = Graph(inputs=[spec], images={"reading": stored.reading, "steps": stored.steps})
-    return next(picture_input.in_batches(found, graph, checked_config({})))[0]

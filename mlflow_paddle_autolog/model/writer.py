@@ -16,11 +16,10 @@ from ..serving import tasks
 from ..serving.graphs import PREFIX, Graph
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
-from . import decisions, example_batches, onnx_graph, picture_transform, signatures, weights_index
+from . import decisions, example_batches, onnx_graph, picture_examples, signatures, weights_index
 from .model_folder import write_package
 from .network_writer import NetworkWriter, Source
 from .save_options import SaveOptions
-from .training_data import TrainingData
 from .unchecked import ExportResult
 
 
@@ -61,8 +60,8 @@ def write_model(
     facts, known, model = source.facts, source.facts.known, options.mlflow_model or Model()
     signature, is_refused = options.signature or model.signature, options.signature is False
     example, params = example_batches.without_params(options.input_example)
-    data = facts.data or TrainingData()
-    example = picture_transform.example_as_tensor(example, source.network, data, options.transform)
+    if pictures := picture_examples.pictures_in(example, facts, options.transform):
+        example = picture_examples.as_tensor(pictures, source.network, facts, options.transform)
     example = example_batches.without_tensors(example, source.network)
     batch = None if example_batches.is_for_task(example, known.task) else example
     options = replace(options, input_example=batch, signature=signature)
@@ -84,6 +83,9 @@ def write_model(
     )
 
     stored = example_batches.as_request(example, spec.graph.inputs)
+    is_for_tensors = signature and signature.inputs and signature.inputs.is_tensor_spec()
+    if pictures and spec.graph.takes_pictures and not is_for_tensors:
+        stored = picture_examples.as_table(pictures, spec.graph)
     if options.keeps_batch and result.sample:
         stored = result.sample.as_model_input() if known.example is None else known.example
     mlflow_models.save_example(model, (stored, params) if params else stored, folder)

@@ -53,7 +53,7 @@ def _from_text(text: str) -> bytes:
         ) from None
 
 
-def _bytes_of(picture: Any) -> bytes:
+def bytes_of(picture: Any) -> bytes:
     if isinstance(picture, os.PathLike):
         with open(picture, "rb") as file:
             return file.read()
@@ -94,7 +94,7 @@ def _with_opencv(data: bytes, mode: str) -> np.ndarray | None:
 def _decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
     mode, data = reading["mode"], None
     if isinstance(picture, ENCODED):
-        image: Image.Image = Image.open(io.BytesIO(data := _bytes_of(picture)), formats=_FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(data := bytes_of(picture)), formats=_FORMATS)
     else:
         image = picture if isinstance(picture, Image.Image) else _from_array(picture)
     check_size(image.height, image.width, max_pixels)

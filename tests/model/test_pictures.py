@@ -339,6 +339,38 @@ def test_a_picture_as_the_example_and_a_signature_of_the_users():
     assert_close(mlflow.pyfunc.load_model("model").predict(IMAGES), wanted)
 
 
+def test_pictures_are_stored_as_the_example_also_when_saved_again():
+    network, given = classifier(), [IMAGES[0], encoded(IMAGES[1]), np.asarray(IMAGES[0])]
+    mlflow.paddle.save_model(network, "model", input_example=given, transform=usual())
+    mlflow.paddle.save_model(mlflow.paddle.load_model("model"), "again", input_example=given)
+    mlflow.paddle.save_model(network, "stack", input_example=given[2][None], transform=usual())
+    assert mlflow.pyfunc.load_model("stack").input_example.shape == (1, 1)
+    wanted = expected(network, usual(), [*IMAGES, IMAGES[0]])
+    for path in ("model", "again"):
+        served = mlflow.pyfunc.load_model(path)
+        assert served.input_example["image"][1] == given[1]
+        assert_close(served.predict(served.input_example), wanted)
+
+
+def test_a_picture_as_the_example_must_be_one_that_the_model_takes(saved):
+    with pytest.raises(MlflowException, match=r"is a picture, .* no transform is known"):
+        mlflow.paddle.save_model(classifier(), "model", input_example=IMAGES)
+    loaded = mlflow.paddle.load_model(saved[2])
+    with pytest.raises(MlflowException, match="row 1 of `input_example` is none of JPEG"):
+        mlflow.paddle.save_model(loaded, "model", input_example=[IMAGES[0], b"\0" * 99])
+
+
+def test_an_example_of_bytes_or_of_single_samples_gets_a_graph(said):
+    network, raw = classifier(), np.asarray(picture(size=(12, 12))).transpose(2, 0, 1)
+    for path, example in (("bytes", raw[None]), ("samples", [raw / 255, raw / 255])):
+        mlflow.paddle.save_model(network, path, input_example=example)
+        served = mlflow.pyfunc.load_model(path)
+        assert_close(served.predict(served.input_example), live(network, np.float32(example)))
+    assert said == []
+    with pytest.raises(MlflowException, match=r"not run on float32\[3, 12, 12\]: .* 4-D"):
+        mlflow.paddle.save_model(network, "one", input_example=[np.float32(raw)])
+
+
 def test_masks_have_each_pictures_own_size():
     network = paddle.nn.Conv2D(3, 3, 1, bias_attr=False)
     network.weight.set_value(np.eye(3, dtype="float32").reshape(3, 3, 1, 1))
