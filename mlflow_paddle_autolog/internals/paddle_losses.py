@@ -6,6 +6,7 @@ from typing import Any
 import paddle
 
 from .paddle_activations import name_of
+from .paddle_gradients import node_of
 
 # They weigh, select or add up a loss's terms.
 _COMBINING = re.compile(
@@ -28,7 +29,7 @@ def functions_of(loss: Any) -> set[Any]:
 
     A penalty on the weights themselves is no term. The backward pass must be yet to come.
     """
-    seen, waiting, found = {}, [loss.grad_fn], set()
+    seen, waiting, found = {}, [node_of(loss)], set()
     while waiting:
         if (node := waiting.pop()) is not None and id(node) not in seen:
             seen[id(node)] = node  # while it is held, Paddle gives the same object again

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 
 import jobs
 import mlflow
@@ -187,6 +188,24 @@ def test_each_loss_goes_to_the_optimizer_that_it_reaches(store):
     mlflow.end_run()
     found = store.values("loss/actor"), store.values("loss/critic")
     assert list(map(list, zip(*found, strict=True))) == expected
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_no_graph_of_a_loss_is_kept(store, count):
+    def loss_of(network):
+        alive.add(hook := lambda gradient: gradient)  # it lives as long as its node of the graph
+        (scores := network(paddle.to_tensor(X))).register_hook(hook)
+        return scores.mean()
+
+    alive, networks = weakref.WeakSet(), [mlp() for _ in range(count)]
+    optimizers = list(map(sgd, networks))
+    with mlflow.start_run():
+        for _ in range(6):
+            for network in networks:
+                loss_of(network).backward(retain_graph=True)
+            for optimizer in optimizers:
+                optimizer.step(), optimizer.clear_grad()
+        assert len(alive) == 0
 
 
 def test_a_pass_that_is_cleared_or_lies_inside_another_is_no_loss(store, said):
