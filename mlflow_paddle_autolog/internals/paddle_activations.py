@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from .paddle_nodes import name_of, node_of
+
 # After these, probabilities are still probabilities.
 _TRANSPARENT = re.compile(
     "reshape|squeeze|flatten|transpose|cast|assign|shadow_output|scale"
@@ -16,11 +18,6 @@ def _activation(names_backwards: Iterator[str]) -> str | None:
     return last if last in ("softmax", "sigmoid") else None
 
 
-def name_of(node: Any) -> str:
-    """That of the operation whose gradient the node computes, in lower case."""
-    return (node.name() if callable(node.name) else node.name).lower().partition("grad")[0]
-
-
 def _of_gradients(node: Any) -> Iterator[str]:
     while node is not None:
         yield name_of(node)
@@ -29,7 +26,7 @@ def _of_gradients(node: Any) -> Iterator[str]:
 
 def of_tensor(tensor: Any) -> str | None:
     """For an output that was computed with gradients."""
-    return _activation(_of_gradients(tensor.grad_fn))
+    return _activation(_of_gradients(node_of(tensor)))
 
 
 def _of_paddle_3(value: Any) -> Iterator[str]:

@@ -1,13 +1,12 @@
 """Measures gradients and weights on their device, and changes neither."""
 
-import ctypes
-import sys
 from typing import Any
 
 import numpy as np
 import paddle
 
 from .paddle_core import is_half, local, to_numpy
+from .paddle_nodes import first_nodes, is_leaf
 
 
 def are_readable() -> bool:
@@ -19,25 +18,9 @@ def parameters_of(optimizer: Any) -> list[Any]:
     return [p for each in given for p in (each["params"] if isinstance(each, dict) else [each])]
 
 
-def node_of(tensor: Any) -> Any:
-    """Its `grad_fn`. Each reading of that leaks a reference, which would keep the whole graph."""
-    if (node := tensor.grad_fn) is not None:
-        before = sys.getrefcount(node)
-        is_leaked = tensor.grad_fn is node and sys.getrefcount(node) == before + 1
-        for _ in range(2 if is_leaked else 0):  # one for each reading here
-            ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
-    return node
-
-
 def leaves_of(loss: Any) -> list[Any]:
     """The nodes of its graph that stand for parameters. The backward pass must be yet to come."""
-    seen, waiting, leaves = {}, [node_of(loss)], []
-    while waiting:
-        if (node := waiting.pop()) is not None and id(node) not in seen:
-            seen[id(node)] = node  # while it is held, Paddle gives the same object again
-            waiting += (further := node.next_functions)
-            leaves += [] if any(further) else [node]
-    return leaves
+    return first_nodes(loss, is_leaf)
 
 
 def trains_any(optimizer: Any, leaves: list[Any]) -> bool:

@@ -5,8 +5,7 @@ from typing import Any
 
 import paddle
 
-from .paddle_activations import name_of
-from .paddle_gradients import node_of
+from .paddle_nodes import first_nodes, is_leaf, name_of
 
 # They weigh, select or add up a loss's terms.
 _COMBINING = re.compile(
@@ -29,13 +28,9 @@ def functions_of(loss: Any) -> set[Any]:
 
     A penalty on the weights themselves is no term. The backward pass must be yet to come.
     """
-    seen, waiting, found = {}, [node_of(loss)], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and id(node) not in seen:
-            seen[id(node)] = node  # while it is held, Paddle gives the same object again
-            further = [each for each in node.next_functions if each is not None]
-            if _COMBINING.fullmatch(name := name_of(node)):
-                waiting += further
-            elif any(any(each.next_functions) for each in further):
-                found.add(_function_of(name, further))
+    found = set()
+    for node in first_nodes(loss, lambda node: not _COMBINING.fullmatch(name_of(node))):
+        further = [each for each in node.next_functions if each is not None]
+        if not all(map(is_leaf, further)):
+            found.add(_function_of(name_of(node), further))
     return found or {None}
