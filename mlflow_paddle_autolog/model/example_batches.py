@@ -153,8 +153,8 @@ def without_tensors(example: Any, network: Any) -> Any:
 
 def as_request(example: Any, specs: Sequence[Spec]) -> Any:
     """Unless `forward` takes a list, one array in a list is its argument, and several are rows."""
-    are_arrays = isinstance(example, list) and {*map(type, example)} == {np.ndarray}
-    if are_arrays and not specs[1:] and not any("path" in spec for spec in specs):
+    are_arrays = isinstance(example, list) and all(isinstance(x, np.ndarray) for x in example)
+    if are_arrays and example and not specs[1:] and not any("path" in spec for spec in specs):
         return inputs.split(example, ["input_example"])[0] if example[1:] else example[0]
     return inputs.named(example, specs)
 

@@ -371,6 +371,13 @@ def test_an_example_of_bytes_or_of_single_samples_gets_a_graph(said):
         mlflow.paddle.save_model(network, "one", input_example=[np.float32(raw)])
 
 
+def test_one_mapped_array_in_a_list_is_the_argument():
+    np.save("x.npy", x := floats(2, 3, 12, 12))
+    example = [np.load("x.npy", mmap_mode="r")]
+    mlflow.paddle.save_model(network := classifier(), "model", input_example=example)
+    assert_close(mlflow.pyfunc.load_model("model").predict(x), live(network, x))
+
+
 def test_masks_have_each_pictures_own_size():
     network = paddle.nn.Conv2D(3, 3, 1, bias_attr=False)
     network.weight.set_value(np.eye(3, dtype="float32").reshape(3, 3, 1, 1))
