@@ -55,6 +55,7 @@ MAY_USE_PRIVATE_NAMES = (
 IN_PICKLES = ("internals/stand_ins.py", "internals/paddle_graphs.py")
 # The standard library's documented names that only look private, and the one that MLflow asks for.
 NOT_PRIVATE = {"_asdict", "_replace", "_getframe", "_exit", "_repr_png_", "_load_pyfunc"}
+NOT_PRIVATE |= {"_current_frames"}
 
 
 def nodes_of(path):

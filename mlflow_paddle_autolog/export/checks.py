@@ -8,9 +8,10 @@ import numpy as np
 
 from ..internals import paddle_in_place
 from ..serving.engines import Arrays, Kernels, agree, have_same_shapes, within_noise
-from .live import LiveNetwork
+from .answers import questions_for
 from .messages import Disagrees, NotExportable
 from .sample import Sample
+from .tried import TriedNetwork
 
 # For each row of a batch in turn: a factor, and the size of added noise in the sample's spreads.
 _REACHES = ((1.0, 1000.0), (1.0, -1000.0), (1.0, 10.0), (0.001, 0.0))
@@ -69,38 +70,38 @@ def _agree_far_out(found: Arrays, expected: Arrays, kernels: Kernels) -> bool:
     return all(agree([one], [other], kernels) for one, other in pairs)
 
 
-def _probes(live: LiveNetwork, kernels: Kernels) -> Iterator[tuple[Sample, Arrays, Sample]]:
+def _probes(tried: TriedNetwork, kernels: Kernels) -> Iterator[tuple[Sample, Arrays, Sample]]:
     """Each is a batch, the network's outputs for it, and a batch that must give the same.
 
     An export can freeze any free dimension, so other sizes of each are among them.
     """
-    sample = live.sample
-    yield sample, live.outputs, sample
+    sample = tried.sample
+    yield sample, tried.outputs, sample
     other_rows = sample.with_rows(1 if sample.arrays[0].shape[:1] != (1,) else 3)
-    choices = [[other_rows], sample.other_sizes()]
+    choices = [questions_for(sample, tried.outputs), [other_rows], sample.other_sizes()]
     if kernels != "same":  # those may round sizes or heed padding in another way
         choices += [[sample.with_rows(1).resized(1, plus=1)] if sample.free else []]
         choices += [[_padded(sample)] if any(a.dtype.kind != "f" for a in sample.arrays) else []]
     for alternatives in choices:
-        if taken := live.first_taken(alternatives):
+        if taken := tried.first_taken(alternatives):
             yield *taken, taken[0]
     if any(_are_measurements(array, sample) for array in sample.arrays):
         far = map(_far_from, [sample.with_rows(len(_REACHES)), sample])
-        if taken := live.first_taken(far):
+        if taken := tried.first_taken(far):
             yield *taken, _nudged(taken[0])  # out there, rounding alone can change a result
 
 
-def compare(run: Callable[[Arrays], Arrays], live: LiveNetwork, kernels: Kernels) -> None:
+def compare(run: Callable[[Arrays], Arrays], tried: TriedNetwork, kernels: Kernels) -> None:
     """Raise `Disagrees` unless `run`, which runs a graph, gives what the network does."""
-    for probe, expected, alike in _probes(live, kernels):
+    for probe, expected, alike in _probes(tried, kernels):
         found, is_far = run(probe.arrays), alike is not probe
         matches = _agree_far_out if is_far else agree
         if matches(found, expected, kernels):
             continue
         if kernels != "same" and not is_far:
-            is_unsteady = within_noise(found, expected, partial(live.run, probe))
+            is_unsteady = within_noise(found, expected, partial(tried.run, probe))
         else:  # only the shapes are left to compare, if the network differs from itself
-            again = live.try_on(alike)
+            again = tried.try_on(alike)
             is_unsteady = again is None or not matches(again, expected, kernels)
         if not (is_unsteady and have_same_shapes(found, expected)):
             shapes = [array.shape for array in probe.arrays]
@@ -132,32 +133,32 @@ def are_same_boxes(found: Arrays, expected: Arrays) -> bool:
     )
 
 
-def is_by_row(live: LiveNetwork) -> bool:
+def is_by_row(tried: TriedNetwork) -> bool:
     """Whether a row gets the same result alone as in a batch, so that requests may be cut."""
-    batch, together = live.sample, live.outputs
+    batch, together = tried.sample, tried.outputs
     rows = {array.shape[:1] for array in [*batch.arrays, *together]}
     if len(rows) != 1 or rows & {(), (0,)}:
         return False
     if all(np.array_equal(array[0], array[-1]) for array in batch.arrays):
         batch = _far_from(batch.with_rows(3))
-        together = live.try_on(batch) or []
-    alone = live.try_on(replace(batch, arrays=[array[-1:] for array in batch.arrays]))
+        together = tried.try_on(batch) or []
+    alone = tried.try_on(replace(batch, arrays=[array[-1:] for array in batch.arrays]))
     is_laid_out = all(len(array) == len(batch.arrays[0]) for array in together)
     return alone is not None and is_laid_out and agree(alone, [array[-1:] for array in together])
 
 
-def rule_out_side_effects(live: LiveNetwork, operations: Collection[str]) -> None:
+def rule_out_side_effects(tried: TriedNetwork, operations: Collection[str]) -> None:
     """Paddle traces these in-place operations as if they left their input as it was.
 
     That is right only if nothing reads the input again. To find out, the network is run with each
     such input spoiled, and must give what it gave.
     """
     with paddle_in_place.inputs_spoiled() as met:
-        found = live.try_on(live.sample)
+        found = tried.try_on(tried.sample)
     if found is not None and met.issuperset(operations):
-        if agree(found, live.outputs):
+        if agree(found, tried.outputs):
             return
-        is_random = not agree(live.try_on(live.sample) or [], live.outputs)
+        is_random = not agree(tried.try_on(tried.sample) or [], tried.outputs)
         if is_random and all(np.isfinite(array).all() for array in found):
             return
     names = ", ".join(f"`{name}`" for name in sorted(operations))

@@ -4,25 +4,27 @@ import importlib
 import io
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
-from PIL import ExifTags, Image
+from PIL import Image
 
 from ..internals.paddle_core import to_numpy
 from ..patching import Patch
-from ..serving import pictures
+from ..serving import picture_kinds, pictures
 from ..serving.graphs import short_reason
+from . import made_up_pictures, pictures_in_memory
 from .messages import DatasetParts
 from .transform_steps import UnsupportedTransform
 
 NO_LIMIT = 2**40
-_MODES = ("RGB", "BGR", "L", "RGBA")
 _CHANGED_BEFORE = "its data set changes each picture before the transform gets it"
 
 
@@ -83,38 +85,27 @@ def _is_same(one: np.ndarray, other: np.ndarray) -> bool:
     return one.shape == other.shape and np.allclose(one, other, rtol=1e-5, atol=1e-6)
 
 
-def _reading_of(pixels: np.ndarray, library: str, data: bytes) -> dict[str, Any] | None:
-    """The way of decoding a file that gives these pixels."""
+def _reads_so(pixels: np.ndarray, data: bytes, reading: pictures.Reading) -> bool:
+    with suppress(pictures.BadPicture):
+        return _is_same(pictures.decode(data, reading, NO_LIMIT), pixels)
+    return False
+
+
+def _readings_of(pixels: np.ndarray, library: str, data: bytes) -> Iterator[dict[str, Any]]:
+    """The ways of decoding a file that give these pixels. `library` is the likelier."""
     ways: list[dict[str, Any]] = [{"library": name} for name in (library, "pillow")]
-    ways.append({"library": "pillow", "upright": True})
-    for reading in ({**way, "mode": mode} for way in ways for mode in _MODES):
-        with suppress(pictures.BadPicture):
-            if _is_same(pictures.decode(data, reading, NO_LIMIT), pixels):
-                return reading
-    return None
+    ways += [{"library": "pillow", "upright": True}, {"library": library, "upright": False}]
+    modes = {(3,): ("RGB", "BGR"), (4,): ("RGBA",)}.get(pixels.shape[2:], ("L",))
+    readings = ({**way, "mode": mode} for way in ways for mode in modes)
+    return (reading for reading in readings if _reads_so(pixels, data, reading))
 
 
-def _telling_picture(mode: str) -> bytes:
-    """A file that shows any swap of channels, any resizing, and any turning by EXIF."""
-    pixels = np.random.default_rng(0).integers(0, 256, (83, 131, 4), "uint8")
-    image = Image.fromarray(pixels).convert("RGB" if mode == "BGR" else mode)
-    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
-    image.save(file := io.BytesIO(), "PNG" if mode == "RGBA" else "JPEG", exif=exif)
-    return file.getvalue()
+def _mode_of(pixels: np.ndarray) -> str:
+    return {(3,): "RGB", (4,): "RGBA"}.get(pixels.shape[2:], "L")
 
 
-def _in_memory(given: Any, pixels: np.ndarray, form: str) -> Source:
-    """Without a file to compare with, only pixels that were not scaled count as a picture."""
-    is_scaled = pixels.dtype.kind == "f" and pixels.max() <= pictures.LARGEST_NORMALISED
-    is_palette = getattr(given, "mode", "L") not in _MODES
-    if is_scaled or is_palette or not np.array_equal(pixels, np.uint8(pixels)):
-        raise UnsupportedTransform(_CHANGED_BEFORE)
-    mode = {(3,): "RGB", (4,): "RGBA"}.get(pixels.shape[2:], "L")
-    return Source({"library": "pillow", "mode": mode}, form, np.uint8(pixels))
-
-
-def _given_to_transform(parts: DatasetParts, transform: Any) -> Any:
-    """Read the first sample. With no `transform`, stop when the data set comes to that."""
+def _given_to_transform(parts: DatasetParts, transform: Any, index: int = 0) -> Any:
+    """Read one sample. With no `transform`, stop when the data set comes to that."""
     calls = []
 
     def spy(given: Any) -> Any:
@@ -126,10 +117,12 @@ def _given_to_transform(parts: DatasetParts, transform: Any) -> Any:
 
     dataset: Any = object.__new__(parts.kind)
     is_list = isinstance(parts.attributes[parts.transform_name], list)
-    vars(dataset).update(parts.attributes, **{parts.transform_name: [spy] if is_list else spy})
+    # What it caches in this call must not keep it from opening the file in the next.
+    own = {k: copy(v) if isinstance(v, (dict, list)) else v for k, v in parts.attributes.items()}
+    vars(dataset).update(own, **{parts.transform_name: [spy] if is_list else spy})
     try:
         is_stream = isinstance(dataset, paddle.io.IterableDataset)
-        sample = next(iter(dataset)) if is_stream else dataset[0]
+        sample = next(islice(dataset, index, None)) if is_stream else dataset[index]
         final = _first_field(parts.collate([sample]) if parts.collate else sample)
     except Exception as error:
         if calls and transform is None:
@@ -145,6 +138,67 @@ def _given_to_transform(parts: DatasetParts, transform: Any) -> Any:
     return calls[0]
 
 
+def _read_instead(parts: DatasetParts, files: Files, real: bytes, other: bytes) -> np.ndarray:
+    files.opened.clear()
+    with files.replacing(real, other):
+        return to_numpy(_given_to_transform(parts, None))
+
+
+def _treatments(
+    read: Callable[[bytes], np.ndarray], reading: pictures.Reading, real: np.ndarray
+) -> dict[str, str]:
+    """How the data set reads each kind of picture. One that is read in another way is left out."""
+    found = {picture_kinds.TURNED: "plain"}  # the reading itself has been proved on one
+    for kind, data in made_up_pictures.of_each_kind(_mode_of(real)):
+        pixels = None
+        with suppress(UnsupportedTransform):
+            pixels = read(data)
+        if pixels is None or _mode_of(pixels) != _mode_of(real):  # no training can have had one
+            found |= {} if "-bit" in kind else {kind: "plain"}
+            continue
+        others = ["shift"] if "-bit" in kind else ["white", "black"] * ("transparent" in kind)
+        for way in ["plain", *others]:
+            if _reads_so(pixels, data, {**reading, "kinds": {"other": "plain", kind: way}}):
+                found[kind] = way
+                break
+    return found
+
+
+def _by_files(parts: DatasetParts, form: str, known: list[bytes]) -> Source:
+    """For pictures in memory. One of the first must be a known file's, and not a grey one."""
+    for index in range(pictures_in_memory.FIRST_ENTRIES):
+        with suppress(UnsupportedTransform, OSError):
+            pixels = to_numpy(_given_to_transform(parts, None, index))
+            if pixels.shape[2:] == (3,) and _is_same(pixels, pixels[..., ::-1]):
+                continue
+            for data in known[index:] + known[:index]:
+                if Image.open(io.BytesIO(data)).size not in (size := pixels.shape[:2], size[::-1]):
+                    continue
+                for library in ("pillow", "opencv"):
+                    for reading in _readings_of(pixels, library, data):
+                        reading["kinds"] = dict(pictures_in_memory.TREATMENTS)
+                        if _reads_so(pixels, data, reading):
+                            return Source(reading, form, data)
+    raise UnsupportedTransform(
+        "its data set holds pictures in memory, and its files do not show how they were read"
+    )
+
+
+def _in_memory(parts: DatasetParts, given: Any, form: str) -> Source:
+    """Without a file to compare with, only pixels that were not scaled count as a picture."""
+    pixels = to_numpy(given)
+    is_scaled = pixels.dtype.kind == "f" and pixels.max() <= pictures.LARGEST_NORMALISED
+    is_palette = getattr(given, "mode", "L") not in ("RGB", "L", "RGBA")
+    if is_scaled or is_palette or not np.array_equal(pixels, np.uint8(pixels)):
+        raise UnsupportedTransform(_CHANGED_BEFORE)
+    if parts.may_be_opencvs and _mode_of(pixels) != "L":
+        raise UnsupportedTransform(
+            "its data set holds pictures in memory that OpenCV may have read, in BGR order, and "
+            "has no paths of their files to show it"
+        )
+    return Source({"library": "pillow", "mode": _mode_of(pixels)}, form, np.uint8(pixels))
+
+
 def observe(parts: DatasetParts, transform: Any, files: Files) -> Source | None:
     """Read the first sample, with `transform` in the data set. None if that gets a path."""
     given = _given_to_transform(parts, transform)
@@ -157,15 +211,17 @@ def observe(parts: DatasetParts, transform: Any, files: Files) -> Source | None:
         found = f"{form or type(given).__name__}{list(pixels.shape)}"
         raise UnsupportedTransform(f"its data set gives the transform {found}, which is no picture")
     form = form.replace("64", "32")
-    if not files.opened:
-        return _in_memory(given, pixels, form)
-    for library, data in list(files.opened):
-        if reading := _reading_of(pixels, library, data):
-            # This picture may be grey, say, or of the very size that the data set makes.
-            files.opened.clear()
-            with files.replacing(data, telling := _telling_picture(reading["mode"])):
-                other = to_numpy(_given_to_transform(parts, None))
-            is_cached = not files.opened
-            if is_cached or (reading := _reading_of(other, library, telling)):
+    for library, data in (opened := list(files.opened)):
+        # This picture may be grey, say, or of the very size that the data set makes.
+        read = partial(_read_instead, parts, files, data)
+        other = read(telling := made_up_pictures.telling(_mode_of(pixels)))
+        if not files.opened:
+            break  # a cache outside the data set has it now
+        if reading := next(_readings_of(other, library, telling), None):
+            reading["kinds"] = _treatments(read, reading, pixels)
+            if _reads_so(pixels, data, reading):
                 return Source(reading, form, data)
-    raise UnsupportedTransform(_CHANGED_BEFORE)
+    if files.opened:
+        raise UnsupportedTransform(_CHANGED_BEFORE)
+    known = [data for _, data in opened] + pictures_in_memory.files_named_in(parts.attributes)
+    return _by_files(parts, form, known) if known else _in_memory(parts, given, form)

@@ -24,7 +24,6 @@ from .messages import SCRATCH, BadCopy, Change, NetworkCopy
 @dataclass
 class Circumstances:
     arguments: Any  # the job's
-    changed_names: list[str]
     _known_modules: set[str]
 
     def users_modules(self) -> list[str]:
@@ -76,7 +75,7 @@ def as_in_training_process(copy: NetworkCopy) -> Iterator[Circumstances]:
     linecache.clearcache()
     for file, lines in copy.sources.items():
         linecache.cache[file] = (0, None, lines, file)
-    circumstances = Circumstances(None, [], set(sys.modules))
+    circumstances = Circumstances(None, set(sys.modules))
     with ExitStack() as undoing:
         undoing.callback(circumstances.forget_users_modules)
         undoing.callback(os.chdir, tempfile.gettempdir())
@@ -92,5 +91,4 @@ def as_in_training_process(copy: NetworkCopy) -> Iterator[Circumstances]:
         sys.modules.update({name: modules[name] for name in modules.keys() - sys.modules.keys()})
         for change in filter(_differs, changes):
             _apply(change, undoing)
-            circumstances.changed_names.append(f"{change[0].__name__}.{change[1]}")
         yield circumstances

@@ -1,10 +1,11 @@
-"""What the exporter does. The training process only names these functions."""
+"""What the exporter does with a copy, and a forked child with the live network."""
 
 import inspect
 import re
 import tempfile
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,11 @@ from ..internals import (
     paddle_core,
     paddle_graphs,
     paddle_in_place,
+    paddle_lookups,
     paddle_static,
     paddle_tracing,
 )
+from ..internals.paddle_static import Declaration
 from ..internals.paddle_tracing import weights_streamed
 from ..serving import nesting
 from ..serving.engines import Arrays, named_tensors
@@ -37,10 +40,12 @@ from ..serving.graphs import (
 )
 from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle, read_pickle
+from ..signals.limits import OutOfTime, cpu_time_limit
 from . import checks
+from .answers import Answers, Evaluation
 from .job_environment import as_in_training_process, opening
-from .live import LiveNetwork, describe_outputs, first_accepted
 from .messages import (
+    SCRATCH,
     BadCopy,
     Disagrees,
     Incomplete,
@@ -50,6 +55,7 @@ from .messages import (
     Trial,
 )
 from .sample import Sample
+from .tried import TriedNetwork, describe_outputs, first_accepted
 
 
 def warm_up() -> None:
@@ -68,18 +74,40 @@ def _open(copy: NetworkCopy) -> Any:
         return open_pickle(copy.prefix)
 
 
-def try_network(copy: NetworkCopy, candidates: list[Sample], with_layer_shapes: bool) -> Trial:
+def _tried(copy: NetworkCopy, sample: Sample) -> TriedNetwork:
+    try:
+        return TriedNetwork(_open(copy), sample)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise InputRefused(short_reason(error)) from None
+
+
+def trial_of(
+    network: Any, candidates: list[Sample], evaluations: list[Evaluation], with_layer_shapes: bool
+) -> Trial:
     """Find the first batch that the network runs on, and what it gives for that."""
+    paddle_attention.replaced.clear()
+    tried = first_accepted(network, candidates)
+    answers, repeats = tried.answers(), any(map(tried.repeats, evaluations))
+    behaviours = tried.behaviours()
+    by_row, activation = checks.is_by_row(tried), tried.activation()
+    shapes = tried.layer_shapes() if with_layer_shapes else {}
+    kernel = min(paddle_attention.replaced, default=None)
+    return Trial(behaviours, shapes, kernel, activation, by_row, answers, repeats)
+
+
+def try_network(copy: NetworkCopy, *arguments: Any) -> Trial:
+    """As `trial_of`."""
     with as_in_training_process(copy) as circumstances:
-        paddle_attention.replaced.clear()
-        live = first_accepted(_open(copy), candidates)
-        behaviours = live.behaviours()
-        by_row, activation = checks.is_by_row(live), live.activation()
-        shapes = live.layer_shapes() if with_layer_shapes else {}
-        kernel = min(paddle_attention.replaced, default=None)
-        changed = sorted(circumstances.changed_names)
-        modules = circumstances.users_modules()
-        return Trial(behaviours, shapes, kernel, changed, modules, activation, by_row)
+        trial = trial_of(_open(copy), *arguments)
+        return replace(trial, imported_modules=circumstances.users_modules())
+
+
+def answers_of_copy(copy: NetworkCopy, sample: Sample, count: int) -> list[Arrays]:
+    with as_in_training_process(copy):
+        tried = _tried(copy, sample)
+        return [tried.outputs, *(tried.run(sample) for _ in range(count - 1))]
 
 
 def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
@@ -90,6 +118,8 @@ def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
         paddle_tracing.empty_tables(),
         paddle_tracing.without_layer_labels(),
         paddle_tracing.super_left_alone(),
+        paddle_tracing.without_endless_loops(),
+        paddle_lookups.guarded(),
     ):
         paddle.jit.save(source, str(prefix), **options)
     for graph in prefix.parent.glob(f"{prefix.name}*.pdmodel"):
@@ -130,28 +160,59 @@ def input_spec(spec: Mapping[str, Any]) -> Any:
     return paddle.static.InputSpec(spec["shape"], spec["dtype"], spec["name"])
 
 
-def _copy_to_trace(copy: NetworkCopy, live: LiveNetwork) -> Any:
-    """Tracing rewrites a network. It gets the live one's weights, which `forward` may constrain."""
-    network, current = _open(copy), dict(live.network.named_parameters())
+def _copy_to_trace(copy: NetworkCopy, tried: TriedNetwork) -> Any:
+    """Tracing rewrites a network. It gets the tried one's weights, which `forward` may clip."""
+    network, current = _open(copy), dict(tried.network.named_parameters())
     for name, parameter in network.named_parameters():
         paddle_core.share_values(parameter, current.get(name, parameter))
     return network
 
 
+@contextmanager
+def _exporting() -> Iterator[None]:
+    try:
+        yield
+    except OutOfTime:
+        raise NotExportable("tracing it does not end") from None
+    except Exception as error:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
+            raise
+        raise NotExportable(short_reason(error)) from None
+
+
+def _trace_watched(
+    network: Any, tried: TriedNetwork, prefix: Path, options: Mapping[str, Any]
+) -> set[str]:
+    """Returns the in-place operations that the graph does not have as such."""
+    with cpu_time_limit(tried.seconds_to_trace), paddle_in_place.dropped_in_trace() as dropped:
+        _trace(network, tried.sample, prefix, options)
+    return dropped
+
+
+def _check_graph(tried: TriedNetwork, prefix: Path, dropped: set[str]) -> None:
+    if dropped:
+        checks.rule_out_side_effects(tried, dropped)
+    checks.compare(PlainEngine(open_graph(prefix)).run, tried, "same")
+
+
 def export_checked(copy: NetworkCopy, sample: Sample, options: Mapping[str, Any]) -> None:
-    """Write the network's graph, or raise `NotExportable`."""
-    with as_in_training_process(copy):
-        try:
-            live = LiveNetwork(_open(copy), sample)
-            with paddle_in_place.dropped_in_trace() as dropped:
-                _trace(_copy_to_trace(copy, live), sample, copy.prefix, options)
-            if dropped:
-                checks.rule_out_side_effects(live, dropped)
-            checks.compare(PlainEngine(open_graph(copy.prefix)).run, live, "same")
-        except Exception as error:
-            if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
-                raise
-            raise NotExportable(short_reason(error)) from None
+    """Write the copy's graph, or raise `NotExportable`."""
+    with as_in_training_process(copy), _exporting():
+        tried = TriedNetwork(_open(copy), sample)
+        dropped = _trace_watched(_copy_to_trace(copy, tried), tried, copy.prefix, options)
+        _check_graph(tried, copy.prefix, dropped)
+
+
+def trace_live(network: Any, prefix: Path, sample: Sample, options: Mapping[str, Any]) -> set[str]:
+    """The first half of `export_checked`, for a forked child, whose network it spoils."""
+    with paddle_tracing.leaving_nothing(prefix.parent / SCRATCH), _exporting():
+        return _trace_watched(network, TriedNetwork(network, sample), prefix, options)
+
+
+def check_live(network: Any, prefix: Path, sample: Sample, dropped: set[str]) -> None:
+    """The second half, for another child."""
+    with _exporting():
+        _check_graph(TriedNetwork(network, sample), prefix, dropped)
 
 
 def check_stored(copy: NetworkCopy, stored: Path, sample: Sample) -> None:
@@ -160,18 +221,13 @@ def check_stored(copy: NetworkCopy, stored: Path, sample: Sample) -> None:
     It raises `InputRefused` if that copy does not run either.
     """
     with as_in_training_process(copy):
-        try:
-            live = LiveNetwork(_open(copy), sample)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise InputRefused(short_reason(error)) from None
+        tried = _tried(copy, sample)
         try:
             with dynamic_mode():
                 network = read_pickle(copy.prefix, stored)
             network.eval()
             checks.compare(
-                PlainEngine(network, sample.specs(), sample.by_keyword).run, live, "same"
+                PlainEngine(network, sample.specs(), sample.by_keyword).run, tried, "same"
             )
         except MemoryError:
             raise
@@ -182,26 +238,41 @@ def check_stored(copy: NetworkCopy, stored: Path, sample: Sample) -> None:
             raise BadCopy(f"it fails without what its code does not name ({reason})") from None
 
 
+def save_as_it_is(
+    source: Any, prefix: Path, declarations: Mapping[str, Declaration], options: dict[str, Any]
+) -> None:
+    """Leave the export to Paddle. `declarations` are those of the source's static functions."""
+    is_loaded = paddle_graphs.is_loaded_graph(source)
+    if isinstance(source, paddle.nn.Layer):
+        for name, declaration in declarations.items():
+            vars(source)[name] = declaration.applied_to(getattr(source, name))
+    elif declarations:
+        source = declarations["forward"].applied_to(source)
+    if positions := options.get("output_spec"):
+        function = getattr(source, "forward", source)
+        spec = options.get("input_spec")
+        options["output_spec"] = paddle_static.output_spec_at(function, positions, spec)
+    with (
+        paddle_tracing.leaving_nothing(prefix.parent / SCRATCH),
+        # Paddle 3 can write one of Paddle 2's graphs again only in that format.
+        format_mode(paddle_graphs.graph_suffix(source)) if is_loaded else nullcontext(),
+    ):
+        _save(source, prefix, options)
+
+
 def export_as_it_is(copy: NetworkCopy) -> None:
-    """Leave the export to Paddle. The copy's arguments are static functions and its options."""
+    """The copy's arguments are the last two of `save_as_it_is`."""
     with as_in_training_process(copy) as circumstances:
-        declarations, options = circumstances.arguments
         with opening():
             source = read_pickle(copy.prefix)
-        is_loaded = paddle_graphs.is_loaded_graph(source)
         if isinstance(source, paddle.nn.Layer):
             source.eval()
-            for name, declaration in declarations.items():
-                vars(source)[name] = declaration.applied_to(getattr(source, name))
-        elif declarations:
-            source = declarations["forward"].applied_to(source)
-        if positions := options.get("output_spec"):
-            function = getattr(source, "forward", source)
-            spec = options.get("input_spec")
-            options["output_spec"] = paddle_static.output_spec_at(function, positions, spec)
-        # Paddle 3 can write one of Paddle 2's graphs again only in that format.
-        with format_mode(paddle_graphs.graph_suffix(source)) if is_loaded else nullcontext():
-            _save(source, copy.prefix, options)
+        save_as_it_is(source, copy.prefix, *circumstances.arguments)
+
+
+def answers_of_graph(prefix: Path, candidates: list[Sample]) -> Answers:
+    with paddle_tracing.leaving_nothing(prefix.parent / SCRATCH):
+        return first_accepted(open_graph(prefix), candidates).answers()
 
 
 def describe_graph(prefix: Path) -> tuple[Graph, bool]:

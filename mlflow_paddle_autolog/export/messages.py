@@ -1,11 +1,13 @@
 """What passes between the training process and the exporter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # the exporter reads its first message before it imports anything large
     from ..serving.graphs import Spec
+    from .answers import Answers
     from .sample import Sample
 
 SCRATCH = ".exporting"  # the exporter's folder beside a copy, which the training process removes
@@ -43,10 +45,11 @@ class Trial:
     behaviours: list[Behaviour]  # first the one with the most free dimensions
     layer_shapes: dict[str, str]  # of each layer's output, by the layer's name
     replaced_kernel: str | None  # one that a CPU lacks, and that only the exporter does without
-    changed_names: list[str]  # of what the user has replaced in installed packages
-    imported_modules: list[str]  # the user's, which functions import when they run
     activation: str | None  # as in `Graph`
     by_row: bool  # likewise
+    answers: "Answers"
+    repeats_evaluation: bool  # it answers as the live network did there
+    imported_modules: Sequence[str] = ()  # the user's, which functions import when they run
 
 
 @dataclass
@@ -57,6 +60,7 @@ class DatasetParts:
     attributes: dict[str, Any]
     transform_name: str
     collate: Any  # the loader's function, if it has its own
+    may_be_opencvs: bool  # its pictures, since the user's code around it has OpenCV
 
 
 @dataclass
@@ -64,7 +68,6 @@ class StoredTransform:
     reading: dict[str, Any]
     steps: list[dict[str, Any]]
     dropped: list[str]  # the names of its random parts
-    assumes_rgb: bool  # of arrays that the data set holds in memory
 
 
 class InputRefused(Exception):

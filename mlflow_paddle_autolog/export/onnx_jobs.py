@@ -14,9 +14,9 @@ from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle
 from . import checks, onnx_repairs, onnx_weights
 from .job_environment import as_in_training_process
-from .live import LiveNetwork, first_accepted
 from .messages import Disagrees, NetworkCopy
 from .sample import Sample
+from .tried import TriedNetwork, first_accepted
 
 
 @dataclass
@@ -59,6 +59,7 @@ def _write(graph: JsonGraph, conversion: Conversion, target: Path) -> None:
     onnx_converter.convert(edited, rest, light, conversion.log)
     model = onnx.load(light)
     onnx_repairs.bound_log_softmax(model)
+    onnx_repairs.refuse_unknown_classes(model)
     onnx_repairs.pass_sequence_lengths(model, lengths)
     if "floor_divide" in graph.operators():
         onnx_repairs.divide_integers_as_doubles(model)
@@ -74,16 +75,16 @@ def convert(conversion: Conversion, output_names: list[str]) -> None:
 
 def check_against_network(conversion: Conversion, copy: NetworkCopy, sample: Sample) -> None:
     with as_in_training_process(copy):
-        live = LiveNetwork(open_pickle(copy.prefix), sample)
-        checks.compare(OnnxEngine(conversion.target, sample.names).run, live, "other")
+        tried = TriedNetwork(open_pickle(copy.prefix), sample)
+        checks.compare(OnnxEngine(conversion.target, sample.names).run, tried, "other")
 
 
 def check_against_graph(conversion: Conversion, candidates: list[Sample]) -> None:
     with paddle_tracing.leaving_nothing(conversion.scratch):
         flat = [replace(sample, paths=None) for sample in candidates]
-        live = first_accepted(open_graph(conversion.prefix), flat)
-        engine = OnnxEngine(conversion.target, live.sample.names)
-        checks.compare(engine.run, live, "other")
+        tried = first_accepted(open_graph(conversion.prefix), flat)
+        engine = OnnxEngine(conversion.target, tried.sample.names)
+        checks.compare(engine.run, tried, "other")
 
 
 def first_wrong_operator(conversion: Conversion, sample: Sample, taken_by: str = "") -> str | None:

@@ -67,3 +67,30 @@ def divide_integers_as_doubles(model: Any) -> None:
             casts = [c for div in making(floor.input, "Div") for c in making(div.input, "Cast")]
             for cast in casts if len(casts) == 2 else ():
                 cast.attribute[0].i = TensorProto.DOUBLE
+
+
+def refuse_unknown_classes(model: Any) -> None:
+    """Paddle's `one_hot` fails on an id that it lacks. ONNX's gives zeros, or counts backwards."""
+    from onnx import TensorProto
+    from onnx.helper import make_node
+
+    nodes = model.graph.node
+    for place in reversed([i for i, node in enumerate(nodes) if node.op_type == "OneHot"]):
+        given, depth, _ = nodes[place].input
+        zero, one, ids, wide, count, every, below, large, known = (
+            f"known.{place}.{step}" for step in range(9)
+        )
+        steps = [
+            make_node("Constant", [], [zero], value_int=0),
+            make_node("Constant", [], [one], value_int=1),
+            make_node("Cast", [given], [ids], to=TensorProto.INT64),
+            make_node("Cast", [depth], [wide], to=TensorProto.INT64),
+            make_node("ReduceMax", [wide], [count], keepdims=0),
+            make_node("Range", [zero, count, one], [every]),
+            make_node("Less", [ids, zero], [below]),
+            make_node("Where", [below, count, ids], [large]),
+            make_node("Gather", [every, large], [known]),
+        ]
+        nodes[place].input[0] = known
+        for step in reversed(steps):
+            nodes.insert(place, step)

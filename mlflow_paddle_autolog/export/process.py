@@ -7,6 +7,7 @@ from queue import Empty
 from typing import TypeVar
 
 from ..faults import Reporter
+from ..workers.fork import Fork
 from ..workers.process import Keeper, Replies, WorkerLost
 from . import start_up
 
@@ -47,7 +48,18 @@ class Export:
             raise error
         return value
 
-    def _wait_for(self, replies: Replies) -> bytearray:
+    def call_forked(self, work: Callable[[], T]) -> T:
+        """As `call`, in a forked child."""
+        child = Fork(work)
+        try:
+            value, error = pickle.loads(self._wait_for(child))
+        finally:
+            child.stop()
+        if error:
+            raise WorkerLost("it ran out of memory") if isinstance(error, MemoryError) else error
+        return value
+
+    def _wait_for(self, replies: Replies | Fork) -> bytearray:
         while self._spent < self._timeout:
             if self._spent >= self._next_notice:
                 self._next_notice += _SECONDS_BETWEEN_NOTICES

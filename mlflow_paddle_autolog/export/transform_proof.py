@@ -115,6 +115,5 @@ def store(
             except UnsupportedTransform as refusal:
                 refusals.append(refusal)
             else:
-                assumes_rgb = source.form != "image" and np.ndim(source.real) == 3
-                return StoredTransform(source.reading, steps, dropped, assumes_rgb)
+                return StoredTransform(source.reading, steps, dropped)
         raise refusals[0]

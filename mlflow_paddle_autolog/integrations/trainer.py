@@ -77,7 +77,9 @@ class _Callback:
         self._last_saved: Path | None = None
         callbacks = trainer.callback_handler.callbacks
         self._stopper = next((c for c in callbacks if hasattr(c, "early_stopping_patience")), None)
-        self.predictions = TrainerPredictions(trainer, self._network, training.options)
+        self.predictions = TrainerPredictions(
+            trainer, self._network, training.options, training.begin_evaluation
+        )
         later_evaluations.follow(training, trainer, self._network)
 
     def __getattr__(self, event: str) -> Callable[..., None]:

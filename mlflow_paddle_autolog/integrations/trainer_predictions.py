@@ -32,7 +32,10 @@ class _Texts:
 
 
 class TrainerPredictions:
-    def __init__(self, trainer: Any, network: Any, options: Options) -> None:
+    def __init__(
+        self, trainer: Any, network: Any, options: Options, on_begin: Callable[[], object] = tuple
+    ) -> None:
+        self._on_begin = on_begin  # of each evaluation
         self._trainer, self._network, self._options = trainer, network, options
         self._guard = Reporter(options.silent).guard
         self._rows: list[np.ndarray] = []
@@ -66,6 +69,8 @@ class TrainerPredictions:
     def _evaluate(
         self, original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any
     ) -> Any:
+        if trainer is self._trainer:
+            self._on_begin()
         result = original(trainer, *args, **kwargs)
         if trainer is self._trainer:
             rows, self._rows = self._rows, []

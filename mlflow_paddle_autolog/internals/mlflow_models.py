@@ -6,7 +6,9 @@ Where leaving one out would give a model that lacks what the caller asked for, a
 import os
 import platform
 import re
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -24,6 +26,7 @@ from mlflow.utils import model_utils
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
+from ..patching import Patch
 from .private_names import attribute, find, if_missing
 
 # The conda environment, the requirements and the constraints.
@@ -41,6 +44,20 @@ def log(flavor: ModuleType, arguments: dict[str, Any]) -> Any:
     folder = arguments.get("name") or arguments.get("artifact_path") or "model"
     kept = {name: value for name, value in arguments.items() if name not in _OF_LOGGED_MODELS}
     return attribute(Model, "_log_v2")(flavor=flavor, **kept | {"artifact_path": folder})
+
+
+def registering_only(is_fit: Callable[[Model], bool]) -> AbstractContextManager[object]:
+    """While the block runs, `Model.log` on this thread registers only a model that passes."""
+    thread = threading.current_thread()
+
+    def register(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        folder = kwargs.get("local_model_path") if threading.current_thread() is thread else None
+        return original(*args, **kwargs) if not folder or is_fit(Model.load(folder)) else None
+
+    try:
+        return Patch(mlflow.tracking._model_registry.fluent, "_register_model", register)
+    except AttributeError:
+        return nullcontext()
 
 
 def download(uri: str, folder: str | None) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 
 from ..split_tensors import SplitTensorError, is_distributed, is_split, require_whole
-from . import paddle_static
+from . import paddle_static, stand_ins
 
 _base = getattr(paddle, "base", None) or paddle.fluid
 _STATIC_TYPES = (paddle.static.Variable, getattr(getattr(paddle, "pir", None), "Value", ()))
@@ -149,9 +149,9 @@ def is_sliced(network: Any) -> bool:
 
 
 def state_for_export(layer: Any, state: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes of a dynamic copy of the layer, in evaluation mode and on one rank."""
+    """The attributes of a dynamic copy of the layer, on one rank and on any device."""
     # Paddle exports only layers that believe they were built in dynamic mode.
-    changed = {"training": False, "_init_in_dynamic_mode": True, "_original_funcs": {}}
+    changed: dict[str, Any] = {"_init_in_dynamic_mode": True, "_original_funcs": {}}
     changed["_state_dict_hooks"] = OrderedDict()  # the graph would get what they make of a weight
     for name in ("_forward_pre_hooks", "_forward_post_hooks"):
         changed[name] = OrderedDict(
@@ -159,8 +159,10 @@ def state_for_export(layer: Any, state: Mapping[str, Any]) -> dict[str, Any]:
             for number, hook in vars(layer).get(name, {}).items()
             if not str(getattr(hook, "__module__", "")).startswith("paddle.distributed")
         )
-    dynamic = paddle_static.dynamic_functions(layer).items()
-    return {**state, **changed, **{name: MethodType(method, layer) for name, method in dynamic}}
+    methods = paddle_static.dynamic_functions(layer)
+    if type(layer).forward is paddle.nn.SyncBatchNorm.forward and "forward" not in state:
+        methods["forward"] = stand_ins.plain_batch_norm
+    return {**state, **changed, **{k: MethodType(method, layer) for k, method in methods.items()}}
 
 
 def with_fewer_buffers(

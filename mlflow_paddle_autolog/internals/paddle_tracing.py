@@ -1,7 +1,9 @@
 """Keeps tracing and running a graph from leaving things behind, and from needless work."""
 
+import dis
 import importlib
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -14,6 +16,7 @@ import paddle
 from ..patching import Patch
 
 _AS_THE_EXPORTER_CALLS = {"dirname", "main_program", "predicate", "filename"}
+_TURNS_OF_A_LOOP = 16
 
 
 def _patch_if_present(
@@ -105,6 +108,24 @@ def super_left_alone() -> Iterator[None]:
         return method.__func__ if _is_inherited_and_calls_super(method) else original(method)
 
     with _patch_if_present("paddle.jit.dy2static.convert_call_func", "convert_to_static", convert):
+        yield
+
+
+def _item(original: Callable[..., Any], value: Any, index: Any) -> Any:
+    if type(index) is int and index == _TURNS_OF_A_LOOP and value.shape[0] < 0:
+        caller = sys._getframe(2)  # past the patch
+        if not dis.opname[caller.f_code.co_code[caller.f_lasti]].startswith("BINARY"):
+            raise TypeError("it loops over a size that is not known until it runs")
+    return original(value, index)
+
+
+@contextmanager
+def without_endless_loops() -> Iterator[None]:
+    """Python loops over a graph's value by index until one fails, and for a free size none does."""
+    kinds = paddle.static.Variable, getattr(getattr(paddle, "pir", None), "Value", None)
+    with ExitStack() as patches:
+        for kind in (kind for kind in kinds if hasattr(kind, "__getitem__")):
+            patches.enter_context(Patch(kind, "__getitem__", _item))
         yield
 
 

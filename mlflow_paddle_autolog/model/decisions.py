@@ -1,13 +1,15 @@
 """Decides what a written network means: its pictures, its classes, its task and its defaults."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import paddle
+from mlflow.exceptions import MlflowException
 
 from ..faults import Reporter
 from ..internals import paddle_core
-from ..serving import tasks
+from ..serving import inputs, missing_values, tasks
 from ..serving.config import Config
 from ..serving.errors import refuse
 from ..serving.graphs import Graph
@@ -15,10 +17,10 @@ from ..serving.tasks.base import Task
 from . import example_batches, picture_transform
 from .facts import NetworkFacts
 from .network_writer import Source
+from .paddles_export import ExportResult
 from .save_options import SaveOptions
 from .task_detection import detect_task, fits_scores, task_of_loss, with_meanings
 from .training_data import TrainingData
-from .unchecked import ExportResult
 
 
 def _with_pictures(
@@ -47,13 +49,20 @@ def _as_saved_before(graph: Graph, known: Graph) -> Graph:
     return replace(graph, outputs=outputs)
 
 
+def _trained_columns(facts: NetworkFacts, graph: Graph) -> list[str] | None:
+    names = facts.data.find_columns() if facts.data else None
+    fits = names and [spec["shape"] for spec in graph.inputs] == [[-1, len(names)]]
+    return names if fits and "path" not in graph.inputs[0] else None
+
+
 def graph_of(
     result: ExportResult, source: Source, options: SaveOptions, reporter: Reporter
 ) -> Graph:
     """The exported graph, with what the user, training and the front end know of it."""
     facts, known = source.facts, source.facts.known.graph
     graph = _with_pictures(result, facts, options, reporter)
-    columns = example_batches.column_names(options.input_example, graph.inputs) or known.columns
+    columns = example_batches.column_names(options.input_example, graph.inputs)
+    columns = columns or _trained_columns(facts, graph) or known.columns
     if options.classes and not fits_scores(options.classes, graph):
         raise refuse(
             f"`classes` has {len(options.classes)} names, and the network's output has the shape "
@@ -103,13 +112,26 @@ def _pad_value(network: Any) -> int | None:
     return values.pop() if len(values) == 1 else None
 
 
+def _has_met_missing_values(result: ExportResult, source: Source, options: SaveOptions) -> bool:
+    facts, given = source.facts, [*result.sample.arrays] if result.sample else []
+    with suppress(MlflowException):  # the sample has only its first rows
+        graph, example = result.graph, options.input_example
+        request = example_batches.as_request(example, graph.inputs)
+        given += [] if example is None else inputs.split(request, graph.input_names, graph.columns)
+    given = [*given, *(facts.batch.arrays if facts.batch else ())]
+    return facts.has_missing_values or any(map(missing_values.has_any, given))
+
+
 def defaults_of(
-    task: Task, graph: Graph, source: Source, options: SaveOptions, reporter: Reporter
+    task: Task, result: ExportResult, source: Source, options: SaveOptions, reporter: Reporter
 ) -> Config:
     """The model's `model_config`: the task's own, then the front end's, then the user's."""
+    graph = result.graph
     known, outputs, warn = source.facts.known, task.head.outputs, reporter.warn
     config = {name: each.default for name, each in {**task.head.settings, **task.settings}.items()}
     found = {"pad_value": _pad_value(source.network), **known.defaults}
+    if _has_met_missing_values(result, source, options):
+        found["allow_missing"] = True
     config |= {name: value for name, value in found.items() if name in config and value is not None}
     if config["output"] not in outputs:
         config["output"] = outputs[0]

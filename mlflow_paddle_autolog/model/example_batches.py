@@ -1,6 +1,7 @@
 """A batch to export a network with, from the best source that there is."""
 
 import inspect
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from ..export.sample import ROWS, Axis, Sample
 from ..internals import paddle_core, paddle_static
-from ..serving import inputs, nesting
+from ..serving import inputs, missing_values, nesting, tables
 from ..serving.graphs import Graph, Spec, dtype_name, spec_of
 from ..split_tensors import holds_split
 from .facts import NetworkFacts
@@ -19,8 +20,11 @@ from .facts import NetworkFacts
 if TYPE_CHECKING:
     from ..serving.tasks.base import Task
 
-# Tried in turn for dimensions that a declaration leaves open.
-_GUESSED_SIZES = (8, 32, 224)
+# Tried in turn for dimensions that a declaration leaves open. Each is also tried at half its size,
+# and Paddle crashes on a picture that is smaller than a kernel.
+_GUESSED_SIZES = (32, 8, 224)
+_BATCHES_READ = 256  # the first ones, and then one of so many
+_MOST_VALUES_READ = 2**20
 
 
 def _sample_of(arguments: Mapping[str, Any], by_keyword: bool) -> Sample:
@@ -35,12 +39,22 @@ def _sample_of(arguments: Mapping[str, Any], by_keyword: bool) -> Sample:
 
 
 class BatchWatcher:
-    """Keeps a network's first training batch, and notes which dimensions vary after it."""
+    """Keeps a network's first training batch, and notes varying sizes and missing values."""
 
     def __init__(self, network: Any, facts: NetworkFacts) -> None:
         self._network, self._facts = network, facts
         self.sample: Sample | None = None
         self._shapes: list[Any] = []
+        self._count, facts.has_missing_values = 0, False
+
+    def _read(self, tensors: list[Any], shapes: list[Any]) -> None:
+        """A picture has no gaps, and takes long to read."""
+        for tensor, shape in zip(tensors, shapes, strict=True):
+            if len(shape) < 4 and math.prod(shape) <= _MOST_VALUES_READ:
+                array = paddle_core.own_part(tensor)
+                self._facts.has_missing_values |= missing_values.has_any(array)
+                if len(tensors) == 1 and array.ndim == 2 and self._facts.data:
+                    self._facts.data.see_rows(array)
 
     def see(
         self,
@@ -51,6 +65,9 @@ class BatchWatcher:
     ) -> None:
         tensors = [each for _, each in nesting.leaves(values) if hasattr(each, "shape")]
         shapes = paddle_core.shapes_of(tensors)
+        self._count += 1
+        if self._count <= _BATCHES_READ or self._count % _BATCHES_READ == 0:
+            self._read(tensors, shapes)
         if shapes == self._shapes or holds_split(tensors, rows_suffice=True):
             return
         self._shapes = shapes
@@ -140,7 +157,7 @@ def without_params(example: Any) -> tuple[Any, Any]:
 
 def without_tensors(example: Any, network: Any) -> Any:
     """Paddle's users hold tensors, and tuples of `forward`'s arguments. MLflow stores neither."""
-    plain = _as_arrays(example)
+    plain = _as_arrays(example := tables.with_names(example))
     if network is None or not (isinstance(example, (list, tuple)) and _holds_arrays(example)):
         return plain
     are_arguments = isinstance(example, tuple) and len(forward_arguments(network)[0]) != 1
@@ -163,7 +180,7 @@ def is_for_task(example: Any, task: "Task | None") -> bool:
     """Whether it is what a task makes the network's tensors of, such as text or a history."""
     if task is None or (schema := task.input_schema(Graph())) is None:
         return False
-    if (table := inputs.as_table(example)) is not None:
+    if (table := tables.as_table(example)) is not None:
         return not set(table).isdisjoint(schema.input_names())
     return isinstance(example[0] if isinstance(example, list) and example else example, str)
 
@@ -188,7 +205,7 @@ def _from_example(network: Any, example: Any, specs: list[Spec] | None) -> Sampl
         return fitting(specs, [inputs.conform(*pair) for pair in zip(parts, specs, strict=True)])
     names, by_keyword = [spec["name"] for spec in specs or []] or default_names(network), False
     keys = list(example) if isinstance(example, Mapping) else []
-    is_table = all(inputs.is_column(example[key]) for key in keys)
+    is_table = all(tables.is_column(example[key]) for key in keys)
     if keys and (set(keys) <= set(forward_arguments(network)[0]) or not (specs or is_table)):
         names, by_keyword = _call_style(network, keys)
     arrays = inputs.split(as_request(example, ()), names)
@@ -199,7 +216,7 @@ def _from_example(network: Any, example: Any, specs: list[Spec] | None) -> Sampl
 
 def column_names(example: Any, specs: Sequence[Spec]) -> list[str] | None:
     """Where an example names the features of a model's one input, they are matched by name."""
-    if len(specs) != 1 or (table := inputs.as_table(example)) is None or table.empty:
+    if len(specs) != 1 or (table := tables.as_table(example)) is None or table.empty:
         return None
     names = list(table.columns)
     holds_arrays = any(np.ndim(value) for value in table.iloc[0])

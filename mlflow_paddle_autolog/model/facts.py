@@ -48,6 +48,7 @@ class NetworkFacts:
     loss: str = ""  # its name, in lower case
     ignored_label: int | None = None
     has_accuracy: bool = False  # among its metrics
+    has_missing_values: bool = False  # in a batch that it trained on
     origin: Origin | None = None
 
     def see_loss(self, loss: Any) -> None:

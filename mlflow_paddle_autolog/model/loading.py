@@ -15,8 +15,9 @@ from .. import FLAVOR_NAME
 from ..credentials import mask_credentials
 from ..faults import logger
 from ..internals import paddle_core
-from ..serving import predictor
+from ..serving import predictor, probe
 from ..serving.graphs import open_graph
+from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle
 from ..serving.snapshot import Snapshot
 from ..serving.spec import ModelSpec, read_spec, require_trust
@@ -130,7 +131,8 @@ def load_model(
         if model is not None:
             loaded = _load_into(model, prefix, **kwargs)
         elif spec.graph.kind == "pickle":
-            loaded = open_pickle(prefix)
+            loaded, graph = open_pickle(prefix), spec.graph
+            probe.check(graph, PlainEngine(loaded, graph.inputs, graph.by_keyword).run)
         else:
             loaded = open_graph(prefix, spec.paddle_version, **kwargs)
             if download.is_temporary:  # the graph may be saved again, and has lost its keys

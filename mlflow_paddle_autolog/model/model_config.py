@@ -7,7 +7,7 @@ from mlflow.exceptions import MlflowException
 
 from ..internals import mlflow_models
 from ..options import OptionError, Options
-from ..serving.config import Config, checked
+from ..serving.config import Config
 from .requirements import obstacle_to_onnx
 
 
@@ -17,9 +17,9 @@ def read_config(given: Any) -> Config:
     config = (mlflow_models.read_model_config(str(given)) if is_file else given) or {}
     if config == {}:
         return {}
-    from ..serving.tasks import SETTINGS  # only now, since the tasks import much
+    from ..serving.tasks import without_unknown  # only now, since the tasks import much
 
-    return checked(config, SETTINGS, "model_config")
+    return without_unknown(config)
 
 
 def ready_for_saving(options: Options) -> Options:

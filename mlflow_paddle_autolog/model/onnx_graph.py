@@ -21,7 +21,7 @@ from ..serving.tasks.tensors import Tensors
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
 from . import example_batches, requirements
-from .unchecked import ExportResult
+from .paddles_export import ExportResult
 
 FILE = f"{PREFIX}.onnx"
 _PICTURE_SIZES = ((256, 320), (416, 224))
@@ -87,7 +87,7 @@ def _check(conversion: Conversion, result: ExportResult, task: Task, export: Exp
 
 
 def add(folder: Path, result: ExportResult, task: Task, export: Export, reporter: Reporter) -> bool:
-    """It is checked against the network's copy if there is one, else against the Paddle graph."""
+    """It is checked against the copy that was traced, or else against the Paddle graph."""
     conversion = Conversion(folder / PREFIX, folder / FILE, folder / SCRATCH)
     try:
         if result.graph.kind != "graph":

@@ -45,7 +45,7 @@ def stored_transform(
                 source, None, prefix, widen=False, limit=MOST_BYTES_OF_A_COPY
             )
             arguments = copy, shape, paddle.vision.get_image_backend(), is_grey
-            stored = Export("the transform", _SECONDS, reporter).call(
+            return Export("the transform", _SECONDS, reporter).call(
                 transform_proof.store, *arguments
             )
         except Exception as error:
@@ -56,12 +56,6 @@ def stored_transform(
             is_known = isinstance(error, (BadCopy, WorkerLost, OverflowError))
             reason = str(error) if is_known else describe(error)
             raise UnsupportedTransform(f"its transform could not be checked ({reason})") from None
-    if stored.assumes_rgb:
-        (reporter.warn if "cv2" in copy.packages else reporter.inform)(
-            "The model takes the arrays in its data set to be in RGB order. If they were read with "
-            "cv2.imread, they are not, and it will answer wrongly: convert them when you load them."
-        )
-    return stored
 
 
 def describe_images(

@@ -1,6 +1,7 @@
 """`save_model` and `log_model`."""
 
 import os
+from functools import partial
 from typing import Any
 
 import mlflow
@@ -22,6 +23,15 @@ _AWAIT_REGISTRATION_SECONDS = 300
 
 # The ids of the runs in which this process has autologged a model.
 autologged_runs: set[str] = set()
+
+
+def can_be_registered(model: Model, name: str | None, reporter: Reporter) -> bool:
+    has_only_weights = (
+        model.flavors.get(mlflow_paddle_autolog.FLAVOR_NAME, {}).get("kind") == "weights"
+    )
+    if name and has_only_weights:
+        reporter.warn(f"The model is not registered as {name!r}, because it cannot predict.")
+    return not has_only_weights
 
 
 def save_model(
@@ -106,11 +116,13 @@ def log_model(
     """
     arguments = {key: value for key, value in locals().items() if key != "kwargs"}
     ready_for_saving(Options(export_onnx=kwargs.get("export_onnx", False)))  # before it is created
-    run = mlflow.active_run()
+    run, reporter = mlflow.active_run(), Reporter((options_in_force() or Options()).silent)
     if run and run.info.run_id in autologged_runs and (name or artifact_path) == "model":
-        Reporter((options_in_force() or Options()).silent).warn(
+        reporter.warn(
             "Autologging has logged a model named 'model' in this run already. `runs:/.../model` "
             "will now mean this one, while the training's metrics stay with the other. Choose "
             "another `name`, or call autolog(log_models=False)."
         )
-    return mlflow_models.log(mlflow_paddle_autolog, arguments | kwargs)
+    is_fit = partial(can_be_registered, name=registered_model_name, reporter=reporter)
+    with mlflow_models.registering_only(is_fit):
+        return mlflow_models.log(mlflow_paddle_autolog, arguments | kwargs)

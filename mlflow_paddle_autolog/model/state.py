@@ -174,13 +174,13 @@ class TrainState:
         write_paddle_file({**self.weights_with(instead), NAME_TABLE: self.parameter_names()}, path)
 
     @property
-    def _is_static(self) -> bool:
+    def is_static(self) -> bool:
         return any(paddle_core.is_static(parameter) for parameter in self.network.parameters())
 
     def optimizer_state(self) -> dict[str, Any]:
         if self.optimizer is None:
             return {}
-        if self._is_static:
+        if self.is_static:
             state = paddle_core.accumulators(self.optimizer)
         else:
             state = dict(paddle_core.without_auto_parallel(self.optimizer).state_dict())
@@ -221,7 +221,7 @@ class TrainState:
         if scheduler:
             saved = state.get(_SCHEDULER) or scheduler.state_dict()
             restored[_SCHEDULER] = paddle_core.restore_cycle_position(scheduler, saved)
-        if self._is_static:
+        if self.is_static:
             for name in live.keys() & restored.keys():
                 paddle_core.assign(live[name], restored[name])
             if scheduler:

@@ -45,7 +45,7 @@ def layer_shapes(network: Any, batch: Sample, timeout: float, reporter: Reporter
         copy = copies.write_pickle(network, network, prefix, widen=copies.can_widen(network))
         try:
             export = Export("the layer table", timeout, reporter)
-            return export.call(jobs.try_network, copy, candidates, True).layer_shapes
+            return export.call(jobs.try_network, copy, candidates, [], True).layer_shapes
         except WorkerLost as error:
             reporter.warn(f"The layer table has no output shapes: {error}.")
         except (BadCopy, InputRefused):

@@ -1,21 +1,27 @@
-"""What a network's data sets say about using it: their transform and the names of their classes.
+"""What a network's data sets say about using it: their transform, classes and columns.
 
 No data set is asked for a sample here. The exporter does that, with a copy.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import paddle
+import pandas as pd
 
+from ..export.copying.users_code import codes_in
 from ..export.messages import DatasetParts
 from ..internals import paddle_core
+from . import column_names, opencv_use
 
 _TRANSFORM_NAMES = ("transform", "transforms")
-_CLASS_NAMES = ("classes", "class_names", "CLASSES", "class_to_idx", "label_list")
+_MAPPINGS = ("class_to_idx", "label2id")
+_CLASS_NAMES = ("classes", "class_names", "CLASSES", "label_list", *_MAPPINGS)
+_ROWS_TO_MATCH = 512
 _ROWS_KEPT = 8
 
 
@@ -52,7 +58,7 @@ def _with_transform(data: Any, collate: Any) -> DatasetParts | None:
                 kept = {
                     k: v if v is value else _shortened(v, length) for k, v in attributes.items()
                 }
-                return DatasetParts(type(part), kept, name, collate)
+                return DatasetParts(type(part), kept, name, collate, opencv_use.is_near(type(part)))
         # A wrapper of the user's may change the samples; Paddle's own only choose among them.
         if type(part) not in (paddle.io.Subset, paddle.io.ConcatDataset):
             break
@@ -76,13 +82,44 @@ def class_names(given: Any) -> list[Any] | None:
     return list(map(str, names)) if all(isinstance(name, str) for name in names) else None
 
 
+def _read_for_a_sample(kind: type) -> set[str]:
+    """The names in the code that gives a sample, and in the methods that it calls."""
+    found, waiting = set[str](), ["__getitem__", "__iter__"]
+    while waiting:
+        code = getattr(getattr(kind, waiting.pop(), None), "__code__", None)
+        new = {name for each in codes_in(code) for name in each.co_names} - found if code else set()
+        found |= new
+        waiting += new
+    return found
+
+
 def _classes_of(data: Any) -> list[Any] | None:
+    """Where a list and a mapping disagree, the mapping makes the targets, unless it is not read."""
     for part in _parts_of(data):
-        attributes = {**vars(type(part)), **getattr(part, "__dict__", {})}
-        for name in _CLASS_NAMES:
-            if names := class_names(attributes.get(name)):
-                return names
+        attributes = {name: inspect.getattr_static(part, name, None) for name in _CLASS_NAMES}
+        given = {name: value for name, value in attributes.items() if class_names(value)}
+        mapping = next(
+            (v for v in map(attributes.get, _MAPPINGS) if v and isinstance(v, Mapping)), {}
+        )
+        read = _read_for_a_sample(type(part)) & {k for k, v in attributes.items() if v is not None}
+        if mapping and (not read or read & set(_MAPPINGS)):
+            return class_names(mapping) or _agreeing(map(class_names, given.values()), mapping)
+        for name in sorted(given, key=lambda name: name not in read):
+            return class_names(given[name])
     return None
+
+
+def _agreeing(lists: Iterable[Any], mapping: Mapping[Any, Any]) -> list[Any] | None:
+    """A mapping that has gaps, or several names for a class, can only bear a list out."""
+    fitting = (
+        names for names in lists if all(mapping.get(n, at) == at for at, n in enumerate(names))
+    )
+    return next(fitting, None)
+
+
+def _held_by(data: Any, kinds: Any) -> list[Any]:
+    held = (value for part in _parts_of(data) for value in getattr(part, "__dict__", {}).values())
+    return [value for value in held if isinstance(value, kinds)]
 
 
 def _form_of(labels: Sequence[Any]) -> str | None:
@@ -102,6 +139,24 @@ class TrainingData:
     labels: str | None = None  # "several" for a row or a pixel, or a "mask" of class numbers
     lacks_evaluations_transform: bool = False
     last_weights: bytes | None = None  # a sample of them, once the training has ended
+    columns: list[str] | None = None
+    # Until the columns are found: the data set's tables and lists of names, and rows of features.
+    _tables: list[Any] = field(default_factory=list)
+    _names: list[Any] = field(default_factory=list)
+    _rows: list[np.ndarray] = field(default_factory=list)
+
+    def see_rows(self, batch: np.ndarray) -> None:
+        if self._tables and sum(map(len, self._rows)) < _ROWS_TO_MATCH:
+            self._rows.append(batch[:_ROWS_TO_MATCH])
+
+    def find_columns(self) -> list[str] | None:
+        """The names of the network's features, if its data sets have them in a table."""
+        tables, batches, self._tables, self._rows = self._tables, self._rows, [], []
+        if batches and len({batch.shape[1] for batch in batches}) == 1:
+            rows = np.concatenate(batches)
+            found = (column_names.of_features(table, rows, self._names) for table in tables)
+            self.columns = next(filter(None, found), None)
+        return self.columns
 
     def see(self, data: Any, context: str, labels: Sequence[Any]) -> None:
         """The evaluation's transform is preferred, and the training's classes, which are whole."""
@@ -111,6 +166,16 @@ class TrainingData:
             found = _with_transform(data, collate)
             self.dataset = found or self.dataset
             self.lacks_evaluations_transform = not (is_training or found)
+        if is_training:
+            self._tables, self._rows = _held_by(data, pd.DataFrame), []
+            lists = _held_by(data, (list, tuple, pd.Index, np.ndarray)) if self._tables else []
+            self._names = [
+                each
+                for each in lists
+                if getattr(each, "ndim", 1) and len(each) and isinstance(each[0], str)
+            ]
+        else:
+            self.find_columns()  # before rows come that are another table's
         if is_training or not self.classes:
             self.classes = _classes_of(data) or self.classes
         self.labels = self.labels or _form_of(labels)

@@ -16,20 +16,33 @@ from ..serving import tasks
 from ..serving.graphs import PREFIX, Graph
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
-from . import decisions, example_batches, onnx_graph, picture_examples, signatures, weights_index
+from . import (
+    decisions,
+    example_batches,
+    final_check,
+    onnx_graph,
+    picture_examples,
+    signatures,
+    weights_index,
+)
 from .model_folder import write_package
 from .network_writer import NetworkWriter, Source
+from .paddles_export import ExportResult
 from .save_options import SaveOptions
-from .unchecked import ExportResult
 
 
 def _write_network(
-    root: Path, place: str, source: Source, options: SaveOptions, reporter: Reporter
-) -> tuple[ExportResult, Task, str]:
+    root: Path,
+    place: str,
+    source: Source,
+    options: SaveOptions,
+    reporter: Reporter,
+    fault: str | None = None,
+) -> tuple[NetworkWriter, ExportResult, Task, str]:
     (folder := (root / place).absolute()).mkdir(parents=True, exist_ok=True)
     writer = NetworkWriter(source, options, folder, reporter)
     try:
-        result = writer.write()
+        result = writer.write(fault)
         graph, task, name = result.graph, tasks.for_shapes("tensors", result.graph), "auto"
         if graph.kind != "weights":
             graph = decisions.graph_of(result, source, options, reporter)
@@ -40,7 +53,7 @@ def _write_network(
     finally:
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)
     writer.tidy(graph.kind)
-    return replace(result, graph=replace(graph, pickled_model=place + PREFIX)), task, name
+    return writer, replace(result, graph=replace(graph, pickled_model=place + PREFIX)), task, name
 
 
 def _sizes(folder: Path, graphs: Iterable[Graph]) -> dict[str, int]:
@@ -55,8 +68,13 @@ def write_model(
     options: SaveOptions,
     reporter: Reporter,
     others: Mapping[str, Source] | None = None,
+    fault: str | None = None,
 ) -> ModelSpec:
-    """Fill an empty folder. `others` are further networks that the task runs, by their names."""
+    """Fill an empty folder. `others` are further networks that the task runs, by their names.
+
+    A model that has shown a `fault` is written again, with only its weights.
+    """
+    asked = source, options, reporter, others
     facts, known, model = source.facts, source.facts.known, options.mlflow_model or Model()
     signature, is_refused = options.signature or model.signature, options.signature is False
     example, params = example_batches.without_params(options.input_example)
@@ -66,18 +84,20 @@ def write_model(
     batch = None if example_batches.is_for_task(example, known.task) else example
     options = replace(options, input_example=batch, signature=signature)
 
-    result, task, name = _write_network(folder, "", source, options, reporter)
+    writer, result, task, name = _write_network(folder, "", source, options, reporter, fault)
+    notices = [writer.notice]
     networks, imported = {PREFIX: result.graph, **known.others}, set(result.imported)
     shared = SaveOptions(
         export_timeout=options.export_timeout, export_onnx=options.export_onnx, is_autologged=True
     )
     for key, other in (others or {}).items():
-        further, _, _ = _write_network(folder, f"networks/{key}/", other, shared, reporter)
+        done, further, _, _ = _write_network(folder, f"networks/{key}/", other, shared, reporter)
+        notices.append(done.notice)
         networks[key], imported = further.graph, imported | set(further.imported)
     if known.write_files:
         known.write_files(folder)
         clean_files(folder)
-    defaults = decisions.defaults_of(task, result.graph, source, options, reporter) | {"task": name}
+    defaults = decisions.defaults_of(task, result, source, options, reporter) | {"task": name}
     spec = ModelSpec(
         networks, task, defaults, _sizes(folder, networks.values()), paddle.__version__
     )
@@ -96,4 +116,11 @@ def write_model(
     if options.metadata is not None:
         model.metadata = options.metadata
     write_package(folder, spec, model, options, imported, reporter.warn)
+    if fault := final_check.fault_of(folder, result, writer.live, writer.new_export()):
+        for path in list(folder.iterdir()):
+            (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+        model.flavors.clear()
+        return write_model(folder, *asked, fault)
+    for notice in filter(None, notices):
+        reporter.warn(notice)
     return spec

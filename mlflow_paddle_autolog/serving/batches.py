@@ -51,7 +51,7 @@ def _rows(data: Any, start: int, end: int) -> Any:
 
 
 def of_inputs(
-    data: Any, to_arrays: Callable[[Any], Arrays], config: Config, by_row: bool
+    data: Any, to_arrays: Callable[..., Arrays], config: Config, by_row: bool
 ) -> Iterator[Arrays]:
     """`by_row` says that the network is known to answer each row without regard to the others."""
     count = step = row_count(data)
@@ -66,7 +66,9 @@ def of_inputs(
     if step >= count:
         yield to_arrays(data)
     else:
-        yield from (to_arrays(_rows(data, at, at + step)) for at in range(0, count, step))
+        yield from (
+            to_arrays(_rows(data, at, at + step), first_row=at) for at in range(0, count, step)
+        )
 
 
 def joined(parts: Iterator[tuple[int, Arrays]], count: int) -> list[Any]:

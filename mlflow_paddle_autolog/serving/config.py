@@ -1,7 +1,8 @@
 """A model's settings are its `model_config`, and some are also `params` of one prediction."""
 
+import difflib
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .errors import refuse
@@ -34,6 +35,10 @@ def count(default: int, *, is_param: bool = False) -> Setting:
 def one_of(*values: Any, is_param: bool = False) -> Setting:
     """The first is the default."""
     return Setting(values[0], values.__contains__, ", ".join(map(str, values)), is_param)
+
+
+def nearest(name: Any, names: Iterable[str], likeness: float = 0) -> str | None:
+    return next(iter(difflib.get_close_matches(str(name).lower(), names, 1, likeness)), None)
 
 
 def checked(given: Mapping[str, Any], settings: Mapping[str, Setting], where: str) -> Config:

@@ -6,10 +6,13 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 Arrays = list[np.ndarray]
-Kernels = Literal["same", "other", "gpu"]  # those behind two results that are compared
+Kernels = Literal["same", "other", "gpu", "half"]  # those behind two results that are compared
 
 # Of integer outputs. Other rounding tips a few of the near ties behind a mask of classes.
-_SHARE_TIPPED = {"same": 0.0, "other": 1e-4, "gpu": 1e-2}
+_SHARE_TIPPED = {"same": 0.0, "other": 1e-4, "gpu": 1e-2, "half": 5e-2}
+# Of a row, in its output's scale. TF32 and float16 have 11 bits, and bfloat16 has 8.
+_ROUNDING = {"gpu": 2e-2, "half": 1e-1}
+_SHARE_OF_ROWS_TIPPED = 1 / 8  # as where rounding makes a network choose another expert
 _DRAWS, _MOST_SPREADS = 8, 4
 
 
@@ -48,22 +51,42 @@ def named_tensors(output: Any, name: str = "") -> list[tuple[str, Any]]:
     ]
 
 
+def to_numpy(tensor: Any) -> np.ndarray:
+    if "bf" in str(tensor.dtype).lower():  # NumPy has no bfloat16
+        tensor = tensor.astype("float32")
+    return tensor.numpy() if hasattr(tensor, "numpy") else np.asarray(tensor)
+
+
+def _agree_closely(one: np.ndarray, other: np.ndarray, kernels: Kernels) -> bool:
+    if other.dtype.kind not in "fc":
+        return bool(np.count_nonzero(one != other) <= other.size * _SHARE_TIPPED[kernels])
+    scale = np.abs(other[np.isfinite(other)]).max(initial=0)
+    slack = 1e-2 if kernels in _ROUNDING or other.dtype == np.float16 else 1e-4
+    return np.allclose(one, other, rtol=10 * slack, atol=slack * scale + 1e-7, equal_nan=True)
+
+
+def _agree_in_most_rows(one: np.ndarray, other: np.ndarray, kernels: Kernels) -> bool:
+    rows = len(other) if other.ndim else 1
+    with np.errstate(all="ignore"):
+        if other.dtype.kind == "f":
+            is_finite = np.isfinite(other)
+            known, error = (np.where(is_finite, x, 0).astype(float) for x in (other, one - other))
+            errors = np.square(error).reshape(rows, -1).mean(axis=1)
+            is_near = errors <= _ROUNDING[kernels] ** 2 * np.square(known).mean()
+        else:
+            is_near = (one != other).reshape(rows, -1).mean(axis=1) <= _SHARE_TIPPED[kernels]
+    return bool(np.count_nonzero(~is_near) <= rows * _SHARE_OF_ROWS_TIPPED)
+
+
 def agree(
     found: Sequence[np.ndarray], expected: Sequence[np.ndarray], kernels: Kernels = "same"
 ) -> bool:
-    """Whether they differ by no more than rounding. A GPU's TF32 rounds as half precision does."""
-    if not have_same_shapes(found, expected):
-        return False
-    for one, other in zip(found, expected, strict=True):
-        if other.dtype.kind != "f":
-            if np.count_nonzero(one != other) > other.size * _SHARE_TIPPED[kernels]:
-                return False
-            continue
-        scale = np.abs(other[np.isfinite(other)]).max(initial=0)
-        slack = 1e-2 if kernels == "gpu" or other.dtype == np.float16 else 1e-4
-        if not np.allclose(one, other, rtol=10 * slack, atol=slack * scale + 1e-7, equal_nan=True):
-            return False
-    return True
+    """Whether they differ by no more than rounding."""
+    return have_same_shapes(found, expected) and all(
+        _agree_closely(one, other, kernels)
+        or (kernels in _ROUNDING and _agree_in_most_rows(one, other, kernels))
+        for one, other in zip(found, expected, strict=True)
+    )
 
 
 def have_same_shapes(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:

@@ -34,6 +34,7 @@ class Graph:
     activation: str | None = None  # "softmax" or "sigmoid", if the network ends in one
     by_row: bool = False  # each row's result is the same in any batch
     needs: str | None = None  # in words, for a network that does not run on a CPU
+    probe: dict[str, Any] | None = None  # what a pickle must answer to made-up rows
     onnx: str | None = None  # its file; one of large weights adds ".data" to the name
     pickled_model: str = PREFIX  # stock's name for the prefix of Paddle's files
 

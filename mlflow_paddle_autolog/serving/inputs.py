@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import nesting
+from . import nesting, tables
 from .errors import refuse
 from .geometry import fits, without_ones
 
@@ -19,7 +19,9 @@ def _numbers(values: Any, label: str) -> np.ndarray:
         array = np.asarray(values)
         if array.dtype.kind == "O":
             array = np.array(_unboxed(array))
-    except ValueError:
+    except ValueError as error:
+        if "maximum number of dimension" in str(error):
+            raise refuse(nesting.TOO_DEEP) from None
         raise refuse(f"The rows of {label} must all have the same shape.") from None
     if array.dtype.kind in "biuf":
         return array
@@ -27,9 +29,12 @@ def _numbers(values: Any, label: str) -> np.ndarray:
         raise refuse(f"Expected numbers in {label}, but it has type {array.dtype}.")
     converted = []
     for value in array.ravel().tolist():
+        is_missing = (
+            value is None or value is pd.NA or (isinstance(value, str) and not value.strip())
+        )
         try:
-            converted.append(math.nan if value is None or value is pd.NA else float(value))
-        except (TypeError, ValueError):
+            converted.append(math.nan if is_missing else float(value))
+        except (TypeError, ValueError, OverflowError):
             raise refuse(f"Expected numbers in {label}, but found {repr(value)[:40]}.") from None
     return np.array(converted).reshape(array.shape)
 
@@ -43,12 +48,7 @@ def _unboxed(value: Any) -> Any:
 
 def table_to_array(table: pd.DataFrame, columns: Sequence[str] | None = None) -> np.ndarray:
     if columns:
-        # As text, which is what JSON makes of every name.
-        places = {str(name): place for place, name in enumerate(table.columns)}
-        if not (missing := [name for name in columns if name not in places]):
-            table = table.iloc[:, [places[name] for name in columns]]
-        elif not isinstance(table.columns, pd.RangeIndex):
-            raise refuse(f"Missing columns {missing[:10]}; the model takes {list(columns)[:30]}.")
+        table = tables.in_order(table, columns)
     array = table.to_numpy()
     if array.dtype.kind in "biuf":
         return array
@@ -60,27 +60,6 @@ def table_to_array(table: pd.DataFrame, columns: Sequence[str] | None = None) ->
     return np.stack(parts, axis=1)
 
 
-def is_records(data: Any) -> bool:
-    is_list = isinstance(data, list) or (isinstance(data, np.ndarray) and data.ndim > 0)
-    return is_list and len(data) > 0 and isinstance(data[0], Mapping)
-
-
-def is_column(values: Any) -> bool:
-    # Not `np.ndim` alone, which raises on rows of different lengths.
-    first = values[0] if isinstance(values, (list, tuple)) and values else None
-    return not isinstance(first, (list, tuple, np.ndarray)) and np.ndim(values) <= 1
-
-
-def as_table(data: Any) -> pd.DataFrame | None:
-    """A table in any of its spellings: records, one record, or a dictionary of columns."""
-    if is_records(data):
-        return pd.DataFrame(list(data))
-    if isinstance(data, Mapping) and data and all(map(is_column, data.values())):
-        parts = {key: np.atleast_1d(value) for key, value in data.items()}
-        return pd.DataFrame(parts) if len({len(part) for part in parts.values()}) == 1 else None
-    return data if isinstance(data, pd.DataFrame) else None
-
-
 def named(data: Any, specs: Sequence[Mapping[str, Any]]) -> Any:
     """Several inputs may come as a list of arrays in their order, or as `forward` takes them."""
     if not isinstance(data, (list, tuple, Mapping)):
@@ -90,24 +69,50 @@ def named(data: Any, specs: Sequence[Mapping[str, Any]]) -> Any:
     return nesting.by_name(data, specs) if any("path" in spec for spec in specs) else data
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
+
+
+def _is_record(data: Mapping[Any, Any]) -> bool:
+    return not any(map(_is_array, data.values()))
+
+
+def _is_row(series: pd.Series, columns: Sequence[str]) -> bool:
+    """It is otherwise a column, or values in their order."""
+    is_named = len(columns) > 1 and series.index.inferred_type == "string"
+    return is_named or columns[0] in map(str, series.index)
+
+
+def _of_records(records: Any, columns: Sequence[str] | None) -> Any:
+    """A key that they all lack is missing in each, unless another may be meant for it."""
+    table = tables.as_table(records)
+    if table is None or not columns or table.shape[1] >= len(columns):
+        return table
+    is_known = len(tables.matched(table.columns, columns)) == table.shape[1] > 0
+    return tables.renamed(table, columns).reindex(columns=columns) if is_known else table
+
+
 def split(
     data: Any, names: Sequence[str], columns: Sequence[str] | None = None
 ) -> list[np.ndarray]:
     """One array of numbers for each named input."""
-    if is_records(data):
-        data = as_table(data)
-    elif isinstance(data, pd.Series) and columns and columns[0] in map(str, data.index):
+    if tables.is_records(data):
+        data = _of_records(data, columns)
+    elif isinstance(data, pd.Series) and columns and _is_row(data, columns):
         data = data.to_frame().T
     is_table = isinstance(data, pd.DataFrame)
     if len(names) == 1 and is_table:
-        holds_arrays = names[0] in data.columns and len(data) and np.ndim(data[names[0]].iloc[0])
+        holds_arrays = names[0] in data.columns and len(data) and _is_array(data[names[0]].iloc[0])
         return [table_to_array(data[[names[0]]]) if holds_arrays else table_to_array(data, columns)]
     if is_table or isinstance(data, Mapping):
-        missing = [name for name in names if name not in data]
+        keys = {name: key for key, name in tables.matched(data, names).items()}
+        missing = [name for name in names if name not in keys]
         if not missing and not (columns and len(columns) > 1):
-            return [_numbers(data[name], f"input {name!r}") for name in names]
-        if len(names) == 1 and (table := as_table(data)) is not None:
-            return [table_to_array(table, columns)]
+            return [_numbers(data[keys[name]], f"input {name!r}") for name in names]
+        if len(names) == 1 and (table := tables.as_table(data)) is not None:
+            return [
+                table_to_array(_of_records([data], columns) if _is_record(data) else table, columns)
+            ]
         raise refuse(
             f"Missing inputs {missing}: the model takes {list(names)}, and got {list(data)[:10]}."
         )

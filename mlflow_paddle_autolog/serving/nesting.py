@@ -5,6 +5,7 @@ from typing import Any
 
 # The name of an argument, and then keys and indexes.
 InputPath = tuple[Any, ...]
+TOO_DEEP = "The request is nested too deeply. A tensor has at most 32 axes."
 
 
 def leaves(value: Any, path: InputPath = ()) -> Iterator[tuple[InputPath, Any]]:

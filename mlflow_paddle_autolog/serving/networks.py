@@ -6,6 +6,7 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
+from . import token_ids
 from .engines import Arrays, Engine
 from .errors import refuse
 from .graphs import Graph, short_reason
@@ -23,6 +24,8 @@ class Network:
         except MlflowException:
             raise
         except Exception as error:
+            if refusal := token_ids.refusal(str(error), self.graph.input_names, arrays):
+                raise refuse(refusal) from None
             shapes = dict(zip(self.graph.input_names, (a.shape for a in arrays), strict=True))
             needs = f" It needs {self.graph.needs}." if self.graph.needs else ""
             raise refuse(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import inputs
+from . import tables
 from .config import Config
 from .errors import refuse
 
@@ -42,7 +42,7 @@ def takes_tokens(specs: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def _by_name(data: Any, names: list[str]) -> dict[str, Any]:
-    data = inputs.as_table(data) if inputs.is_records(data) else data
+    data = tables.as_table(data) if tables.is_records(data) else data
     if not isinstance(data, (pd.DataFrame, Mapping)):
         return {names[0]: data} if len(names) == 1 else {}
     if all(name in data for name in names):

@@ -11,19 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from . import nesting
-from .engines import Arrays, agree, named_tensors, within_noise
+from . import nesting, token_ids
+from .engines import Arrays, agree, named_tensors, to_numpy, within_noise
 from .graphs import Spec, dynamic_mode, graph_file, has_operator, short_reason
 
 _logger = logging.getLogger("mlflow.paddle")
 # Loaded graphs crash when threads enter them together.
 _plain_lock = threading.RLock()
-
-
-def _to_numpy(tensor: Any) -> np.ndarray:
-    if "bf" in str(tensor.dtype).lower():  # NumPy has no bfloat16
-        tensor = tensor.astype("float32")
-    return tensor.numpy() if hasattr(tensor, "numpy") else np.asarray(tensor)
 
 
 @contextmanager
@@ -40,7 +34,7 @@ def _printing_to_stderr() -> Iterator[None]:
 
 
 class PlainEngine:
-    """Calls a layer. With `inputs`, it passes the tensors as those say, and not one by one."""
+    """Calls a graph, or else a network, to which it passes the tensors as its `inputs` say."""
 
     name = "plain"
     has_run = False
@@ -62,8 +56,9 @@ class PlainEngine:
 
         with _plain_lock, dynamic_mode(self._place), paddle.no_grad():
             self.has_run = True
-            output = self.call([paddle.to_tensor(array) for array in arrays])
-            return [(name, _to_numpy(tensor)) for name, tensor in named_tensors(output)]
+            with token_ids.checked() if self._paths else nullcontext():
+                output = self.call([paddle.to_tensor(array) for array in arrays])
+            return [(name, to_numpy(tensor)) for name, tensor in named_tensors(output)]
 
     def run(self, arrays: Arrays) -> Arrays:
         return [array for _, array in self.run_named(arrays)]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from . import batches, inputs, pictures, transforms
+from . import batches, pictures, tables, transforms
 from .config import Config
 from .errors import refuse
 from .geometry import GeometryHistory, fits, row_fits
@@ -23,7 +23,7 @@ _CHANNELS = (1, 3, 4)
 
 def _column(data: Any, name: str) -> Any:
     """The one column of a table that could hold pictures. Other data is returned as it is."""
-    if inputs.is_records(data):
+    if tables.is_records(data):
         keys = list(data[0])
     elif isinstance(data, (pd.DataFrame, Mapping)):
         keys = list(data)
@@ -31,11 +31,11 @@ def _column(data: Any, name: str) -> Any:
         return data
     named = keys if len(keys) == 1 else [key for key in (name, *_COLUMN_NAMES) if key in keys]
     if not named and not isinstance(data, Mapping) and len(data):
-        first = data[0] if inputs.is_records(data) else data.iloc[0]
+        first = data[0] if tables.is_records(data) else data.iloc[0]
         named = [key for key, value in first.items() if isinstance(value, _NOT_TEXT)]
     if not named:
         return None
-    return [row.get(named[0]) for row in data] if inputs.is_records(data) else data[named[0]]
+    return [row.get(named[0]) for row in data] if tables.is_records(data) else data[named[0]]
 
 
 def _first_value(data: Any) -> tuple[Any, list[int]]:

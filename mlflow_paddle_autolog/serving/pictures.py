@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from . import picture_kinds
+
 # Pillow knows more, and hands some of them to other programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 ENCODED = (bytes, bytearray, memoryview, str, os.PathLike)
 # Normalised values stay below this, and raw pixels rarely do.
 LARGEST_NORMALISED = 32
 
-# `library` is pillow or opencv, and `mode` RGB, BGR, RGBA or L. With `upright`, Pillow follows the
-# EXIF orientation, as OpenCV always does.
+# `library` is pillow or opencv, and `mode` RGB, BGR, RGBA or L. `upright` says whether it follows
+# the EXIF orientation, as OpenCV does by default. `kinds` are its `picture_kinds.Treatments`.
 Reading = Mapping[str, Any]
 
 
@@ -83,10 +85,11 @@ def _from_array(picture: Any) -> Image.Image:
     return Image.fromarray(np.uint8(array[..., 0] if array.shape[2:] == (1,) else array))
 
 
-def _with_opencv(data: bytes, mode: str) -> np.ndarray | None:
+def _with_opencv(data: bytes, mode: str, upright: bool) -> np.ndarray | None:
     """None for a format that OpenCV lacks."""
     cv2 = opencv()
     flag = cv2.IMREAD_GRAYSCALE if mode == "L" else cv2.IMREAD_COLOR
+    flag |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
     array = cv2.imdecode(np.frombuffer(data, np.uint8), flag)
     return array[..., ::-1] if array is not None and mode == "RGB" else array
 
@@ -94,18 +97,29 @@ def _with_opencv(data: bytes, mode: str) -> np.ndarray | None:
 def _decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
     mode, data = reading["mode"], None
     if isinstance(picture, ENCODED):
-        image: Image.Image = Image.open(io.BytesIO(data := bytes_of(picture)), formats=_FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(data := bytes_of(picture)), formats=FORMATS)
     else:
         image = picture if isinstance(picture, Image.Image) else _from_array(picture)
     check_size(image.height, image.width, max_pixels)
+    if picture_kinds.has_several(image):
+        raise BadPicture("has several pages or frames. Send each as a picture of its own")
+    is_deep = picture_kinds.has_deep_colour(image)
     image.load()  # for OpenCV too, which would fill a truncated picture with grey
-    uses_opencv = reading["library"] == "opencv"
-    if data and uses_opencv and (array := _with_opencv(data, mode)) is not None:
-        return array
-    if uses_opencv or reading.get("upright"):
+    kind, uses_opencv = picture_kinds.kind_of(image, is_deep), reading["library"] == "opencv"
+    treatments = reading.get("kinds") or picture_kinds.USUAL[reading["library"]]
+    if trait := picture_kinds.refused(image, kind, treatments):
+        raise BadPicture(
+            f"is of the kind {trait!r}, which the model cannot read as training would have. "
+            "Convert it as your data set does, and send the result"
+        )
+    upright, treatment = reading.get("upright", uses_opencv), treatments.get(kind, "plain")
+    if uses_opencv and treatment == "plain":
+        if data and (array := _with_opencv(data, mode, upright)) is not None:
+            return array
+        treatment = "shift" if kind == picture_kinds.DEEP_GREY else treatment
+    if upright:
         image = ImageOps.exif_transpose(image) or image
-    if image.mode.startswith("I;16"):  # Pillow would make all but the darkest white
-        image = Image.fromarray((np.asarray(image) >> 8).astype("uint8"))
+    image = picture_kinds.treated(image, treatment)
     if image.mode == "P" and mode != "RGBA":
         image = image.convert("RGBA")  # the same colours, without a warning about transparency
     array = np.asarray(image.convert("RGB" if mode == "BGR" else mode))
@@ -120,7 +134,7 @@ def decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
         raise
     except Image.UnidentifiedImageError:
         hint = ". Text is read as base64, never as a path" if isinstance(picture, str) else ""
-        raise BadPicture(f"is none of {', '.join(_FORMATS)}{hint}") from None
+        raise BadPicture(f"is none of {', '.join(FORMATS)}{hint}") from None
     except Image.DecompressionBombError as error:
         raise BadPicture(f"has too many pixels (`max_pixels` is {max_pixels:,}): {error}") from None
     except Exception as error:  # each of Pillow's decoders has errors of its own

@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import engine_choice, mlserver, pickling, tasks
+from . import engine_choice, mlserver, pickling, tables, tasks
 from .config import AS_CONFIGURED, Config, checked
 from .errors import refuse
+from .nesting import TOO_DEEP
 from .networks import LoadedModel, Network
 from .snapshot import Snapshot
 from .spec import read_spec, require_trust
@@ -57,19 +58,27 @@ class Predictor:
         return predict
 
     def _predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
-        return self._task.predict(data, self._model, self._with(params))
+        try:
+            return self._task.predict(tables.with_names(data), self._model, self._with(params))
+        except RecursionError:
+            raise refuse(TOO_DEEP) from None
 
     def predict_stream(self, data: Any, params: Mapping[str, Any] | None = None) -> Iterator[Any]:
-        return self._task.stream(data, self._model, self._with(params))
+        return self._task.stream(tables.with_names(data), self._model, self._with(params))
 
 
-def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Predictor:
-    require_trust()
-    spec = read_spec(folder := Path(path))
-    config = tasks.checked_config(spec.defaults | checked(model_config or {}, {}, "model_config"))
+def open_model(
+    folder: Path, model_config: Mapping[str, Any], keeping: type[Snapshot] = Snapshot
+) -> Predictor:
+    spec = read_spec(folder)
+    # Nothing says what an older model was trained on, and MLflow would not let a user say it.
+    older = {"allow_missing": True} if spec.format_version < 4 else {}
+    given = checked(model_config, {}, "model_config")
+    tasks.without_unknown({key: value for key, value in given.items() if key not in spec.defaults})
+    config = tasks.checked_config(older | spec.defaults | given)
     graphs = {k: (v, engine_choice.uses_onnx(v, config)) for k, v in spec.networks.items()}
     needed = [name for each in graphs.values() for name in engine_choice.files_of(*each)]
-    snapshot = Snapshot(folder, ["MLmodel", "code", *spec.task.files(), *needed])
+    snapshot = keeping(folder, ["MLmodel", "code", *spec.task.files(), *needed])
     networks = {
         name: Network(
             *engine_choice.open_engine(folder, *each, spec.paddle_version, config, snapshot)
@@ -82,3 +91,8 @@ def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Pr
         if reason := task.head.misfit(spec.graph):
             raise refuse(f"The task cannot be {config['task']!r}, because {reason}.")
     return Predictor(task, LoadedModel(networks, snapshot), config)
+
+
+def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Predictor:
+    require_trust()
+    return open_model(Path(path), model_config or {})

@@ -3,7 +3,7 @@
 Held to a signature, MLflow refuses good input (an int64 column for a double, tensors for a picture
 model), passes bad input (it drops surplus columns and, over HTTP, cuts 1.5 to 1), and takes longer
 than a small network does. So it is told to stand aside, for this loader's models only.
-Should these two functions of MLflow's go, it enforces the signature as for any other model.
+Should these functions of MLflow's go, it enforces the signature as for any other model.
 """
 
 import functools
@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import predictor
+from . import http_requests, predictor
 from .config import AS_CONFIGURED
 from .tasks import PARAMS
 
@@ -68,6 +68,10 @@ def _validating(original: Function) -> Function:
     return validate if is_as_known else functools.partial(original)
 
 
+def _loader_of(metadata: Any) -> str | None:
+    return getattr(metadata, "flavors", {}).get("python_function", {}).get("loader_module")
+
+
 def _parsing(original: Function) -> Function:
     signature = inspect.signature(original)
     return lambda *args, **kwargs: _parse(original, signature.bind(*args, **kwargs).arguments)
@@ -75,8 +79,7 @@ def _parsing(original: Function) -> Function:
 
 def _parse(original: Function, given: dict[str, Any]) -> Any:
     """Leave JSON's lists as they are: MLflow makes arrays, which rows of two lengths cannot be."""
-    flavors = getattr(given.get("metadata"), "flavors", {})
-    is_ours = flavors.get("python_function", {}).get("loader_module") == __name__
+    is_ours = _loader_of(given.get("metadata")) == __name__
     if not is_ours or not {"input_schema", "data"} <= given.keys():
         return original(**given)
     given["input_schema"] = None
@@ -84,7 +87,7 @@ def _parse(original: Function, given: dict[str, Any]) -> Any:
         request = json.loads(given["data"])
         params = request.pop("params", None)
         [(key, data)] = request.items()
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    except (ValueError, TypeError, AttributeError):
         key = None  # MLflow says what is wrong
     if key not in ("inputs", "instances"):
         return original(**given)
@@ -96,7 +99,18 @@ def _parse(original: Function, given: dict[str, Any]) -> Any:
     return parsed._replace(data=_Rows(data) if isinstance(data, list) else data, params=params)
 
 
+def _invoking(original: Function) -> Function:
+    def invocations(data: Any, content_type: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if _loader_of(getattr(model, "metadata", None)) not in (__name__, __package__):
+            return original(data, content_type, model, *args, **kwargs)
+        call = functools.partial(original, **kwargs)
+        return http_requests.answered(call, data, content_type, model, *args)
+
+    return invocations
+
+
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> predictor.Predictor:
     _wrap("mlflow.pyfunc", "_validate_prediction_input", _validating)
     _wrap("mlflow.pyfunc.scoring_server", "_parse_json_data", _parsing)
+    _wrap("mlflow.pyfunc.scoring_server", "invocations", _invoking)
     return predictor._load_pyfunc(path, model_config)

@@ -378,6 +378,11 @@ class Training(Lifecycle):
 
     # Evaluations
 
+    def begin_evaluation(self) -> None:
+        """Say that the network is about to be evaluated. Its model must repeat those answers."""
+        if self._network and self.options.log_models:
+            self._network.evaluated_rows.begin()
+
     def evaluation(
         self,
         scores: Metrics,
@@ -405,6 +410,8 @@ class Training(Lifecycle):
             self._save_position()
             if self._network:
                 self._checkpoint(self._network.checkpoints.after_epoch, scores, at)
+        if self._network:
+            self._network.evaluated_rows.end(at, self.may_be_logged)
         if scores:
             self._observers.tell(Evaluated(at, scores, report, best_score))
 
@@ -547,14 +554,17 @@ class Training(Lifecycle):
         with self.guard("the model"):
             if self.options.log_models:
                 from ..model.facts import NetworkFacts
+                from ..model.paddles_export import GraphFiles
                 from ..model.state import Diverged
-                from ..model.unchecked import GraphFiles
                 from ..model.writer import SaveOptions, Source, write_model
 
                 source = Source(files := GraphFiles(graph, weights), NetworkFacts(description))
                 given = source, SaveOptions.autologged(self.options), self._reporter
                 try:
-                    self.models.log(lambda to: write_model(to, *given), self._position(number))
+                    key = self.models.log(
+                        lambda to: write_model(to, *given), self._position(number)
+                    )
+                    self.models.register(key, self.options.registered_model_name)
                 except Exception as error:
                     self.log_files("weights", lambda to: [shutil.copy(file, to) for file in files])
                     if not isinstance(error, Diverged):

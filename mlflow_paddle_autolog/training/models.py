@@ -43,13 +43,14 @@ class ModelLog:
         points: Sequence[Points] = (),
         *,
         name: str = "model",
-        registered_name: str | None = None,
     ) -> str:
         """Returns the model's key. `points` are linked to it, unless it was expected."""
         key = self._recording.log_model(write, step, name, self.expected)
         note(Outcome.MODEL)
         if not self.expected:
             self.metrics.link(points, key)
-        if registered_name := registered_name or self._options.registered_model_name:
-            self._recording.register_model(key, registered_name)
         return key
+
+    def register(self, key: str, name: str | None) -> None:
+        if name:
+            self._recording.register_model(key, name)

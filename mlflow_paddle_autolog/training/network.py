@@ -26,6 +26,7 @@ from ..runs.recording import Recording
 from ..split_tensors import REASON, holds_split
 from . import ranks
 from .checkpoints import Checkpointer
+from .evaluated_rows import EvaluatedRows
 from .media import file_name
 from .model_info import LoggedModelInfo
 from .models import ModelLog
@@ -50,6 +51,7 @@ class TrainedNetwork:
         self.facts = facts_of(trainee.network)
         self.facts.see_model(trainee.model)  # an earlier training's loss goes
         self.batches = BatchWatcher(trainee.network, self.facts)
+        self.evaluated_rows = EvaluatedRows(trainee.network)
         self.checkpoints = Checkpointer(recording, trainee, options, is_own=saves_checkpoints)
         self.best_points: list[Points] = []  # what was logged about the best weights
         self._recording, self._options, self._models = recording, options, models
@@ -89,9 +91,11 @@ class TrainedNetwork:
         self._data.see(data, context, labels)
 
     def end(self) -> None:
+        self.evaluated_rows.stop()
         self.log_origins()  # weights may also be loaded inside a Tracker's block
         if self._data:
             self._data.last_weights = self.trainee.weights_sample()
+            self._data.find_columns()  # and let go of the tables
 
     def log_origins(self) -> None:
         """Record the models whose weights it was given as inputs of the run."""
@@ -177,7 +181,8 @@ class TrainedNetwork:
             write = self._writer(SaveOptions.autologged(options), weights, shapes)
             name, registered = self.name or "model", options.registered_model_name
             registered = registered and self.name and f"{registered}_{self.name}"
-            key = self._models.log(write, at, points, name=name, registered_name=registered)
+            key = self._models.log(write, at, points, name=name)
+            self._models.register(key, registered or options.registered_model_name)
             self._unsaved = None
             saving.autologged_runs.update(recording.run_ids)
             self._note_model(key, weights)
@@ -203,9 +208,10 @@ class TrainedNetwork:
             described.append(Model.load(folder))
 
         registered_name = registered_name or self._options.registered_model_name
-        key = self._models.log(
-            write_and_read, at, points, name=name, registered_name=registered_name
-        )
+        key = self._models.log(write_and_read, at, points, name=name)
+        if not saving.can_be_registered(described[-1], registered_name, self._recording.reporter):
+            registered_name = None
+        self._models.register(key, registered_name)
         self._note_model(key, weights)
         self.log_layer_table(shapes)
         return LoggedModelInfo(described[-1], self._recording, key, name, bool(registered_name))
@@ -214,7 +220,9 @@ class TrainedNetwork:
         self, options: SaveOptions, weights: Weights | None, shapes: dict[str, str]
     ) -> Callable[[Path], object]:
         state = self.trainee
-        source = Source(state.model or state.network, self.facts, state.optimizer, weights, shapes)
+        self.evaluated_rows.stop()
+        given = state.optimizer, weights, shapes, self.evaluated_rows.kept
+        source = Source(state.model or state.network, self.facts, *given)
         return lambda folder: write_model(folder, source, options, self._recording.reporter)
 
     def _makes_model(self, weights: Weights | None, example: Any = None) -> bool:

@@ -41,10 +41,14 @@ def environment() -> dict[str, str]:
     return kept | dict.fromkeys(_NO_DEVICES, "")
 
 
+def ended_by(status: int) -> str:
+    sent = signal.Signals(-status).name
+    return f"was ended by {sent}" + ", perhaps for lack of memory" * (sent == "SIGKILL")
+
+
 def _cause_of_end(name: str, process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> str:
     if (status := process.wait()) < 0:
-        sent = signal.Signals(-status).name
-        return f"the {name} was ended by {sent}" + ", perhaps for lack of memory" * (status == -9)
+        return f"the {name} {ended_by(status)}"
     errors.seek(max(errors.seek(0, os.SEEK_END) - 300, 0))
     last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
     return mask_credentials(f"the {name} ended with status {status}. {last_line}".rstrip(". "))

@@ -8,10 +8,10 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from queue import SimpleQueue
 
-from ..signals.limits import end_with_parent
+from ..signals.limits import end_before_parent
 from . import pipes
 
 
@@ -24,10 +24,15 @@ def prepare(warm_up: Callable[[], None]) -> None:
         gc.enable()
 
 
-def _reply_to(message: bytearray) -> bytes:
+def _do(message: bytearray) -> object:
+    function, arguments = pickle.loads(message)
+    return function(*arguments)
+
+
+def reply_of(work: Callable[[], object]) -> bytes:
+    """A pickle of what it returns and of what it raises."""
     try:
-        function, arguments = pickle.loads(message)
-        return pickle.dumps((function(*arguments), None))
+        return pickle.dumps((work(), None))
     except BaseException as error:  # a `forward` may call `sys.exit`
         with suppress(Exception):
             if isinstance(error, Exception) and pickle.loads(reply := pickle.dumps((None, error))):
@@ -44,9 +49,7 @@ def _read_requests(pipe: io.RawIOBase, requests: SimpleQueue[bytearray]) -> None
 
 
 def serve() -> None:
-    end_with_parent()
-    with suppress(OSError):  # short of memory, Linux must end this process and not the training
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    end_before_parent()
     incoming, outgoing = io.FileIO(os.dup(0)), io.FileIO(os.dup(1), "w")
     nothing = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1):  # the user's `forward` may print
@@ -56,5 +59,5 @@ def serve() -> None:
     threading.Thread(target=_read_requests, args=(incoming, requests), daemon=True).start()
     while True:
         os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # only its last words are of use
-        pipes.send(outgoing, _reply_to(requests.get()))
+        pipes.send(outgoing, reply_of(partial(_do, requests.get())))
         gc.collect()

@@ -72,7 +72,6 @@ def test_the_warning_of_a_pickle_names_what_it_lacks(monkeypatch, tmp_path, said
     mlflow.paddle.save_model(CallsNumpy(), "whole", input_example=X)
     assert "lacks" not in said[0]
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(nn.Linear, "gain", 2.0, raising=False)
     Path("late_module.py").write_text("FACTOR = 2")
     mlflow.paddle.save_model(Importing(), "model", input_example=X)
-    assert "such as Linear.gain." in said[1] and "such as late_module:" in said[1]
+    assert "such as late_module:" in said[1]

@@ -244,7 +244,9 @@ def test_several_inputs_and_outputs_keep_their_names(said):
 
 def test_a_refused_input_gets_a_short_error(capfd):
     served = saved(Tokens(), integers(20, 3, 5))
-    with pytest.raises(MlflowException, match=r"The network refused .*idx=99") as raised:
+    with pytest.raises(
+        MlflowException, match=r"The network refused .*0 to 19, and 'ids' has 99"
+    ) as raised:
         served.predict(np.full((1, 5), 99))
     assert len(str(raised.value)) < 400 and capfd.readouterr() == ("", "")
 
@@ -333,7 +335,7 @@ def test_the_engine_alone_does_not_export(said):
 
 def test_a_pickled_network_has_none(said):
     served = saved(network := CallsNumpy())
-    assert "cloudpickle" in said[0] and "no Paddle graph to convert" in said[1]
+    assert "no Paddle graph to convert" in said[0] and "cloudpickle" in said[1]
     assert_close(served.predict(X), live(network, X))
 
 

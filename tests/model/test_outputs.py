@@ -139,7 +139,7 @@ def test_mistakes_are_named():
     for classes, message in ((["a", "b"], r"2 names.*\['batch', 3\]"), ("abc", "list of names")):
         with pytest.raises(MlflowException, match=message):
             served(nn.Linear(4, 3), classes)
-    model = served(nn.Linear(4, 3))
+    model = served(nn.Linear(4, 3), model_config={"allow_missing": True})
     with pytest.raises(MlflowException, match="`output` in params takes raw, probabilities"):
         ask(model, "label")
     with pytest.raises(MlflowException, match="NaN for row 1"):

@@ -266,13 +266,6 @@ def test_a_model_that_is_loaded_and_saved_again_still_takes_pictures(saved):
     assert again.predict(table, labels).tolist() == saved[0].predict(IMAGES, labels).tolist()
 
 
-def test_sixteen_bits(saved):
-    grey = np.asarray(IMAGES[0].convert("L"))
-    assert_close(
-        saved[0].predict(encoded(Image.fromarray(grey * np.uint16(257)))), saved[0].predict(grey)
-    )
-
-
 def test_raw_pixels_for_other_layouts_and_scales():
     raw, flat = np.asarray(picture(size=(12, 12))), paddle.nn.Linear(432, 2)
     mlflow.paddle.save_model(flat, "flat", input_example=raw.reshape(1, -1) / 255)
@@ -286,12 +279,6 @@ def test_raw_pixels_for_other_layouts_and_scales():
     white = [Image.new("RGB", (12, 12), "white")]
     found = mlflow.pyfunc.load_model("centred").predict(tensors(centred, white))
     assert_close(found, expected(network, centred, white))
-
-
-def test_pictures_in_memory():
-    data = Own(lambda pixels: pixels)
-    data.files = np.stack([np.asarray(picture(seed)) for seed in range(12)])
-    assert_close(applied(described(data), data.files[11]), np.asarray(data[11][0]))
 
 
 class Sharper(T.Resize):

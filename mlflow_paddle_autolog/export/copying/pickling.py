@@ -1,4 +1,4 @@
-"""Pickles a network as a dynamic one in evaluation mode, with the user's own code in it."""
+"""Pickles a network as a dynamic one, with the user's own code in it."""
 
 import copyreg
 import enum
@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -92,7 +92,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
         self._references = references
         self._weights = weights or {}  # held, so that no other tensor gets one of these ids
         self._keys = {id(tensor): key for key, tensor in self._weights.items()}
-        self._widen = widen
+        self._widen, self._is_layer = widen, False
         self._filled_later: set[int] = set()
         self._static_parameters: set[int] = set()
         self._copied_modules: list[ModuleType] = []
@@ -101,7 +101,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
     def write(self, source: Any, network: Any = None) -> None:
         """`network`'s layers are written side by side, so that no depth exhausts the stack."""
         layers = [] if network is None else network.sublayers(include_self=True)
-        self._filled_later = set(map(id, layers))
+        self._filled_later, self._is_layer = set(map(id, layers)), source is network
         self._static_parameters = {
             id(p) for each in layers for p in paddle_core.own_parameters(each)
         }
@@ -175,9 +175,8 @@ class NetworkPickler(cloudpickle.CloudPickler):
         )
         if paddle_graphs.is_loaded_graph(layer):
             state |= paddle_graphs.picklable_programs(layer)
-        if type(layer).forward is paddle.nn.SyncBatchNorm.forward:
-            state.setdefault("forward", MethodType(stand_ins.plain_batch_norm, layer))
-        return state
+        # A network's `eval` reaches the layers that it does in the original. A function has none.
+        return state if self._is_layer else state | {"training": False}
 
     def _code(self, code: CodeType) -> Reduction:
         # cloudpickle would drop the file's name, by which Paddle finds the source.

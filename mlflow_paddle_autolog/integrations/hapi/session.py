@@ -167,6 +167,7 @@ class FitSession:
 
     def on_eval_begin(self, logs: Logs | None = None) -> None:
         self._eval = Pass(self._model, "eval")
+        self.training.begin_evaluation()
         with self.training.guard("the evaluation report"):
             self._predictions = PredictionWatch(self._model, self.training.options)
 

@@ -77,8 +77,11 @@ class _Session:
 
     def hear(self, name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Stands in for each of the functions that the loop calls."""
+        is_ours = threading.current_thread() is self._training.thread
+        if is_ours and name == "evaluate":
+            self._training.begin_evaluation()
         result = original(*args, **kwargs)
-        if threading.current_thread() is self._training.thread:
+        if is_ours:
             with self._training.guard("PaddleSeg's metrics"):
                 if loop := snapshot.take(self._loop, with_report=name == "calculate_eta"):
                     self._on_iteration(loop)

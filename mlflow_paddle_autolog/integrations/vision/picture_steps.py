@@ -51,10 +51,15 @@ def _of_line(given: Mapping[str, Any], widest: int) -> Iterator[Step]:
     yield {"op": "pad", "least_width": width, "fill": 0}
 
 
+def _uses_pillow(decoding: Mapping[str, Any]) -> bool:
+    return str(decoding.get("backend")).lower() == "pil"
+
+
 def _of_classifier_or_ocr(settings: Mapping[str, Any]) -> Iterator[Step]:
     for name, given in named_operations(settings["PreProcess"]["transform_ops"]):
         if name == "DecodeImage":
-            if given.get("img_mode") == "BGR" or not given.get("to_rgb", True):
+            is_rgb = given.get("to_rgb", True) if given.get("to_np", True) else _uses_pillow(given)
+            if given.get("img_mode") == "BGR" or not is_rgb:
                 yield {"op": "reverse_last_axis"}
         elif name == "ResizeImage":
             short = given.get("resize_short")
@@ -108,11 +113,21 @@ def _of_segmenter(operations: list[Mapping[str, Any]]) -> Iterator[Step]:
             raise ValueError(f"the step {given['type']}")
 
 
+def _reading(decoding: Mapping[str, Any]) -> dict[str, Any]:
+    if _uses_pillow(decoding):
+        return {"library": "pillow", "mode": "RGB", "kinds": {"other": "plain"}}
+    as_stored = {"upright": False} if decoding.get("ignore_orientation") else {}
+    return {"library": "opencv", "mode": "RGB", **as_stored}
+
+
 def images_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The `images` of a `Graph`: the steps, or why there are none."""
+    reading = _reading({})
     try:
         if "PreProcess" in settings:
             steps = list(_of_classifier_or_ocr(settings))
+            operations = dict(named_operations(settings["PreProcess"]["transform_ops"]))
+            reading = _reading(operations.get("DecodeImage", {}))
         elif "Preprocess" in settings:
             steps = list(_of_detector(settings["Preprocess"]))
         else:
@@ -120,5 +135,4 @@ def images_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     except (ValueError, TypeError, LookupError, AttributeError, ZeroDivisionError) as error:
         what = error if isinstance(error, ValueError) else f"settings ({error!r})"
         return {"refusal": f"its inference.yml has {what}, which cannot be stored."}
-    reading = {"library": "opencv", "mode": "RGB"}
     return {"reading": reading, "steps": [*steps, to_channels_first()]}

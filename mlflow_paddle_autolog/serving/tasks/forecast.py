@@ -10,8 +10,9 @@ from mlflow.types import ColSpec, DataType, Schema
 from ..config import Config
 from ..errors import refuse
 from ..graphs import Graph
-from ..inputs import as_table, table_to_array
+from ..inputs import table_to_array
 from ..networks import LoadedModel
+from ..tables import as_table, missing_columns, renamed
 from .base import Task
 from .tensors import to_arrays
 
@@ -84,13 +85,11 @@ class Forecast(Task):
     def _by_time(self, table: pd.DataFrame) -> pd.DataFrame:
         """The model's columns as numbers, with the times as their index."""
         name, columns, are_dates = self.time, self.input_columns, self.has_dates
-        table = table.rename(columns=str)
+        table = renamed(table, [name, *columns])
         index_will_do = not (are_dates and pd.api.types.is_numeric_dtype(table.index))
         needed = columns if index_will_do else [name, *columns]
         if missing := [column for column in needed if column not in table.columns]:
-            raise refuse(
-                f"Missing columns {missing[:10]}; the model takes {[name, *columns][:30]}."
-            )
+            raise missing_columns(missing, [name, *columns], table.columns)
         given = pd.Index(table[name]) if name in table.columns else table.index
         try:
             times = _as_dates(given) if are_dates else _as_integers(given)

@@ -10,8 +10,9 @@ from mlflow.types import ColSpec, DataType, Schema
 
 from ..errors import refuse
 from ..graphs import Graph
-from ..inputs import as_table, table_to_array
+from ..inputs import table_to_array
 from ..networks import LoadedModel
+from ..tables import as_table, renamed
 from .base import Preparing
 
 
@@ -60,6 +61,7 @@ class SeriesWindows(Preparing):
     def prepare(self, request: Any, model: LoadedModel) -> Any:
         if (table := as_table(request)) is None or "features" in table.columns:
             return request
+        table = renamed(table, [name for name in (self.group_column, self.time_column) if name])
         series = [table]
         if self.group_column in table.columns:
             series = [

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from mlflow.types import ColSpec, DataType, Schema
 
-from .. import batches, inputs, padding, picture_input, text_detection
+from .. import batches, inputs, missing_values, padding, picture_input, tables, text_detection
 from ..batches import Batch
 from ..config import Config, Setting, count, is_count, is_integer, one_of
 from ..engines import Arrays
@@ -46,8 +46,14 @@ def as_raw(outputs: list[Any], graph: Graph) -> Any:
     return _table(outputs[0])
 
 
-def to_arrays(data: Any, graph: Graph, config: Config) -> Arrays:
+def to_arrays(data: Any, graph: Graph, config: Config, first_row: int = 0) -> Arrays:
     parts = inputs.split(data, graph.input_names, graph.columns)
+    for part, spec in () if config["allow_missing"] else zip(parts, graph.inputs, strict=True):
+        if missing_values.has_any(part):
+            table = None if parts[1:] else tables.as_table(data)
+            headers = None if table is None else table.columns.tolist()
+            shaped = inputs.conform(part, spec | {"dtype": part.dtype.name})
+            raise missing_values.refusal(shaped, spec["name"], graph.columns or headers, first_row)
     arrays = [inputs.conform(*pair) for pair in zip(parts, graph.inputs, strict=True)]
     if graph.largest_value and not config["raw_pixels"]:
         picture_input.refuse_raw_pixels(parts[0], graph)
@@ -55,7 +61,7 @@ def to_arrays(data: Any, graph: Graph, config: Config) -> Arrays:
 
 
 def _is_ready(array: np.ndarray, network: Network, config: Config) -> bool:
-    """Whether it is one batch just as the network takes it, and needs no look at its values."""
+    """Whether it is one batch just as the network takes it."""
     if (array.dtype, array.shape) != network.ready:
         graph, spec = network.graph, network.graph.inputs[0]
         if graph.inputs[1:] or graph.images or (graph.largest_value and array.ndim == 4):
@@ -67,7 +73,9 @@ def _is_ready(array: np.ndarray, network: Network, config: Config) -> bool:
         if len(array) > batches.size(config, batches.values_in_a_row(array)):
             return False
         network.ready = array.dtype, array.shape
-    return array.flags.c_contiguous
+    return array.flags.c_contiguous and (
+        config["allow_missing"] or not missing_values.has_any(array)
+    )
 
 
 class Tensors(Task):
@@ -81,6 +89,7 @@ class Tensors(Task):
             "auto", lambda v: v == "auto" or is_count(v), "auto or a positive integer"
         ),
         "max_pixels": count(80_000_000),
+        "allow_missing": one_of(False, True),
         "raw_pixels": one_of(False, True),
         "pad_value": Setting(None, lambda v: v is None or is_integer(v), "an integer or None"),
         "pad_side": one_of("right", "left"),

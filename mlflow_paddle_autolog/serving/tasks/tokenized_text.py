@@ -10,8 +10,8 @@ from mlflow.types import ColSpec, DataType, Schema
 
 from ..errors import refuse
 from ..graphs import Graph
-from ..inputs import as_table
 from ..networks import LoadedModel
+from ..tables import as_table
 from .base import Preparing
 
 

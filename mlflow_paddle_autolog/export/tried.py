@@ -1,11 +1,18 @@
-"""Runs the copy of a network as it is, to learn what it takes and what it gives."""
+"""Runs a network, or its copy, as it is, to learn what it takes and what it gives."""
 
+import contextlib
+import math
+import os
 import re
+import sys
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -17,6 +24,7 @@ from ..serving.engines import Arrays, agree, named_tensors, within_noise
 from ..serving.graphs import Spec, short_reason, spec_of
 from ..serving.paddle_engines import PlainEngine
 from ..signals.limits import OutOfTime, cpu_time_limit
+from .answers import Answers, Evaluation, questions_for
 from .messages import BadCopy, Behaviour, InputRefused, NoTensor
 from .sample import LABELS, Sample
 
@@ -26,6 +34,10 @@ _OF_A_DEVICE = re.compile(
 )
 _SECONDS_FOR_ANY_RUN = 1.0
 _TIMES_THE_FIRST_RUN = 30
+_NEVER_CONVERTED = (
+    *(f"{Path(file).parent}{os.sep}" for file in (paddle.__file__, np.__file__)),
+    *(str(Path(__file__).parents[1]), contextlib.__file__),
+)
 
 
 class _Watched(dict[str, Any]):
@@ -60,14 +72,29 @@ def _is_read(path: tuple[Any, ...], read: set[str | None]) -> bool:
     return None in read or all(key in read for key in path[1:] if isinstance(key, str))
 
 
-class LiveNetwork:
+@contextmanager
+def _calls_counted() -> Iterator[Counter[CodeType]]:
+    calls: Counter[CodeType] = Counter()
+
+    def count(frame: FrameType, *_: object) -> None:
+        calls[frame.f_code] += 1
+
+    sys.settrace(count)  # which sees only calls, since `count` returns nothing
+    try:
+        yield calls
+    finally:
+        sys.settrace(None)
+
+
+class TriedNetwork:
     """A network that has run on a sample. Making one raises what the network raises."""
 
     def __init__(self, network: Any, sample: Sample) -> None:
         self.network, self.sample = network, sample
         self._engine = PlainEngine(network, sample.specs(), sample.by_keyword)
         began = time.process_time()
-        named = self._engine.run_named(sample.arrays)
+        with _calls_counted() as self._calls:
+            named = self._engine.run_named(sample.arrays)
         self._seconds = _SECONDS_FOR_ANY_RUN + _TIMES_THE_FIRST_RUN * (time.process_time() - began)
         self.names, self.outputs = [name for name, _ in named], [array for _, array in named]
 
@@ -85,6 +112,22 @@ class LiveNetwork:
     def first_taken(self, samples: Iterable[Sample]) -> tuple[Sample, Arrays] | None:
         tried = ((sample, self.try_on(sample)) for sample in samples)
         return next(((sample, found) for sample, found in tried if found is not None), None)
+
+    def answers(self) -> Answers:
+        taken = self.first_taken(questions_for(self.sample, self.outputs))
+        return Answers(*taken or (self.sample, self.outputs))
+
+    def repeats(self, evaluation: Evaluation) -> bool:
+        sample = evaluation.laid_out_as(self.sample)
+        found = None if sample is None else self.try_on(sample)
+        return found is not None and evaluation.includes(found)
+
+    @property
+    def seconds_to_trace(self) -> float:
+        """Many times what a trace takes that ends: it converts each function, and follows calls."""
+        converted = sum(not code.co_filename.startswith(_NEVER_CONVERTED) for code in self._calls)
+        weights = sum(math.prod(parameter.shape) for parameter in self.network.parameters())
+        return 2 + converted / 2 + self._calls.total() / 100 + weights / 1e7
 
     def behaviours(self) -> list[Behaviour]:
         """With its preferred dimensions free, if it takes other sizes there, and then without."""
@@ -117,7 +160,7 @@ class LiveNetwork:
         output = self._engine.call(list(map(paddle.to_tensor, self.sample.arrays)))
         return [tensor for _, tensor in named_tensors(output)]
 
-    def without_unread(self) -> "LiveNetwork":
+    def without_unread(self) -> "TriedNetwork":
         """A batch's dictionary has more than a request should: labels, and what nothing reads."""
         sample, paths = self.sample, self.sample.paths or []
         if not any(isinstance(key, str) for path in paths for key in path[1:]):
@@ -131,10 +174,10 @@ class LiveNetwork:
         unlabelled = [at for at in needed if paths[at][-1] not in LABELS]
         if sample.is_from_training and unlabelled != needed:
             with suppress(Exception):
-                if (smaller := LiveNetwork(self.network, sample.only(unlabelled))).outputs:
+                if (smaller := TriedNetwork(self.network, sample.only(unlabelled))).outputs:
                     return smaller
         with suppress(Exception):
-            found = (smaller := LiveNetwork(self.network, sample.only(needed))).outputs
+            found = (smaller := TriedNetwork(self.network, sample.only(needed))).outputs
             again = partial(self.run, sample)
             if agree(found, self.outputs) or within_noise(found, self.outputs, again):
                 return smaller
@@ -174,7 +217,7 @@ def describe_outputs(names: list[str], arrays: Arrays, resized: Arrays | None) -
 def _readings(network: Any, candidate: Sample) -> Iterator[Sample]:
     if [array.ndim for array in candidate.arrays] == [1]:
         try:
-            LiveNetwork(network, candidate.with_rows(len(candidate.arrays[0]) + 1))
+            TriedNetwork(network, candidate.with_rows(len(candidate.arrays[0]) + 1))
         except Exception:  # so it is not a batch of numbers, but one row
             yield replace(candidate, arrays=[candidate.arrays[0][None]])
     if (cut := candidate.few_rows()) is not candidate:
@@ -182,20 +225,20 @@ def _readings(network: Any, candidate: Sample) -> Iterator[Sample]:
     yield candidate
 
 
-def first_accepted(network: Any, candidates: Iterable[Sample]) -> LiveNetwork:
+def first_accepted(network: Any, candidates: Iterable[Sample]) -> TriedNetwork:
     """The network on the first sample that it runs on, cut to a few rows."""
     refusals: dict[bool, str] = {}  # the first for plain tensors, and the first for nested ones
     for sample in (reading for found in candidates for reading in _readings(network, found)):
         try:
-            live = LiveNetwork(network, sample)
+            tried = TriedNetwork(network, sample)
         except MemoryError:
             raise
         except Exception as error:
             reason = short_reason(error)
         else:
-            if not live.outputs:
+            if not tried.outputs:
                 raise NoTensor("its `forward` returns no tensor")
-            return live.without_unread()
+            return tried.without_unread()
         if reason.endswith("cannot be pickled"):
             raise BadCopy(reason)
         if re.search(rf"\b{Absent.__name__}\b", reason):  # as Paddle's kernels report it

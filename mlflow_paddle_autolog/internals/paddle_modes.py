@@ -1,0 +1,91 @@
+"""Runs the user's own network outside its training: its modes, its streams and its precision."""
+
+import copy
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import paddle
+
+from . import paddle_core
+
+_OWN_TABLES = ("_parameters", "_buffers", "_sub_layers", "_non_persistable_buffer_names_set")
+
+
+def _tracer() -> Any:
+    return (getattr(paddle, "base", None) or paddle.fluid).framework._dygraph_tracer()
+
+
+def place_of(network: Any) -> Any:
+    """None for a network without parameters, or in static mode."""
+    places = (p.place for p in network.parameters() if not paddle_core.is_static(p))
+    return next(places, None)
+
+
+def is_on_cpu(network: Any) -> bool:
+    place = None if network is None else place_of(network)
+    return paddle.get_device() == "cpu" and (place is None or place.is_cpu_place())
+
+
+def is_casting() -> bool:
+    """Whether this is inside `auto_cast`."""
+    return not str(getattr(_tracer(), "_amp_level", "O0")).endswith("O0")
+
+
+def as_trained(network: Any) -> AbstractContextManager[Any]:
+    """Weights that `amp.decorate` has halved need `auto_cast`."""
+    if (half := next(filter(paddle_core.is_half, network.parameters()), None)) is None:
+        return nullcontext()
+    return paddle.amp.auto_cast(
+        level="O2", dtype="bfloat16" if "bf" in str(half.dtype).lower() else "float16"
+    )
+
+
+def make_dynamic(network: Any) -> None:
+    """As its copy is: no static function runs, and no hook of another rank's."""
+    for layer in network.sublayers(include_self=True):
+        vars(layer).update(paddle_core.state_for_export(layer, vars(layer)))
+
+
+def _replace(state: dict[str, Any], saved: dict[str, Any]) -> None:
+    state.update(saved)
+    for name in state.keys() - saved.keys():
+        del state[name]
+
+
+@contextmanager
+def put_back(network: Any) -> Iterator[None]:
+    """After the block, its layers have the attributes they had, and no random number is used up."""
+    with ExitStack() as undoing:
+        for layer in network.sublayers(include_self=True):
+            state: dict[str, Any] = vars(layer)
+            undoing.callback(_replace, state, dict(state))
+            state.update({name: copy.copy(state[name]) for name in _OWN_TABLES if name in state})
+        for generator in paddle_core.generators():
+            undoing.callback(generator.set_state, generator.get_state())
+        undoing.callback(np.random.set_state, np.random.get_state())
+        undoing.callback(random.setstate, random.getstate())
+        if tracer := _tracer():
+            undoing.callback(tracer.train_mode if tracer._train_mode else tracer.eval_mode)
+        yield
+
+
+@contextmanager
+def without_collectives() -> Iterator[None]:
+    """One would wait for the other ranks, or take the place of their next."""
+    group, thread = paddle.distributed.communication.group.Group, threading.get_ident()
+    own = group.process_group
+
+    def refusing(self: Any) -> Any:
+        if threading.get_ident() == thread:
+            raise RuntimeError("it communicates with other ranks")
+        return own.fget(self)
+
+    group.process_group = property(refusing)
+    try:
+        yield
+    finally:
+        group.process_group = own

@@ -1,0 +1,107 @@
+"""Finds which columns of a data set's table a network's features are, by real rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_FEATURES_TO_FIND_ROWS_BY = 16
+_MOST_OTHER_COLUMNS = 8  # such as labels and ids, before the features of a table in its own order
+
+
+def _bits(values: Any) -> np.ndarray:
+    """Equal for values that are equal in float32, NaN among them."""
+    with np.errstate(over="ignore"):
+        floats = np.asarray(values, "float32") + np.float32(0)
+    return np.where(np.isnan(floats), np.float32(np.nan), floats).view("uint32")
+
+
+class _Join:
+    """The rows of the table that could be the network's, by the columns that are settled."""
+
+    def __init__(self, table: pd.DataFrame, rows: np.ndarray) -> None:
+        self._table, self._rows = table, _bits(rows)
+        self._left: Any = slice(None)
+        self._keys, self._wanted = np.zeros(len(table), "uint64"), np.zeros(len(rows), "uint64")
+
+    def _values(self, column: int) -> np.ndarray:
+        return _bits(self._table.iloc[self._left, column].to_numpy("float32", na_value=np.nan))
+
+    def _with(self, feature: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (self._keys + values) * _MIXER, (self._wanted + self._rows[:, feature]) * _MIXER
+
+    def fits(self, feature: int, column: int) -> bool:
+        if self._rows[0, feature] not in (values := self._values(column)):
+            return False
+        keys, wanted = self._with(feature, values)
+        return bool(pd.Index(wanted).isin(keys).all())
+
+    def settle(self, feature: int, column: int) -> None:
+        keys, self._wanted = self._with(feature, self._values(column))
+        kept = pd.Index(keys).isin(self._wanted)
+        self._left, self._keys = np.arange(len(self._table))[self._left][kept], keys[kept]
+
+    def equal_columns(self) -> list[list[int]]:
+        """For each feature, in one of the rows that each of the network's could be."""
+        places = dict(zip(self._keys.tolist(), self._left.tolist(), strict=True))
+        own = self._table.iloc[[places[key] for key in self._wanted.tolist()]]
+        by_values: dict[bytes, list[int]] = {}
+        for column, values in enumerate(_bits(own.to_numpy("float32", na_value=np.nan)).T):
+            by_values.setdefault(values.tobytes(), []).append(column)
+        return [by_values.get(values.tobytes(), []) for values in self._rows.T]
+
+
+def _by_variety(rows: np.ndarray) -> list[int]:
+    return sorted(range(rows.shape[1]), key=lambda feature: -len(np.unique(rows[:, feature])))
+
+
+def _holds(table: pd.DataFrame, rows: np.ndarray, columns: Sequence[int]) -> bool:
+    join = _Join(table, rows)
+    for feature in _by_variety(rows):
+        if not join.fits(feature, columns[feature]):
+            return False
+        join.settle(feature, columns[feature])
+    return True
+
+
+def _found_by_values(table: pd.DataFrame, rows: np.ndarray) -> list[int] | None:
+    """Columns that are alike in all these rows, as rare flags are, keep the table's order."""
+    join, is_narrowed = _Join(table, rows), False
+    for feature in _by_variety(rows)[:_FEATURES_TO_FIND_ROWS_BY]:
+        fitting = [column for column in range(table.shape[1]) if join.fits(feature, column)]
+        if not fitting:
+            return None
+        if len(fitting) == 1:
+            join.settle(feature, fitting[0])
+            is_narrowed = True
+        if is_narrowed and all(options := join.equal_columns()):
+            chosen: list[int] = []
+            for each in options:
+                chosen.append(next((c for c in each if c > max(chosen[-1:], default=-1)), each[0]))
+            is_sure = chosen == sorted(set(chosen)) or not any(each[1:] for each in options)
+            return chosen if is_sure else None
+    return None
+
+
+def _likely(names: list[Any], lists: Sequence[Sequence[Any]], width: int) -> Iterator[list[int]]:
+    places = {name: place for place, name in enumerate(names)}
+    for listed in lists:
+        if len(listed) == width and all(name in places for name in listed):
+            yield [places[name] for name in listed]
+    for first in range(min(len(names) - width, _MOST_OTHER_COLUMNS) + 1):
+        yield list(range(first, first + width))
+
+
+def of_features(
+    table: pd.DataFrame, rows: np.ndarray, lists: Sequence[Sequence[Any]]
+) -> list[str] | None:
+    """None unless the table has each of the rows. `lists` are names that the data set holds."""
+    table = table.select_dtypes(["number", "bool"], ["complex", "timedelta"])
+    names, width = table.columns.tolist(), rows.shape[1]
+    if len(set(map(str, names))) < max(len(names), width) or all(type(n) is int for n in names):
+        return None
+    likely = (each for each in _likely(names, lists, width) if _holds(table, rows, each))
+    found = next(likely, None) or _found_by_values(table, rows)
+    return [str(names[place]) for place in found] if found and len(set(found)) == width else None

@@ -1,0 +1,82 @@
+"""Calls one function in a forked child, which has this process's memory and cannot disturb it."""
+
+import gc
+import io
+import os
+import random
+import select
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty
+from typing import NoReturn
+
+from ..signals import limits
+from . import isolation, pipes, server
+from .process import WorkerLost, ended_by
+
+# It may have inherited a lock, or a pool of threads, without the threads.
+_WAITS_UNTIL_STUCK = 10
+
+
+class Unforkable(WorkerLost):
+    """The work may well succeed in another process. No child was made, or it sleeps for good."""
+
+
+def _serve(work: Callable[[], object], pipe: int, drawn: tuple[object, ...]) -> NoReturn:
+    try:
+        gc.disable()  # or the parent's garbage would delete its temporary files here
+        limits.leave_parents_signals()
+        limits.end_before_parent()
+        isolation.isolate(keep=pipe)
+        random.setstate(drawn)  # a fork seeds it anew, and two children must draw alike
+        pipes.send(io.FileIO(pipe, "w"), server.reply_of(work))
+    finally:
+        os._exit(0)
+
+
+class Fork:
+    """Linux only. As a worker's `Replies`, it gives one reply or a `WorkerLost`."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        reading, writing = os.pipe()
+        self._pipe, drawn = io.FileIO(reading), random.getstate()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            self._pid = os.fork()
+            if self._pid == 0:
+                _serve(work, writing, drawn)
+        except OSError as error:
+            self._pipe.close()
+            raise Unforkable(f"no process could be forked ({error.strerror})") from None
+        finally:
+            os.close(writing)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._idle: list[list[str]] = []
+
+    def get(self, timeout: float) -> bytearray | WorkerLost:
+        (poll := select.poll()).register(self._pipe, select.POLLIN)
+        with suppress(EOFError, OSError):
+            if poll.poll(timeout * 1000):
+                return pipes.receive(self._pipe)
+            state, *others = Path(f"/proc/{self._pid}/stat").read_text().rpartition(")")[2].split()
+            is_idle = state == "S" and self._idle[:1] in ([], [others[10:12]])
+            self._idle = [*self._idle, others[10:12]] if is_idle else []
+            if len(self._idle) > _WAITS_UNTIL_STUCK:
+                return Unforkable("its forked child waits for a thread that only the parent has")
+            if state != "Z":  # another thread's fork may hold the pipe open
+                raise Empty
+        status = self.stop()
+        return WorkerLost(f"its forked child {ended_by(status) if status < 0 else 'has ended'}")
+
+    def stop(self) -> int:
+        """Returns its exit status, once it is no child that the script's `os.wait` could find."""
+        pid, self._pid = self._pid, 0
+        self._pipe.close()
+        with suppress(ChildProcessError, ProcessLookupError):  # the script ignores SIGCHLD
+            if pid and (found := os.waitpid(pid, os.WNOHANG))[0] == 0:
+                os.kill(pid, signal.SIGKILL)
+                found = os.waitpid(pid, 0)
+            return os.waitstatus_to_exitcode(found[1]) if pid else 0
+        return 0
