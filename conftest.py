@@ -35,6 +35,7 @@ collections.Iterable = collections.abc.Iterable
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail tests that would be skipped")
     parser.addoption("--schedules", type=int, default=8, help="of faults, in test_chaos.py")
+    parser.addoption("--networks", type=int, default=24, help="in test_awkward_networks.py")
 
 
 @pytest.hookimpl(wrapper=True)

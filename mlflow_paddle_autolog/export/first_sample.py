@@ -93,8 +93,9 @@ def _reads_so(pixels: np.ndarray, data: bytes, reading: pictures.Reading) -> boo
 
 def _readings_of(pixels: np.ndarray, library: str, data: bytes) -> Iterator[dict[str, Any]]:
     """The ways of decoding a file that give these pixels. `library` is the likelier."""
-    ways: list[dict[str, Any]] = [{"library": name} for name in (library, "pillow")]
-    ways += [{"library": "pillow", "upright": True}, {"library": library, "upright": False}]
+    ways: list[dict[str, Any]] = []
+    for name in dict.fromkeys([library, "pillow"]):
+        ways += [{"library": name}, {"library": name, "upright": name == "pillow"}]
     modes = {(3,): ("RGB", "BGR"), (4,): ("RGBA",)}.get(pixels.shape[2:], ("L",))
     readings = ({**way, "mode": mode} for way in ways for mode in modes)
     return (reading for reading in readings if _reads_so(pixels, data, reading))

@@ -205,7 +205,7 @@ def export_checked(copy: NetworkCopy, sample: Sample, options: Mapping[str, Any]
 
 def trace_live(network: Any, prefix: Path, sample: Sample, options: Mapping[str, Any]) -> set[str]:
     """The first half of `export_checked`, for a forked child, whose network it spoils."""
-    with paddle_tracing.leaving_nothing(prefix.parent / SCRATCH), _exporting():
+    with paddle_tracing.converting_into(prefix.parent / SCRATCH), _exporting():
         return _trace_watched(network, TriedNetwork(network, sample), prefix, options)
 
 
@@ -253,7 +253,7 @@ def save_as_it_is(
         spec = options.get("input_spec")
         options["output_spec"] = paddle_static.output_spec_at(function, positions, spec)
     with (
-        paddle_tracing.leaving_nothing(prefix.parent / SCRATCH),
+        paddle_tracing.converting_into(prefix.parent / SCRATCH),
         # Paddle 3 can write one of Paddle 2's graphs again only in that format.
         format_mode(paddle_graphs.graph_suffix(source)) if is_loaded else nullcontext(),
     ):

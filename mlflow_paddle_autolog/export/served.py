@@ -2,14 +2,13 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..internals import paddle_tracing
+from ..internals.paddle_tracing import leaving_nothing
 from ..serving import predictor
 from ..serving.engines import Arrays
 from ..serving.snapshot import Snapshot
@@ -38,15 +37,14 @@ def _arrays(answer: Any, expected: Arrays) -> Arrays:
     return [found[0].reshape([-1] * expected[0].ndim)] if is_table else found
 
 
-def answers(
-    folder: Path, engine: str, asked: Answers, count: int, copy: NetworkCopy | None
-) -> list[Arrays]:
+def answers(folder: Path, engine: str, asked: Answers, count: int) -> list[Arrays]:
+    model = predictor.open_model(folder, _AS_THE_NETWORK | {"engine": engine}, _InPlace)
+    request = asked.sample.as_model_input()
+    return [_arrays(model.predict(request), asked.outputs) for _ in range(count)]
+
+
+def answers_in_exporter(copy: NetworkCopy | None, folder: Path, *others: Any) -> list[Arrays]:
     """`copy` is for a pickle, which gets its libraries, and none of the script's changes."""
     unchanged = copy and replace(copy, rest=pickle.dumps(([], {}, None)))
-    with (
-        as_in_training_process(unchanged) if unchanged else nullcontext(),
-        paddle_tracing.leaving_nothing(folder / SCRATCH),
-    ):
-        model = predictor.open_model(folder, _AS_THE_NETWORK | {"engine": engine}, _InPlace)
-        request = asked.sample.as_model_input()
-        return [_arrays(model.predict(request), asked.outputs) for _ in range(count)]
+    with as_in_training_process(unchanged) if unchanged else leaving_nothing(folder / SCRATCH):
+        return answers(folder, *others)

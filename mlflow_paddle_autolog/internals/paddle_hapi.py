@@ -6,6 +6,7 @@ from functools import partial
 from types import FrameType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import paddle
 
 from ..patching import Patch
@@ -106,6 +107,23 @@ class EvaluatedBatches:
 
     def stop(self) -> None:
         self._patch.undo()
+
+
+def predict_in_static_mode(model: Any, arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """As `predict_batch`, whose program in Paddle 3 asks for labels that it does not read."""
+    adapter, rows = model._adapter, len(arrays[0])
+    labels = [
+        np.zeros(
+            [n if n > 0 else rows for n in label.shape],
+            paddle.base.data_feeder.convert_dtype(label.dtype),
+        )
+        for label in adapter._label_vars["test"]
+    ]
+    mode, adapter.mode = adapter.mode, "test"
+    try:
+        return adapter._run(arrays, labels if "PIR" in type(adapter).__name__ else None)
+    finally:
+        adapter.mode = mode
 
 
 def has_accuracy(model: Any) -> bool:

@@ -129,18 +129,20 @@ def without_endless_loops() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def leaving_nothing(folder: Path) -> Iterator[None]:
-    """Paddle writes converted source into `folder`, not the home folder, and keeps no threads."""
+def converting_into(folder: Path) -> AbstractContextManager[object]:
+    """Paddle writes converted source into `folder`, and not into the home folder."""
 
     def get_folder(original: object) -> str:
         folder.mkdir(exist_ok=True)
         return str(folder)
 
-    with (
-        _patch_if_present("paddle.jit.dy2static.utils", "get_temp_dir", get_folder),
-        ExitStack() as undoing,
-    ):
+    return _patch_if_present("paddle.jit.dy2static.utils", "get_temp_dir", get_folder)
+
+
+@contextmanager
+def leaving_nothing(folder: Path) -> Iterator[None]:
+    """Nor does it keep threads. Not for a forked child, which would crash on its parent's."""
+    with converting_into(folder), ExitStack() as undoing:
         with suppress(AttributeError):  # each graph that has run has five in that cache
             undoing.callback(paddle.base.core.clear_executor_cache)
         yield

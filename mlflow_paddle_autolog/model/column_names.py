@@ -1,6 +1,6 @@
 """Finds which columns of a data set's table a network's features are, by real rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -85,13 +85,22 @@ def _found_by_values(table: pd.DataFrame, rows: np.ndarray) -> list[int] | None:
     return None
 
 
-def _likely(names: list[Any], lists: Sequence[Sequence[Any]], width: int) -> Iterator[list[int]]:
-    places = {name: place for place, name in enumerate(names)}
-    for listed in lists:
-        if len(listed) == width and all(name in places for name in listed):
-            yield [places[name] for name in listed]
-    for first in range(min(len(names) - width, _MOST_OTHER_COLUMNS) + 1):
-        yield list(range(first, first + width))
+def _in_a_likely_order(
+    table: pd.DataFrame, rows: np.ndarray, lists: Sequence[Sequence[Any]]
+) -> list[int] | None:
+    """That of a list of names, or the table's own."""
+    places, width = {name: place for place, name in enumerate(table.columns)}, rows.shape[1]
+    for listed in (each for each in lists if len(each) == width):
+        columns = [places.get(name, -1) if isinstance(name, str) else -1 for name in listed]
+        if -1 not in columns and _holds(table, rows, columns):
+            return columns
+    # A table of a few flags has every row that there can be, and then that shows nothing.
+    mixed_up = np.stack([np.roll(values, at) for at, values in enumerate(rows.T)], axis=1)
+    for first in range(min(len(places) - width, _MOST_OTHER_COLUMNS) + 1):
+        columns = list(range(first, first + width))
+        if _holds(table, rows, columns) and not _holds(table, mixed_up, columns):
+            return columns
+    return None
 
 
 def of_features(
@@ -102,6 +111,5 @@ def of_features(
     names, width = table.columns.tolist(), rows.shape[1]
     if len(set(map(str, names))) < max(len(names), width) or all(type(n) is int for n in names):
         return None
-    likely = (each for each in _likely(names, lists, width) if _holds(table, rows, each))
-    found = next(likely, None) or _found_by_values(table, rows)
+    found = _in_a_likely_order(table, rows, lists) or _found_by_values(table, rows)
     return [str(names[place]) for place in found] if found and len(set(found)) == width else None

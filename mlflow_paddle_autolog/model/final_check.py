@@ -1,6 +1,7 @@
 """Has the finished model predict, on each of its engines, what its network answered."""
 
 import shutil
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from ..serving.engines import Arrays, agree
 from ..serving.graphs import short_reason
 from ..serving.probe import CAUSES
 from ..signals.interruptions import is_interruption
-from ..workers.fork import Unforkable
 from ..workers.process import WorkerLost
 from .live import LiveNetwork, NoAnswer, can_fork
 from .paddles_export import ExportResult
@@ -22,14 +22,12 @@ def _ask(
     export: Export, folder: Path, engine: str, result: ExportResult, count: int
 ) -> list[Arrays]:
     copy = result.checked_copy if result.graph.kind == "pickle" else None
-    arguments: tuple[Any, ...] = folder, engine, result.answers, count, copy
+    arguments: tuple[Any, ...] = folder, engine, result.answers, count
     # A child has MLflow imported already. But in it, a pickle would find all that this process has.
     if copy is None and can_fork():
-        try:
+        with suppress(WorkerLost):
             return export.call_forked(partial(served.answers, *arguments))
-        except Unforkable:
-            pass
-    return export.call(served.answers, *arguments)
+    return export.call(served.answers_in_exporter, copy, *arguments)
 
 
 def fault_of(folder: Path, result: ExportResult, live: LiveNetwork, export: Export) -> str | None:

@@ -1,6 +1,5 @@
 """The user's own network, as opposed to its copy. It runs in a forked child wherever it can."""
 
-import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
@@ -15,7 +14,7 @@ from ..export import answers, busy_threads
 from ..export.copying import copies
 from ..export.process import Export
 from ..export.sample import Sample
-from ..internals import paddle_attention, paddle_core, paddle_modes, stand_ins
+from ..internals import paddle_attention, paddle_core, paddle_hapi, paddle_modes, stand_ins
 from ..patching import Patch
 from ..serving.engines import Arrays, Kernels, agree
 from ..serving.graphs import dynamic_mode, short_reason
@@ -88,9 +87,7 @@ class LiveNetwork:
             return job()
         paddle.disable_static()
         paddle_attention.use_portable_kernels()
-        if (network := self._network) is None:  # a function's layers are nowhere listed
-            for layer in (x for x in gc.get_objects() if issubclass(type(x), paddle.nn.Layer)):
-                layer.training = False
+        if (network := self._network) is None:
             return job()
         if copies.can_widen(network):
             for tensor in filter(paddle_core.is_half, [*network.parameters(), *network.buffers()]):
@@ -129,7 +126,8 @@ class LiveNetwork:
 
     def _run(self, sample: Sample, count: int, call: Call | None) -> list[Arrays]:
         if self._state and self._is_static:
-            return [self._state.model.predict_batch(sample.arrays) for _ in range(count)]
+            model = self._state.model
+            return [paddle_hapi.predict_in_static_mode(model, sample.arrays) for _ in range(count)]
         engine = PlainEngine(call or self._network, sample.specs(), sample.by_keyword)
         return [engine.run(sample.arrays) for _ in range(count)]
 

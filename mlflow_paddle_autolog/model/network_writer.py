@@ -201,7 +201,7 @@ class NetworkWriter:
             if refusal.for_device:
                 return self._pickle_for_device(refusal.for_device, str(refusal))
             if trial := self._try_live(candidates):
-                return self._write_live(trial, f"its copy does not run. {refusal} {CAUSES}")
+                return self._write_live(trial, f"its copy fails ({refusal}). {CAUSES}")
             if self._options.input_example is not None or not specs or self._source.facts.batch:
                 raise MlflowException.invalid_parameter_value(str(refusal)) from None
             self.reporter.warn(

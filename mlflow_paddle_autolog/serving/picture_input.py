@@ -33,7 +33,7 @@ def _column(data: Any, name: str) -> Any:
     if not named and not isinstance(data, Mapping) and len(data):
         first = data[0] if tables.is_records(data) else data.iloc[0]
         named = [key for key, value in first.items() if isinstance(value, _NOT_TEXT)]
-    if not named:
+    if not tables.matched(keys, list(map(str, named[:1]))):  # which refuses one that is there twice
         return None
     return [row.get(named[0]) for row in data] if tables.is_records(data) else data[named[0]]
 

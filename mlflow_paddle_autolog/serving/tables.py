@@ -17,7 +17,7 @@ _DECIMAL_COMMA = r"^(\s*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?\s*)$"
 
 
 def is_records(data: Any) -> bool:
-    is_list = isinstance(data, (list, tuple)) or (isinstance(data, np.ndarray) and data.ndim > 0)
+    is_list = isinstance(data, list) or (isinstance(data, np.ndarray) and data.ndim > 0)
     return is_list and len(data) > 0 and isinstance(data[0], Mapping)
 
 
@@ -31,8 +31,6 @@ def is_column(values: Any) -> bool:
 def as_table(data: Any) -> pd.DataFrame | None:
     """Records, one record, or a dictionary of columns."""
     if is_records(data):
-        for row in (at for at, record in enumerate(data) if not isinstance(record, Mapping)):
-            raise refuse(f"Row {row} is {repr(data[row])[:40]}, and not a record like the first.")
         return pd.DataFrame(list(data))
     if isinstance(data, Mapping) and data and all(map(is_column, data.values())):
         parts = {key: np.atleast_1d(value) for key, value in data.items()}
@@ -83,21 +81,25 @@ def _as_record(row: Any) -> Any:
 
 def with_names(data: Any) -> Any:
     """Whatever else names its columns becomes a table or records, so that none goes by position."""
-    if type(data) is np.ndarray and data.dtype.kind != "V":
+    if type(data) is np.ndarray and data.dtype.kind not in "VO":
         return data
     if isinstance(data, pd.DataFrame):
         return _split_apart(data) if data.shape[1] == 1 else data
-    if isinstance(data, np.ndarray):
-        if data.dtype.names and data.ndim == 1:
-            return {name: with_names(data[name]) for name in data.dtype.names}
-        return np.ma.filled(data.astype(float), np.nan) if np.ma.is_masked(data) else data
+    if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
+        return {name: with_names(data[name]) for name in data.dtype.names}
+    if isinstance(data, np.ma.MaskedArray):
+        return np.where(data.mask, np.nan, data.data) if data.mask.any() else data.data
     if hasattr(data, "to_pandas") and (hasattr(data, "column_names") or hasattr(data, "columns")):
         return with_names(data.to_pandas())
-    if isinstance(data, (list, tuple)) and data and not isinstance(data[0], Mapping):
-        if isinstance(_as_record(data[0]), Mapping):
-            return list(map(_as_record, data))
-        return data._asdict() if hasattr(data, "_asdict") else data
-    return data
+    if isinstance(data, tuple):
+        data = _as_record(data)
+    is_list = isinstance(data, (list, tuple)) or (isinstance(data, np.ndarray) and data.ndim == 1)
+    if not (is_list and len(data) and isinstance(_as_record(data[0]), Mapping)):
+        return data
+    records = [row if type(row) is dict else _as_record(row) for row in data]
+    for row in (at for at, record in enumerate(records) if not isinstance(record, Mapping)):
+        raise refuse(f"Row {row} is {repr(data[row])[:40]}, and not a record like the first.")
+    return records
 
 
 def _folded(name: Any) -> str:

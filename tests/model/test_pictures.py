@@ -14,12 +14,21 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model, infer_signature
 from paddle.vision import transforms as T
 from paddle.vision.datasets import DatasetFolder
-from pictures import CLASSES, classifier, encoded, expected, folder, picture, tensors, text, usual
+from pictures import (
+    CLASSES,
+    classifier,
+    described,
+    encoded,
+    expected,
+    folder,
+    picture,
+    tensors,
+    text,
+    usual,
+)
 from PIL import Image, ImageOps
 from training import assert_close, fit, floats, live, prepared
 
-from mlflow_paddle_autolog.faults import Reporter
-from mlflow_paddle_autolog.model import picture_transform
 from mlflow_paddle_autolog.model.facts import facts_of
 from mlflow_paddle_autolog.model.training_data import TrainingData
 from mlflow_paddle_autolog.serving import pictures, transforms
@@ -38,13 +47,6 @@ def saved(tmp_path_factory):
         network, path, input_example=example, transform=usual(), classes=CLASSES
     )
     return mlflow.pyfunc.load_model(str(path)), network, path
-
-
-def described(data=None, transform=None, shape=(-1, 3, 12, 12)):
-    seen = TrainingData()
-    seen.see(data, "eval", ())
-    spec = {"name": "x", "shape": list(shape), "dtype": "float32"}
-    return picture_transform.describe_images([spec], seen, transform, Reporter())
 
 
 def applied(images, data):

@@ -11,6 +11,10 @@ from paddle.vision import transforms as T
 from PIL import Image
 from training import live
 
+from mlflow_paddle_autolog.faults import Reporter
+from mlflow_paddle_autolog.model import picture_transform
+from mlflow_paddle_autolog.model.training_data import TrainingData
+
 CLASSES = ["blue", "green", "red"]
 
 
@@ -55,3 +59,10 @@ def tensors(transform, images):
 
 def expected(network, transform, images):
     return live(network, tensors(transform, images).astype("float32"))
+
+
+def described(data=None, transform=None, shape=(-1, 3, 12, 12)):
+    seen = TrainingData()
+    seen.see(data, "eval", ())
+    spec = {"name": "x", "shape": list(shape), "dtype": "float32"}
+    return picture_transform.describe_images([spec], seen, transform, Reporter())

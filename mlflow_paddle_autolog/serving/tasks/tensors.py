@@ -97,7 +97,7 @@ class Tensors(Task):
         "top_k": count(5, is_param=True),
         "threshold": Setting(
             0.5,
-            lambda v: isinstance(v, numbers.Real) and 0 <= float(v) <= 1,
+            lambda v: isinstance(v, numbers.Real) and 0 <= v <= 1,  # type: ignore[operator]
             "a number from 0 to 1",
             True,
         ),
