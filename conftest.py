@@ -138,6 +138,12 @@ def run_opens_first(monkeypatch):
 
 
 @pytest.fixture
+def no_fork(monkeypatch):
+    """As on a GPU, on macOS or on Windows."""
+    monkeypatch.setattr("mlflow_paddle_autolog.export.busy_threads.are_quiet", lambda: False)
+
+
+@pytest.fixture
 def static_mode():
     import paddle
 

@@ -69,6 +69,7 @@ nav:
           - docs/pictures.md
           - docs/onnx.md
           - docs/exporter.md
+          - docs/checks.md
       - Unreliable servers:
           - docs/delivery.md
           - docs/offline.md

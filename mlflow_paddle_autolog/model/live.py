@@ -85,7 +85,8 @@ class LiveNetwork:
         self._put_weights()
         if self._is_static:
             return job()
-        paddle.disable_static()
+        if not paddle.in_dynamic_mode():
+            paddle.disable_static()
         paddle_attention.use_portable_kernels()
         if (network := self._network) is None:
             return job()

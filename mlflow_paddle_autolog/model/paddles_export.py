@@ -14,7 +14,7 @@ import paddle
 from mlflow.exceptions import MlflowException
 
 from ..export import jobs
-from ..export.answers import Answers, is_among
+from ..export.answers import DRAWS, Answers, is_among
 from ..export.copying import copies
 from ..export.messages import BadCopy, InputRefused, NetworkCopy
 from ..export.process import Export
@@ -93,12 +93,20 @@ def _for_another_process(source: Any, given: Mapping[str, Any]) -> dict[str, Any
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _taking_tensors(function: Any, declared: Any) -> Callable[..., Any]:
+def _taking_tensors(function: Any, declared: Any, names: list[str]) -> Callable[..., Any]:
     """It takes a graph's inputs, and puts them where `declared` has specs, beside its constants."""
 
     def call(*tensors: Any) -> Any:
-        given, parts = iter(tensors), paddle.utils.flatten(declared or tensors)
-        filled = [next(given) if hasattr(part, "shape") else part for part in parts]
+        given, parts = (
+            dict(zip(names, tensors, strict=True)),
+            paddle.utils.flatten(declared or tensors),
+        )
+        named = {id(p): given.pop(p.name) for p in parts if getattr(p, "name", None) in given}
+        others = iter(given.values())
+        filled = [
+            named[id(p)] if id(p) in named else next(others) if hasattr(p, "shape") else p
+            for p in parts
+        ]
         return function(*paddle.utils.pack_sequence_as(declared or tensors, filled))
 
     return call
@@ -113,22 +121,25 @@ def _dynamic(source: Any, name: str = "forward") -> Any:
 
 def _differs(
     prefix: Path,
-    call: Callable[..., Any],
+    function: Any,
+    declared: Any,
     example: Sample | None,
     live: LiveNetwork,
     export: Export,
 ) -> bool:
-    """Whether a graph gives something that `call` does not. False where either does not run."""
+    """Whether a graph gives something that its function does not. False if either does not run."""
     try:
-        specs = export.call(jobs.describe_graph, prefix)[0].inputs
-        candidates = [example] * bool(example) + example_batches.made_up(specs)
+        graph, _ = export.call(jobs.describe_graph, prefix)
+        candidates = [example] * bool(example) + example_batches.made_up(graph.inputs)
         asked = export.call(jobs.answers_of_graph, prefix, candidates)
+        call = _taking_tensors(function, declared, graph.input_names)
         [given] = live.answers(export, asked.sample, 1, call)
         if is_among(asked.outputs, given, live.kernels):
             return False
-        return agree(live.answers(export, asked.sample, 2, call)[1], given, live.kernels)
+        others = live.answers(export, asked.sample, DRAWS, call)
     except (MlflowException, WorkerLost, InputRefused, BadCopy, NoAnswer):
         return False
+    return all(agree(other, given, live.kernels) for other in others)  # or it draws random numbers
 
 
 def _described(prefix: Path, example: Any, export: Export) -> ExportResult:
@@ -161,21 +172,26 @@ def write_graph(
     copy = copies.write_pickle(source, network_of(source), prefix, widen=False, arguments=arguments)
     specs = {name: each.input_spec for name, each in declarations.items() if not each.is_property}
     specs["forward"] = options.get("input_spec") or specs.get("forward")
-    try:
-        export.call(jobs.export_as_it_is, copy)
-        result = _described(prefix, example, export)
+
+    def is_right(result: ExportResult) -> bool:
         for name, declared in () if paddle_graphs.is_loaded_graph(source) else specs.items():
             other = prefix.with_name(f"{prefix.name}.{name}")
             at, sample = (prefix, result.sample) if name == "forward" else (other, None)
-            if _differs(
-                at, _taking_tensors(_dynamic(source, name), declared), sample, live, export
-            ):
-                if not live.can_be_traced:
-                    raise BadCopy(f"its copy answers otherwise than it does. {CAUSES[:-1]}")
-                live.in_fork(export, jobs.save_as_it_is, _dynamic(source), prefix, *arguments)
-                return _described(prefix, example, export)
+            if _differs(at, _dynamic(source, name), declared, sample, live, export):
+                return False
+        return True
+
+    try:
+        export.call(jobs.export_as_it_is, copy)
+        if is_right(result := _described(prefix, example, export)):
+            return result
+        if not live.can_be_traced:
+            raise BadCopy(f"its copy answers otherwise than it does. {CAUSES[:-1]}")
+        live.in_fork(export, jobs.save_as_it_is, _dynamic(source), prefix, *arguments)
+        if is_right(result := _described(prefix, example, export)):
+            return result
+        raise BadCopy("the graph that paddle.jit.save makes of it answers otherwise than it does")
     except WorkerLost as error:
         raise NoGraph(str(error)) from None
     except BadCopy as error:
         raise MlflowException(f"Cannot export the network: {error}.") from None
-    return result

@@ -167,7 +167,7 @@ def test_what_forward_reads_is_in_the_copy(name, said):
     assert_predicts(network)
 
 
-def test_computing_with_what_stayed_behind_leaves_the_weights(said):
+def test_computing_with_what_stayed_behind_leaves_the_weights(said, no_fork):
     loader = paddle.io.DataLoader(table(), batch_size=2)
     mlflow.paddle.save_model(Scaled(loader, lambda held: held.batch_size), "model", input_example=X)
     assert kind() == "weights" and "cannot be pickled" in said[0]

@@ -24,12 +24,6 @@ from mlflow_paddle_autolog.serving.engines import agree
 from mlflow_paddle_autolog.serving.tasks import tensors
 
 
-@pytest.fixture
-def no_fork(monkeypatch):
-    """As on a GPU, on macOS or on Windows."""
-    monkeypatch.setattr(busy_threads, "are_quiet", lambda: False)
-
-
 @pytest.mark.parametrize("part", awkward.MISCOPIED, ids=lambda part: part.__name__)
 def test_a_network_that_its_copy_is_unlike_is_traced_itself(part, monkeypatch, said):
     awkward.patch(monkeypatch)
@@ -117,7 +111,7 @@ def test_what_paddle_exports_in_its_own_way_is_compared_too(no_fork, monkeypatch
             input_spec=[[InputSpec([None, 4], name=n) for n in "ab"]], full_graph=True
         )
         def forward(self, pair):
-            return pair[0] + pair[1]
+            return nn.Linear.forward(self, pair[0] - pair[1])
 
         @paddle.jit.to_static(input_spec=[InputSpec([None, 4])], full_graph=True)
         def embed(self, x):
@@ -135,10 +129,18 @@ def test_what_paddle_exports_in_its_own_way_is_compared_too(no_fork, monkeypatch
 
 def test_a_function_is_compared_too():
     def function(x):
-        return x + hash("text") % 1000
+        return x * (hash("text") % 1000 + 2)
 
     mlflow.paddle.save_model(function, "model", input_spec=[InputSpec([None, 4], name="x")])
     assert_close(mlflow.pyfunc.load_model("model").predict(X), function(X))
+
+
+def test_a_graph_that_paddle_gets_wrong_is_refused():
+    def function(x):
+        return x * 2 if paddle.in_dynamic_mode() else x * 3
+
+    with pytest.raises(MlflowException, match="makes of it answers otherwise"):
+        mlflow.paddle.save_model(function, "model", input_spec=[InputSpec([None, 4], name="x")])
 
 
 def test_a_static_model_is_asked_through_its_program(static_mode, said):
