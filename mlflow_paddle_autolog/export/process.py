@@ -26,6 +26,7 @@ class Export:
     def __init__(self, what: str, timeout: float, reporter: Reporter) -> None:
         self._what, self._timeout, self._reporter = what, timeout, reporter
         self._spent = 0.0
+        self._children: list[Fork] = []
         self._next_notice = SECONDS_BEFORE_NOTICE
 
     def call(self, function: Callable[..., T], *arguments: object, is_last: bool = False) -> T:
@@ -49,15 +50,20 @@ class Export:
         return value
 
     def call_forked(self, work: Callable[[], T]) -> T:
-        """As `call`, in a forked child."""
-        child = Fork(work)
+        """As `call`, in a forked child. It takes a while to end, so `reap` must follow."""
+        self._children.append(child := Fork(work))
         try:
             value, error = pickle.loads(self._wait_for(child))
-        finally:
+        except BaseException:
             child.stop()
+            raise
         if error:
             raise WorkerLost("it ran out of memory") if isinstance(error, MemoryError) else error
         return value
+
+    def reap(self) -> None:
+        while self._children:
+            self._children.pop().stop()
 
     def _wait_for(self, replies: Replies | Fork) -> bytearray:
         while self._spent < self._timeout:

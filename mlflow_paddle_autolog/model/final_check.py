@@ -50,5 +50,6 @@ def fault_of(folder: Path, result: ExportResult, live: LiveNetwork, export: Expo
         fault = f"answers otherwise than it does. {CAUSES}" if is_unlike else "does not serve"
         return f"its {form} {fault}" + f" ({short_reason(error)})." * (not is_unlike)
     finally:
+        export.reap()
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)
     return None

@@ -20,6 +20,7 @@ from ..serving.engines import Arrays, Kernels, agree
 from ..serving.graphs import dynamic_mode, short_reason
 from ..serving.paddle_engines import PlainEngine
 from ..signals.interruptions import is_interruption
+from ..workers import isolation
 from ..workers.fork import Unforkable
 from .state import TrainState, assign
 
@@ -57,12 +58,9 @@ class LiveNetwork:
     def __init__(self, state: TrainState | None, weights: Mapping[str, np.ndarray] | None) -> None:
         self._state, self._weights = state, weights
         self._network = state.network if state else None
+        self._is_static = state is not None and state.is_static
         self.kernels = kernels_of(self._network)
         self._drawn: tuple[Sample, list[Arrays]] | None = None
-
-    @property
-    def _is_static(self) -> bool:
-        return self._state is not None and self._state.is_static
 
     @property
     def can_be_traced(self) -> bool:
@@ -81,12 +79,13 @@ class LiveNetwork:
                     assign(own[key], np.asarray(value))
 
     def _in_child(self, job: Callable[[], T]) -> T:
+        isolation.unshare_memory()
         _log_nothing()
+        if not (self._is_static or paddle.in_dynamic_mode()):
+            paddle.disable_static()  # a child of another thread has lost the main one's mode
         self._put_weights()
         if self._is_static:
             return job()
-        if not paddle.in_dynamic_mode():
-            paddle.disable_static()
         paddle_attention.use_portable_kernels()
         if (network := self._network) is None:
             return job()

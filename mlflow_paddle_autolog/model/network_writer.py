@@ -87,13 +87,19 @@ class NetworkWriter:
         self._network, self._prefix = source.network, folder.absolute() / PREFIX
         self._name = "the model" if self._network is None else type(self._network).__name__
         self.export = Export(self._name, options.export_timeout, reporter)
+        self._exports = [self.export]
         self.notice: str | None = None  # a warning for when the model has passed its last check
         self.live = LiveNetwork(source.state, source.weights)
 
     def new_export(self, at_least: float = 0) -> Export:
         """With time of its own, since tracing may have used up that of the first."""
         timeout = max(self._options.export_timeout, at_least)
-        return Export(f"the model of {self._name}", timeout, self.reporter)
+        self._exports.append(Export(f"the model of {self._name}", timeout, self.reporter))
+        return self._exports[-1]
+
+    def reap(self) -> None:
+        for export in self._exports:
+            export.reap()
 
     def write(self, fault: str | None = None) -> ExportResult:
         """With the `fault` that an earlier attempt has shown, only the weights are written."""

@@ -51,6 +51,7 @@ def _write_network(
         if options.export_onnx and onnx_graph.add(folder, result, task, writer.export, reporter):
             graph = replace(graph, onnx=place + onnx_graph.FILE)
     finally:
+        writer.reap()
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)
     writer.tidy(graph.kind)
     return writer, replace(result, graph=replace(graph, pickled_model=place + PREFIX)), task, name

@@ -39,7 +39,7 @@ def _unshare_files(keep: int) -> None:
             os.close(copy)
 
 
-def _unshare_memory() -> None:
+def unshare_memory() -> None:
     """That of `multiprocessing`'s counters and locks, say. A large array can only be read."""
     libc, size_t = ctypes.CDLL(None), ctypes.c_size_t
     for span in _SHARED.findall(Path("/proc/self/maps").read_text(errors="replace")):
@@ -57,9 +57,8 @@ def _unshare_memory() -> None:
 
 
 def isolate(keep: int) -> None:
-    """`keep` is the one descriptor that still leads to the parent."""
+    """From its files and streams. `keep` is the one descriptor that still leads to the parent."""
     _unshare_files(keep)
-    _unshare_memory()
     # A notebook's streams and handlers reach their kernel by other ways than a descriptor.
     sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115
     logging.disable()

@@ -12,6 +12,7 @@ import awkward
 import mlflow
 import numpy as np
 import paddle
+import psutil
 import pytest
 from mlflow.exceptions import MlflowException
 from paddle import nn
@@ -292,6 +293,16 @@ def test_a_network_that_needs_its_threads_is_called_here(said):
         network.pool.submit(list).result()
         mlflow.paddle.save_model(network, "model", input_example=X)
         assert (len(network.seen), kind(), said) == (1, "graph", [])
+
+
+def test_a_child_of_another_thread_leaves_nothing_to_wait_for(said):
+    network = awkward.network_of(awkward.ById)
+    before, given = set(psutil.Process().children()), {"input_example": X}
+    thread = threading.Thread(
+        target=mlflow.paddle.save_model, args=(network, "model"), kwargs=given
+    )
+    thread.start(), thread.join()
+    assert (kind(), said) == ("graph", []) and set(psutil.Process().children()) <= before
 
 
 def test_no_fork_while_another_thread_computes():
