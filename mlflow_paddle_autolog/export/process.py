@@ -26,7 +26,7 @@ class Export:
     def __init__(self, what: str, timeout: float, reporter: Reporter) -> None:
         self._what, self._timeout, self._reporter = what, timeout, reporter
         self._spent = 0.0
-        self._children: list[Fork] = []
+        self._child: Fork | None = None
         self._next_notice = SECONDS_BEFORE_NOTICE
 
     def call(self, function: Callable[..., T], *arguments: object, is_last: bool = False) -> T:
@@ -49,21 +49,33 @@ class Export:
             raise error
         return value
 
-    def call_forked(self, work: Callable[[], T]) -> T:
-        """As `call`, in a forked child. It takes a while to end, so `reap` must follow."""
-        self._children.append(child := Fork(work))
+    def call_forked(self, work: Callable[[], T], *, in_any_child: bool = False) -> T:
+        """As `call`, in a forked child. That stays until the next one, or until `close`.
+
+        `in_any_child` is for work that pickles, and can do with the last child's memory.
+        """
         try:
-            value, error = pickle.loads(self._wait_for(child))
+            if in_any_child and self._child:
+                self._child.request(work)
+            else:
+                self.close()
+                self._child = Fork(work)
+            value, error = pickle.loads(self._wait_for(self._child))
         except BaseException:
-            child.stop()
+            self.close()
             raise
         if error:
             raise WorkerLost("it ran out of memory") if isinstance(error, MemoryError) else error
         return value
 
-    def reap(self) -> None:
-        while self._children:
-            self._children.pop().stop()
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.stop()
+
+    def renew(self, at_least: float = 0) -> None:
+        """Start its time anew, for a check that must follow even a trace that has used it up."""
+        self._timeout, self._spent = max(self._timeout, at_least), 0.0
 
     def _wait_for(self, replies: Replies | Fork) -> bytearray:
         while self._spent < self._timeout:

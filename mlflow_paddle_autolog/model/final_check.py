@@ -26,7 +26,7 @@ def _ask(
     # A child has MLflow imported already. But in it, a pickle would find all that this process has.
     if copy is None and can_fork():
         with suppress(WorkerLost):
-            return export.call_forked(partial(served.answers, *arguments))
+            return export.call_forked(partial(served.answers, *arguments), in_any_child=True)
     return export.call(served.answers_in_exporter, copy, *arguments)
 
 
@@ -34,6 +34,7 @@ def fault_of(folder: Path, result: ExportResult, live: LiveNetwork, export: Expo
     """What is wrong with the model, in words that follow "since"."""
     if (asked := result.answers) is None:
         return None
+    export.renew()
     form = "pickle" if result.graph.kind == "pickle" else "graph"
     try:
         for engine in ["plain", "onnx"] if result.graph.onnx else ["plain"]:
@@ -50,6 +51,5 @@ def fault_of(folder: Path, result: ExportResult, live: LiveNetwork, export: Expo
         fault = f"answers otherwise than it does. {CAUSES}" if is_unlike else "does not serve"
         return f"its {form} {fault}" + f" ({short_reason(error)})." * (not is_unlike)
     finally:
-        export.reap()
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)
     return None

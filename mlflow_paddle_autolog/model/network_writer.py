@@ -87,26 +87,16 @@ class NetworkWriter:
         self._network, self._prefix = source.network, folder.absolute() / PREFIX
         self._name = "the model" if self._network is None else type(self._network).__name__
         self.export = Export(self._name, options.export_timeout, reporter)
-        self._exports = [self.export]
         self.notice: str | None = None  # a warning for when the model has passed its last check
         self.live = LiveNetwork(source.state, source.weights)
-
-    def new_export(self, at_least: float = 0) -> Export:
-        """With time of its own, since tracing may have used up that of the first."""
-        timeout = max(self._options.export_timeout, at_least)
-        self._exports.append(Export(f"the model of {self._name}", timeout, self.reporter))
-        return self._exports[-1]
-
-    def reap(self) -> None:
-        for export in self._exports:
-            export.reap()
 
     def write(self, fault: str | None = None) -> ExportResult:
         """With the `fault` that an earlier attempt has shown, only the weights are written."""
         source, options = self._source, self._options
         if isinstance(source.what, GraphFiles):
             # The graph is only read, so a short timeout has nothing to give up but the model.
-            return source.what.take_over(self._prefix, self.new_export(Options.export_timeout))
+            self.export.renew(Options.export_timeout)
+            return source.what.take_over(self._prefix, self.export)
         if (state := source.state) is None:
             write_paddle_file({}, self._prefix.with_suffix(".pdparams"))
             return self._leave_to_paddle(source.what)
@@ -327,10 +317,12 @@ class NetworkWriter:
     def _as_pickle(
         self, sample: Sample | None, can_check: bool, needs: str | None = None
     ) -> ExportResult:
-        export, probe = self.new_export(Options.export_timeout), None
+        export, probe = self.export, None
+        export.renew()
         to_check = sample if can_check and self._options.export_timeout else None
-        arguments = self._network, self._copy, self._is_widened, to_check, self.new_export()
+        arguments = self._network, self._copy, self._is_widened, to_check, export
         packages, is_checked = pickle_writer.write(*arguments)
+        export.renew(Options.export_timeout)
         if sample and is_checked:
             probe = pickle_writer.probe_for(sample, partial(self._ask_copy, export), "gpu")
         elif sample:  # it must not run in this process if that has crashed the exporter

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,10 +38,12 @@ def _write_network(
     source: Source,
     options: SaveOptions,
     reporter: Reporter,
+    closing: ExitStack,
     fault: str | None = None,
 ) -> tuple[NetworkWriter, ExportResult, Task, str]:
     (folder := (root / place).absolute()).mkdir(parents=True, exist_ok=True)
     writer = NetworkWriter(source, options, folder, reporter)
+    closing.callback(writer.export.close)
     try:
         result = writer.write(fault)
         graph, task, name = result.graph, tasks.for_shapes("tensors", result.graph), "auto"
@@ -51,7 +54,6 @@ def _write_network(
         if options.export_onnx and onnx_graph.add(folder, result, task, writer.export, reporter):
             graph = replace(graph, onnx=place + onnx_graph.FILE)
     finally:
-        writer.reap()
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)
     writer.tidy(graph.kind)
     return writer, replace(result, graph=replace(graph, pickled_model=place + PREFIX)), task, name
@@ -63,19 +65,16 @@ def _sizes(folder: Path, graphs: Iterable[Graph]) -> dict[str, int]:
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in sorted(paths)}
 
 
-def write_model(
+def _write(
     folder: Path,
     source: Source,
     options: SaveOptions,
     reporter: Reporter,
-    others: Mapping[str, Source] | None = None,
+    others: Mapping[str, Source],
+    closing: ExitStack,
     fault: str | None = None,
-) -> ModelSpec:
-    """Fill an empty folder. `others` are further networks that the task runs, by their names.
-
-    A model that has shown a `fault` is written again, with only its weights.
-    """
-    asked = source, options, reporter, others
+) -> tuple[ModelSpec, str | None]:
+    """Returns the fault that the finished model shows. Given one, it writes only the weights."""
     facts, known, model = source.facts, source.facts.known, options.mlflow_model or Model()
     signature, is_refused = options.signature or model.signature, options.signature is False
     example, params = example_batches.without_params(options.input_example)
@@ -85,14 +84,18 @@ def write_model(
     batch = None if example_batches.is_for_task(example, known.task) else example
     options = replace(options, input_example=batch, signature=signature)
 
-    writer, result, task, name = _write_network(folder, "", source, options, reporter, fault)
+    writer, result, task, name = _write_network(
+        folder, "", source, options, reporter, closing, fault
+    )
     notices = [writer.notice]
     networks, imported = {PREFIX: result.graph, **known.others}, set(result.imported)
     shared = SaveOptions(
         export_timeout=options.export_timeout, export_onnx=options.export_onnx, is_autologged=True
     )
-    for key, other in (others or {}).items():
-        done, further, _, _ = _write_network(folder, f"networks/{key}/", other, shared, reporter)
+    for key, other in others.items():
+        done, further, _, _ = _write_network(
+            folder, f"networks/{key}/", other, shared, reporter, closing
+        )
         notices.append(done.notice)
         networks[key], imported = further.graph, imported | set(further.imported)
     if known.write_files:
@@ -117,11 +120,26 @@ def write_model(
     if options.metadata is not None:
         model.metadata = options.metadata
     write_package(folder, spec, model, options, imported, reporter.warn)
-    if fault := final_check.fault_of(folder, result, writer.live, writer.new_export()):
+    fault = final_check.fault_of(folder, result, writer.live, writer.export)
+    for notice in () if fault else filter(None, notices):
+        reporter.warn(notice)
+    return spec, fault
+
+
+def write_model(
+    folder: Path,
+    source: Source,
+    options: SaveOptions,
+    reporter: Reporter,
+    others: Mapping[str, Source] | None = None,
+) -> ModelSpec:
+    """Fill an empty folder. `others` are further networks that the task runs, by their names."""
+    with ExitStack() as closing:
+        spec, fault = _write(folder, source, options, reporter, others or {}, closing)
+        if fault is None:
+            return spec
         for path in list(folder.iterdir()):
             (shutil.rmtree if path.is_dir() else Path.unlink)(path)
-        model.flavors.clear()
-        return write_model(folder, *asked, fault)
-    for notice in filter(None, notices):
-        reporter.warn(notice)
-    return spec
+        if options.mlflow_model:
+            options.mlflow_model.flavors.clear()
+        return _write(folder, source, options, reporter, {}, closing, fault)[0]

@@ -62,8 +62,8 @@ class Predictor:
             return self._task.predict(tables.with_names(data), self._model, self._with(params))
         except RecursionError:
             raise refuse(TOO_DEEP) from None
-        except UnicodeEncodeError as error:  # JSON can hold half of a character
-            raise refuse(f"The request has text that is not Unicode: {error}.") from None
+        except (UnicodeEncodeError, OverflowError) as error:  # half a character, or 400 digits
+            raise refuse(f"The request has a value that no table can hold: {error}.") from None
 
     def predict_stream(self, data: Any, params: Mapping[str, Any] | None = None) -> Iterator[Any]:
         return self._task.stream(tables.with_names(data), self._model, self._with(params))

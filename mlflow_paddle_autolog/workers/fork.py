@@ -1,8 +1,9 @@
-"""Calls one function in a forked child, which has this process's memory and cannot disturb it."""
+"""Calls a function in a forked child, which has this process's memory and cannot disturb it."""
 
 import gc
 import io
 import os
+import pickle
 import random
 import select
 import signal
@@ -24,36 +25,46 @@ class Unforkable(WorkerLost):
     """The work may well succeed in another process. No child was made, or it sleeps for good."""
 
 
-def _serve(work: Callable[[], object], pipe: int, drawn: tuple[object, ...]) -> NoReturn:
+def _serve(work: Callable[[], object], ends: list[int], drawn: tuple[object, ...]) -> NoReturn:
     try:
         gc.disable()  # or the parent's garbage would delete its temporary files here
         limits.leave_parents_signals()
         limits.end_before_parent()
-        isolation.isolate(keep=pipe)
+        isolation.isolate(keep=ends)
         random.setstate(drawn)  # a fork seeds it anew, and two children must draw alike
-        pipes.send(io.FileIO(pipe, "w"), server.reply_of(work))
+        requests, replies = io.FileIO(ends[0]), io.FileIO(ends[1], "w")
+        while True:
+            pipes.send(replies, server.reply_of(work))
+            work = pickle.loads(pipes.receive(requests))
     finally:
         os._exit(0)
 
 
 class Fork:
-    """Linux only. As a worker's `Replies`, it gives one reply or a `WorkerLost`."""
+    """Linux only. As a worker's `Replies`, it gives a reply or a `WorkerLost`."""
 
     def __init__(self, work: Callable[[], object]) -> None:
-        reading, writing = os.pipe()
-        self._pipe, drawn = io.FileIO(reading), random.getstate()
+        (requests, asking), (reading, replies) = os.pipe(), os.pipe()
+        self._pipe, self._requests = io.FileIO(reading), io.FileIO(asking, "w")
+        self._idle: list[list[str]] = []
+        self._pid, drawn = 0, random.getstate()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             self._pid = os.fork()
             if self._pid == 0:
-                _serve(work, writing, drawn)
+                _serve(work, [requests, replies], drawn)
         except OSError as error:
-            self._pipe.close()
+            self.stop()
             raise Unforkable(f"no process could be forked ({error.strerror})") from None
         finally:
-            os.close(writing)
+            os.close(requests)
+            os.close(replies)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._idle: list[list[str]] = []
+
+    def request(self, work: Callable[[], object]) -> None:
+        """Further work, which must pickle. If the child has gone, `get` says so."""
+        with suppress(OSError):
+            pipes.send(self._requests, pickle.dumps(work))
 
     def get(self, timeout: float) -> bytearray | WorkerLost:
         (poll := select.poll()).register(self._pipe, select.POLLIN)
@@ -74,6 +85,7 @@ class Fork:
         """Returns its exit status, once it is no child that the script's `os.wait` could find."""
         pid, self._pid = self._pid, 0
         self._pipe.close()
+        self._requests.close()
         with suppress(ChildProcessError, ProcessLookupError):  # the script ignores SIGCHLD
             if pid and (found := os.waitpid(pid, os.WNOHANG))[0] == 0:
                 os.kill(pid, signal.SIGKILL)

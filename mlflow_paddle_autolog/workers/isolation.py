@@ -32,8 +32,8 @@ def _own_copy(descriptor: int) -> int:
     return copy
 
 
-def _unshare_files(keep: int) -> None:
-    for descriptor in sorted({int(name) for name in os.listdir("/proc/self/fd")} - {keep}):
+def _unshare_files(keep: list[int]) -> None:
+    for descriptor in sorted({int(name) for name in os.listdir("/proc/self/fd")} - {*keep}):
         with suppress(OSError):  # the listing's own has gone
             os.dup2(copy := _own_copy(descriptor), descriptor)
             os.close(copy)
@@ -56,8 +56,8 @@ def unshare_memory() -> None:
             ctypes.memmove(start, content, len(content))
 
 
-def isolate(keep: int) -> None:
-    """From its files and streams. `keep` is the one descriptor that still leads to the parent."""
+def isolate(keep: list[int]) -> None:
+    """From its files and streams. `keep` are the only descriptors that still lead to the parent."""
     _unshare_files(keep)
     # A notebook's streams and handlers reach their kernel by other ways than a descriptor.
     sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115

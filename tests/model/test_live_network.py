@@ -213,7 +213,7 @@ def test_the_one_call_in_this_process_leaves_all_as_it_was(no_fork, said, capsys
                 np.random.rand(),
                 random.random(),
             )
-            return super().forward(x)
+            return Counted.forward(self, x)
 
     def state():
         modes = [layer.training for layer in network.sublayers(include_self=True)]
@@ -286,7 +286,7 @@ def test_a_network_that_needs_its_threads_is_called_here(said):
     class Pooled(Counted):
         def forward(self, x):
             gain = self.pool.submit(float, 2).result() if paddle.in_dynamic_mode() else 2
-            return super().forward(x) * gain
+            return Counted.forward(self, x) * gain
 
     network = Pooled()
     with ThreadPoolExecutor(1) as network.pool:
