@@ -1,9 +1,11 @@
 """The rows that every form of a network is asked, and whether two forms answer them alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..internals import paddle_modes
 from ..serving import nesting
 from ..serving.engines import Arrays, Kernels, agree, have_same_shapes
 from ..serving.nesting import InputPath
@@ -12,7 +14,7 @@ from .sample import Sample
 DRAWS = 16  # of a network that answers otherwise each time
 _MOST_ROWS, _MOST_VALUES = 32, 2**18
 _VALUES_FOR_AN_ID = 256
-_MOST_DEVIATIONS = 3
+_DEALS, _MARGIN, _MOST_VALUES_DEALT = 500, 1.25, 4096
 
 
 @dataclass
@@ -86,22 +88,44 @@ def questions_for(sample: Sample, outputs: Arrays) -> list[Sample]:
     return [replace(more, arrays=arrays)]
 
 
+def draws_of(run: Callable[[], Arrays], count: int, *, seeds: bool = True) -> list[Arrays]:
+    """The first two of several have one seed, and show whether that settles the answer."""
+    found = []
+    for number in range(count):
+        if seeds:
+            paddle_modes.seed(max(number, 1))
+        found.append(run())
+    return found
+
+
+def _scatter_alike(ones: np.ndarray, others: np.ndarray, kernels: Kernels) -> bool:
+    """Whether their means are hardly further apart than those of the draws mixed and dealt anew."""
+    if agree([ones.mean(axis=0)], [others.mean(axis=0)], kernels):
+        return True
+    both = np.concatenate([ones, others]).reshape(len(ones) + len(others), -1)
+    both = both[:, :: 1 + both.shape[1] // _MOST_VALUES_DEALT].astype(float)
+    sides = np.repeat([1 / len(ones), -1 / len(others)], [len(ones), len(others)])
+    deals = np.random.default_rng(0).permuted(np.tile(sides, (_DEALS, 1)), axis=1)
+    return bool(np.abs(sides @ both).sum() <= _MARGIN * np.abs(deals @ both).sum(axis=1).max())
+
+
 def are_alike(found: list[Arrays], live: list[Arrays], kernels: Kernels) -> bool:
-    """For several answers of each to one sample. Random ones must scatter around one value."""
+    """For the `draws_of` two forms of a network."""
     if any(agree(one, other, kernels) for one in found for other in live):
         return True
+    if kernels == "twin" and agree(live[0], live[1], kernels):
+        return False  # with the same seed and the same generators, it would have been the same
     if not all(have_same_shapes(each, live[0]) for each in live):
         return True  # it draws even the shapes, and nothing is left to compare
-    if not all(have_same_shapes(each, live[0]) for each in found):
+    if is_steady(live, "twin") or not all(have_same_shapes(each, live[0]) for each in found):
         return False
-    for place in range(len(live[0])):
-        ones, others = (
-            np.nan_to_num(np.array([each[place] for each in draws], "float32"))
-            for draws in (found, live)
-        )
-        middle, wanted = np.median(ones, axis=0), np.median(others, axis=0)
-        scatter = np.abs(others - wanted).sum() / len(others)
-        is_near = np.abs(middle - wanted).sum() <= _MOST_DEVIATIONS * scatter
-        if not (is_near or agree([middle], [wanted], kernels)):
-            return False
-    return True
+
+    def values(draws: list[Arrays], place: int) -> np.ndarray:
+        return np.nan_to_num(np.array([each[place] for each in draws[1:]], "float32"))
+
+    places = range(len(live[0]))
+    return all(_scatter_alike(values(found, at), values(live, at), kernels) for at in places)
+
+
+def is_steady(draws: list[Arrays], kernels: Kernels) -> bool:
+    return all(agree(each, draws[0], kernels) for each in draws[1:])

@@ -14,6 +14,7 @@ from types import FrameType
 from .copying.users_code import is_installed
 
 _SECONDS_OF_A_HEARTBEAT = 0.05  # of computing, in all its life
+_WAITS = threading.Thread.join.__code__, threading.Condition.wait.__code__  # for another thread
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 5, 0.01
 
 
@@ -25,9 +26,11 @@ def _may_compute(thread: threading.Thread, frame: FrameType) -> bool:
         )
         frames = [each for each, _ in traceback.walk_stack(frame)]
         is_users = not all(is_installed(each.f_globals.get("__name__", "")) for each in frames)
-        is_joining = any(each.f_code is threading.Thread.join.__code__ for each in frames[:2])
+        is_waiting = any(
+            f.f_code in _WAITS and f.f_locals.get("timeout") is None for f in frames[:2]
+        )
         has_computed = sum(map(int, others[10:12])) / 100 > _SECONDS_OF_A_HEARTBEAT
-        return state == "R" or (is_users and has_computed and not is_joining)
+        return state == "R" or (is_users and has_computed and not is_waiting)
     return False
 
 

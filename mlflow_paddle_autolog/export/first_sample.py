@@ -82,7 +82,9 @@ def _first_field(sample: Any) -> np.ndarray:
 def _is_same(one: np.ndarray, other: np.ndarray) -> bool:
     one, other = np.squeeze(one), np.squeeze(other)
     other = other.ravel() if one.ndim == 1 else other
-    return one.shape == other.shape and np.allclose(one, other, rtol=1e-5, atol=1e-6)
+    return np.array_equal(one, other) or (
+        one.shape == other.shape and np.allclose(one, other, rtol=1e-5, atol=1e-6)
+    )
 
 
 def _reads_so(pixels: np.ndarray, data: bytes, reading: pictures.Reading) -> bool:
@@ -220,7 +222,9 @@ def observe(parts: DatasetParts, transform: Any, files: Files) -> Source | None:
             break  # a cache outside the data set has it now
         if reading := next(_readings_of(other, library, telling), None):
             reading["kinds"] = _treatments(read, reading, pixels)
-            if _reads_so(pixels, data, reading):
+            large = made_up_pictures.tall_and_large(_mode_of(pixels))
+            as_it_is = {**reading, "kinds": {"other": "plain"}}
+            if _reads_so(pixels, data, reading) and _reads_so(read(large), large, as_it_is):
                 return Source(reading, form, data)
     if files.opened:
         raise UnsupportedTransform(_CHANGED_BEFORE)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle, read_pickle
 from ..signals.limits import OutOfTime, cpu_time_limit
 from . import checks
-from .answers import Answers, Evaluation
+from .answers import Answers, Evaluation, draws_of
 from .job_environment import as_in_training_process, opening
 from .messages import (
     SCRATCH,
@@ -74,9 +75,10 @@ def _open(copy: NetworkCopy) -> Any:
         return open_pickle(copy.prefix)
 
 
-def _tried(copy: NetworkCopy, sample: Sample) -> TriedNetwork:
+@contextmanager
+def _refusing() -> Iterator[None]:
     try:
-        return TriedNetwork(_open(copy), sample)
+        yield
     except MemoryError:
         raise
     except Exception as error:
@@ -106,8 +108,9 @@ def try_network(copy: NetworkCopy, *arguments: Any) -> Trial:
 
 def answers_of_copy(copy: NetworkCopy, sample: Sample, count: int) -> list[Arrays]:
     with as_in_training_process(copy):
-        tried = _tried(copy, sample)
-        return [tried.outputs, *(tried.run(sample) for _ in range(count - 1))]
+        engine = PlainEngine(_open(copy), sample.specs(), sample.by_keyword)
+        with _refusing():
+            return draws_of(partial(engine.run, sample.arrays), count)
 
 
 def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
@@ -221,7 +224,8 @@ def check_stored(copy: NetworkCopy, stored: Path, sample: Sample) -> None:
     It raises `InputRefused` if that copy does not run either.
     """
     with as_in_training_process(copy):
-        tried = _tried(copy, sample)
+        with _refusing():
+            tried = TriedNetwork(_open(copy), sample)
         try:
             with dynamic_mode():
                 network = read_pickle(copy.prefix, stored)

@@ -29,6 +29,11 @@ def telling(mode: str) -> bytes:
     return _file(_noise(83, 131).convert(mode), "PNG" if mode == "RGBA" else "JPEG", exif=exif)
 
 
+def tall_and_large(mode: str) -> bytes:
+    """For a data set that turns or shrinks only some pictures."""
+    return _file(_noise(12, 6).resize((600, 1200), Image.Resampling.NEAREST).convert(mode), "TIFF")
+
+
 def _deep_colour(values: np.ndarray) -> bytes:
     """Pillow writes none."""
     height, width, _ = values.shape

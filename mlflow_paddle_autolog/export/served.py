@@ -12,7 +12,7 @@ from ..internals.paddle_tracing import leaving_nothing
 from ..serving import predictor
 from ..serving.engines import Arrays
 from ..serving.snapshot import Snapshot
-from .answers import Answers
+from .answers import Answers, draws_of
 from .job_environment import as_in_training_process
 from .messages import SCRATCH, NetworkCopy
 
@@ -40,7 +40,7 @@ def _arrays(answer: Any, expected: Arrays) -> Arrays:
 def answers(folder: Path, engine: str, asked: Answers, count: int) -> list[Arrays]:
     model = predictor.open_model(folder, _AS_THE_NETWORK | {"engine": engine}, _InPlace)
     request = asked.sample.as_model_input()
-    return [_arrays(model.predict(request), asked.outputs) for _ in range(count)]
+    return draws_of(lambda: _arrays(model.predict(request), asked.outputs), count)
 
 
 def answers_in_exporter(copy: NetworkCopy | None, folder: Path, *others: Any) -> list[Arrays]:

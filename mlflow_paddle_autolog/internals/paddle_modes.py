@@ -13,6 +13,7 @@ import paddle
 from . import paddle_core
 
 _OWN_TABLES = ("_parameters", "_buffers", "_sub_layers", "_non_persistable_buffer_names_set")
+_STREAMS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def _tracer() -> Any:
@@ -21,8 +22,8 @@ def _tracer() -> Any:
 
 def place_of(network: Any) -> Any:
     """None for a network without parameters, or in static mode."""
-    places = (p.place for p in network.parameters() if not paddle_core.is_static(p))
-    return next(places, None)
+    dynamic = (each for each in network.parameters() if not paddle_core.is_static(each))
+    return next((each.place for each in dynamic if paddle_core.has_value(each)), None)
 
 
 def is_on_cpu(network: Any) -> bool:
@@ -56,18 +57,37 @@ def _replace(state: dict[str, Any], saved: dict[str, Any]) -> None:
         del state[name]
 
 
+def _keep_position(stream: Any, undoing: ExitStack) -> None:
+    if isinstance(stream, np.random.Generator):
+        undoing.callback(setattr, stream.bit_generator, "state", stream.bit_generator.state)
+    elif hasattr(stream, "get_state"):
+        undoing.callback(stream.set_state, stream.get_state())
+    elif not isinstance(stream, random.SystemRandom):
+        undoing.callback(stream.setstate, stream.getstate())
+
+
+def seed(number: int) -> None:
+    """Each stream that `put_back` knows without the network."""
+    for generator in paddle_core.generators():
+        generator.manual_seed(number)
+    np.random.seed(number)
+    random.seed(number)
+
+
 @contextmanager
 def put_back(network: Any) -> Iterator[None]:
     """After the block, its layers have the attributes they had, and no random number is used up."""
+    streams: list[Any] = [np.random, random]
     with ExitStack() as undoing:
         for layer in network.sublayers(include_self=True):
             state: dict[str, Any] = vars(layer)
+            streams += [value for value in state.values() if issubclass(type(value), _STREAMS)]
             undoing.callback(_replace, state, dict(state))
             state.update({name: copy.copy(state[name]) for name in _OWN_TABLES if name in state})
         for generator in paddle_core.generators():
             undoing.callback(generator.set_state, generator.get_state())
-        undoing.callback(np.random.set_state, np.random.get_state())
-        undoing.callback(random.setstate, random.getstate())
+        for stream in streams:
+            _keep_position(stream, undoing)
         if tracer := _tracer():
             undoing.callback(tracer.train_mode if tracer._train_mode else tracer.eval_mode)
         yield

@@ -57,13 +57,13 @@ def _by_variety(rows: np.ndarray) -> list[int]:
     return sorted(range(rows.shape[1]), key=lambda feature: -len(np.unique(rows[:, feature])))
 
 
-def _holds(table: pd.DataFrame, rows: np.ndarray, columns: Sequence[int]) -> bool:
+def _holds(table: pd.DataFrame, rows: np.ndarray, columns: Sequence[int]) -> _Join | None:
     join = _Join(table, rows)
     for feature in _by_variety(rows):
         if not join.fits(feature, columns[feature]):
-            return False
+            return None
         join.settle(feature, columns[feature])
-    return True
+    return join
 
 
 def _found_by_values(table: pd.DataFrame, rows: np.ndarray) -> list[int] | None:
@@ -85,18 +85,30 @@ def _found_by_values(table: pd.DataFrame, rows: np.ndarray) -> list[int] | None:
     return None
 
 
-def _in_a_likely_order(
+def _as_listed(
     table: pd.DataFrame, rows: np.ndarray, lists: Sequence[Sequence[Any]]
 ) -> list[int] | None:
-    """That of a list of names, or the table's own."""
-    places, width = {name: place for place, name in enumerate(table.columns)}, rows.shape[1]
-    for listed in (each for each in lists if len(each) == width):
+    places = {name: place for place, name in enumerate(table.columns)}
+    for listed in (each for each in lists if len(each) == rows.shape[1]):
         columns = [places.get(name, -1) if isinstance(name, str) else -1 for name in listed]
         if -1 not in columns and _holds(table, rows, columns):
             return columns
+    return None
+
+
+def _has_a_twin(table: pd.DataFrame, rows: np.ndarray, columns: list[int]) -> bool:
+    """Whether a column that is left over would do as well, as a raw one does for a clipped one."""
+    join = _holds(table, rows, columns)
+    pairs = zip(columns, join.equal_columns() if join else [[]] * len(columns), strict=True)
+    twins = ((own, other) for own, equal in pairs for other in set(equal) - set(columns))
+    return any(not table.iloc[:, own].equals(table.iloc[:, other]) for own, other in twins)
+
+
+def _in_the_tables_order(table: pd.DataFrame, rows: np.ndarray) -> list[int] | None:
+    width = rows.shape[1]
     # A table of a few flags has every row that there can be, and then that shows nothing.
     mixed_up = np.stack([np.roll(values, at) for at, values in enumerate(rows.T)], axis=1)
-    for first in range(min(len(places) - width, _MOST_OTHER_COLUMNS) + 1):
+    for first in range(min(table.shape[1] - width, _MOST_OTHER_COLUMNS) + 1):
         columns = list(range(first, first + width))
         if _holds(table, rows, columns) and not _holds(table, mixed_up, columns):
             return columns
@@ -111,5 +123,7 @@ def of_features(
     names, width = table.columns.tolist(), rows.shape[1]
     if len(set(map(str, names))) < max(len(names), width) or all(type(n) is int for n in names):
         return None
-    found = _in_a_likely_order(table, rows, lists) or _found_by_values(table, rows)
+    if not (found := _as_listed(table, rows, lists)):
+        found = _in_the_tables_order(table, rows) or _found_by_values(table, rows)
+        found = None if found and _has_a_twin(table, rows, found) else found
     return [str(names[place]) for place in found] if found and len(set(found)) == width else None

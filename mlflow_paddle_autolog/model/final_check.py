@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..export import served
+from ..export.answers import DRAWS, are_alike, is_steady
 from ..export.messages import SCRATCH
 from ..export.process import Export
 from ..serving.engines import Arrays, agree
@@ -39,8 +40,18 @@ def fault_of(folder: Path, result: ExportResult, live: LiveNetwork, export: Expo
     try:
         for engine in ["plain", "onnx"] if result.graph.onnx else ["plain"]:
             ask = partial(_ask, export, folder.absolute(), engine, result)
-            is_same = agree(ask(1)[0], asked.outputs, "other")
-            if not (is_same or live.scatters_so(export, asked.sample, ask)):
+            if agree(ask(1)[0], asked.outputs, "other"):
+                continue
+            drawn = live.draws(export, asked.sample)
+            if form == "pickle":
+                is_right = are_alike(ask(DRAWS), drawn, live.kernels)
+            else:  # a graph draws in its own way
+                is_random = not is_steady(drawn, "other")
+                is_right = is_random or any(
+                    agree(one, asked.outputs, "other") or agree(one, drawn[0], "other")
+                    for one in ask(DRAWS)
+                )
+            if not is_right:
                 return f"its {form} answers otherwise than it does. {CAUSES}"
     except (WorkerLost, NoAnswer):
         pass  # that says nothing against a model whose parts have passed their own checks

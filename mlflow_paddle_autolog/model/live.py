@@ -42,7 +42,7 @@ def kernels_of(network: Any) -> Kernels:
     weights = [] if network is None else network.parameters()
     if paddle_modes.is_casting() or any(map(paddle_core.is_half, weights)):
         return "half"
-    return "other" if paddle_modes.is_on_cpu(network) else "gpu"
+    return "twin" if paddle_modes.is_on_cpu(network) else "gpu"
 
 
 def _log_nothing() -> None:
@@ -124,12 +124,11 @@ class LiveNetwork:
                 if paddle_core.to_numpy(tensor).tobytes() != array.tobytes():
                     paddle_core.assign(tensor, array)
 
-    def _run(self, sample: Sample, count: int, call: Call | None) -> list[Arrays]:
+    def _run(self, sample: Sample, count: int, call: Call | None, seeds: bool) -> list[Arrays]:
+        run = PlainEngine(call or self._network, sample.specs(), sample.by_keyword).run
         if self._state and self._is_static:
-            model = self._state.model
-            return [paddle_hapi.predict_in_static_mode(model, sample.arrays) for _ in range(count)]
-        engine = PlainEngine(call or self._network, sample.specs(), sample.by_keyword)
-        return [engine.run(sample.arrays) for _ in range(count)]
+            run = partial(paddle_hapi.predict_in_static_mode, self._state.model)
+        return answers.draws_of(partial(run, sample.arrays), count, seeds=seeds)
 
     def answers(
         self,
@@ -152,11 +151,11 @@ class LiveNetwork:
         try:
             if can_fork(self._network):
                 with suppress(Unforkable):
-                    return self.in_fork(export, self._run, sample, count, call)
+                    return self.in_fork(export, self._run, sample, count, call, True)
             if not (here and self._state):
                 raise NoAnswer("no child could be forked to run it")
             with self._borrowed(self._state):
-                return self._run(sample, count, call)
+                return self._run(sample, count, call, seeds=False)  # other threads may be drawing
         except Exception as error:
             if is_interruption(error):
                 raise
@@ -168,12 +167,10 @@ class LiveNetwork:
         """Whether it answers as another form does, which gave `found` and can be asked `again`."""
         if agree(found, self.answers(export, sample, 1)[0], self.kernels):
             return True
-        return self.scatters_so(export, sample, again)
+        return answers.are_alike(again(answers.DRAWS), self.draws(export, sample), self.kernels)
 
-    def scatters_so(
-        self, export: Export, sample: Sample, again: Callable[[int], list[Arrays]]
-    ) -> bool:
-        """As `answers_so`, once two answers have differed, as random numbers make them do."""
+    def draws(self, export: Export, sample: Sample) -> list[Arrays]:
+        """For when two answers have differed, as random numbers make them do."""
         if self._drawn is None or self._drawn[0] is not sample:
             self._drawn = sample, self.answers(export, sample, answers.DRAWS)
-        return answers.are_alike(again(answers.DRAWS), self._drawn[1], self.kernels)
+        return self._drawn[1]

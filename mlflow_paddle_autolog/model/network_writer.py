@@ -41,6 +41,7 @@ from .paddles_export import ExportResult, GraphFiles
 from .save_options import RESHAPING, SaveOptions
 from .state import TrainState, write_paddle_file
 
+_SECONDS_FOR_A_PROBE = 30
 _NO_TENSORS = ("DataType.binary", "DataType.string")  # columns of pictures, or of text
 
 
@@ -322,10 +323,11 @@ class NetworkWriter:
         to_check = sample if can_check and self._options.export_timeout else None
         arguments = self._network, self._copy, self._is_widened, to_check, export
         packages, is_checked = pickle_writer.write(*arguments)
-        export.renew(Options.export_timeout)
+        is_spared = bool(needs) or not self._options.export_timeout  # and has not failed
+        export.renew(_SECONDS_FOR_A_PROBE)
         if sample and is_checked:
             probe = pickle_writer.probe_for(sample, partial(self._ask_copy, export), "gpu")
-        elif sample:  # it must not run in this process if that has crashed the exporter
+        elif sample and is_spared:
             ask = partial(self.live.answers, export, here=bool(needs))
             kernels: Kernels = "half" if self.live.kernels == "half" else "gpu"
             probe = pickle_writer.probe_for(sample, ask, kernels)

@@ -14,7 +14,7 @@ import paddle
 from mlflow.exceptions import MlflowException
 
 from ..export import jobs
-from ..export.answers import DRAWS, Answers, is_among
+from ..export.answers import DRAWS, Answers, is_among, is_steady
 from ..export.copying import copies
 from ..export.messages import BadCopy, InputRefused, NetworkCopy
 from ..export.process import Export
@@ -22,7 +22,7 @@ from ..export.sample import Sample
 from ..internals import paddle_graphs, paddle_static
 from ..internals.paddle_static import Declaration
 from ..serving import inputs
-from ..serving.engines import agree
+from ..serving.engines import Kernels
 from ..serving.graphs import Graph, graph_inputs
 from ..serving.probe import CAUSES
 from ..workers.process import WorkerLost
@@ -128,18 +128,19 @@ def _differs(
     export: Export,
 ) -> bool:
     """Whether a graph gives something that its function does not. False if either does not run."""
+    kernels: Kernels = "same" if live.kernels == "twin" else live.kernels
     try:
         graph, _ = export.call(jobs.describe_graph, prefix)
         candidates = [example] * bool(example) + example_batches.made_up(graph.inputs)
         asked = export.call(jobs.answers_of_graph, prefix, candidates)
         call = _taking_tensors(function, declared, graph.input_names)
         [given] = live.answers(export, asked.sample, 1, call)
-        if is_among(asked.outputs, given, live.kernels):
+        if is_among(asked.outputs, given, kernels):
             return False
         others = live.answers(export, asked.sample, DRAWS, call)
     except (MlflowException, WorkerLost, InputRefused, BadCopy, NoAnswer):
         return False
-    return all(agree(other, given, live.kernels) for other in others)  # or it draws random numbers
+    return is_steady(others, live.kernels)  # or it draws random numbers
 
 
 def _described(prefix: Path, example: Any, export: Export) -> ExportResult:

@@ -12,7 +12,7 @@ from ..export.process import Export
 from ..export.sample import Sample
 from ..faults import describe
 from ..serving import probe
-from ..serving.engines import Arrays, Kernels, agree
+from ..serving.engines import Arrays, Kernels
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
 from .live import NoAnswer
@@ -70,8 +70,11 @@ def probe_for(
     shapes, dtypes = zip(*((array.shape, array.dtype) for array in like.arrays), strict=True)
     made_up = like.with_arrays(probe.inputs_for(shapes, dtypes))
     try:
-        first, *others = ask(made_up, 3)
+        drawn = ask(made_up, 4)
     except (NoAnswer, InputRefused, BadCopy, WorkerLost):
         return None
-    is_steady = all(agree(other, first, kernels) for other in others)
-    return probe.record(made_up.arrays, first, kernels) if is_steady else None
+    return (
+        probe.record(made_up.arrays, drawn[0], kernels)
+        if answers.is_steady(drawn, "same")
+        else None
+    )

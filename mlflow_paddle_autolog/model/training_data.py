@@ -94,17 +94,18 @@ def _read_for_a_sample(kind: type) -> set[str]:
 
 
 def _classes_of(data: Any) -> list[Any] | None:
-    """Where a list and a mapping disagree, the mapping makes the targets, unless it is not read."""
+    """A mapping wins over a list, unless a sample is made with the list's `index`."""
     for part in _parts_of(data):
         attributes = {name: inspect.getattr_static(part, name, None) for name in _CLASS_NAMES}
         given = {name: value for name, value in attributes.items() if class_names(value)}
         mapping = next(
             (v for v in map(attributes.get, _MAPPINGS) if v and isinstance(v, Mapping)), {}
         )
-        read = _read_for_a_sample(type(part)) & {k for k, v in attributes.items() if v is not None}
-        if mapping and (not read or read & set(_MAPPINGS)):
+        read = _read_for_a_sample(type(part))
+        indexed = [name for name in given if name in read and "index" in read]
+        if mapping and (not indexed or read & set(_MAPPINGS)):
             return class_names(mapping) or _agreeing(map(class_names, given.values()), mapping)
-        for name in sorted(given, key=lambda name: name not in read):
+        for name in [*indexed, *given]:
             return class_names(given[name])
     return None
 

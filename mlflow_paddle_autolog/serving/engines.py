@@ -6,13 +6,15 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 Arrays = list[np.ndarray]
-Kernels = Literal["same", "other", "gpu", "half"]  # those behind two results that are compared
+# Those behind two results that are compared. A network and its copy on a CPU are twins.
+Kernels = Literal["twin", "same", "other", "gpu", "half"]
 
 # Of integer outputs. Other rounding tips a few of the near ties behind a mask of classes.
-_SHARE_TIPPED = {"same": 0.0, "other": 1e-4, "gpu": 1e-2, "half": 5e-2}
+_SHARE_TIPPED = {"twin": 1e-4, "same": 0.0, "other": 1e-4, "gpu": 1e-2, "half": 5e-2}
 # Of a row, in its output's scale. TF32 and float16 have 11 bits, and bfloat16 has 8.
 _ROUNDING = {"gpu": 2e-2, "half": 1e-1}
 _SHARE_OF_ROWS_TIPPED = 1 / 8  # as where rounding makes a network choose another expert
+_MASKED = -9e3  # and all below: how networks rule a class out
 _DRAWS, _MOST_SPREADS = 8, 4
 
 
@@ -57,20 +59,30 @@ def to_numpy(tensor: Any) -> np.ndarray:
     return tensor.numpy() if hasattr(tensor, "numpy") else np.asarray(tensor)
 
 
+def _unmasked(array: np.ndarray) -> np.ndarray:
+    """Which values tell its scale. A mask's would make any error look small."""
+    is_known = np.isfinite(array)
+    is_score = is_known & (array.real > _MASKED)
+    has_mask = np.abs(array[is_score]).max(initial=0) < -array.real[is_known].min(initial=0) / 10
+    return is_score if has_mask and is_score.any() else is_known
+
+
 def _agree_closely(one: np.ndarray, other: np.ndarray, kernels: Kernels) -> bool:
     if other.dtype.kind not in "fc":
         return bool(np.count_nonzero(one != other) <= other.size * _SHARE_TIPPED[kernels])
-    scale = np.abs(other[np.isfinite(other)]).max(initial=0)
-    slack = 1e-2 if kernels in _ROUNDING or other.dtype == np.float16 else 1e-4
-    return np.allclose(one, other, rtol=10 * slack, atol=slack * scale + 1e-7, equal_nan=True)
+    scale = float(np.abs(other[_unmasked(other)]).max(initial=0))
+    of_value, of_scale = (2e-5, 2e-5) if kernels == "twin" else (1e-3, 1e-4)
+    if kernels in _ROUNDING or other.dtype == np.float16:
+        of_value, of_scale = 1e-1, 1e-2
+    return np.allclose(one, other, of_value, of_scale * scale + 1e-7, equal_nan=True)
 
 
 def _agree_in_most_rows(one: np.ndarray, other: np.ndarray, kernels: Kernels) -> bool:
     rows = len(other) if other.ndim else 1
     with np.errstate(all="ignore"):
         if other.dtype.kind == "f":
-            is_finite = np.isfinite(other)
-            known, error = (np.where(is_finite, x, 0).astype(float) for x in (other, one - other))
+            counts = _unmasked(other)
+            known, error = (np.where(counts, x, 0).astype(float) for x in (other, one - other))
             errors = np.square(error).reshape(rows, -1).mean(axis=1)
             is_near = errors <= _ROUNDING[kernels] ** 2 * np.square(known).mean()
         else:

@@ -92,6 +92,16 @@ def _of_records(records: Any, columns: Sequence[str] | None) -> Any:
     return tables.renamed(table, columns).reindex(columns=columns) if is_known else table
 
 
+def _by_columns(values: Any, name: str, columns: Sequence[str] | None) -> np.ndarray:
+    """The values of one input, which may be a table still, or a list of them."""
+    if columns and isinstance(values := tables.with_names(values), (list, tuple)) and values:
+        are_tables = all(isinstance(part, pd.DataFrame) for part in values)
+        values = pd.concat(values) if are_tables else values
+    if columns and (isinstance(values, pd.DataFrame) or tables.is_records(values)):
+        return table_to_array(pd.DataFrame(values), columns)
+    return _numbers(values, f"input {name!r}")
+
+
 def split(
     data: Any, names: Sequence[str], columns: Sequence[str] | None = None
 ) -> list[np.ndarray]:
@@ -107,8 +117,11 @@ def split(
     if is_table or isinstance(data, Mapping):
         keys = {name: key for key, name in tables.matched(data, names).items()}
         missing = [name for name in names if name not in keys]
-        if not missing and not (columns and len(columns) > 1):
-            return [_numbers(data[keys[name]], f"input {name!r}") for name in names]
+        is_features = (
+            not missing and columns and columns[1:] and tables.is_column(data[keys[names[0]]])
+        )
+        if not (missing or is_features):
+            return [_by_columns(data[keys[name]], name, columns) for name in names]
         if len(names) == 1 and (table := tables.as_table(data)) is not None:
             return [
                 table_to_array(_of_records([data], columns) if _is_record(data) else table, columns)
@@ -117,7 +130,7 @@ def split(
             f"Missing inputs {missing}: the model takes {list(names)}, and got {list(data)[:10]}."
         )
     if len(names) == 1:
-        return [_numbers(data, f"input {names[0]!r}")]
+        return [_by_columns(data, names[0], columns)]
     kind = "list" if isinstance(data, list) else type(data).__name__
     raise refuse(f"Expected a dictionary of the inputs {list(names)}, not {kind}.")
 

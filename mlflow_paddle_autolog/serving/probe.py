@@ -16,6 +16,7 @@ CAUSES = (
     "`id`, a cached or global value, or a change to installed code."
 )
 _VALUES_OF_AN_OUTPUT = 48
+_TRIES = 8  # it may draw a random number too seldom for that to have shown
 
 
 def inputs_for(shapes: Sequence[Sequence[int]], dtypes: Sequence[Any]) -> Arrays:
@@ -42,12 +43,14 @@ def record(arrays: Arrays, outputs: Arrays, kernels: Kernels) -> dict[str, Any]:
 def check(graph: Graph, run: Callable[[Arrays], Arrays]) -> None:
     if not (probe := graph.probe):
         return
+    arrays = inputs_for(probe["shapes"], [spec["dtype"] for spec in graph.inputs])
+    expected = [np.array(text.split(), "float32") for text in probe["values"]]
     try:
-        found = run(inputs_for(probe["shapes"], [spec["dtype"] for spec in graph.inputs]))
+        answers = (_some_values(run(arrays)) for _ in range(_TRIES))
+        is_same = any(agree(found, expected, probe["kernels"]) for found in answers)
     except Exception:
         return  # it lacks a device or a module, as each prediction will say
-    expected = [np.array(text.split(), "float32") for text in probe["values"]]
-    if not agree(_some_values(found), expected, probe["kernels"]):
+    if not is_same:
         raise mlflow_error(
             f"This pickled network answers otherwise here than it did when it was saved. {CAUSES} "
             "To use its weights, fill your own network with mlflow.paddle.load_weights."

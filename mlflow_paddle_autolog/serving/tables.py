@@ -14,6 +14,7 @@ from .errors import refuse
 
 _SEPARATORS = (";", "\t", "|")
 _DECIMAL_COMMA = r"^(\s*[-+]?\d*),(\d+(?:[eE][-+]?\d+)?\s*)$"
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*")
 
 
 def is_records(data: Any) -> bool:
@@ -33,6 +34,9 @@ def as_table(data: Any) -> pd.DataFrame | None:
     if is_records(data):
         return pd.DataFrame(list(data))
     if isinstance(data, Mapping) and data and all(map(is_column, data.values())):
+        first, *others = [v.index for v in data.values() if isinstance(v, pd.Series)] or [None]
+        if any(not index.equals(first) and set(index) == set(first) for index in others):
+            raise refuse("The columns have their rows in different orders. Send them as a table.")
         parts = {key: np.atleast_1d(value) for key, value in data.items()}
         return pd.DataFrame(parts) if len({len(part) for part in parts.values()}) == 1 else None
     return data if isinstance(data, pd.DataFrame) else None
@@ -43,17 +47,23 @@ def separator_of(header: str) -> str:
     return max((",", *_SEPARATORS), key=bare.count)
 
 
-def read_csv(text: str, rows: int | None = None) -> pd.DataFrame:
+def read_csv(text: str, **options: Any) -> pd.DataFrame:
     """Its cells stay text. Beside semicolons, a comma in a number is its decimal point."""
     separator = separator_of(text.lstrip().partition("\n")[0])
     try:
         cells = pd.read_csv(
-            io.StringIO(text), sep=separator, header=None, dtype=str, na_filter=False, nrows=rows
+            io.StringIO(text), sep=separator, header=None, dtype=str, na_filter=False, **options
         )
     except ValueError as error:
         raise refuse(f"The CSV cannot be read: {str(error).strip()[:200]}") from None
     table = cells[1:].set_axis(list(cells.iloc[0]), axis=1).reset_index(drop=True)
-    return table.replace(_DECIMAL_COMMA, r"\1.\2", regex=True) if separator == ";" else table
+    if separator != ";" or (dotted := table.replace(_DECIMAL_COMMA, r"\1.\2", regex=True)).equals(
+        table
+    ):
+        return table
+    for cell in (cell for cell in table.to_numpy().flat if _THOUSANDS.fullmatch(str(cell))):
+        raise refuse(f"The CSV has decimal commas, so {cell!r} may be a number of thousands.")
+    return dotted
 
 
 def _split_apart(table: pd.DataFrame) -> pd.DataFrame:
@@ -136,13 +146,13 @@ def missing_columns(
 
 
 def in_order(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """Only these columns. A table without names is taken as it is."""
+    """Only these columns. A table whose columns are only numbered is taken as it is."""
     if (found := table.columns.tolist()) == names:
         return table
     by_name = {name: key for key, name in matched(found, names).items()}
     if not (missing := [name for name in names if name not in by_name]):
         places = {key: place for place, key in enumerate(found)}
         return table.iloc[:, [places[by_name[name]] for name in names]]
-    if not isinstance(table.columns, pd.RangeIndex):
+    if list(map(str, found)) != list(map(str, range(len(found)))):
         raise missing_columns(missing, names, found)
     return table

@@ -18,7 +18,7 @@ from . import isolation, pipes, server
 from .process import WorkerLost, ended_by
 
 # It may have inherited a lock, or a pool of threads, without the threads.
-_WAITS_UNTIL_STUCK = 10
+_WAITS_UNTIL_STUCK, _TICKS_OF_POLLING = 10, 20
 
 
 class Unforkable(WorkerLost):
@@ -46,7 +46,7 @@ class Fork:
     def __init__(self, work: Callable[[], object]) -> None:
         (requests, asking), (reading, replies) = os.pipe(), os.pipe()
         self._pipe, self._requests = io.FileIO(reading), io.FileIO(asking, "w")
-        self._idle: list[list[str]] = []
+        self._asleep: list[int] = []  # its CPU time at each look since it last ran
         self._pid, drawn = 0, random.getstate()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
@@ -72,9 +72,9 @@ class Fork:
             if poll.poll(timeout * 1000):
                 return pipes.receive(self._pipe)
             state, *others = Path(f"/proc/{self._pid}/stat").read_text().rpartition(")")[2].split()
-            is_idle = state == "S" and self._idle[:1] in ([], [others[10:12]])
-            self._idle = [*self._idle, others[10:12]] if is_idle else []
-            if len(self._idle) > _WAITS_UNTIL_STUCK:
+            self._asleep = [*self._asleep, sum(map(int, others[10:12]))] if state == "S" else []
+            ticks = self._asleep[-_WAITS_UNTIL_STUCK:]
+            if len(ticks) == _WAITS_UNTIL_STUCK and ticks[-1] - ticks[0] <= _TICKS_OF_POLLING:
                 return Unforkable("its forked child waits for a thread that only the parent has")
             if state != "Z":  # another thread's fork may hold the pipe open
                 raise Empty

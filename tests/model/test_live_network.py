@@ -3,8 +3,8 @@
 import multiprocessing
 import os
 import random
-import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -115,7 +115,7 @@ def test_what_paddle_exports_in_its_own_way_is_compared_too(no_fork, monkeypatch
             return nn.Linear.forward(self, pair[0] - pair[1])
 
         @paddle.jit.to_static(input_spec=[InputSpec([None, 4])], full_graph=True)
-        def embed(self, x):
+        def project(self, x):
             return awkward.ById.forward(self, x)
 
     network = Methods()
@@ -125,7 +125,7 @@ def test_what_paddle_exports_in_its_own_way_is_compared_too(no_fork, monkeypatch
     mlflow.paddle.save_model(network, "model")
     x = paddle.to_tensor(X)
     expected = awkward.ById.forward(network, x).numpy()
-    assert_close(mlflow.paddle.load_model("model").embed(x), expected)
+    assert_close(mlflow.paddle.load_model("model").project(x), expected)
 
 
 def test_a_function_is_compared_too():
@@ -169,14 +169,12 @@ class Watched(nn.Linear):
 
 def test_hooks_and_counters_see_only_training(store, run_opens_first, said):
     mlflow.paddle.autolog()
-    network, signals = Watched(), []
+    network = Watched()
     with open("log", "w") as network.log, open(__file__) as other:
         other.readline()
-        previous = signal.signal(signal.SIGUSR1, lambda *_: signals.append(1))
         fit(prepared(network), table(8), epochs=1)
-        signal.signal(signal.SIGUSR1, previous)
         assert other.readline() == "\n"
-    assert (network.seen, network.shared.value, signals) == ([True] * 2, 2, [])
+    assert (network.seen, network.shared.value) == ([True] * 2, 2)
     assert (Path("log").read_text(), store.steps("calls")) == ("forward\n" * 2, [1, 2])
     assert (kind(store.model_uri), said) == ("graph", [])
 
@@ -208,11 +206,8 @@ def test_the_one_call_in_this_process_leaves_all_as_it_was(no_fork, said, capsys
             return super().eval()
 
         def forward(self, x):
-            print(
-                paddle.rand([1]) if paddle.in_dynamic_mode() else 0,
-                np.random.rand(),
-                random.random(),
-            )
+            if paddle.in_dynamic_mode():
+                print(paddle.rand([1]), np.random.rand(), self.own.random(), random.random())
             return Counted.forward(self, x)
 
     def state():
@@ -230,11 +225,13 @@ def test_the_one_call_in_this_process_leaves_all_as_it_was(no_fork, said, capsys
         return paddle.rand([1]).item(), np.random.rand(), random.random()
 
     network = Meddling()
+    network.own = np.random.default_rng(2)
     network.train()
     before = state()
     assert drawn(lambda: mlflow.paddle.save_model(network, "model", input_example=X)) == drawn(list)
     assert (state(), network.seen, said) == (before, [(False, False)], [])
     assert (kind(), capsys.readouterr().out) == ("graph", "")
+    assert network.own.random() == np.random.default_rng(2).random()
 
 
 class Noisy(nn.Layer):
@@ -261,16 +258,37 @@ def test_a_network_that_draws_random_numbers_is_not_refused(name, said):
     assert kind() != "weights" and not [text for text in said if "cloudpickle" not in text]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_noise_hides_no_wrong_copy(seed):
-    generator, right = np.random.default_rng(seed), floats(32, 3)
+def test_noise_hides_no_wrong_copy():
+    network = awkward.network_of(awkward.ById, lambda: Noisy(NOISES["dropout"]))
+    network[1].gains[id(network[1])] = 1.3
+    mlflow.paddle.save_model(network, "model", input_example=X)
+    many = np.repeat(X[:1] + 3, 20_000, axis=0)
+    found, expected = (
+        mlflow.pyfunc.load_model("model").predict(many).to_numpy(),
+        live(network, many),
+    )
+    assert np.abs(found.mean(0) - expected.mean(0)).max() < 0.06 * expected.std(0).max()
 
-    def draws(middle, size=0.1):
-        return [[middle + size * generator.normal(size=(32, 3))] for _ in range(answers.DRAWS)]
 
-    assert answers.are_alike(draws(right), draws(right), "other")
-    assert not answers.are_alike(draws(right[:, ::-1]), draws(right), "other")
-    assert not answers.are_alike(draws(right, 1), draws(right, 0), "other")
+@pytest.mark.parametrize("shape", [(1,), (32, 3)])
+def test_on_another_device_random_answers_are_compared_by_their_means(shape):
+    generator, right = np.random.default_rng(0), floats(*shape)
+
+    def draws(middle, size=1):
+        return [[middle + size * generator.normal(size=shape)] for _ in range(answers.DRAWS)]
+
+    for _ in range(20):
+        assert answers.are_alike(draws(right), draws(right), "gpu")
+    assert not answers.are_alike(draws(right + 9 / right.size**0.5), draws(right), "gpu")
+    assert not answers.are_alike(draws(right + 9), draws(right, 0), "gpu")
+
+
+@pytest.mark.parametrize("added", [[0, 0, 0, -1e9], [2e4] * 4], ids=["mask", "offset"])
+def test_large_values_hide_no_error(added):
+    network = nn.Sequential(awkward.OverASet(), Noisy(lambda x: x + paddle.to_tensor(added)))
+    mlflow.paddle.save_model(network, "model", input_example=X)
+    found = mlflow.pyfunc.load_model("model").predict(X).to_numpy()
+    assert np.abs(found - live(network, X))[:, :3].max() < 0.01
 
 
 def test_a_devices_rounding_is_allowed_for():
@@ -284,8 +302,14 @@ def test_a_devices_rounding_is_allowed_for():
 
 def test_a_network_that_needs_its_threads_is_called_here(said):
     class Pooled(Counted):
+        def ask(self):
+            answer = self.pool.submit(float, 2)
+            while not answer.done():
+                time.sleep(0.002)
+            return answer.result()
+
         def forward(self, x):
-            gain = self.pool.submit(float, 2).result() if paddle.in_dynamic_mode() else 2
+            gain = self.ask() if paddle.in_dynamic_mode() else 2
             return Counted.forward(self, x) * gain
 
     network = Pooled()

@@ -103,6 +103,14 @@ def test_each_kind_is_read_as_in_training(read, refused):
     assert outcomes(described(Reading(read)), read) == refused
 
 
+def test_a_data_set_that_shrinks_only_large_pictures():
+    def read(path):
+        (image := Image.open(path).convert("RGB")).thumbnail((512, 512))
+        return image
+
+    assert "changes each picture before" in described(Reading(read))["refusal"]
+
+
 @pytest.mark.parametrize("is_filled", [False, True])
 def test_a_cache_of_what_opencv_read(is_filled):
     data = Reading(cv2.imread, {})

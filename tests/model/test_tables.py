@@ -44,7 +44,8 @@ def test_every_spelling_of_a_table_goes_by_its_names(saved):
         *(arrow, arrow.to_batches()[0], SORTED.to_records(index=False)),
         [row for _, row in SORTED.iterrows()],
         list(SORTED.rename(columns={"net income": "net_income"}).itertuples(index=False)),
-        tuple(SORTED.to_dict("records")),
+        *(tuple(SORTED.to_dict("records")), [SORTED[:1], SORTED[1:]], {"input": SORTED}),
+        *({"input": TABLE.to_numpy()}, TABLE.set_axis(list("0123"), axis=1)),
         SORTED.rename(columns=lambda name: f" {name.title()}"),
         pd.read_csv(io.StringIO(SORTED.to_csv(index=False, sep=";"))),
     ):
@@ -75,6 +76,7 @@ def test_what_is_ambiguous_is_refused_with_what_was_found(saved):
         (TABLE.rename(columns={"age": "Age"}).assign(AGE=1), r"Missing columns \['age'\]"),
         (pd.concat([TABLE, TABLE["age"] + 1], axis=1), "column 'age' twice"),
         (decimal_commas, "sep=';'"),
+        (dict(TABLE.items()) | {"age": TABLE["age"][::-1]}, "different orders"),
     ):
         with pytest.raises(MlflowException, match=message):
             saved[0].predict(data)
@@ -105,6 +107,13 @@ def test_a_missing_value_is_refused_by_row_and_column(saved):
         served.predict({"age": 1})
     allowing = mlflow.pyfunc.load_model(path, model_config={"allow_missing": True})
     assert (len(allowing.predict(holed)), len(allowing.predict([{"age": 1}]))) == (6, 1)
+
+
+def test_an_empty_line_is_the_empty_cell_of_a_single_column():
+    mlflow.paddle.save_model(nn.Linear(1, 2), "model", input_example=TABLE[["age"]])
+    with pytest.raises(MlflowException) as raised:
+        posted(mlflow.pyfunc.load_model("model"), "age\r\n1\r\n\r\n2\r\n\r\n", "text/csv")
+    assert "Row 1 has no value in column 'age'" in raised.value.message
 
 
 class Imputing(nn.Linear):
@@ -162,11 +171,22 @@ def test_found_columns_are_the_real_ones(seed):
     assert column_names.of_features(table, rows * 1.5 + 7, []) is None
 
 
+def test_a_column_that_another_could_be_gives_no_names():
+    table = pd.DataFrame({"b": floats(50), "raw": np.arange(50.0)})
+    table["clipped"] = table["raw"].clip(upper=40)
+    rows = table[["b", "clipped"]].to_numpy("float32")
+    assert column_names.of_features(table, rows[:30], []) is None
+    assert column_names.of_features(table, rows, []) == ["b", "clipped"]
+
+
 class Pets(paddle.io.Dataset):
     classes = ("dog", "cat")
 
     def __init__(self, mapping):
         self.class_to_idx = mapping
+
+    def __getitem__(self, index):
+        return np.eye(len(self.classes))[index]
 
 
 class ByList(Pets):
@@ -258,6 +278,8 @@ def test_a_bad_request_is_a_400_that_names_its_cause(saved):
         (f'{{"inputs": {deep}}}', "application/json", "nested too deeply"),
         (f'{{"inputs": {deep[99_900:-99_900]}}}', "application/json", "nested too deeply"),
         (f"{','.join(NAMES)}\n1,2,3,4,5", "text/csv", "Expected 4 fields in line 2, saw 5"),
+        (f"{';'.join(NAMES)}\n1.200;2,5;3;4", "text/csv", "a number of thousands"),
+        (f"{','.join(NAMES)},age\n1,2,3,4,5", "text/csv", "'age' twice"),
     ):
         with pytest.raises(MlflowException) as raised:
             posted(saved[0], body, kind)
