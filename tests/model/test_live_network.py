@@ -125,7 +125,7 @@ def test_what_paddle_exports_in_its_own_way_is_compared_too(no_fork, monkeypatch
     mlflow.paddle.save_model(network, "model")
     x = paddle.to_tensor(X)
     expected = awkward.ById.forward(network, x).numpy()
-    assert_close(mlflow.paddle.load_model("model").project(x), expected)
+    assert_close(mlflow.paddle.load_model("model").project(x).numpy(), expected)
 
 
 def test_a_function_is_compared_too():
