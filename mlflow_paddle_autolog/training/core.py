@@ -561,10 +561,7 @@ class Training(Lifecycle):
                 source = Source(files := GraphFiles(graph, weights), NetworkFacts(description))
                 given = source, SaveOptions.autologged(self.options), self._reporter
                 try:
-                    key = self.models.log(
-                        lambda to: write_model(to, *given), self._position(number)
-                    )
-                    self.models.register(key, self.options.registered_model_name)
+                    self.models.log(lambda to: write_model(to, *given), self._position(number))
                 except Exception as error:
                     self.log_files("weights", lambda to: [shutil.copy(file, to) for file in files])
                     if not isinstance(error, Diverged):

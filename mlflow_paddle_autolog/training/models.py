@@ -1,6 +1,6 @@
 """A training's logged models, and the metrics that are linked to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlflow.exceptions import MlflowException
 
@@ -43,14 +43,15 @@ class ModelLog:
         points: Sequence[Points] = (),
         *,
         name: str = "model",
+        registered_name: str | None = None,
+        can_be_registered: Callable[[str], bool] = bool,
     ) -> str:
         """Returns the model's key. `points` are linked to it, unless it was expected."""
         key = self._recording.log_model(write, step, name, self.expected)
         note(Outcome.MODEL)
         if not self.expected:
             self.metrics.link(points, key)
+        registered_name = registered_name or self._options.registered_model_name
+        if registered_name and can_be_registered(registered_name):
+            self._recording.register_model(key, registered_name)
         return key
-
-    def register(self, key: str, name: str | None) -> None:
-        if name:
-            self._recording.register_model(key, name)

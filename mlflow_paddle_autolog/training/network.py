@@ -181,8 +181,7 @@ class TrainedNetwork:
             write = self._writer(SaveOptions.autologged(options), weights, shapes)
             name, registered = self.name or "model", options.registered_model_name
             registered = registered and self.name and f"{registered}_{self.name}"
-            key = self._models.log(write, at, points, name=name)
-            self._models.register(key, registered or options.registered_model_name)
+            key = self._models.log(write, at, points, name=name, registered_name=registered)
             self._unsaved = None
             saving.autologged_runs.update(recording.run_ids)
             self._note_model(key, weights)
@@ -207,14 +206,18 @@ class TrainedNetwork:
             write(folder)
             described.append(Model.load(folder))
 
-        registered_name = registered_name or self._options.registered_model_name
-        key = self._models.log(write_and_read, at, points, name=name)
-        if not saving.can_be_registered(described[-1], registered_name, self._recording.reporter):
-            registered_name = None
-        self._models.register(key, registered_name)
+        registered: list[str] = []
+
+        def is_fit(name: str) -> bool:
+            if saving.can_be_registered(described[-1], name, self._recording.reporter):
+                registered.append(name)
+            return bool(registered)
+
+        given: dict[str, Any] = {"registered_name": registered_name, "can_be_registered": is_fit}
+        key = self._models.log(write_and_read, at, points, name=name, **given)
         self._note_model(key, weights)
         self.log_layer_table(shapes)
-        return LoggedModelInfo(described[-1], self._recording, key, name, bool(registered_name))
+        return LoggedModelInfo(described[-1], self._recording, key, name, bool(registered))
 
     def _writer(
         self, options: SaveOptions, weights: Weights | None, shapes: dict[str, str]
