@@ -42,7 +42,7 @@ def kernels_of(network: Any) -> Kernels:
     weights = [] if network is None else network.parameters()
     if paddle_modes.is_casting() or any(map(paddle_core.is_half, weights)):
         return "half"
-    return "twin" if paddle_modes.is_on_cpu(network) else "gpu"
+    return "twin" if paddle_modes.is_on_cpu(network) else "device"
 
 
 def _log_nothing() -> None:

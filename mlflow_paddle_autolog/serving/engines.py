@@ -6,13 +6,14 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 Arrays = list[np.ndarray]
-# Those behind two results that are compared. A network and its copy on a CPU are twins.
-Kernels = Literal["twin", "same", "other", "gpu", "half"]
+# Those behind two results that are compared. A network and its copy on a CPU are twins. "gpu" is
+# for two forms on one GPU, and "device" for a network on a GPU against its copy on a CPU.
+Kernels = Literal["twin", "same", "other", "gpu", "device", "half"]
 
 # Of integer outputs. Other rounding tips a few of the near ties behind a mask of classes.
-_SHARE_TIPPED = {"twin": 1e-4, "same": 0.0, "other": 1e-4, "gpu": 1e-2, "half": 5e-2}
+_SHARE_TIPPED = {"twin": 1e-4, "same": 0.0, "other": 1e-4, "gpu": 1e-2, "device": 1e-2, "half": 5e-2}
 # Of a row, in its output's scale. TF32 and float16 have 11 bits, and bfloat16 has 8.
-_ROUNDING = {"gpu": 2e-2, "half": 1e-1}
+_ROUNDING = {"device": 2e-2, "half": 1e-1}
 _SHARE_OF_ROWS_TIPPED = 1 / 8  # as where rounding makes a network choose another expert
 _MASKED = -9e3  # and all below: how networks rule a class out
 _DRAWS, _MOST_SPREADS = 8, 4
@@ -72,7 +73,7 @@ def _agree_closely(one: np.ndarray, other: np.ndarray, kernels: Kernels) -> bool
         return bool(np.count_nonzero(one != other) <= other.size * _SHARE_TIPPED[kernels])
     scale = float(np.abs(other[_unmasked(other)]).max(initial=0))
     of_value, of_scale = (2e-5, 2e-5) if kernels == "twin" else (1e-3, 1e-4)
-    if kernels in _ROUNDING or other.dtype == np.float16:
+    if kernels in ("gpu", *_ROUNDING) or other.dtype == np.float16:
         of_value, of_scale = 1e-1, 1e-2
     return np.allclose(one, other, of_value, of_scale * scale + 1e-7, equal_nan=True)
 

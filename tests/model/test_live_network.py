@@ -278,9 +278,9 @@ def test_on_another_device_random_answers_are_compared_by_their_means(shape):
         return [[middle + size * generator.normal(size=shape)] for _ in range(answers.DRAWS)]
 
     for _ in range(20):
-        assert answers.are_alike(draws(right), draws(right), "gpu")
-    assert not answers.are_alike(draws(right + 9 / right.size**0.5), draws(right), "gpu")
-    assert not answers.are_alike(draws(right + 9), draws(right, 0), "gpu")
+        assert answers.are_alike(draws(right), draws(right), "device")
+    assert not answers.are_alike(draws(right + 9 / right.size**0.5), draws(right), "device")
+    assert not answers.are_alike(draws(right + 9), draws(right, 0), "device")
 
 
 @pytest.mark.parametrize("added", [[0, 0, 0, -1e9], [2e4] * 4], ids=["mask", "offset"])
@@ -294,10 +294,11 @@ def test_large_values_hide_no_error(added):
 def test_a_devices_rounding_is_allowed_for():
     exact, noise = floats(32, 10), floats(32, 10, seed=1)
     tipped = np.concatenate([-exact[:2], exact[2:]])
-    for kernels, error in (("gpu", 4e-3), ("half", 4e-2)):
+    for kernels, error in (("device", 4e-3), ("half", 4e-2)):
         assert agree([tipped + error * noise], [exact], kernels)
         assert not agree([exact + error * noise], [exact], "other")
         assert not agree([exact[:, ::-1]], [exact], kernels)
+    assert not agree([tipped], [exact], "gpu")  # as for an engine, or a pickle that is loaded
 
 
 def test_a_network_that_needs_its_threads_is_called_here(said):
