@@ -115,14 +115,20 @@ def _in_the_tables_order(table: pd.DataFrame, rows: np.ndarray) -> list[int] | N
     return None
 
 
+def named_numbers(table: pd.DataFrame, width: int) -> pd.DataFrame | None:
+    """Its columns of numbers, if they have names and could be so many features."""
+    table = table.select_dtypes(["number", "bool"], ["complex", "timedelta"])
+    names = table.columns.tolist()
+    if len(set(map(str, names))) < max(len(names), width) or all(type(n) is int for n in names):
+        return None
+    return table
+
+
 def of_features(
     table: pd.DataFrame, rows: np.ndarray, lists: Sequence[Sequence[Any]]
 ) -> list[str] | None:
-    """None unless the table has each of the rows. `lists` are names that the data set holds."""
-    table = table.select_dtypes(["number", "bool"], ["complex", "timedelta"])
+    """None unless a table of `named_numbers` has each of the rows. `lists` are the data set's."""
     names, width = table.columns.tolist(), rows.shape[1]
-    if len(set(map(str, names))) < max(len(names), width) or all(type(n) is int for n in names):
-        return None
     if not (found := _as_listed(table, rows, lists)):
         found = _in_the_tables_order(table, rows) or _found_by_values(table, rows)
         found = None if found and _has_a_twin(table, rows, found) else found

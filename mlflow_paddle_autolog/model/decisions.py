@@ -71,6 +71,8 @@ def graph_of(
     if known.inputs and result.checked_copy is None and graph.kind == "graph":
         graph = _as_saved_before(graph, known)
     by_row = graph.by_row or (known.by_row and (graph.takes_pictures or bool(known.inputs)))
+    unplaced = (facts.data and facts.data.table_columns) or known.unplaced_columns
+    graph = replace(graph, unplaced_columns=None if columns else unplaced or None)
     graph = replace(graph, columns=columns, by_row=by_row, classes=options.classes)
     graph = with_meanings(graph, facts)
     taken = ["`transform`"] * (options.transform is None and graph.takes_pictures)

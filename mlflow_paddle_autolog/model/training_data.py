@@ -141,6 +141,7 @@ class TrainingData:
     lacks_evaluations_transform: bool = False
     last_weights: bytes | None = None  # a sample of them, once the training has ended
     columns: list[str] | None = None
+    table_columns: list[str] | None = None  # all that the features may have been made of
     # Until the columns are found: the data set's tables and lists of names, and rows of features.
     _tables: list[Any] = field(default_factory=list)
     _names: list[Any] = field(default_factory=list)
@@ -155,8 +156,12 @@ class TrainingData:
         tables, batches, self._tables, self._rows = self._tables, self._rows, [], []
         if batches and len({batch.shape[1] for batch in batches}) == 1:
             rows = np.concatenate(batches)
+            numbers = (column_names.named_numbers(table, rows.shape[1]) for table in tables)
+            tables = [table for table in numbers if table is not None]
             found = (column_names.of_features(table, rows, self._names) for table in tables)
             self.columns = next(filter(None, found), None)
+            if rows.shape[1] > 1:
+                self.table_columns = [str(name) for table in tables for name in table]
         return self.columns
 
     def see(self, data: Any, context: str, labels: Sequence[Any]) -> None:

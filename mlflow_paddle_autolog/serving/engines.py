@@ -11,7 +11,14 @@ Arrays = list[np.ndarray]
 Kernels = Literal["twin", "same", "other", "gpu", "device", "half"]
 
 # Of integer outputs. Other rounding tips a few of the near ties behind a mask of classes.
-_SHARE_TIPPED = {"twin": 1e-4, "same": 0.0, "other": 1e-4, "gpu": 1e-2, "device": 1e-2, "half": 5e-2}
+_SHARE_TIPPED = {
+    "twin": 1e-4,
+    "same": 0.0,
+    "other": 1e-4,
+    "gpu": 1e-2,
+    "device": 1e-2,
+    "half": 5e-2,
+}
 # Of a row, in its output's scale. TF32 and float16 have 11 bits, and bfloat16 has 8.
 _ROUNDING = {"device": 2e-2, "half": 1e-1}
 _SHARE_OF_ROWS_TIPPED = 1 / 8  # as where rounding makes a network choose another expert

@@ -28,6 +28,7 @@ class Graph:
     outputs: list[Spec] = field(default_factory=list)  # empty if they are not known
     by_keyword: bool = False
     columns: list[str] | None = None
+    unplaced_columns: list[str] | None = None  # of training's table, if `columns` were not found
     images: dict[str, Any] | None = None  # `reading` and `steps`, or else `refusal`
     largest_value: float | None = None  # of a normalised input, to tell raw pixels from it
     classes: list[Any] | None = None

@@ -152,6 +152,20 @@ def test_the_columns_of_a_data_sets_table_are_found(store):
         assert_close(mlflow.pyfunc.load_model(uri).predict(whole), live(model, TABLE.to_numpy()))
 
 
+def test_columns_that_the_data_set_has_scaled_are_refused(store):
+    mlflow.paddle.autolog()
+    data = Rows(TABLE, NAMES)
+    data.x = (data.x - 3) / 2
+    model = fit(data=data)
+    mlflow.paddle.save_model(mlflow.paddle.load_model(store.model_uri), "again")
+    for served in map(mlflow.pyfunc.load_model, (store.model_uri, "again")):
+        for table in (SORTED, TABLE.to_dict("records")):
+            with pytest.raises(MlflowException, match="cannot tell where columns"):
+                served.predict(table)
+        for unnamed in (data.x, pd.DataFrame(data.x)):
+            assert_close(served.predict(unnamed), live(model, data.x))
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_found_columns_are_the_real_ones(seed):
     generator = np.random.default_rng(seed)

@@ -47,6 +47,13 @@ def as_raw(outputs: list[Any], graph: Graph) -> Any:
 
 
 def to_arrays(data: Any, graph: Graph, config: Config, first_row: int = 0) -> Arrays:
+    table = tables.as_table(data) if graph.unplaced_columns else None
+    if table is not None and (named := tables.matched(table, graph.unplaced_columns or ())):
+        raise refuse(
+            f"The model cannot tell where columns such as {list(named)[:3]} belong, because its "
+            "data set changed or chose them in a way that their values do not show. Send an array "
+            "of what the network takes, or log it with an `input_example` that names the columns."
+        )
     parts = inputs.split(data, graph.input_names, graph.columns)
     for part, spec in () if config["allow_missing"] else zip(parts, graph.inputs, strict=True):
         if missing_values.has_any(part):
