@@ -7,13 +7,12 @@ import numpy as np
 
 from ..internals import paddle_modes
 from ..serving import nesting
-from ..serving.engines import Arrays, Kernels, agree, have_same_shapes
+from ..serving.engines import VALUES_FOR_AN_ID, Arrays, Kernels, agree, have_same_shapes
 from ..serving.nesting import InputPath
 from .sample import Sample
 
 DRAWS = 16  # of a network that answers otherwise each time
 _MOST_ROWS, _MOST_VALUES = 32, 2**18
-_VALUES_FOR_AN_ID = 256
 _DEALS, _MARGIN, _MOST_VALUES_DEALT = 500, 1.25, 4096
 
 
@@ -52,7 +51,7 @@ def is_among(found: Arrays, given: Arrays, kernels: Kernels) -> bool:
 
 def rows_to_ask(values_in_a_row: int, ids_in_a_row: int = 0) -> int:
     """Many where that is cheap, since a wrong network may choose the right class for a few."""
-    cost = max(values_in_a_row + ids_in_a_row * _VALUES_FOR_AN_ID, 1)
+    cost = max(values_in_a_row + ids_in_a_row * VALUES_FOR_AN_ID, 1)
     return max(2, min(_MOST_ROWS, _MOST_VALUES // cost))
 
 

@@ -8,9 +8,9 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from pathlib import Path
 from types import FrameType
 
+from ..workers import activity
 from .copying.users_code import is_installed
 
 _SECONDS_OF_A_HEARTBEAT = 0.05  # of computing, in all its life
@@ -21,15 +21,13 @@ _LOOKS, _SECONDS_BETWEEN_LOOKS = 5, 0.01
 def _may_compute(thread: threading.Thread, frame: FrameType) -> bool:
     """It does so now, or it runs the user's code, which has done so and may again at any time."""
     with suppress(OSError):  # it has ended
-        state, *others = (
-            Path(f"/proc/self/task/{thread.native_id}/stat").read_text().rpartition(")")[2].split()
-        )
+        state, ticks = activity.state_and_ticks(f"self/task/{thread.native_id}")
         frames = [each for each, _ in traceback.walk_stack(frame)]
         is_users = not all(is_installed(each.f_globals.get("__name__", "")) for each in frames)
         is_waiting = any(
             f.f_code in _WAITS and f.f_locals.get("timeout") is None for f in frames[:2]
         )
-        has_computed = sum(map(int, others[10:12])) / 100 > _SECONDS_OF_A_HEARTBEAT
+        has_computed = ticks / activity.TICKS_IN_A_SECOND > _SECONDS_OF_A_HEARTBEAT
         return state == "R" or (is_users and has_computed and not is_waiting)
     return False
 

@@ -98,8 +98,8 @@ def _readings_of(pixels: np.ndarray, library: str, data: bytes) -> Iterator[dict
     ways: list[dict[str, Any]] = []
     for name in dict.fromkeys([library, "pillow"]):
         ways += [{"library": name}, {"library": name, "upright": name == "pillow"}]
-    modes = {(3,): ("RGB", "BGR"), (4,): ("RGBA",)}.get(pixels.shape[2:], ("L",))
-    readings = ({**way, "mode": mode} for way in ways for mode in modes)
+    modes = ["RGB", "BGR"] if (mode := _mode_of(pixels)) == "RGB" else [mode]
+    readings = ({**way, "mode": each} for way in ways for each in modes)
     return (reading for reading in readings if _reads_so(pixels, data, reading))
 
 

@@ -51,9 +51,6 @@ class Sample:
         free = moved(self.free), moved(self.preferably_free)
         return Sample(names, arrays, *free, self.by_keyword, paths)
 
-    def with_arrays(self, arrays: list[np.ndarray]) -> "Sample":
-        return replace(self, arrays=arrays)
-
     def with_rows(self, count: int) -> "Sample":
         """Inputs that are not laid out by row, such as a graph's edges, stay whole."""
         rows = self.arrays[0].shape[:1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ def probe_for(
     """None if the network refuses made-up rows, or answers otherwise each time."""
     like = next(iter(answers.questions_for(sample, [])), sample)
     shapes, dtypes = zip(*((array.shape, array.dtype) for array in like.arrays), strict=True)
-    made_up = like.with_arrays(probe.inputs_for(shapes, dtypes))
+    made_up = replace(like, arrays=probe.inputs_for(shapes, dtypes))
     try:
         drawn = ask(made_up, 4)
     except (NoAnswer, InputRefused, BadCopy, WorkerLost):

@@ -9,13 +9,12 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 
 from .config import Config
-from .engines import Arrays
+from .engines import VALUES_FOR_AN_ID, Arrays
 from .errors import refuse
 from .geometry import GeometryHistory
 
 _MOST_ROWS = 1024
 _MOST_VALUES = 2**22  # about 28 pictures of 224 x 224
-_VALUES_FOR_AN_ID = 256  # the network replaces each by its embedding
 _FEW_ROWS = 8
 
 
@@ -27,7 +26,7 @@ class Batch(NamedTuple):
 
 
 def values_in_a_row(array: np.ndarray) -> int:
-    return array.size // len(array) * (_VALUES_FOR_AN_ID if array.dtype.kind == "i" else 1)
+    return array.size // len(array) * (VALUES_FOR_AN_ID if array.dtype.kind == "i" else 1)
 
 
 def size(config: Config, row_values: int) -> int:

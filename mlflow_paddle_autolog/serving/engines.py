@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 Arrays = list[np.ndarray]
+VALUES_FOR_AN_ID = 256  # the network replaces each by its embedding
 # Those behind two results that are compared. A network and its copy on a CPU are twins. "gpu" is
 # for two forms on one GPU, and "device" for a network on a GPU against its copy on a CPU.
 Kernels = Literal["twin", "same", "other", "gpu", "device", "half"]

@@ -9,12 +9,11 @@ import select
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from queue import Empty
 from typing import NoReturn
 
 from ..signals import limits
-from . import isolation, pipes, server
+from . import activity, isolation, pipes, server
 from .process import WorkerLost, ended_by
 
 # It may have inherited a lock, or a pool of threads, without the threads.
@@ -71,8 +70,8 @@ class Fork:
         with suppress(EOFError, OSError):
             if poll.poll(timeout * 1000):
                 return pipes.receive(self._pipe)
-            state, *others = Path(f"/proc/{self._pid}/stat").read_text().rpartition(")")[2].split()
-            self._asleep = [*self._asleep, sum(map(int, others[10:12]))] if state == "S" else []
+            state, used = activity.state_and_ticks(str(self._pid))
+            self._asleep = [*self._asleep, used] if state == "S" else []
             ticks = self._asleep[-_WAITS_UNTIL_STUCK:]
             if len(ticks) == _WAITS_UNTIL_STUCK and ticks[-1] - ticks[0] <= _TICKS_OF_POLLING:
                 return Unforkable("its forked child waits for a thread that only the parent has")
