@@ -11,7 +11,7 @@ from harness import main
 
 CELL = """
 import json, time, mlflow, paddle
-from mlflow_paddle_autolog.training.live_curves import LiveCurvesView as LiveView
+from mlflow_paddle_autolog.training.observers.live_curves import LiveCurvesView as LiveView
 
 spent = []
 def counted(method, clock):
@@ -20,7 +20,7 @@ def counted(method, clock):
         method(*args)
         spent.append(clock() - began)
     return call
-LiveView.__init__ = counted(LiveView.__init__, time.perf_counter)
+LiveView._show = counted(LiveView._show, time.perf_counter)
 LiveView._finish = counted(LiveView._finish, time.perf_counter)
 LiveView._work = counted(LiveView._work, time.thread_time)
 

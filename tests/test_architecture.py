@@ -1,5 +1,6 @@
 import ast
 import configparser
+import graphlib
 import re
 import sys
 
@@ -8,15 +9,18 @@ import pytest
 from jobs import ROOT
 from packaging.utils import canonicalize_name
 
+from mlflow_paddle_autolog.journal.methods import METHODS
+
 PACKAGE = ROOT / "mlflow_paddle_autolog"
 BASE = {"", "credentials", "faults", "internals", "offline", "options", "patching", "signals"}
-BASE |= {"split_tensors"}
+BASE |= {"ranks", "split_tensors"}
 MODELS = {"serving", "export", "model"}
 MAY_IMPORT = {
     "credentials": set(),
     "offline": set(),
     "patching": set(),
-    "signals": set(),
+    "ranks": set(),
+    "signals": {"patching"},
     "split_tensors": set(),
     "options": {""},
     "faults": {"credentials", "signals"},
@@ -92,6 +96,35 @@ def test_imports_point_one_way():
         assert layer and used <= MAY_IMPORT[layer] | {layer}, path
 
 
+def module_of(parts):
+    """The file that an import names. A last part that is none is a name inside one."""
+    path = ROOT.joinpath(*parts)
+    found = [each for each in (path.with_suffix(".py"), path / "__init__.py") if each.is_file()]
+    return found[0] if found else module_of(parts[:-1])
+
+
+def test_no_import_leads_in_a_circle():
+    """Not even one inside a function, or one that is there only for types."""
+    ours = {path: [n for n in imports_of(path) if n[0] == PACKAGE.name] for path in MODULES}
+    graph = {path: set(map(module_of, names)) - {path} for path, names in ours.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > len(MODULES)
+
+
+def test_observers_know_events_and_not_the_training():
+    core = {PACKAGE / "training" / name for name in ("core.py", "lifecycle.py", "network.py")}
+    for path in (PACKAGE / "training/observers").glob("*.py"):
+        used = {module_of(name) for name in imports_of(path) if name[0] == PACKAGE.name}
+        assert not used & core, path
+
+
+def test_one_table_knows_the_stores_methods_by_name():
+    # The others mean functions of MLflow's client, or of one of its stores.
+    exempt = ("journal/methods.py", "internals/", "integrations/loops/hint.py")
+    for path in (path for path in MODULES if not name_of(path).startswith(exempt)):
+        texts = {node.value for node in nodes_of(path) if isinstance(node, ast.Constant)}
+        assert not texts & METHODS.keys(), path
+
+
 @pytest.mark.parametrize("layer", ["journal", "delivery", "local", "runs", "script"])
 def test_the_lower_layers_know_nothing_of_paddle(layer):
     for path in (PACKAGE / layer).glob("*.py"):
@@ -112,7 +145,7 @@ def test_what_goes_into_pickles_stands_alone(name):
 
 def test_no_adapter_touches_a_counter_a_tag_or_the_journal():
     """They cannot import `runs`, `journal` or `delivery`, nor reach them through a `Training`."""
-    ways_in = {"recording", "journal", "client", "set_tags", "save_position"}
+    ways_in = {"context", "recording", "journal", "client", "set_tags", "save_position"}
     for path in ADAPTERS:
         for node in (node for node in nodes_of(path) if isinstance(node, ast.Attribute)):
             assert node.attr not in ways_in, (path, node.lineno)
@@ -169,8 +202,7 @@ def test_mlflows_private_names_are_looked_up_only_when_needed():
             ("patching.py", "export/", "serving/", "runs/position.py", *IN_PICKLES),
         ),
         ({"safe_patch"}, ("integrations/front_end.py",)),
-        # The renderer is a process of its own.
-        ({"signal.signal", "atexit.register"}, ("signals/", "views/renderer.py")),
+        ({"signal.signal", "atexit.register"}, ("signals/",)),
     ],
 )
 def test_patches_and_signals_each_have_one_home(calls, homes):

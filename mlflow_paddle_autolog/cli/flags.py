@@ -1,10 +1,13 @@
 """Command-line flags for where a run goes and for `autolog`'s options."""
 
 import argparse
+import ast
 import json
 import os
+import re
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..options import OptionError, Options
@@ -37,12 +40,35 @@ _TYPES = {
 }
 
 
+def _meanings() -> dict[str, str]:
+    """Each option's entry in the docstring of `autolog`, which `doctor` must not import."""
+    source = ast.parse((Path(__file__).parents[1] / "autologging.py").read_bytes())
+    [autolog] = [n for n in source.body if isinstance(n, ast.FunctionDef) and n.name == "autolog"]
+    entries = re.findall(r"(?m)^    (\w+): (.*(?:\n {8}.*)*)", ast.get_docstring(autolog) or "")
+    return {name: " ".join(text.split()) for name, text in entries}
+
+
 def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> None:
-    parser.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI")
-    parser.add_argument("--experiment", "--experiment-name", metavar="NAME", help="made if missing")
-    parser.add_argument("--run-name", metavar="NAME")
-    parser.add_argument("--tag", type=_tag, action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument(
+        "--tracking-uri", metavar="URI", help="The store. (default: MLFLOW_TRACKING_URI)"
+    )
+    parser.add_argument(
+        "--experiment",
+        "--experiment-name",
+        metavar="NAME",
+        help="The run's experiment, which is made if it is missing.",
+    )
+    parser.add_argument("--run-name", metavar="NAME", help="The run's name.")
+    parser.add_argument(
+        "--tag",
+        type=_tag,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="A tag of the run. Give it once for each.",
+    )
     group = parser.add_argument_group("options of mlflow.paddle.autolog")
+    meanings = _meanings()
     add = partial(group.add_argument, default=argparse.SUPPRESS)
     for name in option_names:
         default = getattr(Options, name)
@@ -50,9 +76,11 @@ def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> N
         if isinstance(default, bool):
             details = {"action": argparse.BooleanOptionalAction}
         flag = f"--{name.replace('_', '-')}"
-        add(flag, help=f"default: {default}", **details)
+        add(flag, help=f"{meanings[name]} (default: {default})".replace("%", "%%"), **details)
         if name == "log_gradients":  # a flag that may take a value would take the script's name
-            add(f"{flag}-every", dest=name, type=int, metavar="N", help=f"as {flag}, every N steps")
+            add(
+                f"{flag}-every", dest=name, type=int, metavar="N", help=f"As {flag}, every N steps."
+            )
     parser.set_defaults(parser=parser)
 
 

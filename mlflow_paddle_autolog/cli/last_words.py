@@ -1,13 +1,15 @@
 """What `mlflow-paddle run` says when its script has ended, if something had no effect."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ..options import Options
 from ..training.outcomes import Outcome
 
-_OF_A_MODEL = ("registered_model_name", "model_config", "log_input_examples", "model_weights")
-_OF_CHECKPOINTS = ("checkpoint", "checkpoint_save_last")
+_OF_A_MODEL = ["registered_model_name", "model_config", "log_input_examples", "model_weights"]
+_OF_A_MODEL += ["export_onnx"]
+_OF_CHECKPOINTS = [name for name in Options.names() if re.match("checkpoint($|_save)", name)]
 
 
 def _flags(names: Collection[str]) -> str:
@@ -43,8 +45,14 @@ def last_words(chosen: Mapping[str, Any], done: Collection[Outcome]) -> Iterator
             "VisualDL got no numbers that were not logged already. It can be left out.",
         ),
         (
+            ["log_samples"],
+            Outcome.SAMPLES not in done,
+            "the model's weights had no evaluation whose predictions autologging can read.",
+        ),
+        (["log_loops"], Outcome.LOOP not in done, "the script had no loop of its own to record."),
+        (
             ["log_every_n_step"],
-            Outcome.REPORTED in done and Outcome.CHOSE_INTERVAL not in done,
+            Outcome.OWN_INTERVAL in done and Outcome.CHOSEN_INTERVAL not in done,
             "the suite logs at its own interval. Change that in its settings.",
         ),
     ]

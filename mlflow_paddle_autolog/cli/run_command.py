@@ -19,7 +19,9 @@ def add_to(commands: Any) -> None:
         parser, [name for name in Options.names() if name not in ("extra_tags", "live_curves")]
     )
     # One positional, because argparse would take a `--` out of the script's arguments otherwise.
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="script.py [arguments]")
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="script.py [arguments]", help="What to run."
+    )
     parser.set_defaults(handle=run)
 
 
@@ -43,8 +45,8 @@ def run(given: argparse.Namespace) -> int:
 
 
 def _run_script(script: str, chosen: dict[str, Any]) -> None:
-    from ..training import outcomes, ranks
-    from ..training.current import shutdown
+    from .. import ranks
+    from ..training import outcomes, shutdown
     from .last_words import last_words
 
     own_id, status = os.getpid(), "FINISHED"

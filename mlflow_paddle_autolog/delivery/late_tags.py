@@ -39,7 +39,7 @@ def _digest(key: str, value: str | None) -> str:
 
 def _values_set_by(operation: ops.Operation | None) -> Mapping[str, str | None]:
     """None stands for a tag that it deletes. Tags with a stamp have a rule of their own."""
-    if isinstance(operation, ops.Call) and operation.method == "delete_tag":
+    if isinstance(operation, ops.Call) and operation.what.kind == ("run", "delete tag"):
         return {str(operation.arguments.get("key")): None}
     if isinstance(operation, ops.Tags) and not stamps.depends_on_run(operation):
         return operation.values

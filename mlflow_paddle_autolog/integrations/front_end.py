@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import metadata
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
@@ -12,13 +13,13 @@ from typing import Any, Protocol, TypeVar
 from mlflow.utils.autologging_utils import safe_patch
 from packaging.version import InvalidVersion, Version
 
-from .. import FLAVOR_NAME
+from .. import FLAVOR_NAME, ranks
 from ..faults import once_per_process
 from ..internals import mlflow_fluent
 from ..options import Options, options_in_force
 from ..patching import Patch, Redirect
 from ..signals.interruptions import is_interruption
-from ..training import ranks
+from .adapter import Adapter, run
 
 _OF_A_CHECKOUT = "0.0.0"
 
@@ -108,17 +109,19 @@ class FrontEnd:
         safe_patch(FLAVOR_NAME, owner, name, patched, manage_run=False)
         self.wrap(owner, name, _raising_interruptions)
 
-    def patch_each_class(
-        self, module: ModuleType, name: str, logged_call: Callable[..., Any]
-    ) -> None:
-        """As `patch`, for each class of the module that defines this method itself."""
+    def record(self, owner: object, name: str, adapter: type[Adapter]) -> None:
+        """Have each call of this method recorded as a training."""
+        self.patch(owner, name, partial(run, adapter, self.name))
+
+    def record_each_class(self, module: ModuleType, name: str, adapter: type[Adapter]) -> None:
+        """As `record`, for each class of the module that defines this method itself."""
         for kind in list(vars(module).values()):
             if isinstance(kind, type) and kind.__module__ == module.__name__ and name in vars(kind):
-                self.patch(kind, name, logged_call)
+                self.record(kind, name, adapter)
 
-    def patch_function(self, function: Callable[..., Any], logged_call: Callable[..., Any]) -> None:
-        """As `patch`, for a function that scripts may have imported by name already."""
-        self.patch(self.keep(Redirect(function)), "call", logged_call)
+    def record_function(self, function: Callable[..., Any], adapter: type[Adapter]) -> None:
+        """As `record`, for a function that scripts may have imported by name already."""
+        self.record(self.keep(Redirect(function)), "call", adapter)
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """Replace a function with `wrapper(original, ...)`, where `safe_patch` cannot serve."""

@@ -1,8 +1,7 @@
 """ERNIE's propeller. `train_and_eval` goes through `Learner.train`, so that is all we patch."""
 
 import shutil
-import tempfile
-from collections.abc import Callable
+import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 import paddle
 
 from ..internals import propeller_parts
-from ..model.facts import Description
+from ..model.facts import Description, GraphFiles
 from ..options import Options
-from ..training import Training
+from ..training import Result, Training
+from .adapter import Adapter, Arguments
 from .front_end import FrontEnd
 
 
@@ -40,13 +40,15 @@ class _Hook:
         self._training.number_steps(resumed_at=state.gstep, total=self._max_steps)
 
     def before_run(self, state: Any) -> list[Any]:
-        is_due = self._training.is_step_due(state.gstep)
+        is_due = state.gstep % (self._training.options.log_every_n_step or 1) == 0
         return [variable for _, variable in self._scalars] if is_due else []
 
     def after_run(self, fetched: list[Any], state: Any) -> None:
         with self._training.guard("the training metrics"):
             names = (name for name, _ in self._scalars)
-            self._training.report(dict(zip(names, fetched, strict=False)), state.gstep)
+            self._training.log_step(
+                dict(zip(names, fetched, strict=False)), state.gstep, is_due=True
+            )
 
     def should_stop(self, state: Any) -> bool:
         return False
@@ -77,7 +79,8 @@ class _Evaluations:
         with training.guard("the evaluation"):
             prefixes = {name: "eval" if name == "eval" else f"eval_{name}" for name in results}
             scores = {f"{prefixes[n]}_{k}": v for n in results for k, v in results[n].items()}
-            training.evaluation(scores, state.gstep, is_saved=is_saved)
+            is_kept = is_saved or not self.exporters
+            training.log_eval(scores, state.gstep, whose="present" if is_kept else "unsaved")
         if training.options.log_models and is_saved:
             with training.guard("the model"):
                 self._export(self._leader or self._hook)
@@ -103,51 +106,44 @@ class _Evaluations:
             if (exported := propeller_parts.export_folder(exporter)).is_dir():
                 shutil.copytree(exported, folder / "exports" / f"{index}_{type(exporter).__name__}")
 
-    def complete(self) -> None:
+    def result(self) -> Result | None:
         if self._exported_at is not None:
-            files = self._scratch / "model.pdmodel", self._scratch / "model.pdiparams"
+            graph = GraphFiles(self._scratch / "model.pdmodel", self._scratch / "model.pdiparams")
             described = Description(write_files=self._add_exports)
-            self._training.complete_with_graph(*files, described, self._exported_at)
-        elif self.exporters and self._training.options.log_models:
+            return Result(self._exported_at, graph=graph, description=described)
+        if self.exporters and self._training.options.log_models:
             self._training.warn("No model is logged, because no exporter saved one.")
+        return None
 
 
-def _train(
-    options: Options,
-    original: Callable[..., Any],
-    learner: Any,
-    train_ds: Any,
-    train_hooks: Any = (),
-) -> Any:
-    config = learner.run_config
-    every = options.log_every_n_step or config.log_steps or 10
-    with (
-        Training("propeller", options.updated({"log_every_n_step": every})) as training,
-        tempfile.TemporaryDirectory() as scratch,
-    ):
-        hooks, own, evaluations = list(train_hooks), _Hook(training, config.max_steps), None
+class PropellerAdapter(Adapter):
+    @classmethod
+    def options_for(cls, options: Options, arguments: Arguments) -> Options:
+        every = options.log_every_n_step or arguments["self"].run_config.log_steps or 10
+        is_master = sys.modules["propeller.paddle.train.trainer"].distribution.status.is_master
+        return options.updated({"log_every_n_step": every, "disable": not is_master})
+
+    def attach(self) -> None:
+        training, learner, hooks = self.training, self.subject, list(self.arguments["train_hooks"])
+        self._own = _Hook(training, learner.run_config.max_steps)
+        self._evaluations: _Evaluations | None = None
         with training.guard("the evaluations"):
             for index, hook in enumerate(hooks):
                 if (exporters := propeller_parts.exporters_of(hook, learner)) is not None:
-                    evaluations = _Evaluations(hook, exporters, training, Path(scratch))
-                    hooks[index] = evaluations
+                    self._evaluations = _Evaluations(hook, exporters, training, self.scratch())
+                    hooks[index] = self._evaluations
         with training.guard("the settings"):
-            has_model = bool(evaluations and evaluations.exporters)
+            has_model = bool(self._evaluations and self._evaluations.exporters)
             training.begin(_params(learner), expects_model=has_model)
-        with propeller_parts.on_build(learner, own.on_build):
-            results = original(learner, train_ds, train_hooks=[*hooks, own])
+        self.hooks.enter_context(propeller_parts.on_build(learner, self._own.on_build))
+        self.arguments["train_hooks"] = [*hooks, self._own]
+
+    def result(self) -> Result | None:
         # One result for each hook is returned, and ours is not the caller's business.
-        if isinstance(results, list):
-            results[:] = [result for result in results if result is not own]
-        if evaluations:
-            evaluations.complete()
-        return results
+        if isinstance(self.returned, list):
+            self.returned[:] = [each for each in self.returned if each is not self._own]
+        return self._evaluations.result() if self._evaluations else None
 
 
 def install(module: ModuleType, front_end: FrontEnd) -> None:
-    def train(options: Options, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if not module.distribution.status.is_master:
-            return original(*args, **kwargs)
-        return _train(options, original, *args, **kwargs)
-
-    front_end.patch(module.Learner, "train", train)
+    front_end.record(module.Learner, "train", PropellerAdapter)

@@ -10,6 +10,12 @@ from .private_names import MissingName, find
 
 Batch = tuple[list[Metric], list[Param], list[RunTag]]
 
+_NAME_CHECKS = {
+    "experiment": "_validate_experiment_name",
+    "model": "_validate_logged_model_name",
+    **dict.fromkeys(("registered model", "version"), "_validate_model_name"),
+}
+
 
 def checked_batch(metrics: list[Metric], params: list[Param], tags: list[RunTag]) -> Batch:
     """Raises as a store would, and cuts long values as it would."""
@@ -19,15 +25,12 @@ def checked_batch(metrics: list[Metric], params: list[Param], tags: list[RunTag]
     return metrics, params, tags
 
 
-def check_call(method: str, given: Mapping[str, Any]) -> None:
+def check_call(subject: str, action: str, given: Mapping[str, Any]) -> None:
+    """`subject` and `action` are those of the store's method."""
     with suppress(MissingName):
-        if method == "create_experiment":
-            find("mlflow.utils.validation._validate_experiment_name")(given["name"])
-        elif method == "create_logged_model":
-            find("mlflow.utils.validation._validate_logged_model_name")(given.get("name"))
-        elif method in ("create_registered_model", "create_model_version"):
-            find("mlflow.utils.validation._validate_model_name")(given["name"])
-        elif method == "set_registered_model_alias":
+        if action == "create" and subject in _NAME_CHECKS:
+            find(f"mlflow.utils.validation.{_NAME_CHECKS[subject]}")(given.get("name"))
+        elif action == "set alias":
             find("mlflow.utils.validation._validate_model_alias_name")(given["alias"])
         for tag in [given["tag"]] if "tag" in given else given.get("tags") or ():
             find("mlflow.utils.validation._validate_tag")(tag.key, tag.value)

@@ -28,6 +28,10 @@ def trains_any(optimizer: Any, leaves: list[Any]) -> bool:
     return any(id(parameter.grad_fn) in reached for parameter in parameters_of(optimizer))
 
 
+def is_copy(parameter: Any) -> bool:
+    return "_deepcopy_" in parameter.name
+
+
 def is_copy_of(parameter: Any, optimizer: Any) -> bool:
     """Whether `copy.deepcopy` made it from one of the optimizer's, which its name tells."""
     original, mark, _ = parameter.name.partition("_deepcopy_")

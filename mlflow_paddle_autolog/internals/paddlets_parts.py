@@ -104,7 +104,6 @@ class Stopping:
     monitor: str
     mode: str
     best_epoch: int | None
-    best_value: float
 
 
 def stopping_of(callbacks: list[Any]) -> Stopping | None:
@@ -114,7 +113,7 @@ def stopping_of(callbacks: list[Any]) -> Stopping | None:
         return None
     best_epoch = None if stopper._best_weights is None else stopper._best_epoch
     mode = "max" if stopper._is_maximize else "min"
-    return Stopping(stopper._early_stopping_metric, mode, best_epoch, stopper._best_loss)
+    return Stopping(stopper._early_stopping_metric, mode, best_epoch)
 
 
 def steps_of(pipeline: Any) -> tuple[list[Any], Any]:

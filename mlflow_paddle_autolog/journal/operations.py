@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, fields
 from types import UnionType
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
-from . import calls, offline_ids
+from . import offline_ids
+from .methods import METHODS, UNKNOWN, Method
 
 FORMAT_VERSION = 3
 MAX_KEY_LENGTH = 250
@@ -189,7 +190,7 @@ class Register(Operation):
 
 @dataclass(slots=True, kw_only=True)
 class Call(Operation):
-    """A call of the script's to one of the store's methods in `calls`."""
+    """A call of the script's to one of the store's methods in `METHODS`."""
 
     op = "call"
     method: str
@@ -197,12 +198,15 @@ class Call(Operation):
     offline_id: str | None = None  # of what it makes
 
     @property
+    def what(self) -> Method:
+        return METHODS[self.method]
+
+    @property
     def lane(self) -> Lane:
-        if self.method in calls.TO_REGISTRY:
+        if self.what.is_registrys:
             return "registry"
         # These must not overtake the uploads before them.
-        is_last = self.method in ("finalize_logged_model", "delete_logged_model", "delete_run")
-        return "files" if is_last or self.method == "restore_run" else "tracking"
+        return "files" if self.what.action in ("update", "delete", "restore") else "tracking"
 
     @property
     def makes(self) -> str | None:
@@ -287,7 +291,9 @@ _FIELD_TYPES: dict[str, dict[str, Any]] = {
 def from_record(record: Record) -> Operation | None:
     """None if the record lacks a field, or has one of the wrong type."""
     kind = _KINDS.get(record["op"])
-    if kind is None or (kind is Call and str(record.get("method")) not in calls.PARAMETERS):
+    if kind is None or (
+        kind is Call and not METHODS.get(str(record.get("method")), UNKNOWN).parameters
+    ):
         name = record["op"] if kind is None else record.get("method")
         why = f"the operation {name!r} is from a newer release; upgrade mlflow-paddle-autolog"
         return Unusable(time=0, why=f"{why} to send it")

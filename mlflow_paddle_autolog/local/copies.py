@@ -111,6 +111,10 @@ class RunCopy(ArtifactOwner):
             if (last := latest.get(key)) is None or place >= (last.step, last.time):
                 latest[key] = points
 
+    def latest_points(self) -> dict[str, ops.Points]:
+        self._read_others_points()
+        return self._latest.copy()
+
     def time_of_latest(self, key: str) -> int:
         return self._latest[key].time if key in self._latest else 0
 
@@ -165,9 +169,8 @@ class RunCopy(ArtifactOwner):
         )
 
     def as_run(self) -> entities.Run:
-        self._read_others_points()
         data = entities.RunData(
-            [Metric(k, p.values[k], p.time, p.step) for k, p in self._latest.copy().items()],
+            [Metric(k, p.values[k], p.time, p.step) for k, p in self.latest_points().items()],
             [entities.Param(*param) for param in self.params.values.copy().items()],
             [entities.RunTag(*tag) for tag in self.tags.copy().items()],
         )

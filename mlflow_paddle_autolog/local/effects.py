@@ -10,7 +10,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelStatus
 
 from .. import offline
 from ..delivery import delivered_runs
-from ..journal import calls, offline_ids, spool
+from ..journal import methods, offline_ids, spool
 from ..journal import operations as ops
 from ..journal.reader import Journal, JournalError, sizes_in
 from .catalog import Catalog
@@ -92,37 +92,37 @@ def _register(catalog: Catalog, journal: Journal | None, request: ops.Register) 
 
 
 def _apply_call(catalog: Catalog, run: RunCopy, journal: Journal | None, call: ops.Call) -> None:
-    method, given = call.method, calls.decode(call.arguments)
-    if method in calls.TO_REGISTRY:
+    method, given = call.what, methods.decode(call.arguments)
+    if method.is_registrys:
         copy = catalog.registered_model(given["name"])
         copy.change(method, given, copy.referred_to(given.get("version")))
         copy.is_declared, copy.created = True, copy.created or call.time
         copy.mark(journal)
-    elif "experiment" in method:
+    elif method.subject == "experiment":
         experiment = catalog.experiment(call.offline_id or given["experiment_id"])
         experiment.location = given.get("artifact_location") or experiment.location
         experiment.is_promised = False
         change_tags(experiment.tags, given)
         experiment.mark(journal)
-    elif "logged_model" in method:
+    elif method.subject == "model":
         model = _changed_model(catalog, call.offline_id or given["model_id"], journal)
         _change_model(catalog, model, call, given)
-    elif method == "log_inputs":
+    elif method.action == "add inputs":
         for used in given.get("datasets") or ():
             run.add_dataset(used)
         run.model_inputs |= {used.model_id: used for used in given.get("models") or ()}
-    elif method == "log_outputs":
+    elif method.action == "add outputs":
         run.outputs |= {catalog.model(made.model_id): made.step for made in given["models"]}
-    elif method == "delete_tag":
+    elif method.action == "delete tag":
         change_tags(run.tags, given)
     else:
-        run.is_deleted = method == "delete_run"
+        run.is_deleted = method.action == "delete"
 
 
 def _change_model(
     catalog: Catalog, model: ModelCopy, call: ops.Call, given: dict[str, Any]
 ) -> None:
-    if call.method == "create_logged_model":
+    if call.what.action == "create":
         run_id = given.get("source_run_id")
         model.experiment = catalog.experiment(given["experiment_id"])
         model.begin(given["name"], call.time, catalog.run(run_id) if run_id else None)
@@ -130,7 +130,7 @@ def _change_model(
     change_tags(model.tags, given)
     model.params |= {param.key: param.value for param in given.get("params") or ()}
     model.status = given.get("status", model.status)
-    model.is_deleted = call.method == "delete_logged_model"
+    model.is_deleted = call.what.action == "delete"
 
 
 _locks: "dict[int, threading.RLock]" = {}

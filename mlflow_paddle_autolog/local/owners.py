@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -51,9 +51,10 @@ class MetricOwners:
         self._owners.setdefault(aside, party)
         return aside
 
-    def share(self, keys: Iterable[str]) -> None:
-        """For those that stock logs too, to which a script may mean to add."""
-        self._owners |= {key: "both" for key in keys if not self.is_autologs(key)}
+    def share(self, key: str) -> None:
+        """For one that stock logs too, to which a script may mean to add."""
+        if not self.is_autologs(key):
+            self._owners[key] = "both"
 
     def is_autologs(self, key: str) -> bool:
         return self._owners.get(key) == "autolog"

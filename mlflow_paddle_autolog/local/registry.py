@@ -7,6 +7,7 @@ from mlflow.entities import model_registry as entities
 
 from .. import offline
 from ..journal import offline_ids
+from ..journal.methods import Method
 from .copies import Copy, ModelCopy, change_tags
 
 # In an outage, the script may still mean the registry's own versions by their numbers.
@@ -50,12 +51,12 @@ class RegisteredCopy(Copy):
         found = [each for each in self.versions.copy().values() if each.reference == reference]
         return found[-1] if found else None
 
-    def change(self, method: str, given: dict[str, Any], version: Version | None) -> None:
-        """Take in one of the calls in `calls.TO_REGISTRY`."""
-        changed: Any = version if "model_version" in method else self
-        if method == "set_registered_model_alias":
+    def change(self, method: Method, given: dict[str, Any], version: Version | None) -> None:
+        """Take in a call to the registry."""
+        changed: Any = version if method.subject == "version" else self
+        if method.action == "set alias":
             self.aliases[given["alias"]] = version.number if version else str(given["version"])
-        elif method == "delete_registered_model_alias":
+        elif method.action == "delete alias":
             self.aliases.pop(given["alias"], None)
         elif changed is None:
             return

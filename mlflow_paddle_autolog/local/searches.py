@@ -93,16 +93,16 @@ def _as_copy(catalog: Catalog, entity: Any) -> object:
     )
 
 
-SEARCHES = {
-    "search_runs": Search(_runs, search_utils.SearchUtils, _as_copy),
-    "search_logged_models": Search(_models, search_utils.SearchLoggedModelsUtils, _as_copy),
-    "search_experiments": Search(
+SEARCHES = {  # by subject
+    "run": Search(_runs, search_utils.SearchUtils, _as_copy),
+    "model": Search(_models, search_utils.SearchLoggedModelsUtils, _as_copy),
+    "experiment": Search(
         _experiments, search_utils.SearchExperimentsUtils, lambda _, each: each.name
     ),
-    "search_registered_models": Search(
+    "registered model": Search(
         _registered, search_utils.SearchModelUtils, lambda _, each: each.name
     ),
-    "search_model_versions": Search(
+    "version": Search(
         _versions,
         search_utils.SearchModelVersionUtils,
         lambda _, each: (each.name, str(each.version)),

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..serving.graphs import Graph
 
@@ -28,6 +28,13 @@ class Description:
     example: Any = None  # a request, if that is not a batch
     is_suites: bool = False  # it has come from a vision suite's export
     gives_results: bool = False  # by default, as its suite's own tools do
+
+
+class GraphFiles(NamedTuple):
+    """A graph that a front end has exported."""
+
+    graph: Path
+    weights: Path
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,6 @@ def write_package(
     model.model_size_bytes = sum(spec.files.values())
     model.save(str(folder / "MLmodel"))
     needed = [line for graph in spec.networks.values() for line in spec.task.requirements(graph)]
-    requirements.write_environment(folder, options, needed, imported, on_onnx, warn)
+    requirements.write_environment(folder, options.environment, needed, imported, on_onnx, warn)
     for cache in list(folder.rglob("__pycache__")):
         shutil.rmtree(cache, ignore_errors=True)

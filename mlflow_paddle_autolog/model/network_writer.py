@@ -35,9 +35,9 @@ from ..serving.graphs import GRAPH_FILES, PREFIX, Graph, Spec
 from ..serving.probe import CAUSES
 from ..workers.process import WorkerLost
 from . import example_batches, paddles_export, pickle_writer, weights_index
-from .facts import NetworkFacts, origins_of
+from .facts import GraphFiles, NetworkFacts, origins_of
 from .live import LiveNetwork, NoAnswer
-from .paddles_export import ExportResult, GraphFiles
+from .paddles_export import ExportResult
 from .save_options import RESHAPING, SaveOptions
 from .state import TrainState, write_paddle_file
 
@@ -97,7 +97,7 @@ class NetworkWriter:
         if isinstance(source.what, GraphFiles):
             # The graph is only read, so a short timeout has nothing to give up but the model.
             self.export.renew(Options.export_timeout)
-            return source.what.take_over(self._prefix, self.export)
+            return paddles_export.take_over(source.what, self._prefix, self.export)
         if (state := source.state) is None:
             write_paddle_file({}, self._prefix.with_suffix(".pdparams"))
             return self._leave_to_paddle(source.what)

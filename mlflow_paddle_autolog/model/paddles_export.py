@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import paddle
 from mlflow.exceptions import MlflowException
@@ -27,6 +27,7 @@ from ..serving.graphs import Graph, graph_inputs
 from ..serving.probe import CAUSES
 from ..workers.process import WorkerLost
 from . import example_batches
+from .facts import GraphFiles
 from .live import LiveNetwork, NoAnswer
 from .state import Diverged
 
@@ -42,19 +43,13 @@ class ExportResult:
     answers: Answers | None = None  # the network's, which the finished model must give
 
 
-class GraphFiles(NamedTuple):
-    """A graph that a front end has exported."""
-
-    graph: Path
-    weights: Path
-
-    def take_over(self, prefix: Path, export: Export) -> ExportResult:
-        shutil.copyfile(self.graph, prefix.with_suffix(self.graph.suffix))
-        shutil.copyfile(self.weights, prefix.with_suffix(".pdiparams"))
-        graph, has_diverged = export.call(jobs.describe_graph, prefix)
-        if has_diverged:
-            raise Diverged("a weight of its graph")
-        return ExportResult(graph)
+def take_over(files: GraphFiles, prefix: Path, export: Export) -> ExportResult:
+    shutil.copyfile(files.graph, prefix.with_suffix(files.graph.suffix))
+    shutil.copyfile(files.weights, prefix.with_suffix(".pdiparams"))
+    graph, has_diverged = export.call(jobs.describe_graph, prefix)
+    if has_diverged:
+        raise Diverged("a weight of its graph")
+    return ExportResult(graph)
 
 
 class NoGraph(MlflowException):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import importlib_metadata
 import yaml
@@ -13,9 +13,6 @@ from packaging.version import Version
 
 from ..internals import mlflow_models
 from ..serving.onnx_engine import CPU, CUDA
-
-if TYPE_CHECKING:
-    from .save_options import SaveOptions
 
 INSTALL_HINT = (
     "PaddlePaddle is not installed. Install `paddlepaddle` for the CPU or `paddlepaddle-gpu` "
@@ -122,9 +119,17 @@ def _pinned(line: str, imported: Collection[str]) -> list[str]:
     return [] if "cv2" in imported else pinned
 
 
+class Environment(NamedTuple):
+    """What the user has said of it, by the arguments of `save_model`."""
+
+    conda_env: Any
+    pip_requirements: Any
+    extra_pip_requirements: Any
+
+
 def write_environment(
     folder: Path,
-    options: "SaveOptions",
+    options: Environment,
     of_task: Iterable[str],
     imported: Collection[str],
     on_onnx: Collection[bool],

@@ -9,6 +9,7 @@ from ..options import Options
 from ..serving.config import Config
 from ..serving.errors import refuse
 from .model_config import read_config, ready_for_saving
+from .requirements import Environment
 from .training_data import class_names
 
 # With these the graph is meant to differ from `forward`, so it cannot be compared with it.
@@ -37,6 +38,10 @@ class SaveOptions:
     for_paddle: Mapping[str, Any] = field(default_factory=dict)  # for `paddle.jit.save`
     is_autologged: bool = False  # it then must predict, and has a signature
     keeps_batch: bool = False  # as its input example
+
+    @property
+    def environment(self) -> Environment:
+        return Environment(self.conda_env, self.pip_requirements, self.extra_pip_requirements)
 
     @classmethod
     def autologged(cls, options: Options) -> "SaveOptions":

@@ -13,6 +13,7 @@ import numpy as np
 import paddle
 from mlflow.exceptions import MlflowException
 
+from .. import ranks
 from ..internals import paddle_core, paddle_hapi, paddle_state
 from ..serving.graphs import dtype_name, dynamic_mode
 from ..split_tensors import holds_split
@@ -126,6 +127,16 @@ class TrainState:
 
     def has_split_weights(self) -> bool:
         return holds_split([*self.network.parameters(), *self.network.buffers()])
+
+    def is_sliced(self) -> bool:
+        return paddle_core.is_sliced(self.network)
+
+    def is_split(self, gathered: Mapping[str, np.ndarray] | None = None) -> bool:
+        """Whether other ranks have a part of the weights, which `gathered` does not make up for."""
+        is_sliced = self.has_split_weights() or self.is_sliced()
+        if is_sliced and not self.is_covered_by(gathered or {}):
+            return True
+        return ranks.hold_parts_of(self.network)
 
     def has_split_optimizer(self) -> bool:
         optimizers = filter(None, [self.optimizer, *self.optimizers.values()])

@@ -2,16 +2,17 @@
 
 import codecs
 import json
-
-from bs4 import UnicodeDammit
+from contextlib import suppress
 
 _KEEP_BYTES = "surrogateescape"
 
 
 def decode(data: bytes) -> str:
     # A fixed order, since statistical guesses misread a config with only a few Chinese words.
-    encodings = [json.detect_encoding(data), "gb18030", "cp1252", "latin-1"]
-    return (UnicodeDammit(data, encodings).unicode_markup or "") if data else ""
+    for encoding in (json.detect_encoding(data), "gb18030", "cp1252"):
+        with suppress(UnicodeDecodeError):
+            return data.decode(encoding)
+    return data.decode("latin-1")
 
 
 class LineReader:

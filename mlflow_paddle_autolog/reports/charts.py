@@ -1,6 +1,5 @@
 """What each picture shows, as plain data that can be sent to the process that draws."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,14 +59,3 @@ class Sheet:
 
 
 Chart = ConfusionMatrix | ScoreCurves | Residuals | Bars | Divergence | Sheet
-
-
-def as_png_files(charts: Mapping[str, Chart]) -> dict[str, bytes]:
-    """For the process that draws: no other imports matplotlib."""
-    from .drawing import as_png
-
-    return {name: as_png(chart) for name, chart in charts.items()}
-
-
-def warm_up() -> None:
-    as_png_files({"": ConfusionMatrix(np.eye(2, dtype=int), ["a", "b"], "0")})

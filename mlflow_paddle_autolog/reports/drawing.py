@@ -231,9 +231,18 @@ def _(chart: charts.Sheet) -> Figure:
 
 def as_png(chart: charts.Chart) -> bytes:
     """In one style, whatever the user's own settings are."""
-    matplotlib.rcdefaults()
-    matplotlib.rcParams.update(_STYLE)
-    (canvas := FigureCanvasAgg(_draw(chart))).draw()
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        (canvas := FigureCanvasAgg(_draw(chart))).draw()
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     image.save(file := io.BytesIO(), "png", compress_level=2)
     return file.getvalue()
+
+
+def as_png_files(named: dict[str, charts.Chart]) -> dict[str, bytes]:
+    return {name: as_png(chart) for name, chart in named.items()}
+
+
+def warm_up() -> None:
+    as_png(charts.ConfusionMatrix(np.eye(2, dtype=int), ["a", "b"], "0"))

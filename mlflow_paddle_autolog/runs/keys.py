@@ -27,6 +27,10 @@ def clean(name: object) -> str:
     return key
 
 
+class SharedKey(str):
+    """One that stock logs too. The script's points then join the plugin's, as they do there."""
+
+
 class Keys:
     """Gives each name one key for good, and never the same key to two names."""
 
@@ -67,6 +71,8 @@ class MetricKeys(Keys):
 
     def _assign(self, name: object) -> None:
         [key] = self._valid.of([name])
+        if isinstance(name, SharedKey):
+            self._owners.share(key)
         self._keys[name] = self._owners.key_for(key, self._party)
         if self._keys[name] != key and self._party == "script":
             warn_of_moved([key], self._warn)

@@ -16,7 +16,7 @@ class Position:
     epochs: int = 0
     steps: int = 0
     evaluations: int = 0  # `evaluate` calls after training
-    # The checkpoint's by its monitor, and that of the metrics under `best/` by its rule.
+    # The best checkpoint's by its monitor, and the best evaluation's by its rule.
     best_scores: dict[str, float] = field(default_factory=dict)
     stamp: int = 0  # the newest that a position or a checkpoint got
     ended_steps: int = 0  # as `steps`, without the trainings that are still going on
@@ -45,4 +45,4 @@ class Position:
             self.ended_steps = other.steps
         for name in (*_COUNTERS, "stamp"):
             setattr(self, name, max(getattr(self, name), getattr(other, name)))
-        self.best_scores = other.best_scores | self.best_scores
+        self.best_scores |= other.best_scores | self.best_scores  # in place: judges share it

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from mlflow.entities import LoggedModelInput
 
@@ -17,7 +17,7 @@ from .. import __version__, gate, offline
 from ..delivery.client import WriteFiles
 from ..faults import Reporter
 from ..internals import mlflow_fluent
-from ..journal import calls, offline_ids
+from ..journal import methods, offline_ids
 from ..journal import operations as ops
 from ..local.owners import Party
 from . import meanings, tags
@@ -45,10 +45,8 @@ def _gated(write: WriteFiles) -> WriteFiles:
 class Recording:
     """No call but `open`, `announce` and `leave` ever waits."""
 
-    latest_run: ClassVar[Run | None] = None
-
     def __init__(self, run: Run, part: Part, reporter: Reporter) -> None:
-        self.run = Recording.latest_run = run
+        self.run = run
         self.reporter = reporter
         self.now = run.clock.now
         self._was_watched = run.copy.is_recorded
@@ -155,10 +153,10 @@ class Recording:
 
     def delete_tag(self, key: str) -> None:
         if key in self.run.copy.tags:
-            self._call("delete_tag", key=key)
+            self._call("delete tag", key=key)
 
-    def _call(self, method: str, **given: Any) -> None:
-        arguments = {"run_id": self.run.copy.id, **given}
+    def _call(self, action: str, **given: object) -> None:
+        method, arguments = methods.name_of("run", action), {"run_id": self.run.copy.id, **given}
         self.journal.append(ops.Call(time=self.now(), method=method, arguments=arguments))
 
     def numbered(self, stem: str, suffix: str) -> str:
@@ -177,8 +175,8 @@ class Recording:
 
     def log_model_inputs(self, model_ids: list[str]) -> None:
         if model_ids:
-            inputs = calls.encode(list(map(LoggedModelInput, model_ids)))
-            self._call("log_inputs", datasets=[], models=inputs)
+            inputs = methods.encode(list(map(LoggedModelInput, model_ids)))
+            self._call("add inputs", datasets=[], models=inputs)
 
     def log_text(self, path: str, text: str, *, grows: bool = False) -> None:
         """One that `grows` takes the place of its earlier state, on the disk too."""

@@ -30,6 +30,7 @@ from .files import RunFiles
 from .keys import Keys
 from .meanings import Axis
 from .position import Position
+from .reader import position_in
 
 
 def current_target() -> targets.Target:
@@ -73,6 +74,7 @@ class Run:
     """
 
     _of_copy: ClassVar[dict[RunCopy, "Run"]] = {}
+    latest: ClassVar["Run | None"] = None  # that a training has joined
 
     def __init__(
         self, header: Header, target: targets.Target, catalog: Catalog, copy: RunCopy
@@ -179,11 +181,9 @@ class Run:
                 for journal in waiting.journals_of(run_id)
                 if self.catalog.is_destination_of(journal) and not journal.is_being_written()
             ]
-            for journal in reversed(self._left_behind):
-                if isinstance(last := journal.last_mentioning(tags.POSITION), Tags):
-                    self.position.advance_to(Position.from_tags(last.values))
-                self.position.advance_to(guesses.position_in_journal(journal))
-                self.header.after = self.header.after or journal.name
+            self.position.advance_to(position_in(self._left_behind))
+            if self._left_behind:
+                self.header.after = self.header.after or self._left_behind[-1].name
 
     def catch_up_with(self, stored: StoredRun) -> None:
         """Take in the run's id, and what other processes logged to it."""
@@ -225,7 +225,7 @@ class Run:
     def join(self, writer: Reporter, *, ends_run: bool) -> tuple[QueueingClient, bool]:
         """Add a writer, known by its reporter. Returns the client, and whether it is the first."""
         mlflow_seam.engage()
-        self.copy.is_recorded = True
+        Run.latest, self.copy.is_recorded = self, True
         mlflow_store.forget_artifact_repository(self.copy.id)
         with self._own_lock():
             is_first = not self._writers

@@ -8,7 +8,6 @@ from .keys import Keys
 from .params import to_text
 
 AXIS = "mlflow.paddle.axis"  # "epoch" if any training of the run had epochs, else "step"
-BEST = "mlflow.paddle.best"  # where on that axis the checkpoint monitor was best
 POSITION = "mlflow.paddle.position"  # where the axes stand, as JSON
 FOLDER = "mlflow.paddle.folder"  # the digest of the output folder that the run was made from
 SOURCE = "paddle.source_model"  # the URIs of the models whose weights the training began with

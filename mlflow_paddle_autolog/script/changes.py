@@ -7,22 +7,17 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunStatus, RunTag
 
 from ..delivery.versions import VERSIONS_TAG
-from ..journal import calls, offline_ids
+from ..journal import methods, offline_ids
 from ..journal import operations as ops
 from ..local.catalog import Catalog
 from ..local.copies import RunCopy
 from ..local.owners import warn_of_moved
 from .request import Request
 
-_SINGLES = {"log_metric": "metric", "log_param": "param", "set_tag": "tag"}
-BATCHES = {"log_batch", *_SINGLES}
-METHODS = {*BATCHES, "create_run", "update_run_info", "create_model_version", *calls.PARAMETERS}
-
 
 def batch_of(request: Request) -> tuple[list[Metric], list[Param], list[RunTag]]:
-    given = request.given
-    if single := _SINGLES.get(request.method.removesuffix("_async")):
-        given = {f"{single}s": [given[single]]}
+    singles = request.given.keys() & {"metric", "param", "tag"}
+    given = {f"{single}s": [request.given[single]] for single in singles} or request.given
     metrics, params, tags = (list(given.get(name) or ()) for name in ("metrics", "params", "tags"))
     return metrics, params, tags
 
@@ -125,29 +120,30 @@ def _of_version(given: dict[str, Any], now: int, key: str | None) -> ops.Registe
 
 
 def _of_call(catalog: Catalog, request: Request, now: int, makes: str | None) -> ops.Call:
-    method = request.method
-    given = {
-        name: request.given[name] for name in calls.PARAMETERS[method] if name in request.given
-    }
+    names = request.what.parameters.split()
+    given = {name: request.given[name] for name in names if name in request.given}
     if "version" in given:
         versions = catalog.registered_model(given["name"]).versions
         version = versions.get(number := str(given["version"]))
         given["version"] = version.reference if version else number
-    if method == "set_logged_model_tags":  # delivery lists the versions, by their final numbers
+    if request.what.kind == (
+        "model",
+        "set tags",
+    ):  # delivery lists the versions, as finally numbered
         given["tags"] = [tag for tag in given["tags"] if tag.key != VERSIONS_TAG]
-    arguments = {name: calls.encode(value) for name, value in given.items()}
-    return ops.Call(time=now, method=method, arguments=arguments, offline_id=makes)
+    arguments = {name: methods.encode(value) for name, value in given.items()}
+    return ops.Call(time=now, method=request.method, arguments=arguments, offline_id=makes)
 
 
 def operations_of(
     catalog: Catalog, request: Request, now: int, makes: str | None = None
 ) -> list[ops.Operation]:
-    """For any write but `create_run`. `makes` is the offline id or the key of what it creates."""
-    method, given = request.method, request.given
-    if method in BATCHES:
+    """For any write but a run's creation. `makes` is the offline id or key of what it creates."""
+    kind, given = request.what.kind, request.given
+    if kind == ("run", "log"):
         return of_batch(*batch_of(request), now)
-    if method == "update_run_info":
+    if kind == ("run", "update"):
         return _of_update(given, catalog.run(given["run_id"]), now)
-    if method == "create_model_version":
+    if kind == ("version", "create"):
         return [_of_version(given, now, makes)]
     return [_of_call(catalog, request, now, makes)]

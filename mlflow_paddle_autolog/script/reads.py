@@ -16,11 +16,11 @@ from ..local import reads
 from ..local.copies import Copy, ExperimentCopy
 from ..local.reads import NotHeld
 from ..local.searches import SEARCHES, runs_in
+from ..runs.reader import metric_history
 from .request import Request
 from .session import Session, reporter
 
 Send = Callable[[Request, bool], Any]
-METHODS = {*reads.ANSWERS, *SEARCHES, "get_metric_history"}
 
 
 def _warn_of_gaps(session: Session, method: str) -> None:
@@ -32,28 +32,28 @@ def _warn_of_gaps(session: Session, method: str) -> None:
 
 
 def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
-    catalog, method, given = session.catalog, request.method, request.given
+    catalog, kind, given = session.catalog, request.what.kind, request.given
     is_choosing = mlflow_seam.is_choosing_experiment()
     try:
         is_offline = session.is_offline and not any(each.may_be_stale for each in subjects)
         if is_offline or any(each.waits() for each in subjects):
             with suppress(NotHeld):
-                return reads.ANSWERS[method](catalog, given)
+                return reads.ANSWERS[kind](catalog, given)
             if is_choosing and session.is_offline:
                 raise NoAnswer(session.watch.why_away)
         found = send(request, True)
         with reporter().guard("a copy for use offline"):
-            if method == "get_run":
+            if kind == ("run", "get"):
                 catalog.run(given["run_id"])  # so that an offline id goes on naming it
             catalog.note(found)
         return found
     except (NoAnswer, NotYet):
         with suppress(NotHeld):
-            return reads.ANSWERS[method](catalog, given)
-        if method == "get_experiment_by_name":
+            return reads.ANSWERS[kind](catalog, given)
+        if kind == ("experiment", "find"):
             session.experiments_thought_absent.add(given["experiment_name"])
             return None  # so it is made offline, and `sync` uses the store's if there is one
-        if method == "get_experiment" and is_choosing:
+        if kind == ("experiment", "get") and is_choosing:
             return ExperimentCopy("", str(given["experiment_id"])).as_experiment()
         raise
 
@@ -72,19 +72,17 @@ def _history(session: Session, request: Request, send: Send) -> Any:
             stored = send(request, True)
             if getattr(stored, "token", None) or given.get("page_token") or not run.waits():
                 return stored
-    arrived = {(point.timestamp, point.step) for point in stored}
-    held = reads.history(catalog, run, given["metric_key"])
-    return PagedList([*stored, *(p for p in held if (p.timestamp, p.step) not in arrived)], None)
+    return PagedList(metric_history(catalog, run, given["metric_key"], stored), None)
 
 
 def _search(session: Session, request: Request, send: Send) -> Any:
-    catalog, given, search = session.catalog, request.given, SEARCHES[request.method]
+    catalog, given, search = session.catalog, request.given, SEARCHES[request.what.subject]
 
     def held() -> list[Any]:
         return [entity for _, entity in search.candidates(catalog, given) if entity]
 
     # For each `runs:/` URI, MLflow searches the experiment for models that the run may not have.
-    runs = runs_in(catalog, given) if request.method == "search_logged_models" else []
+    runs = runs_in(catalog, given) if request.what.subject == "model" else []
     is_own = [run.is_written_here for run in runs]
     # Only a script that has asked to run offline gets a part for the whole.
     needs_store = not (offline.covers_script() or runs) and mlflow_calls.is_scripts_question()
@@ -114,8 +112,8 @@ def _search(session: Session, request: Request, send: Send) -> Any:
 
 def perform(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
     """Raises `NoAnswer` or `NotYet` for what only the store has."""
-    if request.method in SEARCHES:
+    if request.what.action == "search":
         return _search(session, request, send)
-    if request.method in reads.ANSWERS:
+    if request.what.kind in reads.ANSWERS:
         return _get(session, request, subjects, send)
     return _history(session, request, send)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ..journal import calls, offline_ids
+from ..journal import offline_ids
+from ..journal.methods import METHODS, UNKNOWN, Method
 
 
 @cache
 def _parameters(interface: type, method: str) -> list[str]:
     if not hasattr(interface, method):
-        return calls.PARAMETERS[method]
+        return METHODS[method].parameters.split()
     return list(inspect.signature(getattr(interface, method)).parameters)[1:]
 
 
@@ -44,6 +45,10 @@ class Request:
         names = _parameters(interface, method)
         names = [*names, *map(str, range(len(names), len(args)))][: len(args)]
         return cls(method, dict(zip(names, args, strict=True)) | kwargs, tuple(names))
+
+    @property
+    def what(self) -> Method:
+        return METHODS.get(self.method.removesuffix("_async"), UNKNOWN)
 
     def having(self, **changes: Any) -> "Request":
         return replace(self, given=self.given | changes)

@@ -21,7 +21,7 @@ from ..delivery.ids import Found, Ids
 from ..delivery.outage import Watch
 from ..faults import Reporter
 from ..internals import mlflow_fluent, mlflow_store
-from ..journal import offline_ids, spool
+from ..journal import methods, offline_ids, spool
 from ..journal.clock import Clock
 from ..journal.operations import Call, Header
 from ..local.catalog import Catalog
@@ -194,7 +194,7 @@ class Session:
         for experiment in (each for each in experiments if each.is_promised):
             make = Call(
                 time=self.clock.now(),
-                method="create_experiment",
+                method=methods.name_of("experiment", "create"),
                 arguments={"name": experiment.name},
                 offline_id=experiment.id,
             )

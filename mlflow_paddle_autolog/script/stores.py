@@ -1,6 +1,6 @@
 """What MLflow gets in the place of a tracking store or a registry."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -13,7 +13,8 @@ from .. import offline
 from ..delivery import versions
 from ..delivery.failures import NotYet
 from ..delivery.outage import NoAnswer
-from ..journal import calls, offline_ids
+from ..journal import offline_ids
+from ..journal.methods import METHODS, UNKNOWN, name_of
 from ..local import effects
 from ..local.copies import Copy, run_of
 from . import changes, reads
@@ -34,7 +35,7 @@ class _StandIn:
     """Passes every call on, and looks only at those in the store's public interface."""
 
     _interface: ClassVar[type]
-    _journaled: ClassVar[Container[str]]
+    _is_registry: ClassVar[bool]
 
     def __init__(
         self, open_real: Callable[[], Any], tracking_uri: str, registry_uri: str | None = None
@@ -65,7 +66,9 @@ class _StandIn:
 
     def __getattr__(self, name: str) -> Any:
         is_public = name[0] != "_" and callable(getattr(self._interface, name, None))
-        if is_public or name in self._journaled:  # the interface lacks some that stores have
+        method = METHODS.get(name, UNKNOWN)
+        is_journaled = method.parameters and method.is_registrys == self._is_registry
+        if is_public or is_journaled:  # the interface lacks some that stores have
             return partial(self._handle, name)
         if name.startswith("__") or "_open_real" not in vars(self):  # as while it is being copied
             raise AttributeError(name)
@@ -87,7 +90,7 @@ class _StandIn:
     def _is_for_recorded_run(
         self, session: Session, request: Request, subjects: list[Copy]
     ) -> bool:
-        if request.method == "search_logged_models":  # as for `runs:/<id>/model`
+        if request.what.kind == ("model", "search"):  # as for `runs:/<id>/model`
             return session.recorded_run() is not None
         return any(run and run.is_recorded for run in map(run_of, subjects))
 
@@ -106,19 +109,19 @@ class _StandIn:
             effects.read_spool(session.catalog)
         subjects = self._subjects(session, request)
         must_pass_here = _must_pass_here(request)
-        is_known = method in changes.METHODS or method in reads.METHODS
+        is_known = request.what is not UNKNOWN
         if not (
             must_pass_here or (is_known and self._is_for_recorded_run(session, request, subjects))
         ):
             return request.made_on(self._real)
         send = partial(self._send, session)
-        if method in changes.METHODS:
+        if is_known and not is_read:
             return Write(session, request, subjects, self._registry_uri).perform(send)
         if offline.covers_script() and session.is_offline and not is_read:
             raise session.unavailable(method, "the spool cannot hold this kind of change")
 
         def perform(send: reads.Send) -> Any:
-            if method in reads.METHODS:
+            if request.what.is_read:
                 return reads.perform(session, request, subjects, send)
             return send(request, is_read)
 
@@ -132,7 +135,7 @@ class _StandIn:
 
 class _TrackingStore(_StandIn):
     _interface = AbstractStore
-    _journaled = calls.TO_TRACKING
+    _is_registry = False
 
     def _handle(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         session = self._session
@@ -141,7 +144,7 @@ class _TrackingStore(_StandIn):
                 if store:
                     getattr(store, method)()
             return None
-        if method.removesuffix("_async") in changes.BATCHES and method.endswith("_async"):
+        if method.endswith("_async") and method.removesuffix("_async") in METHODS:
             request = Request.of(self._interface, method, args, kwargs)
             is_watched = _must_pass_here(request) or self._is_for_recorded_run(
                 session, request, self._subjects(session, request)
@@ -156,7 +159,7 @@ class _TrackingStore(_StandIn):
 
 class _Registry(_StandIn):
     _interface = AbstractRegistry
-    _journaled = calls.TO_REGISTRY
+    _is_registry = True
 
     def _subjects(self, session: Session, request: Request) -> list[Copy]:
         copy = session.catalog.registered.get(str(request.given.get("name")))
@@ -185,7 +188,7 @@ class _Registry(_StandIn):
     ) -> Any:
         """MLflow reads from this signature whether it may pass `local_model_path`."""
         return self._handle(
-            "create_model_version", *args, local_model_path=local_model_path, **kwargs
+            name_of("version", "create"), *args, local_model_path=local_model_path, **kwargs
         )
 
     def _await_model_version_creation(self, version: Any, seconds: int) -> None:

@@ -1,6 +1,7 @@
 """A write goes straight to a store that answers, and otherwise into a journal."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from mlflow.entities import LoggedModelTag, RunStatus, RunTag
@@ -10,18 +11,18 @@ from mlflow.protos.databricks_pb2 import RESOURCE_ALREADY_EXISTS
 from ..delivery.failures import NotYet
 from ..delivery.outage import NoAnswer
 from ..internals import mlflow_fluent, mlflow_validation
-from ..journal import calls, offline_ids
+from ..journal import methods, offline_ids
 from ..journal import operations as ops
 from ..journal.offline_ids import KEY_TAG, RUN_TAG
-from ..local import effects, reads
+from ..local import effects
+from ..local.catalog import Catalog
 from ..local.copies import Copy, ModelCopy, RunCopy
+from ..runs.reader import metric_history
 from . import changes
 from .request import Request
 from .session import SECONDS_FOR_BACKLOG, Session, reporter
 
-_KEYED = {"create_run": RunTag, "create_logged_model": LoggedModelTag}
-# Repeated after an answer was lost, these would be doubled or refused.
-_NOT_REPEATABLE = ("create_", "delete_", "restore_", "log_outputs", "log_logged_model_params")
+_KEY_TAGS = {"run": RunTag, "model": LoggedModelTag}
 
 
 class Write:
@@ -30,11 +31,14 @@ class Write:
     ) -> None:
         self._session, self._catalog = session, session.catalog
         self._subjects, self._registry_uri = subjects, registry_uri
-        self._key = offline_ids.new_key() if request.method in _KEYED else ""
+        self._method = method = request.what
+        self._creates = method.subject if method.action == "create" else None
+        self._is_batch = method.action == "log"
+        self._key = offline_ids.new_key() if self._creates in _KEY_TAGS else ""
         self._run = self._find_run(request)
-        if self._run and request.method in changes.BATCHES:
+        if self._run and self._is_batch:
             request = changes.with_keys_placed(request, self._run, reporter().warn)
-        self._request, self._method, self._given = request, request.method, request.given
+        self._request, self._given = request, request.given
 
     def _find_run(self, request: Request) -> RunCopy | None:
         """The run whose journal would take it."""
@@ -46,7 +50,7 @@ class Write:
     @property
     def _follows_a_guess(self) -> bool:
         """The script was told that the experiment is absent, so making it must not fail."""
-        is_experiment = self._method == "create_experiment"
+        is_experiment = self._creates == "experiment"
         return is_experiment and self._given["name"] in self._session.experiments_thought_absent
 
     def perform(self, send: Callable[[Request, bool], Any]) -> Any:
@@ -69,24 +73,26 @@ class Write:
                 self._session.let_go(self._run)
 
     def _is_repeatable(self) -> bool:
-        has_points = self._method in changes.BATCHES and changes.batch_of(self._request)[0]
-        return not (has_points or self._method.startswith(_NOT_REPEATABLE))
+        has_points = self._is_batch and changes.batch_of(self._request)[0]
+        return self._method.is_repeatable and not has_points
 
     def _with_key(self) -> Request:
         """By its key, delivery finds what was made though the answer was lost."""
         if not self._key:
             return self._request
         tags = [tag for tag in self._given.get("tags") or () if tag.key != KEY_TAG]
-        return self._request.having(tags=[*tags, _KEYED[self._method](KEY_TAG, self._key)])
+        return self._request.having(
+            tags=[*tags, _KEY_TAGS[self._method.subject](KEY_TAG, self._key)]
+        )
 
     def _note(self, result: Any) -> None:
         catalog = self._catalog
         catalog.note(result)
-        if self._method == "create_experiment":
+        if self._creates == "experiment":
             catalog.experiment(result, self._given["name"])
         elif self._key and (made := catalog.held_as(result)):
             made.is_written_here = made.files.is_complete = True
-        elif not self._method.startswith("create_"):
+        elif not self._creates:
             run = self._run or RunCopy("", None, catalog.experiment("0"))
             run.is_written_here = True
             now = self._session.clock.now()
@@ -94,15 +100,15 @@ class Write:
                 effects.apply(catalog, run, None, operation)
 
     def _journal(self, may_have_arrived: bool) -> Any:
-        session, catalog, method, given = self._session, self._catalog, self._method, self._given
-        if not (self._run and self._run.is_known and method in changes.BATCHES):
+        session, catalog, given = self._session, self._catalog, self._given
+        if not (self._run and self._run.is_known and self._is_batch):
             effects.read_spool(catalog)
         # A version that may have arrived has done so without a key.
-        if method == "create_model_version" and not may_have_arrived:
+        if self._creates == "version" and not may_have_arrived:
             self._key = offline_ids.new_key()
         operations = self._checked_operations()
         has_settings = given.get("tags") or given.get("artifact_location")
-        if method == "create_experiment" and not has_settings:
+        if self._creates == "experiment" and not has_settings:
             catalog.experiment(self._makes() or "").is_promised = True  # its first run will make it
             return self._makes()
         if may_have_arrived:
@@ -115,28 +121,30 @@ class Write:
         return self._result(run.copy)
 
     def _makes(self) -> str | None:
-        if self._method == "create_experiment":
+        if self._creates == "experiment":
             return offline_ids.of_experiment(self._given["name"])
-        is_model = self._method == "create_logged_model"
+        is_model = self._creates == "model"
         return offline_ids.of_model(self._key) if is_model else self._key or None
 
     def _checked_operations(self) -> list[ops.Operation]:
         """Raises what the store would, as far as the copies can tell."""
         catalog, method, now = self._catalog, self._method, self._session.clock.now()
         if self._run and not (self._run.is_known or self._run.stored_id):
-            raise self._session.unavailable(method, f"the spool has no run {self._run.id}")
-        if self._run and self._run.is_deleted and method != "restore_run":
+            raise self._session.unavailable(
+                self._request.method, f"the spool has no run {self._run.id}"
+            )
+        if self._run and self._run.is_deleted and method.action != "restore":
             raise MlflowException.invalid_parameter_value(
                 f"The run {self._run.id} is deleted. Restore it before you write to it."
             )
-        if self._run and method in changes.BATCHES:
+        if self._run and self._is_batch:
             batch = mlflow_validation.checked_batch(*changes.batch_of(self._request))
             _refuse_changed_params(self._run, {param.key: str(param.value) for param in batch[1]})
             operations = changes.of_batch(*batch, now)
-            reads.mark_repeats(catalog, self._run, operations)
+            _mark_repeats(catalog, self._run, operations)
             return operations
-        mlflow_validation.check_call(method, self._given)
-        if method == "create_run":
+        mlflow_validation.check_call(*method.kind, self._given)
+        if self._creates == "run":
             self._run = catalog.add_run(self._new_header())
             return [ops.Tags(time=now, values={RUN_TAG: self._key})]
         if self._follows_a_guess:
@@ -144,24 +152,25 @@ class Write:
         else:
             self._refuse_second_of_name()
         request, before = self._request, list[ops.Operation]()
-        if method == "create_logged_model":
+        if self._creates == "model":
             name = self._given.get("name") or mlflow_fluent.random_run_name()
             request = request.having(name=name)
-        elif method in calls.TO_REGISTRY and not method.startswith("create_"):
+        elif method.is_registrys and not self._creates:
             # A run's journal may be what makes it, and this one must not depend on that.
             name = self._given["name"]
             if (copy := catalog.registered.get(name)) and not copy.is_declared:
-                method, arguments = "create_registered_model", {"name": name}
-                before.append(ops.Call(time=now, method=method, arguments=arguments))
+                create = methods.name_of("registered model", "create")
+                before.append(ops.Call(time=now, method=create, arguments={"name": name}))
         return before + changes.operations_of(catalog, request, now, self._makes())
 
     def _refuse_second_of_name(self) -> None:
-        name = self._given.get("name")
-        if (self._method == "create_registered_model" and name in self._catalog.registered) or (
-            self._method == "create_experiment" and self._makes() in self._catalog.experiments
+        name, creates = self._given.get("name"), self._creates
+        if (creates == "registered model" and name in self._catalog.registered) or (
+            creates == "experiment" and self._makes() in self._catalog.experiments
         ):
-            kind = self._method.removeprefix("create_").replace("_", " ")
-            raise MlflowException(f"The {kind} {name!r} already exists.", RESOURCE_ALREADY_EXISTS)
+            raise MlflowException(
+                f"The {creates} {name!r} already exists.", RESOURCE_ALREADY_EXISTS
+            )
 
     def _new_header(self) -> ops.Header:
         given = self._given
@@ -178,23 +187,35 @@ class Write:
         )
 
     def _result(self, run: RunCopy) -> Any:
-        catalog, method, given = self._catalog, self._method, self._given
-        if method == "create_run":
-            return run.as_run()
-        if method == "update_run_info":
-            return run.info()
-        if method == "create_experiment":
-            return self._makes()
-        if method in ("create_logged_model", "finalize_logged_model"):
-            return catalog.model(self._makes() or given["model_id"]).as_model()
-        if method in ("create_registered_model", "update_registered_model"):
-            return reads.ANSWERS["get_registered_model"](catalog, given)
-        if method.endswith(("model_version", "model_version_stage")):
-            copy = catalog.registered_model(given["name"])
-            number = given.get("version") or max(copy.versions, key=int)
-            version = copy.versions.get(str(number))
-            return version and copy.as_version(version)
-        return None
+        catalog, given = self._catalog, self._given
+        if self._method.action not in ("create", "update"):
+            return None
+        match self._method.subject:
+            case "run":
+                return run.as_run() if self._creates else run.info()
+            case "experiment":
+                return self._makes()
+            case "model":
+                return catalog.model(self._makes() or given["model_id"]).as_model()
+            case "registered model":
+                return catalog.registered_model(given["name"]).as_registered_model()
+        copy = catalog.registered_model(given["name"])
+        version = copy.versions.get(str(given.get("version") or max(copy.versions, key=int)))
+        return version and copy.as_version(version)
+
+
+def _mark_repeats(catalog: Catalog, run: RunCopy, operations: list[ops.Operation]) -> None:
+    """`log_model` logs points of the run once more, with the id of its new model."""
+
+    @cache
+    def places(key: str) -> set[tuple[int, int]]:
+        return {(point.timestamp, point.step) for point in metric_history(catalog, run, key)}
+
+    for points in operations:
+        if isinstance(points, ops.Points) and points.model:
+            is_older = points.time <= catalog.model(offline_ids.of_model(points.model)).created
+            place = points.time, points.step
+            points.again = is_older and all(place in places(key) for key in points.values)
 
 
 def _refuse_changed_params(run: RunCopy, wanted: dict[str, str]) -> None:

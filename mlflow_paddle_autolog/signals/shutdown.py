@@ -1,16 +1,20 @@
 """Ends open trainings when the process is told to stop, and changes nothing else about that."""
 
 import atexit
+import builtins
+import dis
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+from ..patching import Patch
 from . import handlers
 from .interruptions import call_handler, is_interruption
 from .watchdog import Watchdog
@@ -112,6 +116,7 @@ class Shutdown(Generic[T]):
         self.open: list[T] = []  # oldest first
         self.was_signalled = False
         self._error_before: BaseException | None = None
+        self.last_exit: tuple[SystemExit, FrameType] | None = None  # and the outermost frame
         self._watchdog: Watchdog | None = None
         self._forking = threading.local()
         atexit.register(self._at_exit)
@@ -167,7 +172,14 @@ class Shutdown(Generic[T]):
     def uncaught_error(self) -> BaseException | None:
         """At exit: the error that ended the script."""
         error = getattr(sys, "last_value", None)
-        return None if error is self._error_before else error
+        return self._uncaught_exit() if error is self._error_before else error
+
+    def _uncaught_exit(self) -> SystemExit | None:
+        if self.last_exit is None:
+            return None
+        error, script = self.last_exit
+        has_returned = dis.opname[script.f_code.co_code[script.f_lasti]].startswith("RETURN")
+        return None if has_returned else error
 
     def _at_exit(self) -> None:
         self.finish_all(self.uncaught_error())
@@ -187,3 +199,26 @@ class Shutdown(Generic[T]):
             self._uninstall_handlers()
         finally:
             self._release_signals()
+
+
+class ExitWatch:
+    """Notes each call of `sys.exit`, since Python does not say at exit what its status is."""
+
+    def __init__(self, shutdown: "Shutdown[Any]") -> None:
+        self._shutdown = shutdown
+        self._patches = [Patch(sys, "exit", self._exit)]
+        if type(quitter := getattr(builtins, "exit", None)).__name__ == "Quitter":  # and `quit`
+            self._patches.append(Patch(type(quitter), "__call__", self._exit))
+
+    def _exit(self, original: Callable[..., object], /, *args: object, **kwargs: object) -> None:
+        try:
+            original(*args, **kwargs)
+        except SystemExit as error:
+            if handlers.on_main_thread():
+                outermost, _ = list(traceback.walk_stack(sys._getframe()))[-1]
+                self._shutdown.last_exit = error, outermost
+            raise
+
+    def undo(self) -> None:
+        while self._patches:
+            self._patches.pop().undo()

@@ -1,29 +1,36 @@
 """`Training`, and all else that an adapter may use. Importing it imports no Paddle."""
 
-from ..runs.keys import clean as clean_key
-from ..runs.scalars import to_number
-from .core import Training
-from .current import current_training, open_trainings, options_for_one_training, status_after
-from .events import Completed, Ended, Ending, EpochEnded, Evaluated, StepEnded
-from .lifecycle import Purpose, RunRequest
+from ..runs.keys import Keys, SharedKey
+from ..runs.meanings import Axis
+from ..runs.run import Run
+from .best import Rule
+from .context import Purpose, RunRequest
+from .core import Result, Training
+from .events import Completed, CurvesWanted, Ended, Ending, EpochEnded, Evaluated, StepEnded
+from .lifecycle import options_for_one_training, shutdown, status_after, warn_of_idle_options
 from .observers.report import expect_report, new_predictions
 
 __all__ = [
+    "Axis",
     "Completed",
+    "CurvesWanted",
     "Ended",
     "Ending",
     "EpochEnded",
     "Evaluated",
+    "Keys",
     "Purpose",
+    "Result",
+    "Rule",
+    "Run",
     "RunRequest",
+    "SharedKey",
     "StepEnded",
     "Training",
-    "clean_key",
-    "current_training",
     "expect_report",
     "new_predictions",
-    "open_trainings",
     "options_for_one_training",
+    "shutdown",
     "status_after",
-    "to_number",
+    "warn_of_idle_options",
 ]

@@ -46,7 +46,7 @@ def _at_step(name: str, step: int | None, suffix: str) -> str:
 
 
 def _log_file(training: Training, path: str, content: bytes) -> None:
-    training.recording.log_given_files("", writer_of({path: content}))
+    training.context.recording.log_given_files("", writer_of({path: content}))
 
 
 class ArtifactCalls(ABC):
@@ -75,8 +75,8 @@ class ArtifactCalls(ABC):
                 if kind and step is None:
                     _log_file(training, name, media.encoded(image, kind))
                 else:
-                    at = training.latest_run_step() if step is None else step
-                    media.log_image(training.recording, image, name, at)
+                    at = training.context.counter.latest_run_step if step is None else step
+                    media.log_image(training.context.recording, image, name, at)
 
     def log_figure(self, figure: Any, name: str, step: int | None = None) -> None:
         """Log a matplotlib figure, as `log_image` does. A path may also end in `.svg` or `.pdf`."""
@@ -102,13 +102,13 @@ class ArtifactCalls(ABC):
             return
         table = media.as_table(data)
         if training := self._training():
-            if step is None and media.holds_other_file(training.recording, path):
+            if step is None and media.holds_other_file(training.context.recording, path):
                 raise OptionError(
                     f"The run has a file {path} that is no table. Choose another name."
                 )
             with training.guard(f"the table {name!r}"):
                 media.log_table(
-                    training.recording, path, table, "rows" if step is None else "given"
+                    training.context.recording, path, table, "rows" if step is None else "given"
                 )
 
     def log_text(self, text: str, name: str, step: int | None = None) -> None:
@@ -131,6 +131,6 @@ class ArtifactCalls(ABC):
                 raise FileNotFoundError(f"There is no file or folder {str(local_path)!r}.")
             copy = shutil.copytree if source.is_dir() else shutil.copyfile
             with training.guard(f"the artifact {source.name!r}"):
-                training.recording.log_given_files(
+                training.context.recording.log_given_files(
                     folder, lambda to: copy(source, to / source.name)
                 )

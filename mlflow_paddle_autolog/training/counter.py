@@ -1,5 +1,6 @@
 """A training's own step and epoch, and how the front end's numbers map to the run's."""
 
+from ..runs.meanings import Axis
 from ..runs.position import Position
 
 _MAX_STEPS = 2**63  # a store refuses a later step, so the steps after it must not follow it
@@ -8,8 +9,9 @@ _MAX_STEPS = 2**63  # a store refuses a later step, so the steps after it must n
 class Counter:
     """Goes on from where the run stood when the training began. Other trainings never move it."""
 
-    def __init__(self, position: Position) -> None:
+    def __init__(self, position: Position, axis: Axis) -> None:
         self._position = position
+        self.axis = axis  # what evaluations are counted in
         self.first_epoch = position.epochs
         self.epoch: int | None = None  # the one in progress, or the last
         self.step: int | None = None  # the latest
@@ -25,8 +27,13 @@ class Counter:
         self._counts_from = counts_from
         self._last_step = None if total is None else self._offset + total
 
-    def run_step(self, number: int) -> int:
-        return self._offset + number
+    def place(self, number: int | None = None) -> int:
+        """Where on the run's axis the front end's `number` lies, or else the training stands."""
+        if number is not None:
+            return number + (self.first_epoch if self.axis == "epoch" else self._offset)
+        if self.axis == "epoch":
+            return self.first_epoch - 1 if self.epoch is None else self.epoch
+        return max(self.next_step - 1, 0)
 
     def advance(self, number: int | None) -> int:
         """Go to the step that the front end calls `number`, or else to the next. Returns it."""
@@ -43,8 +50,14 @@ class Counter:
         return self.steps_done + self._counts_from
 
     @property
-    def furthest_step(self) -> int:
-        return self.steps_done - 1 + self._counts_from
+    def next_free_step(self) -> int:
+        """The step after this training's own, and after those of the run's ended trainings."""
+        return max(self.steps_done, self._position.ended_steps)
+
+    @property
+    def latest_run_step(self) -> int:
+        """The latest step of any of the run's trainings."""
+        return max(self._position.steps - 1, 0)
 
     @property
     def progress(self) -> tuple[int, int | None]:

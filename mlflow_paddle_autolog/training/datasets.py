@@ -1,7 +1,10 @@
 """Describes Paddle data as an MLflow data set."""
 
 import json
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,27 @@ from mlflow.data.dataset import Dataset
 from mlflow.types import Schema, TensorSpec
 
 from ..internals import paddle_core
-from ..runs.recording import Recording
+from .context import Context
+from .events import Ending
 from .fingerprint import Fingerprint
+
+_MOST_DATASETS = 16  # that a run lists of a loop, which may make one for each epoch
+_Content = tuple[str, bool]  # a digest, and whether there is a stream
+
+# By id, those that reading changes, as a counter does: as they were left, and as they began.
+_read: dict[int, tuple[_Content, _Content]] = {}
+
+
+def _content_of(dataset: object, found: _Content | None = None) -> _Content:
+    found = found or Fingerprint.of(dataset)
+    left, first = _read.get(id(dataset), (None, found))
+    return first if found == left else found
+
+
+def _note_reading(dataset: object, first: _Content) -> None:
+    with suppress(TypeError):  # it cannot be referred to weakly
+        weakref.finalize(dataset, _read.pop, id(dataset), None)
+        _read[id(dataset)] = Fingerprint.of(dataset), first
 
 
 def _behind_loader(data: Any) -> Any:
@@ -44,24 +66,23 @@ class PaddleDataset(Dataset):
         batch: Sequence[Any] = (),
         inputs: int = 1,
         source_tags: dict[str, str] | None = None,
+        content: _Content | None = None,
     ) -> None:
         self._data, self._rows = _behind_loader(data), _chosen_rows(data)
         self._batch = [paddle_core.own_rows(field) for field in batch if hasattr(field, "shape")]
-        self._inputs = inputs
+        self._inputs, self._content = inputs, content
         super().__init__(
             CodeDatasetSource(source_tags or {}), name or type(self._data).__name__, digest
         )
 
     def _compute_digest(self) -> str:
-        fingerprint = Fingerprint()
-        fingerprint.add(self._data)
-        if self._rows is not None:
-            fingerprint.add(np.sort(self._rows))
-        is_stream = isinstance(self._data, paddle.io.IterableDataset)
+        digest, has_stream = self._content or _content_of(self._data)
+        parts = [] if self._rows is None else [np.sort(self._rows)]
         # A data set that is indexed may be shuffled, and its first batch says nothing stable.
-        if fingerprint.met_a_stream and (is_stream or not hasattr(self._data, "__getitem__")):
-            fingerprint.add(self._batch)
-        return fingerprint.digest()
+        is_stream = isinstance(self._data, paddle.io.IterableDataset)
+        if has_stream and (is_stream or not hasattr(self._data, "__getitem__")):
+            parts += self._batch
+        return Fingerprint.of([digest, *parts])[0] if parts else digest
 
     @property
     def schema(self) -> dict[str, Any] | None:
@@ -88,20 +109,41 @@ class PaddleDataset(Dataset):
         return {**super().to_dict(), "schema": schema, "profile": json.dumps(self.profile)}
 
 
-def log_dataset(
-    recording: Recording,
-    data: object,
-    context: str,
-    batch: Sequence[Any],
-    inputs: int,
-    content: object,
-) -> None:
-    # The store keeps one input for a name and digest, whatever its context.
-    name = f"{type(_behind_loader(data)).__name__} ({context})"
-    tags = {k: v for k, v in recording.run.header.tags.items() if k.startswith("mlflow.source.")}
-    digest = None
-    if content is not None:
-        (fingerprint := Fingerprint()).add(content)
-        digest = fingerprint.digest()
-    described = PaddleDataset(data, name, digest, batch=batch, inputs=inputs, source_tags=tags)
-    recording.log_dataset(described.to_dict(), context)
+class DatasetLog:
+    """Lists the data sets of one training."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._room = context, _MOST_DATASETS
+        self._unread: dict[
+            int, tuple[object, _Content, _Content]
+        ] = {}  # as it is, and as it counts
+
+    def expect(self, data: object) -> None:
+        """Look at it before it is read."""
+        dataset = _behind_loader(data)
+        if dataset is not None:
+            found = Fingerprint.of(dataset)
+            self._unread[id(dataset)] = dataset, found, _content_of(dataset, found)
+
+    def log(
+        self, data: object, context: str, batch: Sequence[Any], inputs: int, content: object
+    ) -> None:
+        self._room -= 1
+        if self._room < 0 and self._context.request.is_loop:
+            return
+        dataset, recording = _behind_loader(data), self._context.recording
+        _, before, counted = self._unread.get(id(dataset), (None, None, None))
+        if batch and before and counted and Fingerprint.of(dataset) != before:
+            note = partial(_note_reading, dataset, counted)
+            self._context.events.subscribe(Ending, lambda _: note(), f"the {context} data set")
+        # The store keeps one input for a name and digest, whatever its context.
+        name = f"{type(dataset).__name__} ({context})"
+        source = recording.run.header.tags.items()
+        described = PaddleDataset(
+            *(data, name, None if content is None else Fingerprint.of(content)[0]),
+            batch=batch,
+            inputs=inputs,
+            source_tags={k: v for k, v in source if k.startswith("mlflow.source.")},
+            content=counted,
+        )
+        recording.log_dataset(described.to_dict(), context)

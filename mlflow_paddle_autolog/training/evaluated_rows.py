@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -48,10 +48,10 @@ class EvaluatedRows:
         if patch:
             patch.undo()
 
-    def end(self, at: int, may_be_logged: Callable[[int], bool]) -> None:
+    def end(self, at: int, candidates: Collection[int]) -> None:
         self.stop()
         seen, self._seen = self._seen, None
-        self._by_place = {n: rows for n, rows in self._by_place.items() if may_be_logged(n)}
+        self._by_place = {n: rows for n, rows in self._by_place.items() if n in candidates}
         if seen and len(seen.outputs[0]) >= _FEWEST_ROWS:
             self._by_place[at] = seen
 

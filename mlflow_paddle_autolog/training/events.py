@@ -1,91 +1,115 @@
 """What a `Training` tells its observers. Steps and epochs are numbered as in the run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..faults import Reporter
 
 if TYPE_CHECKING:
+    from ..model.state import TrainState
     from ..reports.predictions import Report
 
 Metrics = Mapping[str, Any]
 
 
-class Event:
-    pass
+@dataclass
+class Began:
+    state: "TrainState | None"  # None if no network trains in this process
 
 
-@dataclass(frozen=True)
-class StepEnded(Event):
+@dataclass
+class StepEnded:
     """For each step that comes with metrics, whether or not they are logged."""
 
     step: int
     metrics: Metrics
 
 
-@dataclass(frozen=True)
-class EpochEnded(Event):
+@dataclass
+class EpochEnded:
     epoch: int
     metrics: Metrics  # with those of its evaluation
 
 
-@dataclass(frozen=True)
-class Evaluated(Event):
+@dataclass
+class Evaluated:
     at: int  # the epoch if the training has epochs, else the step
     scores: Metrics
     report: "Report | None" = None
-    # If the front end has judged it the best: the higher the better.
-    best_score: float | None = None
+    weights: bytes | None = None  # a sample of them, if there is a report
+    candidates: Collection[int] = ()  # the evaluations whose weights the model may still get
 
 
-@dataclass(frozen=True)
-class Completing(Event):
-    """Training has returned, and the weights of its model are chosen."""
+@dataclass
+class LayerDiverged:
+    layer: str
+    note: str  # a sentence for the warning
+
+
+@dataclass
+class CurvesWanted:
+    interval: float = 2.0
+    x: str | None = None
+
+
+@dataclass
+class WeightsChosen:
+    """Those that become a model."""
 
     at: int
     weights: bytes | None  # a sample of them, unless only the front end has them
-    classes: Sequence[Any] | None  # their names
+    classes: Sequence[object] | None  # their names
+    model: str | None  # its key, if it has been made
 
 
-@dataclass(frozen=True)
-class Completed(Event):
+@dataclass
+class Reported:
+    """The run has an evaluation report of the chosen weights."""
+
+
+@dataclass
+class Completed:
     """Training has returned, and its model has been logged."""
 
 
-@dataclass(frozen=True)
-class Ending(Event):
+@dataclass
+class Failed:
+    """The front end knows more of why it failed than its exception says."""
+
+    message: str
+
+
+@dataclass
+class Ending:
     """The last moment at which to log, however the training ends."""
 
     status: str
     error: BaseException | None = None
 
 
-@dataclass(frozen=True)
-class Ended(Event):
+@dataclass
+class Ended:
     """All is in the journal, and may not have been delivered yet."""
 
     status: str
 
 
-E = TypeVar("E", bound=Event)
+E = TypeVar("E")
 
 
-class Observers:
+class Events:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
-        self.by_event: dict[type[Event], list[tuple[Callable[[Any], object], str]]] = {}
+        self.observers: dict[type, list[tuple[Callable[[Any], object], str]]] = {}
 
-    def add(self, kind: type[E], observer: Callable[[E], object], what: str) -> None:
-        self.by_event.setdefault(kind, []).append((observer, what))
+    def subscribe(self, kind: type[E], observer: Callable[[E], object], what: str) -> None:
+        """Call `observer` at each such event. If it raises, the warning says `what` was lost."""
+        self.observers.setdefault(kind, []).append((observer, what))
 
-    def tell(self, event: Event) -> None:
-        for observer, what in self.by_event.get(type(event), ()):
-            with self._reporter.guard(what):
-                observer(event)
-
-    def tell_once(self, event: Event) -> None:
-        """For an event that a signal handler may bring again while it is being told."""
-        for observer, what in self.by_event.pop(type(event), ()):
+    def tell(self, event: object, *, once: bool = False) -> None:
+        """`once` is for an event that a signal handler may bring again while it is being told."""
+        find = self.observers.pop if once else self.observers.get
+        for observer, what in find(type(event), []):
             with self._reporter.guard(what):
                 observer(event)

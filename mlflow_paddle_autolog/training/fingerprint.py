@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,6 @@ import paddle
 import pandas as pd
 
 from ..split_tensors import is_split
-from .dataset_code import READERS, Changes, changes_by, global_names, is_library_code, is_tally
 
 MOST_BYTES = 64 * 2**20
 MOST_OBJECTS = 200_000
@@ -32,6 +31,8 @@ MOST_FILES = 256
 MOST_ARROW_ROWS = 10_000
 _BYTES_PER_FILE = 2**16
 _DEEPEST = 8
+_READERS = ("__getitem__", "__iter__", "__len__")
+_LIBRARY_CODE = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python")
 _PLAIN = (bool, int, float, complex, range, np.generic, np.dtype)
 _RANDOM = (random.Random, np.random.Generator, np.random.RandomState)
 _IRRELEVANT = (ModuleType, type, logging.Logger, *_RANDOM)
@@ -43,6 +44,15 @@ def _spread(length: int, most: int) -> Sequence[int]:
     if length <= most:
         return range(length)
     return np.linspace(0, length - 1, max(most, 2)).astype(int).tolist()
+
+
+def _names_and_numbers(code: CodeType) -> Iterator[str | float]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_and_numbers(constant)
+        elif isinstance(constant, (int, float)):
+            yield constant
 
 
 def _slots_of(value: Any) -> dict[str, Any]:
@@ -58,11 +68,14 @@ class Fingerprint:
         self._seen: dict[int, Any] = {}
         self._bytes, self._objects, self._files = MOST_BYTES, MOST_OBJECTS, MOST_FILES
         self._arrow_rows = MOST_ARROW_ROWS
-        self._changed: Changes = frozenset()  # by the object in hand, or one that holds it
-        self.met_a_stream = False  # whose content is unknown
+        self._attributes: set[str] = set()  # the names of all that have been met
+        self._met_a_stream = False  # whose content is unknown
 
-    def digest(self) -> str:
-        return self._hash.hexdigest()[:8]
+    @classmethod
+    def of(cls, value: object) -> tuple[str, bool]:
+        """Its digest, and whether it holds a stream."""
+        (fingerprint := cls()).add(value)
+        return fingerprint._hash.hexdigest()[:8], fingerprint._met_a_stream
 
     def _note(self, *facts: Any) -> None:
         self._hash.update(repr(facts).encode())
@@ -135,11 +148,7 @@ class Fingerprint:
             self._add_items(list(islice(value.items(), MOST_OBJECTS)), depth - 1)
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
-            outer, self._changed = self._changed, self._changed | changes_by(value)
-            try:
-                self._add_object(value, depth)
-            finally:
-                self._changed = outer
+            self._add_object(value, depth)
 
     def _add_object(self, value: Any, depth: int) -> None:
         library = type(value).__module__.partition(".")[0]
@@ -154,7 +163,7 @@ class Fingerprint:
                 {k: v for k, v in vars(value).items() if _ABOUT_DATA.search(k)}, depth
             )
         elif isinstance(value, Iterator):
-            self.met_a_stream = True
+            self._met_a_stream = True
         elif library == "pyarrow" and hasattr(value, "take"):
             self._add_arrow(value)
         elif library == "PIL" and hasattr(value, "tobytes"):
@@ -162,12 +171,13 @@ class Fingerprint:
         elif slots := _slots_of(value):
             self._add_attributes(slots | getattr(value, "__dict__", {}), depth)
         elif not hasattr(value, "__dict__"):
-            self.met_a_stream |= hasattr(value, "__getitem__") or hasattr(value, "__iter__")
+            self._met_a_stream |= hasattr(value, "__getitem__") or hasattr(value, "__iter__")
         elif not isinstance(value, paddle.nn.Layer):
+            self._attributes.update(vars(value))
             self._add_attributes(vars(value), depth)
             for kind in type(value).__mro__ if hasattr(value, "__getitem__") else ():
                 if not kind.__module__.startswith(("paddle", "builtins", "typing", "abc")):
-                    members = {k: v for k, v in vars(kind).items() if k in READERS or k[:1] != "_"}
+                    members = {k: v for k, v in vars(kind).items() if k in _READERS or k[:1] != "_"}
                     self._add_attributes(members, depth)
 
     def _add_arrow(self, table: Any) -> None:
@@ -190,25 +200,27 @@ class Fingerprint:
             self.add(image.tobytes(), depth)
 
     def _add_attributes(self, attributes: Mapping[str, Any], depth: int) -> None:
-        kept = {k: v for k, v in attributes.items() if not is_tally(k, v, self._changed)}
         # A cache fills during training, so it counts only where nothing else holds the data.
-        caches = {name for name in kept if "cache" in name.lower()}
-        left = self._bytes, self._files, self._objects - len(kept)
-        for name in sorted(kept, key=lambda name: (name in caches, name)):
+        caches = {name for name in attributes if "cache" in name.lower()}
+        left = self._bytes, self._files, self._objects - len(attributes)
+        for name in sorted(attributes, key=lambda name: (name in caches, name)):
             if name not in caches or (self._bytes, self._files, self._objects) >= left:
-                self.add(kept[name], depth)
+                self.add(attributes[name], depth)
 
     def _add_code(self, function: FunctionType, depth: int) -> None:
         code = function.__code__
-        if is_library_code(code):
+        if _LIBRARY_CODE.search(code.co_filename):
             self._note(function.__qualname__)
             return
-        self._note([c for c in code.co_consts if isinstance(c, (int, float))])
-        self._add_attributes({n: function.__globals__.get(n) for n in global_names(code)}, depth)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):
-                if not is_tally(name, cell.cell_contents, self._changed):
-                    self.add(cell.cell_contents, depth)
+        # A name is a global's or an attribute's, and `self.x` says nothing of the script's `x`.
+        used = set(_names_and_numbers(code)) - self._attributes
+        self._note(sorted(repr(each) for each in used if not isinstance(each, str)))
+        self._add_attributes(
+            {k: v for k, v in list(function.__globals__.items()) if k in used}, depth
+        )
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # it is empty
+                self.add(cell.cell_contents, depth)
 
     def _add_path(self, path: str) -> None:
         if self._files <= 0 or not (os.sep in path or "." in path) or len(path) > 1000:

@@ -3,17 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import mlflow
-
-from .. import offline
-from ..delivery import targets, waiting
-from ..delivery.ids import find_in_any_experiment
-from ..internals import mlflow_store
 from ..journal import spool
 from ..journal.locks import FileLock
-from ..journal.reader import Journal
 from ..options import Options
+from ..runs.reader import find_by_tag
 from ..runs.tags import FOLDER
+from .lifecycle import Lifecycle
 
 
 @dataclass
@@ -21,6 +16,11 @@ class Imported:
     run: str  # its id or, while it waits in the spool, its name
     is_new: bool
     is_delivered: bool = True
+
+    @classmethod
+    def by(cls, training: Lifecycle) -> "Imported":
+        run = training.run
+        return cls(training.run_id or run.header.run_name, True, not run.has_undelivered_data)
 
 
 def once(digest: str, options: Options, record: Callable[[Options], Imported]) -> Imported:
@@ -32,20 +32,8 @@ def once(digest: str, options: Options, record: Callable[[Options], Imported]) -
     try:
         # Tagged from its start, so that the run is found even while it waits in the spool.
         tags = {**(options.extra_tags or {}), FOLDER: digest}
-        return _find(digest) or record(options.updated({"extra_tags": tags}))
+        if found := find_by_tag(FOLDER, digest):
+            return Imported(found[0], False, found[1])
+        return record(options.updated({"extra_tags": tags}))
     finally:
         lock.release()
-
-
-def _find(digest: str) -> Imported | None:
-    """The run that was made from the folder with this digest, in the spool or in the store."""
-    uri = mlflow.get_tracking_uri()
-    for journal in filter(Journal.is_readable, spool.journals(spool.default_folder())):
-        header = journal.header
-        if header.tags.get(FOLDER) == digest and header.tracking_uri == targets.storable(uri):
-            return Imported(waiting.run_id_of(journal) or header.run_name, False, False)
-    if offline.is_forced():
-        return None
-    with mlflow_store.single_attempts(30):
-        run = find_in_any_experiment(mlflow_store.open_store(uri), FOLDER, digest)
-    return Imported(run.info.run_id, is_new=False) if run else None

@@ -2,48 +2,57 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ..model.facts import facts_of
 from ..model.state import TrainState
 from ..options import Options
 from ..reports.predictions import Report
-from ..runs.meanings import SUMMARY
+from ..runs.meanings import SUMMARY, Axis
 from ..runs.run import Run
+from .context import Purpose, RunRequest
 from .core import Training
-from .events import Completed, Metrics
-from .lifecycle import Purpose, RunRequest
+from .events import Completed, Evaluated, Metrics, Reported, WeightsChosen
 
 
-class _Trained(NamedTuple):
+@dataclass
+class _Trained:
     run: Run
     front_end: str
-    model_key: str | None
-    weights: bytes
-    lacks_report: bool  # of these weights, which are the model's
+    axis: Axis
+    weights: bytes = b""  # a sample of the network's, when training ended
+    at: int = 0
+    model_key: str | None = None  # if the model has those
+    lacks_report: bool = True  # of the model's weights
+
+    def note_report(self, _: Reported) -> None:
+        self.lacks_report = False
 
 
 # By the object whose `evaluate` may be called: a `paddle.Model` or a Trainer.
 _trained: "weakref.WeakKeyDictionary[object, _Trained]" = weakref.WeakKeyDictionary()
 
 
-def follow(training: Training, evaluator: object, model: Any) -> None:
+def follow(training: Training, evaluator: object, model: object) -> None:
     """Once `training` has completed, `evaluator`'s evaluations of `model` go to its run."""
     _trained.pop(evaluator, None)
+    trained, what = (
+        _Trained(training.run, training.front_end, training.context.counter.axis),
+        "later evaluations",
+    )
 
-    def remember(_: Completed) -> None:
-        # With the best weights logged, the model that is evaluated is not the logged one.
-        is_logged = training.options.model_weights == "last"
-        _trained[evaluator] = _Trained(
-            training.recording.run,
-            training.front_end,
-            training.models.expected if is_logged else None,
-            TrainState.of(model).weights_sample(),
-            is_logged and not training.observers.reports.has_logged,
-        )
+    def note_weights(chosen: WeightsChosen) -> None:
+        trained.weights = TrainState.of(model).weights_sample()
+        if trained.weights == chosen.weights:
+            trained.at, trained.model_key = max(chosen.at, 0), chosen.model
+        else:
+            trained.lacks_report = False
 
     if training.options.log_post_training_metrics:
-        training.subscribe(Completed, remember, "later evaluations")
+        training.events.subscribe(Reported, trained.note_report, what)
+        training.events.subscribe(WeightsChosen, note_weights, what)
+        training.events.subscribe(Completed, lambda _: _trained.update({evaluator: trained}), what)
 
 
 def is_wanted(evaluator: object, options: Options) -> bool:
@@ -56,7 +65,7 @@ def lacks_report(evaluator: object) -> bool:
 
 def log(
     evaluator: object,
-    model: Any,
+    model: object,
     options: Options,
     metrics: Metrics,
     data: object = None,
@@ -64,18 +73,23 @@ def log(
     inputs: int = 1,
     report: Report | None = None,
 ) -> None:
-    run, front_end, model_key, weights, _ = trained = _trained[evaluator]
-    request = RunRequest(Purpose.EVALUATION, earlier=run)
-    with Training(front_end, options, run=request) as later, later.guard("the evaluation"):
-        run.position.evaluations = count = run.position.evaluations + 1
+    trained = _trained[evaluator]
+    position, request = trained.run.position, RunRequest(Purpose.EVALUATION, earlier=trained.run)
+    with (
+        Training(trained.front_end, options, trained.axis, request) as later,
+        later.guard("the evaluation"),
+    ):
+        position.evaluations = count = position.evaluations + 1
         prefix = "evaluate" if count == 1 else f"evaluate_{count}"
         named = {f"{prefix}_{name}": value for name, value in metrics.items()}
-        trainee = TrainState.of(model)
-        is_same = trainee.weights_sample() == weights
-        later.metrics.log(named, 0, SUMMARY, model=model_key if is_same else None)
+        state = TrainState.of(model)
+        is_same = state.weights_sample() == trained.weights
+        later.context.metrics.log(named, 0, SUMMARY, model=trained.model_key if is_same else None)
         later.log_dataset(data, prefix, batch, inputs)
         if report and is_same and trained.lacks_report:
-            reports = later.observers.reports
-            classes = next(iter(facts_of(trainee.network).class_lists), None)
-            reports.log(report, classes, max(run.position.epochs - 1, 0), model_key)
-            _trained[evaluator] = trained._replace(lacks_report=not reports.has_logged)
+            classes = next(iter(facts_of(state.network).class_lists), None)
+            later.events.subscribe(Reported, trained.note_report, "the evaluation report")
+            later.events.tell(Evaluated(trained.at, named, report, trained.weights))
+            later.events.tell(
+                WeightsChosen(trained.at, trained.weights, classes, trained.model_key)
+            )

@@ -1,183 +1,133 @@
 """How a training gets its run, and how it leaves it."""
 
-import enum
 import os
 import sys
 import threading
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import TypeVar
 
 import mlflow
 
-from ..delivery.tasks import Bell, Task
 from ..faults import Reporter
-from ..options import Options
+from ..internals import mlflow_fluent
+from ..model.model_config import ready_for_saving
+from ..options import Options, options_in_force
 from ..runs.choice import Outer, Source, choose_run
-from ..runs.keys import Party
 from ..runs.meanings import Axis
-from ..runs.position import Position
 from ..runs.recording import Part, Recording
 from ..runs.run import Run
+from ..signals.shutdown import ExitWatch, Shutdown
+from .context import Context, Purpose, RunRequest
 from .counter import Counter
-from .current import current_training, shutdown, status_after
-from .events import E, Ended, Ending, Observers
-from .metrics import MetricLog
+from .events import Ended, Ending
 from .outcomes import Outcome, note
 
 Self = TypeVar("Self", bound="Lifecycle")
 
-_SECONDS_FOR_BACKGROUND = 60.0
-_SECONDS_FOR_BACKGROUND_IF_KILLED = 3.0
+_SECONDS_FOR_BACKGROUND, _SECONDS_IF_KILLED = 60.0, 3.0
+_NEW_TRAINING = RunRequest()
 
-
-class Purpose(enum.Enum):
-    TRAINING = "a training, which counts as one of its run's"
-    EVALUATION = "an evaluation after training, which adds to that run and does not end it"
-    STANDBY = "records that no training asked for; the next training ends it or takes its run"
-
-
-@dataclass(frozen=True)
-class RunRequest:
-    purpose: Purpose = Purpose.TRAINING
-    name: str | None = None  # for a run that is made
-    start_time: int | None = None  # likewise
-    earlier: Run | None = None  # to go on with, instead of making one
-    is_import: bool = False  # it trained elsewhere, so this process says nothing about it
-    gives_way: bool = False  # it has no end of its own, and the next training ends it
-    names_by: Party = "autolog"  # who chose the names of the metrics that it is given
+shutdown: "Shutdown[Lifecycle]" = Shutdown()
+status_after = shutdown.status_after
 
 
 class Lifecycle:
     """The part of `Training` that opens and ends it. A `with` block ends it with its status."""
 
-    def __init__(self, front_end: str, options: Options, axis: Axis, request: RunRequest) -> None:
-        self.front_end = front_end
-        self.options = options
-        self.axis = axis
-        self.purpose = request.purpose
-        self.thread = threading.current_thread()
-        self.is_finished = False
+    def __init__(
+        self, front_end: str, options: Options, axis: Axis = "step", run: RunRequest = _NEW_TRAINING
+    ) -> None:
+        self.front_end, self.options, self.purpose = front_end, options, run.purpose
+        self.reporter = Reporter(options.silent)
+        self.guard, self.warn = self.reporter.guard, self.reporter.warn
         self._pid = os.getpid()
-        self._reporter = reporter = Reporter(options.silent)
-        self.guard, self.warn, self.report_fault = reporter.guard, reporter.warn, reporter.report
-        self._observers = Observers(reporter)
-        self._gives_way = request.gives_way
-        self._background: list[tuple[Task[None], str]] = []
-        self._background_ended = Bell()
         self._error: BaseException | None = None
-
-        run, part, is_reopened = self._find_run(request)
-        self.recording = Recording(run, part, reporter)
-        self.metrics = MetricLog(self.recording, request.names_by)
-        self._counter = Counter(Position())
-        shutdown.watch(self)  # type: ignore[arg-type]
+        self.run, part, is_reopened = self._find_run(run)
+        self._recording = Recording(self.run, part, self.reporter)
+        self.context = Context(options, axis, run, self._recording)
+        self.events, self.thread = self.context.events, self.context.thread
+        self.owns_run = self._recording.part is Part.OWNER
+        shutdown.watch(self)
         try:
-            self._open(request.name if is_reopened else None)
+            self._open(axis, run.name if is_reopened else None)
         except BaseException as error:
             self.finish(status_after(error), patience=0)
             raise
 
+    @classmethod
+    def current(cls: type[Self], *, on_any_thread: bool = False) -> Self | None:
+        """The innermost training that this thread has open, or else any thread's newest."""
+        found = [t for t in shutdown.open[::-1] if isinstance(t, cls) and not t.is_finished]
+        mine = [training for training in found if training.thread is threading.current_thread()]
+        return next(iter(mine or found * on_any_thread), None)
+
     def _find_run(self, request: RunRequest) -> tuple[Run, Part, bool]:
         if request.purpose is Purpose.EVALUATION and request.earlier:
             return request.earlier, Part.ADDITION, False
-        if (outer := current_training()) and outer._gives_way:
+        if (outer := Lifecycle.current()) and outer.context.request.is_loop:
             outer.finish("FINISHED")
-        active, outer = mlflow.active_run(), current_training()
-        source = choose_run(
-            active.info.run_id if active else None,
-            outer._as_outer(active and active.info.run_id) if outer else None,
-            can_resume=request.earlier is not None,
-        )
+        active, outer = mlflow.active_run(), Lifecycle.current()
+        active_id = active.info.run_id if active else None
+        as_outer = outer._as_outer(active_id, request) if outer else None
+        source = choose_run(active_id, as_outer, can_resume=request.earlier is not None)
         if outer and outer.purpose is Purpose.STANDBY:
-            patience = None if outer.recording.client.stored_run else 0
+            patience = None if outer._recording.client.stored_run else 0
             outer._end("FINISHED", patience, None, sets_status=source is not Source.HANDED_OVER)
         if source is Source.ACTIVE:
             return Run.started_by_user(active), Part.GUEST, False
         if outer and source is Source.OUTER:
-            return outer.recording.run, Part.ADDITION, False
+            return outer.run, Part.ADDITION, False
         if outer and source is Source.HANDED_OVER:
-            return outer.recording.run, Part.OWNER, True
+            return outer.run, Part.OWNER, True
         if request.earlier and source is Source.EARLIER:
             return request.earlier, Part.OWNER, True
         return Run.new(self.options.extra_tags, request.name, request.start_time), Part.OWNER, False
 
-    def _as_outer(self, active_run_id: str | None) -> Outer:
-        run_id = active_run_id if self.is_in_run(active_run_id) else self.run_id
-        is_standby = self.purpose is Purpose.STANDBY
-        return Outer(run_id, is_standby, self.owns_run, bool(self.metrics.latest))
+    def _as_outer(self, active_id: str | None, inner: RunRequest) -> Outer:
+        run_id = active_id if self.is_in_run(active_id) else self.run_id
+        # What a loop wrote before its first step is its own.
+        has_metrics = bool(self.context.metrics.latest) and not inner.is_loop
+        return Outer(run_id, self.purpose is Purpose.STANDBY, self.owns_run, has_metrics)
 
-    def _open(self, new_name: str | None) -> None:
+    def _open(self, axis: Axis, new_name: str | None) -> None:
         note(Outcome.TRAINING)
-        recording = self.recording
+        if self.context.request.is_loop:
+            note(Outcome.LOOP)
+        recording = self._recording
         with self.guard("the run"):
             recording.open(self.options.extra_tags, activates=self.purpose is Purpose.TRAINING)
             if self.purpose is not Purpose.EVALUATION:
-                recording.describe_training(self.front_end, self.axis)
+                recording.describe_training(self.front_end, axis)
             if new_name:
                 recording.set_given_tags({"mlflow.runName": new_name})
         if self.purpose is Purpose.TRAINING:
             recording.count_training()
             # Only now, since opening a resumed run tells where it stands.
-            self._counter = Counter(recording.run.position)
-            if recording.run.is_position_known:
+            self.context.counter = Counter(self.run.position, axis)
+            if self.run.is_position_known:
                 recording.save_position()
 
     @property
+    def is_finished(self) -> bool:
+        return self.context.is_finished
+
+    @property
     def run_id(self) -> str | None:
-        return self.recording.run_id
+        return self._recording.run_id
 
     def is_in_run(self, run_id: str | None) -> bool:
-        return run_id in self.recording.run_ids
-
-    @property
-    def run_name(self) -> str:
-        return self.recording.run.header.run_name
-
-    @property
-    def owns_run(self) -> bool:
-        return self.recording.part is Part.OWNER
-
-    @property
-    def is_delivered(self) -> bool:
-        """For a training that has finished: whether the store has all of it."""
-        return not self.recording.run.has_undelivered_data
-
-    def subscribe(self, event: type[E], observer: Callable[[E], object], what: str) -> None:
-        """Call `observer` at each such event. If it raises, the warning says `what` was lost."""
-        self._observers.add(event, observer, what)
-
-    def in_background(self, work: Callable[[], object], what: str) -> None:
-        """Do `work` on another thread. The end of the training waits for it."""
-
-        def guarded() -> None:
-            with self.guard(what):
-                work()
-
-        self._background.append((Task(guarded, self._background_ended), what))
-
-    def _wait_for_background(self, status: str) -> None:
-        seconds = (
-            _SECONDS_FOR_BACKGROUND_IF_KILLED if status == "KILLED" else _SECONDS_FOR_BACKGROUND
-        )
-        until = time.monotonic() + seconds
-        if not all(task.is_done for task, _ in self._background):
-            self.recording.client.hurry()
-        for task, what in self._background:
-            while not task.is_done and time.monotonic() < until:
-                self._background_ended.wait(0.2)
-            if not task.is_done:
-                self.warn(
-                    f"The run lacks {what}, which was not ready {seconds:g} s after training."
-                )
-        self._background.clear()
+        return run_id in self._recording.run_ids
 
     def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         self.finish_after(error)
+
+    def end_with_script(self) -> None:
+        """Say that nothing else may end it, so that the script's exit status must be learnt."""
+        watch = ExitWatch(shutdown)
+        self.events.subscribe(Ended, lambda _: watch.undo(), "the script's exit status")
 
     def finish_after(self, error: BaseException | None) -> None:
         """End a training that raised this error, or none."""
@@ -186,10 +136,10 @@ class Lifecycle:
 
     def announce(self, status: str, seconds: float) -> None:
         """Tell the store of a status that may yet change."""
-        self.metrics.flush()
+        self.context.metrics.flush()
         if not self.is_finished:
-            self.recording.set_status(status)
-        self.recording.client.flush(seconds, limit=seconds)
+            self._recording.set_status(status)
+        self._recording.client.flush(seconds, limit=seconds)
 
     def finish(
         self, status: str, patience: float | None = None, end_time: int | None = None
@@ -210,29 +160,60 @@ class Lifecycle:
             self._leave(timeout if patience is None else min(timeout, patience))
 
     def _write_ending(self, status: str, end_time: int | None, sets_status: bool) -> None:
+        context, metrics = self.context, self.context.metrics
         try:
-            self.metrics.flush()
+            metrics.flush()
             error, self._error = self._error or sys.exc_info()[1], None
-            self._observers.tell_once(Ending(status, error))
-            self.metrics.flush()
-            self._wait_for_background(status)
-            self._observers.tell_once(Ended(status))
+            self.events.tell(Ending(status, error), once=True)
+            metrics.flush()
+            is_killed = status == "KILLED"
+            context.wait_for_background(
+                _SECONDS_IF_KILLED if is_killed else _SECONDS_FOR_BACKGROUND
+            )
+            self.events.tell(Ended(status), once=True)
         finally:
-            self.is_finished = True
-            self._observers.by_event.clear()  # they may hold the network
-            self.metrics.watch_steps = None
+            context.is_finished = True
+            self.events.observers.clear()  # they may hold the network
+            metrics.watch_steps = None
             with self.guard("the run's status"):
-                self.metrics.flush()
-                self._counter.end(status == "FINISHED")
-                self.recording.save_position()
+                metrics.flush()
+                context.counter.end(status == "FINISHED")
+                self._recording.save_position()
                 if sets_status:
-                    self.recording.set_status(status, end_time)
+                    self._recording.set_status(status, end_time)
 
     def _leave(self, patience: float) -> None:
         try:
             with self.guard("the end of the run"):
-                self.recording.leave(patience)
+                self._recording.leave(patience)
         finally:
-            shutdown.unwatch(self)  # type: ignore[arg-type]
+            shutdown.unwatch(self)
             with self.guard("the end of the run"):
-                self.recording.release()
+                self._recording.release()
+
+
+def default_run() -> str | None:
+    """The id, or else the key, of the run in progress or the last one."""
+    if active := mlflow.active_run():
+        return active.info.run_id
+    training, last_id = Lifecycle.current(), mlflow_fluent.last_run_id()
+    run = training.run if training else None if last_id else Run.latest
+    return run.copy.id if run else last_id
+
+
+def options_for_one_training(defaults: Options, changes: Mapping[str, object]) -> Options:
+    """Apply a callback's or a Tracker's options. `safe_patch` sees only `autolog`'s `exclusive`."""
+    options = ready_for_saving(defaults.updated(changes))
+    stays_out = changes.get("exclusive") and mlflow.active_run() and not Lifecycle.current()
+    return options.updated({"disable": True}) if stays_out else options
+
+
+def warn_of_idle_options(changes: Mapping[str, object], owner: str, *others: str) -> None:
+    """For those that were given to a callback or a Tracker, which cannot act on them."""
+    in_force = options_in_force() or Options()
+    warn = Reporter(bool(changes.get("silent", in_force.silent))).warn
+    for name in filter(changes.get, ("log_loops", "log_visualdl")):  # they patch the whole process
+        if not getattr(in_force, name):
+            warn(f"{name} has no effect on a {owner}. Pass it to mlflow.paddle.autolog.")
+    for name in filter(changes.get, others):
+        warn(f"{name} has no effect on a {owner}, which sees no predictions.")

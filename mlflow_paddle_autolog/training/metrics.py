@@ -68,22 +68,24 @@ class MetricLog:
         *,
         time: int | None = None,
         model: str | None = None,
-    ) -> None:
+    ) -> Points | None:
         """With `model`, they are that logged model's metrics too, which is slower to store."""
         self._recording.activate_run()
-        self._buffer(metrics, at, meaning, time or self._recording.now(), model)
+        points = self._buffer(metrics, at, meaning, time or self._recording.now(), model)
         self._recording.journal.flush()
+        return points
 
     def log_aside(
         self, values: dict[str, float], at: int, meaning: Meaning, model: str | None = None
-    ) -> None:
+    ) -> Points | None:
         """For an observer's numbers, from any thread. No model that is logged later gets them."""
-        if values := {key: value for key, value in values.items() if math.isfinite(value)}:
-            keyed, time = self._own_keys.applied_to(values), self._recording.now()
-            self._recording.log_points(
-                Points(time=time, step=at, values=keyed, model=model), meaning
-            )
-            self._recording.journal.flush()
+        if not (values := {key: value for key, value in values.items() if math.isfinite(value)}):
+            return None
+        keyed, time = self._own_keys.applied_to(values), self._recording.now()
+        points = Points(time=time, step=at, values=keyed, model=model)
+        self._recording.log_points(points, meaning)
+        self._recording.journal.flush()
+        return points
 
     def log_step_soon(
         self,
@@ -129,7 +131,7 @@ class MetricLog:
         time: int,
         model: str | None,
         added: Collection[str] = (),
-    ) -> None:
+    ) -> Points | None:
         values = {}
         for key, value in self._keyed(metrics, added).items():
             if (number := value if type(value) is float else to_number(value)) is not None:
@@ -146,12 +148,14 @@ class MetricLog:
                 self._recording.reporter.warn(
                     f"{message}, so it is not logged.", topic=f"scalar {key}"
                 )
-        if values:
-            points = Points(time=time, step=int(at), values=values, model=model)
-            self._recording.log_points(points, meaning)
-            self.latest.update(dict.fromkeys(values, points))
-            if meaning is BY_STEP and (watch := self.watch_steps):
-                watch(points.step, values)
+        if not values:
+            return None
+        points = Points(time=time, step=int(at), values=values, model=model)
+        self._recording.log_points(points, meaning)
+        self.latest.update(dict.fromkeys(values, points))
+        if meaning is BY_STEP and (watch := self.watch_steps):
+            watch(points.step, values)
+        return points
 
     def latest_points(self, at: int | None = None) -> list[Points]:
         """The last point of each metric: all of them, or those that lie at one step."""

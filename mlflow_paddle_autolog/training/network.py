@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 from mlflow.models import Model
 
+from .. import ranks
 from ..export.copying.copies import start_exporter
-from ..internals import paddle_core
 from ..journal.operations import Points
 from ..model import saving, summary
 from ..model.example_batches import BatchWatcher
@@ -20,13 +20,11 @@ from ..model.save_options import SaveOptions
 from ..model.state import Diverged, TrainState
 from ..model.training_data import TrainingData
 from ..model.writer import write_model
-from ..options import Options
 from ..runs import tags
-from ..runs.recording import Recording
 from ..split_tensors import REASON, holds_split
-from . import ranks
-from .checkpoints import Checkpointer
+from .context import Context
 from .evaluated_rows import EvaluatedRows
+from .events import Ending
 from .media import file_name
 from .model_info import LoggedModelInfo
 from .models import ModelLog
@@ -34,28 +32,34 @@ from .models import ModelLog
 Weights = Mapping[str, np.ndarray]
 
 
+class _Kept(NamedTuple):
+    """A copy of the best weights."""
+
+    weights: Weights
+    sample: bytes
+    at: int
+    points: Sequence[Points] = ()  # what was logged about them
+
+
 class TrainedNetwork:
     def __init__(
         self,
-        trainee: TrainState,
-        recording: Recording,
-        options: Options,
+        state: TrainState,
+        context: Context,
         models: ModelLog,
         *,
-        saves_checkpoints: bool,
         whole: "TrainedNetwork | None" = None,
         name: str | None = None,
     ) -> None:
         """With a `name`, it is one of several networks. `whole` has them all, if it is trained."""
-        self.trainee, self.name, self._whole = trainee, name, whole
-        self.facts = facts_of(trainee.network)
-        self.facts.see_model(trainee.model)  # an earlier training's loss goes
-        self.batches = BatchWatcher(trainee.network, self.facts)
-        self.evaluated_rows = EvaluatedRows(trainee.network)
-        self.checkpoints = Checkpointer(recording, trainee, options, is_own=saves_checkpoints)
-        self.best_points: list[Points] = []  # what was logged about the best weights
-        self._recording, self._options, self._models = recording, options, models
-        self._metrics = models.metrics
+        self.state, self.name, self._whole = state, name, whole
+        self.facts = facts_of(state.network)
+        self.facts.see_model(state.model)  # an earlier training's loss goes
+        self.batches = BatchWatcher(state.network, self.facts)
+        self.evaluated_rows = EvaluatedRows(state.network)
+        self.best: _Kept | None = None
+        self._recording, self._options = context.recording, context.options
+        self._metrics, self._models = context.metrics, models
         self._evaluated: dict[str, bytes] = {}  # by key: the weights of its last evaluation
         self._logged: tuple[str, bytes] | None = None  # the last model's key, and its weights
         self._data: TrainingData | None = None
@@ -63,43 +67,62 @@ class TrainedNetwork:
         self._unsaved: Callable[[Path], None] | None = None  # writes a model's weights
         self.parts = {
             name: TrainedNetwork(
-                TrainState(network, trainee.optimizers.get(name, trainee.optimizer)),
-                *(recording, options, models),
-                saves_checkpoints=False,
+                TrainState(network, state.optimizers.get(name, state.optimizer)),
+                *(context, models),
                 whole=self,
                 name=name,
             )
-            for name, network in trainee.parts.items()
+            for name, network in state.parts.items()
         }
-        self._untrained = {name: p.trainee.weights_sample() for name, p in self.parts.items()}
+        self._untrained = {name: p.state.weights_sample() for name, p in self.parts.items()}
 
-    def part_for(self, model: Any) -> "TrainedNetwork | None":
+    @classmethod
+    def follow(
+        cls, model: object, optimizer: object, context: Context, models: ModelLog
+    ) -> "TrainedNetwork":
+        """The one that a training trains, from now until its end."""
+        network = cls(TrainState.together(model, optimizer), context, models)
+        context.events.subscribe(Ending, lambda _: network._keep_unsaved_weights(), "the weights")
+        network._log_origins()
+        context.events.subscribe(Ending, lambda _: network._end(), "the model that it began with")
+        return network
+
+    def keep_as_best(self, at: int) -> None:
+        if not self.state.has_split_weights():
+            self.best = None  # freed before its successor is copied
+            self.best = _Kept(self.state.copy_weights(), self.state.weights_sample(), at)
+
+    def note_best_points(self) -> None:
+        if self.best and not self._models.expected:
+            self.best = self.best._replace(points=self._metrics.latest_points(self.best.at))
+
+    def part_for(self, model: object) -> "TrainedNetwork | None":
         """Itself or one of its parts, whichever is that network."""
         network = TrainState.of(model).network
-        return next((p for p in [self, *self.parts.values()] if p.trainee.network is network), None)
+        return next((p for p in [self, *self.parts.values()] if p.state.network is network), None)
 
     @property
     def classes(self) -> list[Any] | None:
         return next(iter(self.facts.class_lists), None)
 
     def preload_exporter(self) -> None:
-        start_exporter(self.trainee.network)
+        start_exporter(self.state.network)
 
     def see_data(self, data: object, context: str, labels: Sequence[Any]) -> None:
         if self._data is None or self.facts.data is None:  # an earlier training's goes
             self._data = self.facts.data = TrainingData()
         self._data.see(data, context, labels)
 
-    def end(self) -> None:
+    def _end(self) -> None:
         self.evaluated_rows.stop()
-        self.log_origins()  # weights may also be loaded inside a Tracker's block
+        self._log_origins()  # weights may also be loaded inside a Tracker's block
         if self._data:
-            self._data.last_weights = self.trainee.weights_sample()
+            self._data.last_weights = self.state.weights_sample()
             self._data.find_columns()  # and let go of the tables
 
-    def log_origins(self) -> None:
+    def _log_origins(self) -> None:
         """Record the models whose weights it was given as inputs of the run."""
-        found = {(each.uri, each.model_id) for each in origins_of(self.trainee.network)}
+        found = {(each.uri, each.model_id) for each in origins_of(self.state.network)}
         if new := found - self._origins:
             self._origins |= new
             uris = sorted({uri for uri, _ in self._origins})
@@ -107,32 +130,24 @@ class TrainedNetwork:
             self._recording.log_model_inputs(sorted({model for _, model in new if model}))
 
     def size_params(self) -> dict[str, int]:
-        return {**summary.parameter_counts(self.trainee.network), "world_size": ranks.world_size()}
+        return {**summary.parameter_counts(self.state.network), "world_size": ranks.world_size()}
 
     def note_evaluation(self, keys: list[str]) -> str | None:
         """Note which weights these metrics are of. Returns the key of the model that has them."""
-        weights = self.trainee.weights_sample()
+        weights = self.state.weights_sample()
         self._evaluated |= dict.fromkeys(keys, weights)
         return self._logged[0] if self._logged and self._logged[1] == weights else None
 
     def _note_model(self, key: str, weights: Weights | None) -> None:
         whole = self._whole or self
-        whole._logged = (key, whole.trainee.weights_sample()) if weights is None else None
+        whole._logged = (key, whole.state.weights_sample()) if weights is None else None
 
     def _file_name(self, stem: str, suffix: str) -> str:
         return f"{stem}_{file_name(self.name)}{suffix}" if self.name else stem + suffix
 
-    def is_split(self, gathered: Weights | None) -> bool:
-        """Whether other ranks have a part of the weights, which `gathered` does not make up for."""
-        network = self.trainee.network
-        is_sliced = self.trainee.has_split_weights() or paddle_core.is_sliced(network)
-        if is_sliced and not self.trainee.is_covered_by(gathered or {}):
-            return True
-        return ranks.hold_parts_of(network)
-
     def log_layer_table(self, shapes: Mapping[str, str]) -> None:
         with self._recording.reporter.guard("the layer table"):
-            table = summary.layer_table(self.trainee.network, shapes)
+            table = summary.layer_table(self.state.network, shapes)
             self._recording.log_text(self._file_name("model_summary", ".txt"), table)
 
     def _log_table_alone(self, is_split: bool) -> None:
@@ -141,7 +156,7 @@ class TrainedNetwork:
             if self.batches.sample and not is_split:
                 timeout = self._options.export_timeout
                 shapes = summary.layer_shapes(
-                    self.trainee.network, self.batches.sample, timeout, reporter
+                    self.state.network, self.batches.sample, timeout, reporter
                 )
         self.log_layer_table(shapes)
 
@@ -153,21 +168,21 @@ class TrainedNetwork:
         recording, options = self._recording, self._options
         if self.parts:
             for name, part in self.parts.items():
-                if part.trainee.weights_sample() != self._untrained[name]:
+                if part.state.weights_sample() != self._untrained[name]:
                     part.log_trained(at, kept)
             return
         if not options.log_models:
-            self._log_table_alone(self.is_split(None))
+            self._log_table_alone(self.state.is_split())
             return
-        is_seen = self.batches.sample or self.trainee.model or self._models.expected
-        if not (is_seen or self.is_split(None)):
+        is_seen = self.batches.sample or self.state.model or self._models.expected
+        if not (is_seen or self.state.is_split()):
             recording.reporter.warn(
                 f"{self.name or 'The network'} is not logged as a model, because it was never seen "
                 "being called with tensors alone. Its weights are in weights/. For a model, call "
                 "mlflow.paddle.log_model with an `input_example`."
             )
-            self._unsaved = self.trainee.write_weights
-            self.keep_unsaved_weights()
+            self._unsaved = self.state.write_weights
+            self._keep_unsaved_weights()
             self.log_layer_table({})
             return
         weights, at, points = self._chosen(at)
@@ -176,7 +191,7 @@ class TrainedNetwork:
         if not self._makes_model(weights):
             return
         shapes: dict[str, str] = {}
-        self._unsaved = partial(self.trainee.write_weights, instead=weights)
+        self._unsaved = partial(self.state.write_weights, instead=weights)
         with recording.reporter.guard("the model"):
             write = self._writer(SaveOptions.autologged(options), weights, shapes)
             name, registered = self.name or "model", options.registered_model_name
@@ -186,7 +201,7 @@ class TrainedNetwork:
             saving.autologged_runs.update(recording.run_ids)
             self._note_model(key, weights)
         self.log_layer_table(shapes)
-        self.keep_unsaved_weights()
+        self._keep_unsaved_weights()
 
     def log_requested(
         self, at: int, name: str, registered_name: str | None, settings: Mapping[str, Any]
@@ -198,7 +213,7 @@ class TrainedNetwork:
             SaveOptions.asked({**defaults, **settings}, self._options), weights, shapes
         )
         if not self._makes_model(weights, settings.get("input_example")):
-            self._models.leave_failed(name)
+            self._recording.create_model(name)  # without files, it is FAILED when training ends
             return None
         described: list[Model] = []
 
@@ -222,7 +237,7 @@ class TrainedNetwork:
     def _writer(
         self, options: SaveOptions, weights: Weights | None, shapes: dict[str, str]
     ) -> Callable[[Path], object]:
-        state = self.trainee
+        state = self.state
         self.evaluated_rows.stop()
         given = state.optimizer, weights, shapes, self.evaluated_rows.kept
         source = Source(state.model or state.network, self.facts, *given)
@@ -230,21 +245,21 @@ class TrainedNetwork:
 
     def _makes_model(self, weights: Weights | None, example: Any = None) -> bool:
         """If these weights make none, say why, and log what can be logged."""
-        warn, is_split = self._recording.reporter.warn, self.is_split(weights)
+        warn, is_split = self._recording.reporter.warn, self.state.is_split(weights)
         if is_split:
             warn("The model is not logged: its weights are split between ranks.")
         elif holds_split(example, rows_suffice=True):
             warn(f"The model is not logged: its input example is {REASON}.")
-        elif key := self.trainee.diverged_weight(weights):
-            self._unsaved = partial(self.trainee.write_weights, instead=weights)
-            self.keep_unsaved_weights()
+        elif key := self.state.diverged_weight(weights):
+            self._unsaved = partial(self.state.write_weights, instead=weights)
+            self._keep_unsaved_weights()
             self._models.warn_of(Diverged(repr(key)))
         else:
             return True
         self.log_layer_table({})
         return False
 
-    def keep_unsaved_weights(self) -> None:
+    def _keep_unsaved_weights(self) -> None:
         """Log the weights of a model that was begun and not finished, as when Ctrl-C ends it."""
         write, self._unsaved = self._unsaved, None
         if write:
@@ -252,24 +267,23 @@ class TrainedNetwork:
                 name = self._file_name("model", ".pdparams")
                 self._recording.log_files("weights", lambda to: write(to / name))
         for part in self.parts.values():
-            part.keep_unsaved_weights()
+            part._keep_unsaved_weights()
 
-    def chosen_sample(self) -> bytes:
-        """A sample of the weights that its model would have."""
-        return self.checkpoints.best_sample or self.trainee.weights_sample()
+    def chosen_sample(self, *, is_own: bool = True) -> bytes | None:
+        """A sample of the weights that its model would have, unless only the front end has them."""
+        return self.best.sample if self.best else self.state.weights_sample() if is_own else None
 
-    def _chosen(self, at: int) -> tuple[Weights | None, int, list[Points]]:
+    def _chosen(self, at: int) -> tuple[Weights | None, int, Sequence[Points]]:
         """The best weights, or None for the network as it is, with their step and their points."""
         if whole := self._whole:
             best, at, points = whole._chosen(at)
             prefix = f"{self.name}."
-            own = {key: best[prefix + key] for key in self.trainee.weights()} if best else None
+            own = {key: best[prefix + key] for key in self.state.weights()} if best else None
             return own, at, points
         if self.name:  # such as a moving average, of which the metrics say nothing
             return None, at, []
-        weights, best_at = self.checkpoints.best_weights, self.checkpoints.best.at
-        if weights is not None and best_at is not None:
-            return weights, best_at, self.best_points
-        now = self.trainee.weights_sample()
+        if self.best:
+            return self.best.weights, self.best.at, self.best.points
+        now = self.state.weights_sample()
         stale = {key for key, evaluated in self._evaluated.items() if evaluated != now}
         return None, at, [p for p in self._metrics.latest_points() if stale.isdisjoint(p.values)]

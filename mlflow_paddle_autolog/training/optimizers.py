@@ -8,6 +8,8 @@ from typing import Any
 from ..internals import paddle_core
 from ..model.state import optimizers_by_name
 
+RateReaders = dict[str, Callable[[], float]]
+
 _NOT_SETTINGS = {"self", "parameters", "name", "verbose", "last_epoch", "learning_rate"}
 
 
@@ -73,7 +75,7 @@ def params_of_all(given: Any) -> dict[str, Any]:
     }
 
 
-def rate_readers(given: Any) -> dict[str, Callable[[], float]]:
+def rate_readers(given: Any) -> RateReaders:
     """By its metric's key, what gives the rate of each optimizer."""
     named = optimizers_by_name(given)
     return {

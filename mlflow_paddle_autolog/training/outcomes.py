@@ -17,8 +17,10 @@ class Outcome(enum.IntEnum):
     MODEL = enum.auto()
     CHECKPOINT = enum.auto()
     MIRRORED = enum.auto()
-    REPORTED = enum.auto()  # at an interval that the front end chose
-    CHOSE_INTERVAL = enum.auto()  # it did so by `log_every_n_step`
+    OWN_INTERVAL = enum.auto()  # the front end logged steps when it liked
+    CHOSEN_INTERVAL = enum.auto()  # it did so by `log_every_n_step`
+    SAMPLES = enum.auto()
+    LOOP = enum.auto()
 
 
 _noted: set[Outcome] = set()

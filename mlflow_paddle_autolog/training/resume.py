@@ -13,7 +13,7 @@ from ..options import Options, options_in_force
 from ..runs.position import Position
 from . import saved_checkpoints
 from .checkpoints import BEST, FOLDER, LATEST
-from .current import default_run
+from .lifecycle import default_run
 from .saved_checkpoints import Checkpoint
 
 _refuse = MlflowException.invalid_parameter_value
@@ -75,7 +75,7 @@ def list_checkpoints(run_id: str | None = None) -> pd.DataFrame:
     `run_id` is by default the active run, or else the last one. Epochs count from 0, and the score
     is that of `checkpoint_monitor`.
     """
-    found = _oldest_first(saved_checkpoints.find(_run(run_id)).checkpoints.values())
+    found = _oldest_first(saved_checkpoints.find(_run(run_id)).values())
     rows = [[checkpoint.name, *checkpoint.position.values()] for checkpoint in found]
     table = pd.DataFrame(rows, columns=["name", "epoch", "step", "score"])
     return table.astype({"epoch": "Int64", "step": "Int64", "score": float})
@@ -107,11 +107,10 @@ def load_checkpoint(
         optimizer: The optimizer to restore with a `paddle.nn.Layer`, or several.
         name: Take the checkpoint that has this name in `list_checkpoints`.
     """
-    trainee = TrainState.together(model, optimizer)
+    train_state = TrainState.together(model, optimizer)
     if [epoch, global_step, name].count(None) < 2:
         raise _refuse("Pass `epoch` or `global_step`, not both, and neither with `name`.")
-    found = saved_checkpoints.find(run := _run(run_id))
-    if not (by_name := found.checkpoints):
+    if not (by_name := saved_checkpoints.find(run := _run(run_id))):
         raise _refuse(f"Run {run} has no checkpoints. They are saved with `checkpoint=True`.")
     unit, wanted = ("epoch", epoch) if epoch is not None else ("global_step", global_step)
     if name is None:
@@ -120,8 +119,8 @@ def load_checkpoint(
         raise _refuse(f"Run {run} has no checkpoint {name!r}. It has: {', '.join(by_name)}.")
     for checkpoint in chosen:
         if state := checkpoint.state():
-            checkpoint_file.restore(state, trainee)
-            _warn_if_behind(checkpoint.name, state, found.position)
+            checkpoint_file.restore(state, train_state)
+            _warn_if_behind(checkpoint.name, state, checkpoint.run.position())
             return model
     raise _refuse(
         f"{FOLDER}/{chosen[0].name} has no {checkpoint_file.FILE_NAME}. If a suite wrote it, "

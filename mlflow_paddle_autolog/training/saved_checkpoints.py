@@ -1,59 +1,63 @@
-"""Finds the checkpoints of a run, in the store and in the spool."""
+"""Reads the checkpoints of a run, from the spool or from the store."""
 
 import json
-import posixpath
+import shutil
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import mlflow
-from mlflow.exceptions import MlflowException
-from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
-
-from .. import offline
-from ..delivery import failures, ids, revisions, waiting
-from ..faults import describe, logger
+from ..delivery import revisions
 from ..internals import mlflow_store
-from ..journal import stamps
-from ..journal.operations import Files, Tags
 from ..model import checkpoint_file
-from ..model.checkpoint_file import FILE_NAME
-from ..runs.position import Position
+from ..runs.reader import RunReader
 from .checkpoints import FOLDER, POSITION_FILE
+
+T = TypeVar("T")
 
 
 @dataclass
 class Checkpoint:
     name: str
-    stored_run: Callable[[], Any] | None  # gives the run's artifacts, if the store has the run
-    spooled: Path | None = None
-    run_tags: Mapping[str, str] = field(default_factory=dict)
+    run: RunReader
+    spooled: Path | None
 
-    def _read(self, file: str, read: Callable[[Path], Any]) -> Any:
+    def _download(self, name: str, to: Path) -> Path:
+        artifacts = self.run.artifacts()
+        path = revisions.newest(f"{FOLDER}/{self.name}/{name}", self.run.tags)
+        if name == POSITION_FILE:
+            return Path(mlflow_store.download_quietly(artifacts, path, str(to)))
+        return Path(artifacts.download_artifacts(path, str(to)))
+
+    def _stored_names(self) -> list[str]:
+        listed = self.run.artifacts().list_artifacts(f"{FOLDER}/{self.name}")
+        return [item.path.rpartition("/")[2] for item in listed if not item.is_dir]
+
+    def _read(self, name: str, read: Callable[[Path], T]) -> T | None:
         """None if the checkpoint has no such file."""
         if self.spooled and self.spooled.exists():
             with suppress(FileNotFoundError):  # it may be delivered while we look
-                return read(self.spooled / file)
+                return read(self.spooled / name)
             if self.spooled.exists():
                 return None
-        if self.stored_run is None:
-            return None
-        artifacts = self.stored_run()
-        path = revisions.newest(f"{FOLDER}/{self.name}/{file}", self.run_tags)
-        if path not in [item.path for item in artifacts.list_artifacts(posixpath.dirname(path))]:
+        if self.run.run_id is None or name not in self._stored_names():
             return None
         with tempfile.TemporaryDirectory() as scratch:
-            if file == POSITION_FILE:
-                return read(Path(mlflow_store.download_quietly(artifacts, path, scratch)))
-            return read(Path(artifacts.download_artifacts(path, scratch)))
+            return read(self._download(name, Path(scratch)))
+
+    def copy_weights(self, to: Path) -> None:
+        """For a Trainer's."""
+        is_spooled = self.spooled and self.spooled.exists()
+        names = [p.name for p in self.spooled.iterdir()] if self.spooled and is_spooled else None
+        for name in filter(lambda n: n.startswith("model"), names or self._stored_names()):
+            self._read(name, partial(shutil.copyfile, dst=to / name))
 
     def state(self) -> dict[str, Any] | None:
         """None for a Trainer's checkpoint, which has that Trainer's format."""
-        return self._read(FILE_NAME, checkpoint_file.read)
+        return self._read(checkpoint_file.FILE_NAME, checkpoint_file.read)
 
     @cached_property
     def position(self) -> dict[str, Any]:
@@ -63,52 +67,7 @@ class Checkpoint:
         return {key: found.get(key) for key in ("epoch", "global_step", "score")}
 
 
-@dataclass
-class Found:
-    checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
-    position: Position = field(default_factory=Position)  # how far the run itself has come
-
-
-def find(run: str) -> Found:
+def find(run_id: str) -> dict[str, Checkpoint]:
     """After a crash, the newest checkpoint may be one that never left the spool."""
-    journals, run_id = waiting.locate(run)
-    uri, found = mlflow.get_tracking_uri(), Found()
-
-    @lru_cache(1)
-    def stored() -> Any:
-        return ids.find_run(mlflow_store.open_store(uri), str(run_id))
-
-    def artifacts() -> Any:  # MLflow's client would ask for logged models, which 2.x lacks
-        return mlflow_store.artifact_repository(stored().info.artifact_uri, uri)
-
-    written: dict[str, Files] = {}
-    for journal in journals:
-        for change in journal.operations(with_points=False):
-            if isinstance(change, Tags):
-                found.position.advance_to(Position.from_tags(change.values))
-            elif isinstance(change, Files) and posixpath.dirname(change.path) == FOLDER:
-                name, path = posixpath.basename(change.path), journal.staged(change.source)
-                if path.is_dir() and any(path.iterdir()):
-                    found.checkpoints[name] = Checkpoint(name, artifacts if run_id else None, path)
-                    written[name] = change
-    if run_id is None or (written and offline.is_forced()):
-        return found
-    try:
-        with mlflow_store.single_attempts(10) if written or offline.is_forced() else nullcontext():
-            listed, tags = artifacts().list_artifacts(FOLDER), stored().data.tags
-    except Exception as error:
-        if offline.is_forced() and failures.is_on_the_way(error):
-            raise MlflowException(
-                f"The spool has no checkpoint of run {run}, and the store, which may have some, is "
-                f"not in reach ({offline.VARIABLE} is set): {describe(error)}",
-                error_code=TEMPORARILY_UNAVAILABLE,
-            ) from error
-        if not written:
-            raise
-        logger.warning("Only checkpoints in the spool are considered: %s", describe(error))
-        return found
-    found.position.advance_to(Position.from_tags(tags))
-    for name in (posixpath.basename(item.path) for item in listed if item.is_dir):
-        if name not in written or stamps.files_are_outdated(written[name], tags):
-            found.checkpoints[name] = Checkpoint(name, artifacts, run_tags=tags)
-    return found
+    found = (run := RunReader(run_id)).folders(FOLDER).items()
+    return {name: Checkpoint(name, run, Path(path) if path else None) for name, path in found}

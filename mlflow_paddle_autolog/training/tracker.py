@@ -6,15 +6,15 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from .. import ranks
 from ..internals import mlflow_validation
 from ..model.state import TrainState, optimizers_by_name
 from ..options import NotGiven, OptionError, Options, options_in_force
 from ..runs.params import flatten
-from . import ranks
 from .artifacts import ArtifactCalls, checked_step
+from .context import RunRequest
 from .core import Training
-from .current import options_for_one_training, status_after
-from .lifecycle import RunRequest
+from .lifecycle import options_for_one_training, status_after, warn_of_idle_options
 from .media import file_name
 from .model_info import LoggedModelInfo
 
@@ -62,6 +62,7 @@ class Tracker(ArtifactCalls):
         defaults = options_in_force() or Options()
         defaults = defaults.with_default_monitor(NotGiven("eval_loss"), defaults.checkpoint_mode)
         self._options = options_for_one_training(defaults, options)
+        warn_of_idle_options(options, "Tracker", "log_samples")
         saves = options.get("checkpoint") or options.get("checkpoint_save_last")
         if model is None and (saves or options.get("model_weights") == "best"):
             raise OptionError("Checkpoints and the best weights need `model`.")
@@ -74,11 +75,11 @@ class Tracker(ArtifactCalls):
                 f"`params` takes names and values, as a dictionary does, not {params!r}."
             )
         optimizers_by_name(optimizer)  # raises for what is none
-        self._trainee = None if model is None else TrainState.together(model)
+        self._state = None if model is None else TrainState.together(model)
         self._model, self._optimizer = model, optimizer
         self._params, self._run_name, self._total_steps = params, run_name, total_steps
         self._opened: Training | None = None
-        self._has_started = self._is_finished = False
+        self._is_entered = self._has_started = self._is_finished = False
         _unfinished[self] = threading.current_thread()
 
     @staticmethod
@@ -101,8 +102,10 @@ class Tracker(ArtifactCalls):
             "Tracker", self._options, run=RunRequest(name=self._run_name, names_by="script")
         )
         self._opened, self._has_started = training, True
+        if not self._is_entered:
+            training.end_with_script()
         # The user's step numbers are the run's own, as those of a resumed training are.
-        before, total = training.on_run_axis(0), self._total_steps
+        before, total = training.context.counter.place(0), self._total_steps
         training.number_steps(resumed_at=before, total=total and before + total)
         self.log_params(self._params or {})
         training.begin(
@@ -119,6 +122,7 @@ class Tracker(ArtifactCalls):
         return training.run_id if training else None
 
     def __enter__(self) -> "Tracker":
+        self._is_entered = True
         self._training()
         return self
 
@@ -129,7 +133,7 @@ class Tracker(ArtifactCalls):
         """Log tensors, NumPy values or numbers. Without `step`, each call is the next step."""
         metrics, step = _checked_mapping(metrics), checked_step(step)
         if training := self._training():
-            training.step(metrics, training.next_free_step() if step is None else step)
+            training.log(metrics, training.context.counter.next_free_step if step is None else step)
 
     def log_eval(
         self, metrics: Mapping[str, Any], step: int | None = None, dataset: str | None = None
@@ -140,13 +144,14 @@ class Tracker(ArtifactCalls):
             with training.guard("evaluation metrics"):
                 prefix = "eval_" if dataset is None else f"eval_{dataset}_"
                 named = {prefix + name: value for name, value in flatten(metrics)}
-                training.evaluation(named, training.latest_run_step() if step is None else step)
+                latest = training.context.counter.latest_run_step
+                training.log_eval(named, latest if step is None else step)
 
     def log_params(self, params: Any) -> None:
         """Log more params. Nested ones get dotted names, and secrets are left out."""
         if training := self._training():
             with training.guard("params"):
-                if withheld := training.recording.log_params(params):
+                if withheld := training.context.recording.log_params(params):
                     training.warn(
                         f"The params {withheld} look like secrets, so they are left out or masked. "
                         "Log one that is none with `mlflow.log_param`.",
@@ -158,15 +163,15 @@ class Tracker(ArtifactCalls):
         tags = _checked_mapping(tags)
         if training := self._training():
             with training.guard("tags"):
-                training.recording.set_given_tags(tags)
+                training.context.recording.set_given_tags(tags)
 
     def _network_for(self, model: Any, name: str | None) -> tuple[Any, str]:
         """The network that `log_model` is asked for, and its name."""
-        parts = self._trainee.parts if self._trainee else {}
-        if model is None and self._trainee is None:
+        parts = self._state.parts if self._state else {}
+        if model is None and self._state is None:
             raise OptionError("There is no model to log: pass `model` here or to the Tracker.")
-        if model is None and self._trainee and not parts:
-            model = self._trainee.model or self._trainee.network
+        if model is None and self._state and not parts:
+            model = self._state.model or self._state.network
         elif model is None or isinstance(model, str):
             model = parts.get(str(name if model is None else model))
         if model is None:
@@ -198,7 +203,7 @@ class Tracker(ArtifactCalls):
             The `ModelInfo`. It is None on ranks that do not log, and for weights that diverged.
         """
         model, name = self._network_for(model, name)
-        mlflow_validation.check_call("create_logged_model", {"name": name})
+        mlflow_validation.check_call("model", "create", {"name": name})
         self._options.updated({"registered_model_name": registered_model_name})
         if (training := self._training()) is None:
             return None
@@ -213,6 +218,4 @@ class Tracker(ArtifactCalls):
             training, self._is_finished = self._training(), True
             _unfinished.pop(self, None)
             if training:
-                if status == "FINISHED":
-                    training.check_monitor()
                 training.finish(status)

@@ -1,6 +1,5 @@
 """A run's metrics as arrays, and what each key means."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,9 +9,7 @@ import numpy as np
 from ..journal import operations, stamps
 from ..runs import guesses
 from ..runs.meanings import Axis, Meaning
-from ..runs.tags import BEST, FRONT_END
-
-Points = defaultdict[str, list[tuple[int, float, int]]]  # by key: step, value, time
+from ..runs.tags import FRONT_END
 
 AXES = ("step", "epoch", "elapsed")
 
@@ -46,15 +43,6 @@ class Series(NamedTuple):
             if is_gap[start:end].any():
                 kept.append(start + is_gap[start:end].argmax())
         return self.take(np.unique(kept))
-
-
-def collect(operation: operations.Operation, points: Points, tags: list[operations.Tags]) -> None:
-    """Take from a journal's operation what the views use."""
-    if isinstance(operation, operations.Points):
-        for key, value in operation.values.items():
-            points[key].append((operation.step, value, operation.time))
-    elif isinstance(operation, operations.Tags):
-        tags.append(operation)
 
 
 def make_series(points: list[tuple[int, float, int]]) -> Series:
@@ -92,8 +80,9 @@ class RunSeries:
 
     @property
     def best_at(self) -> float | None:
-        """By early stopping, or else by the checkpoint monitor."""
-        judged, tag = self.summary.get(f"best_{self.axis}"), self.tags.get(BEST, "")
+        """By early stopping, or else by the checkpoint monitor, which older runs have as a tag."""
+        summary, tag = self.summary, self.tags.get("mlflow.paddle.best", "")
+        judged = summary.get(f"best_{self.axis}", summary.get(f"best/{self.axis}"))
         return float(tag) if judged is None and tag.isdigit() else judged
 
     def kind(self, key: str) -> str:

@@ -57,7 +57,7 @@ def _cause_of_end(name: str, process: "subprocess.Popen[bytes]", errors: IO[byte
 class Worker:
     """One process, and the thread that passes its messages."""
 
-    def __init__(self, name: str, warm_up: Callable[[], None], delay: float) -> None:
+    def __init__(self, name: str, warm_up: Callable[[], object], delay: float) -> None:
         self._name = name
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: SimpleQueue[tuple[bytes, Replies] | None] = SimpleQueue()
@@ -125,7 +125,7 @@ class Worker:
 class Keeper:
     """Keeps one worker for the whole process, and lends it to one job at a time."""
 
-    def __init__(self, name: str, warm_up: Callable[[], None], delay: float = 0) -> None:
+    def __init__(self, name: str, warm_up: Callable[[], object], delay: float = 0) -> None:
         """The worker calls `warm_up` after `delay` seconds. Its module must be quick to import."""
         self._new_worker = partial(Worker, name, warm_up, delay)
         self._lock = threading.RLock()

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import pickle
+import pkgutil
 import threading
 import warnings
 from collections.abc import Callable
@@ -15,13 +16,18 @@ from ..signals.limits import end_before_parent
 from . import pipes
 
 
-def prepare(warm_up: Callable[[], None]) -> None:
+def prepare(warm_up: Callable[[], object]) -> None:
     gc.disable()
     try:
         warm_up()
     finally:
         gc.freeze()  # so that collecting after each job takes no time
         gc.enable()
+
+
+def call_by_name(name: str, *arguments: object) -> object:
+    """For a function whose module the training process must not import: `module:function`."""
+    return pkgutil.resolve_name(name)(*arguments)
 
 
 def _do(message: bytearray) -> object:

@@ -102,7 +102,7 @@ def test_a_failed_training_beside_an_older_success(folder, store):
     (folder / "train_result.json").write_text(json.dumps(failure))
     assert cli.main(["import", "output"]) == 0
     assert (store.run.info.status, store.model.status) == ("FAILED", "FAILED")
-    assert store.run.data.tags["paddlex.error"] == "ValueError: no such column"
+    assert store.run.data.tags["paddle.error"] == "ValueError: no such column"
     assert "best_score" not in store.run.data.metrics
 
 

@@ -1,3 +1,4 @@
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -81,6 +82,9 @@ def test_mistakes_are_named(arguments, message, capsys):
     [
         ([], "print('hello')", ["No training was recorded"]),
         (["--checkpoint"], "raise SystemExit(0)", ["No training was recorded"]),
+        (["--log-samples", "2"], "fit(epochs=1)", ["--log-samples had no effect"]),
+        (["--log-samples", "2"], "fit(epochs=1, eval_data=table())", []),
+        (["--log-loops"], "fit(epochs=1)", ["--log-loops had no effect"]),
         (["--silent"], "print('hello')", []),
         (["--checkpoint", "--checkpoint-monitor", "loss"], "fit(epochs=1)", []),
         (
@@ -93,8 +97,17 @@ def test_mistakes_are_named(arguments, message, capsys):
 def test_it_never_ends_in_silence(store, capsys, monkeypatch, flags, code, lines):
     monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
-    script = jobs.script(f"import mlflow\nfrom training import fit\n{code}")
+    script = jobs.script(f"import mlflow\nfrom training import fit, table\n{code}")
     with suppress(SystemExit):
         cli.main(["run", *flags, str(script)])
     said = [line for line in capsys.readouterr().err.splitlines() if "mlflow-paddle: " in line]
     assert len(said) == len(lines) and all(map(str.__contains__, said, lines)), said
+
+
+def test_the_help_says_what_each_flag_does(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    with pytest.raises(SystemExit):
+        cli.main(["run", "--help"])
+    entries = re.split(r"\n  (?=-)", capsys.readouterr().out)[1:]
+    assert len(entries) > 30 and all(re.search(r"\S\s{2,}[\w\"]+,? \S", each) for each in entries)
+    assert any("Keep only the best checkpoint. (default: True)" in each for each in entries)

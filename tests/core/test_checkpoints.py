@@ -21,7 +21,7 @@ from training import (
     weights,
 )
 
-from mlflow_paddle_autolog.training import ranks
+from mlflow_paddle_autolog import ranks
 
 
 def fit_with_eval_losses(losses):

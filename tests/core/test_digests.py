@@ -184,3 +184,32 @@ class Records(paddle.io.Dataset):
 def test_only_what_reading_changes_is_left_out():
     variants = [(1, [0], 0), (2, [0], 0), (1, [1], 0), (1, [0], 1)]
     assert len({digest(Records(*variant)) for variant in variants}) == 4
+
+
+def test_a_change_between_two_fits_counts_even_if_the_data_set_counts_its_reads(store):
+    mlflow.paddle.autolog(log_models=False)
+    fit(data=(data := Counting(*table().arrays)))
+    data.arrays[1][3] = (data.arrays[1][3] + 1) % 3
+    fit(data=data)
+    assert len({run.inputs.dataset_inputs[0].dataset.digest for run in store.runs()}) == 2
+
+
+def test_a_variable_of_the_script_is_not_taken_for_an_attribute_of_its_name(monkeypatch):
+    data = Records(1, [0], 0)
+    before = digest(data)
+    monkeypatch.setitem(globals(), "rows", floats(3))
+    assert digest(data) == before
+
+
+class Scaled(paddle.io.Dataset):
+    def __getitem__(self, index):
+        return [value / 255 for value in PIXELS[index]]
+
+
+PIXELS = [[1, 2], [3, 4]]
+
+
+def test_a_digest_is_the_same_in_every_python(monkeypatch):
+    assert digest(Scaled()) == "6e759ed6"
+    monkeypatch.setitem(globals(), "PIXELS", [[1, 2], [3, 5]])
+    assert digest(Scaled()) != "6e759ed6"

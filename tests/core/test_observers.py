@@ -8,13 +8,13 @@ from mlflow_paddle_autolog.training import (
     EpochEnded,
     Evaluated,
     StepEnded,
-    current_training,
+    Training,
 )
 
 
 def listen(events):
     for kind in (StepEnded, EpochEnded, Evaluated, Completed, Ending, Ended):
-        current_training().subscribe(kind, events.append, "a test")
+        Training.current().events.subscribe(kind, events.append, "a test")
 
 
 def test_the_events_of_a_second_fit_have_the_runs_numbers(store):
@@ -36,7 +36,7 @@ def test_an_observer_sees_thinned_steps_and_one_that_raises_costs_only_itself(
 ):
     events = []
     with mlflow.paddle.Tracker(log_every_n_step=2) as tracker:
-        current_training().subscribe(StepEnded, lambda event: 1 / 0, "the gradients")
+        Training.current().events.subscribe(StepEnded, lambda event: 1 / 0, "the gradients")
         listen(events)
         for step in range(3):
             tracker.log({"loss": step})

@@ -13,7 +13,7 @@ from training import fit, floats, on, raising_at
 
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.delivery import sender
-from mlflow_paddle_autolog.training import Ending, current_training
+from mlflow_paddle_autolog.training import Ending, Training
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_ctrl_c_in_the_ending_of_an_inner_recording_leaves_nothing_behind(store,
         mlflow.paddle.Tracker() as inner,
     ):
         inner.log({"loss": 1})
-        current_training().subscribe(Ending, interrupt, "nothing")
+        Training.current().events.subscribe(Ending, interrupt, "nothing")
     assert (store.run.info.status, store.values("loss")) == ("KILLED", [1])
     assert list(spool.iterdir()) == []
 
@@ -279,7 +279,7 @@ def test_sigterm_in_a_write_that_another_recording_waits_for(store):
         shutdown.SECONDS_AFTER_SIGNAL = 0.5
         outer = Training("outer", Options())
         inner = Training("inner", Options())
-        inner.is_finished = True  # its next write is its last
+        inner.context.is_finished = True  # its next write is its last
         with outer.recording.journal._lock:
             threading.Thread(target=inner.finish, args=("FINISHED",)).start()
             time.sleep(0.5)

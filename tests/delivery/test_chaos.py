@@ -34,13 +34,13 @@ DRIVER = """
             if step == crash_at:
                 note(), die()
             values = {key: chance.random() for key in chance.sample("abc", chance.randint(1, 3))}
-            training.evaluation(values, step, is_saved=step % 2 == 0)
+            training.log_eval(values, step, whose="unsaved" if step % 2 else "present")
             truth["points"] += [[key, step, value] for key, value in values.items()]
             if chance.random() < 0.1:
                 truth["params"][f"p{step}"] = str(step)
                 training.log_params({f"p{step}": step})
             time.sleep(chance.choice([0, 0, 0.08]))
-        training.models.log(lambda folder: (folder / "MLmodel").write_text("flavors: {}"), 59)
+        training._models.log(lambda folder: (folder / "MLmodel").write_text("flavors: {}"), 59)
         truth.update(model=True, status=chance.choice(["FINISHED", "FAILED"]))
         note()
         training.finish(truth["status"], patience=chance.choice([0, 0.2, 60]))
@@ -62,7 +62,7 @@ DRIVER = """
                 # `sync` ends the run of a dead process only if it had to make that run.
                 truth["status"] = "RUNNING or KILLED"
                 note(), die()
-            training.evaluation({"a": (value := chance.random())}, step)
+            training.log_eval({"a": (value := chance.random())}, step)
             truth["points"].append(["a", step, value])
             action = chance.choice(["metric", "metric", "param", "file", "down time"])
             if action == "metric":

@@ -1,6 +1,7 @@
 """What holds for every adapter. Each case needs its package, so CI runs each where that is."""
 
 import importlib
+import shutil
 from pathlib import Path
 
 import canaries
@@ -13,6 +14,7 @@ from training import assert_close
 
 from mlflow_paddle_autolog import cli, integrations
 from mlflow_paddle_autolog.integrations import FrontEnd
+from mlflow_paddle_autolog.local.catalog import Catalog
 from mlflow_paddle_autolog.model import example_batches
 from mlflow_paddle_autolog.runs import meanings
 
@@ -32,6 +34,15 @@ FRONT_ENDS = {
     ("propeller", "propeller"): "ernie_propeller",
     ("visualdl", "visualdl"): "visualdl_loop",
 }
+
+
+SCORED = ["model_fit", "own_loop", "trainers", "segmentation", "forecasters", "ocr"]
+RESUMING = ["model_fit", "own_loop", "trainers", "ocr"]
+
+
+def only(modules):
+    cases = [case for case, module in FRONT_ENDS.items() if module in modules]
+    return pytest.mark.parametrize("front_end", cases, indirect=True, ids=lambda case: case[0])
 
 
 @pytest.fixture(params=FRONT_ENDS, ids=lambda case: case[0])
@@ -101,6 +112,54 @@ def test_no_secret_reaches_the_spool_or_the_store(front_end, store, spool, monke
     failed = store.runs()[1].info.run_id
     told = Path(store.client.download_artifacts(failed, "traceback.txt")).read_text()
     assert "_connect(" in told
+
+
+def assert_all_name_the_best(front_end, store, score):
+    found, axis = store.run.data.metrics, store.run.data.tags["mlflow.paddle.axis"]
+    at = next(point.step for point in store.history(front_end.SCORE) if point.value == score)
+    assert (found[f"best/{front_end.SCORE}"], found[f"best/{axis}"]) == (score, at)
+    assert (found.get("best_value", score), found.get(f"best_{axis}", at)) == (score, at)
+    listed = mlflow.paddle.list_checkpoints(store.run.info.run_id).set_index("name")
+    assert (listed.loc["best", "score"], listed.loc["best", axis]) == (score, at)
+
+
+def scores_of_models(front_end, store):
+    """The last that is linked to each. It must be the evaluation of the model's own step."""
+    steps = {output.model_id: output.step for output in store.run.outputs.model_outputs}
+    for model in store.models():
+        linked = sorted((m.step, m.value) for m in model.metrics if m.key == front_end.SCORE)
+        assert [step for step, _ in linked[-1:]] in ([], [steps[model.model_id]])
+        yield linked[-1][1] if linked else None
+
+
+@only(SCORED)
+def test_a_second_training_must_beat_the_runs_best(front_end, store):
+    mlflow.paddle.autolog(checkpoint=True, **front_end.BEST_OPTIONS)
+    with mlflow.start_run():
+        for scores, best in [([0.25, 0.75, 0.5], 0.75), ([0.625, 0.125], 0.75), ([0.875], 0.875)]:
+            shutil.rmtree("output", ignore_errors=True)
+            front_end.train_to(scores)
+            assert_all_name_the_best(front_end, store, best)
+    assert list(scores_of_models(front_end, store)) == [0.75, 0.625, 0.875]
+
+
+@only(RESUMING)
+@pytest.mark.parametrize("scores", [[0.125], [0.875, 0.125]], ids=["worse", "better"])
+def test_the_best_outlasts_a_resume_on_another_machine(front_end, store, scores):
+    options = {"checkpoint": True, "checkpoint_save_last": True, **front_end.BEST_OPTIONS}
+    mlflow.paddle.autolog(**options)
+    front_end.train_to([0.25, 0.75, 0.5])
+    shutil.rmtree("output", ignore_errors=True)
+    Catalog._all.clear()  # as in a new process
+    with mlflow.start_run(store.run.info.run_id):
+        saved = store.file("checkpoints")
+        if getattr(front_end, "SUITE", "") == "paddleformers":  # it fails without its best folder
+            shutil.copytree(saved / "best", "output/checkpoint-4")
+        front_end.train_to(scores, saved / "latest")
+    assert_all_name_the_best(front_end, store, max(0.75, *scores))
+    first, second = scores_of_models(front_end, store)
+    # A suite that remembers its best ends with that. One that has no scores of it links none.
+    assert first == 0.75 and second in ({0.125, 0.75, None} if len(scores) == 1 else {0.875})
 
 
 def nearly(value):

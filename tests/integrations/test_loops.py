@@ -544,3 +544,49 @@ def test_with_it_off_a_script_that_logged_nothing_gets_one_hint(store, then, hin
             {then}
     """
     assert jobs.run(code).stderr.count("log_loops=True") == hints
+
+
+def test_a_copy_that_is_fine_tuned_afterwards_is_a_training_of_its_own(store, said):
+    mlflow.paddle.autolog(log_loops=True)
+    loop(network := nn.Linear(4, 1), sgd(network))
+    losses = loop(tuned := copy.deepcopy(network), sgd(tuned, 0.1), 4)
+    mlflow.paddle.autolog(disable=True)
+    assert (store.values("loss", store.runs()[1]), said) == (losses, [])
+    for model, trained in zip(store.models(), (network, tuned), strict=True):
+        assert_serves(model.model_uri, trained)
+
+
+def test_copies_without_an_outer_optimizer_do_not_make_runs_without_end(store, said):
+    network = nn.Linear(4, 1)
+    for _ in range(15):
+        loop(learner := copy.deepcopy(network), sgd(learner), 1)
+    mlflow.paddle.autolog(disable=True)
+    assert len(store.runs()) == 10 and len(said) == 1 and "deepcopy" in said[0]
+
+
+def test_a_copy_that_is_taken_for_an_inner_loop_is_not_dropped_in_silence(store, said):
+    _waiting = sgd(network := nn.Linear(4, 1))
+    loop(learner := copy.deepcopy(network), sgd(learner))
+    mlflow.paddle.autolog(disable=True)
+    assert store.runs() == [] and len(said) == 1 and "deepcopy" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "status"),
+    [
+        ("sys.exit(1)", 1, "FAILED"),
+        ("try: exit('bad')\nfinally: print()", 1, "FAILED"),
+        ("try: sys.exit(1)\nexcept SystemExit: pass", 0, "FINISHED"),
+        ("sys.exit(0)", 0, "FINISHED"),
+    ],
+)
+def test_the_scripts_exit_status_is_the_runs(store, ending, code, status):
+    script = """
+import sys, mlflow, paddle
+mlflow.paddle.autolog(log_loops=True, log_models=False)
+network = paddle.nn.Linear(4, 1)
+optimizer = paddle.optimizer.SGD(parameters=network.parameters())
+network(paddle.ones([2, 4])).mean().backward(), optimizer.step()
+"""
+    jobs.run(script + ending, status=code)
+    assert store.run.info.status == status

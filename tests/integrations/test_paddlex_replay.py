@@ -61,8 +61,7 @@ def test_a_failure_after_a_success_takes_nothing_from_it(store):
     mlflow.paddle.autolog()
     with pytest.raises(Exception, match=r"train\.py"):
         paddlex_replay.train(fail=True)
-    assert "OSError: boom" in store.run.data.tags["paddlex.error"]
-    assert store.run.data.tags["paddle.error"] == store.run.data.tags["paddlex.error"]
+    assert "OSError: boom" in store.run.data.tags["paddle.error"]
     files = ["environment.json", "traceback.txt", "train.log"]
     assert (store.steps("loss"), store.artifacts()) == ([0], files)
     assert "best_score" not in store.run.data.metrics

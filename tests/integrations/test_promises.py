@@ -107,7 +107,7 @@ def test_the_users_exception_comes_through_and_costs_no_epoch(store, error, stat
     ("broken", "what", "model_status"),
     [
         ("model.summary.layer_table", "the layer table", "READY"),
-        ("training.datasets.Fingerprint", "the train data set", "READY"),
+        ("training.datasets.PaddleDataset", "the train data set", "READY"),
         ("training.optimizers.optimizer_params", "the optimizer's settings", "READY"),
         ("model.writer.NetworkWriter", "the model", "FAILED"),
     ],

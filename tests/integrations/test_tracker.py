@@ -236,3 +236,23 @@ def test_a_call_at_another_step_costs_the_loop_no_thinning_and_no_checkpoint(sto
     with zipfile.ZipFile(store.file("checkpoints/best/checkpoint.zip")) as archive:
         assert json.loads(archive.read("index.json"))["score"] == -10
     assert set(store.steps("loss")) - {1} == {0, 5, 10}  # step 1 shows that it began again
+
+
+def test_one_that_is_left_open_gets_the_scripts_exit_status(store):
+    code = "import sys, mlflow; mlflow.paddle.Tracker().log({'loss': 1}); sys.exit(2)"
+    jobs.run(code, status=2)
+    assert (store.run.info.status, store.values("loss")) == ("FAILED", [1])
+
+
+@pytest.mark.parametrize("option", ["log_loops", "log_visualdl", "log_samples"])
+def test_an_option_that_it_cannot_act_on_is_named(store, said, option):
+    mlflow.paddle.Tracker(**{option: 1}).finish()
+    assert len(said) == 1 and said[0].startswith(f"{option} has no effect on a Tracker")
+
+
+def test_a_guessed_monitor_chooses_the_checkpoint_too(store, said):
+    with mlflow.paddle.Tracker(mlp(), checkpoint=True) as tracker:
+        for step, score in enumerate([0.5, 0.75, 0.25]):
+            tracker.log_eval({"f1": score}, step)
+    assert mlflow.paddle.list_checkpoints()[["step", "score"]].values.tolist() == [[1, 0.75]]
+    assert (store.run.data.metrics["best/eval_f1"], said) == (0.75, [])

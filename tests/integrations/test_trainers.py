@@ -1,6 +1,10 @@
 import importlib
 import os
+import shutil
+import threading
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlflow
 import numpy as np
@@ -8,6 +12,9 @@ import paddle
 import pandas as pd
 import pytest
 from training import assert_close, integers
+
+from mlflow_paddle_autolog.integrations.trainers import checkpoint_folders
+from mlflow_paddle_autolog.patching import Patch
 
 
 @pytest.fixture(params=["paddlenlp", "paddleformers"])
@@ -189,3 +196,122 @@ def test_a_pickle_holds_no_setting_that_the_network_does_not_read(trainers):
     assert '"hidden_size"' in loaded.config.to_json_string()
     with pytest.raises(RuntimeError, match=r"left out: \w+Config\.anything"):
         loaded.config.anything.upper()
+
+
+def crash_after_the_best(trainers, ids):
+    """Returns the logits of the best weights, which are those of step 2."""
+    seen = []
+
+    class Watch(trainers.api.TrainerCallback):
+        def on_evaluate(self, *args, **kwargs):
+            seen.append(logits(trainer.model, input_ids=ids))
+
+        def on_step_end(self, args, state, control, **kwargs):
+            if state.global_step == 5:
+                raise OSError("node lost")
+
+    trainer = trainers.scored([0.9, 0.6, 0, 0], [Watch()])
+    with pytest.raises(OSError, match="node lost"):
+        trainer.train()
+    return seen[0]
+
+
+def served_logits(model, ids):
+    served = mlflow.pyfunc.load_model(model.model_uri)
+    names = [spec["name"] for spec in served.metadata.flavors["paddle"]["inputs"]]
+    return served.predict({name: ids if name == "input_ids" else ids * 0 for name in names})
+
+
+def linked(model, key):
+    return sorted((m.step, m.value) for m in model.metrics if m.key == key)
+
+
+@pytest.mark.parametrize("trainers", ["paddlenlp"], indirect=True)  # PaddleFormers raises
+@pytest.mark.parametrize("place", ["the run", "beside", "nowhere"])
+def test_after_a_resume_elsewhere_the_model_is_the_best_or_does_not_claim_to_be(
+    trainers, store, said, place
+):
+    mlflow.paddle.autolog(checkpoint=True, checkpoint_save_last=True)
+    best = crash_after_the_best(trainers, ids := integers(15, 3, 6) + 1)
+    shutil.copytree(store.file("checkpoints"), "in")
+    for gone in ["output", *["in/best"] * (place != "beside")]:
+        shutil.rmtree(gone)
+    with mlflow.start_run(store.run.info.run_id if place == "the run" else None):
+        (trainer := trainers.scored([0.4, 0.3], max_steps=8)).train("in/latest")
+    model, last = store.models()[-1], logits(trainer.model, input_ids=ids)
+    assert not np.allclose(best, last, atol=1e-3)
+    if place == "nowhere":
+        assert_close(served_logits(model, ids), last)
+        assert linked(model, "eval_score") == [(8, 0.3)] and "has the last weights" in said[-1]
+        assert not [m for m in model.metrics if m.key.startswith("best")]
+    else:
+        assert_close(served_logits(model, ids), best)
+        assert (linked(model, "eval_score"), said) == ([(2, 0.9)], [])
+
+
+def test_a_resume_into_a_new_run_takes_the_best_along(trainers, store):
+    mlflow.paddle.autolog(checkpoint=True)
+    best = crash_after_the_best(trainers, ids := integers(15, 3, 6) + 1)
+    trainers.scored([0.4, 0.3], max_steps=8).train("output/checkpoint-4")
+    run, model = store.runs()[1], store.models()[-1]
+    expected = {"best/eval_score": 0.9, "best_value": 0.9, "best/step": 2, "best_step": 2}
+    assert run.data.metrics.items() >= expected.items()
+    assert mlflow.paddle.list_checkpoints(run.info.run_id)["score"].tolist() == [0.9]
+    assert linked(model, "eval_score") == linked(model, "best/eval_score") == [(2, 0.9)]
+    assert_close(served_logits(model, ids), best)
+
+
+def test_the_users_monitor_judges_and_the_model_keeps_the_scores_of_its_own_weights(
+    trainers, store
+):
+    mlflow.paddle.autolog(checkpoint=True, checkpoint_monitor="eval_score", checkpoint_mode="min")
+    trainers.scored([0.5, 0.9, 0.1]).train()
+    found = store.run.data.metrics
+    assert (found["best/eval_score"], found["best_value"], found["best_step"]) == (0.1, 0.1, 6)
+    assert mlflow.paddle.list_checkpoints()[["step", "score"]].values.tolist() == [[6, 0.1]]
+    assert linked(store.model, "eval_score") == [(2, 0.5), (4, 0.9)]
+
+
+@pytest.mark.parametrize("way", ["other ranks", "another process", "never"])
+def test_a_checkpoint_is_copied_only_once_it_is_whole(trainers, store, said, monkeypatch, way):
+    """The Trainer needs GPUs for these, so a thread does the late writing."""
+    monkeypatch.setattr(checkpoint_folders, "SECONDS_OF_REST", 1)
+    monkeypatch.setattr(checkpoint_folders, "SECONDS_FOR_SIGNALS", 3)
+    writers = []
+
+    def write(folder):
+        for _ in range(4):
+            time.sleep(0.1)
+            with open(folder / "late.pdopt", "a") as file:
+                file.write("x")
+        if way == "another process":
+            (folder / "saved_signal_0").touch()
+
+    class Late(trainers.api.TrainerCallback):
+        def on_save(self, args, state, control, **kwargs):
+            for signal in (folder := Path(f"output/checkpoint-{state.global_step}")).glob(
+                "saved_*"
+            ):
+                signal.unlink()
+            writers.append(threading.Thread(target=write, args=[folder]))
+            writers[-1].start()
+
+        def on_optimizer_end(self, *args, **kwargs):
+            if way == "other ranks" and writers:  # as the gradients' exchange waits for them
+                writers[-1].join()
+
+    seen = {"world_size": 2} if way == "other ranks" else {"use_async_save": True}
+    seen |= {"output_dir": "output", "use_hybrid_parallel": False, "data_parallel_degree": 1}
+
+    def see_other_arguments(original, folders, *given):
+        original(folders, *given)
+        folders._args = SimpleNamespace(**{"world_size": 1, "load_best_model_at_end": False} | seen)
+
+    mlflow.paddle.autolog(log_models=False, checkpoint=True, checkpoint_save_best_only=False)
+    with Patch(checkpoint_folders.CheckpointFolders, "__init__", see_other_arguments):
+        trainers.make_trainer([Late()], max_steps=4).train()
+    if way == "never":
+        assert "checkpoints" not in store.artifacts() and "never seen to be whole" in said[0]
+    else:
+        copies = [store.file(f"checkpoints/global_step_{step}/late.pdopt") for step in (2, 4)]
+        assert ([copy.read_text() for copy in copies], said) == (["xxxx"] * 2, [])

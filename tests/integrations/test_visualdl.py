@@ -140,3 +140,35 @@ def test_a_run_ends_with_its_writer_even_if_autologging_is_off_by_then(store):
         writer.add_scalar("loss", 1, 2)
     assert (store.run.info.status, store.steps("loss")) == ("FINISHED", [0, 1])
     assert dict(vars(LogWriter)) == before
+
+
+@pytest.mark.parametrize("stays_open", [True, False])
+def test_a_point_before_a_loops_first_step_is_in_the_loops_run(store, stays_open):
+    mlflow.paddle.autolog(log_visualdl=True, log_loops=True, log_models=False)
+    network, writer = paddle.nn.Linear(4, 1), LogWriter("vdl")
+    optimizer = paddle.optimizer.SGD(parameters=network.parameters())
+    for step in range(3):
+        with nullcontext(writer) if stays_open else LogWriter("vdl") as each:
+            each.add_scalar("dev/acc", step / 4, step)
+        network(paddle.ones([3, 4])).mean().backward(), optimizer.step()
+    mlflow.paddle.autolog(disable=True), writer.close()
+    assert store.steps("dev/acc") == store.steps("loss") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("tags", [["loss/boxes", "loss/classes"], ["loss", "loss"]])
+def test_a_short_lived_writer_for_each_curve_makes_a_run_for_each_training(store, tags):
+    mlflow.paddle.autolog(log_visualdl=True)
+    for trial, step in [("a", 0), ("a", 1), ("a", 2), ("b", 0), ("b", 1)]:
+        for part, tag in zip(["boxes", "classes"], tags, strict=True):
+            with LogWriter(f"{trial}/{part}") as writer:
+                writer.add_scalar(tag, 1, step)
+    found = [[store.steps(key, run) for key in run.data.metrics] for run in store.runs()]
+    assert found == [[[0, 1, 2]] * 2, [[0, 1]] * 2]
+
+
+def test_the_trials_of_a_sweep_keep_their_own_runs(store):
+    mlflow.paddle.autolog(log_visualdl=True)
+    for rate in (1, 2):
+        with LogWriter(f"vdl/{rate}") as writer:
+            writer.add_scalar("acc", rate, 0), writer.add_hparams({"rate": rate}, ["acc"])
+    assert [run.data.params for run in store.runs()] == [{"rate": "1"}, {"rate": "2"}]

@@ -12,6 +12,7 @@ from PIL import Image
 from sklearn import metrics
 from training import Arrays, cnn, fit, floats, integers, live, on, prepared, scripted_loss, table
 
+from mlflow_paddle_autolog.local.catalog import Catalog
 from mlflow_paddle_autolog.reports import charts, drawing
 from mlflow_paddle_autolog.reports.findings import NoReport
 from mlflow_paddle_autolog.reports.predictions import Predictions, ReportKind
@@ -257,3 +258,33 @@ def test_samples_are_the_worst_mistakes_and_need_no_report(store):
     assert (reported(store), store.artifacts("evaluation")) == ({}, ["evaluation/samples"])
     assert "evaluation/samples/worst.png" in store.artifacts("evaluation/samples")
     assert "evaluation/samples/worst.json" in store.run.data.tags["mlflow.loggedArtifacts"]
+
+
+def test_an_earlier_report_does_not_pass_for_that_of_a_later_model(store):
+    with mlflow.start_run():
+        model = fit(eval_data=table())
+        assert "evaluation/README.txt" not in store.artifacts("evaluation")
+    Catalog._all.clear()  # as in a new process
+    with mlflow.start_run(store.run.info.run_id):
+        fit(model)
+        assert reported(store) and all(map(np.isnan, reported(store).values()))
+        assert "epoch 3, has no report" in store.file("evaluation/README.txt").read_text()
+        scores = model.evaluate(table(30, seed=2), verbose=0)
+        assert reported(store)["accuracy"] == pytest.approx(scores["acc"])
+        assert (
+            "described by confusion_matrix.png" in store.file("evaluation/README.txt").read_text()
+        )
+
+        data = Arrays(floats(9, 4), floats(9, 3))
+        fit(prepared(metrics=None, loss=nn.MSELoss()), data, data)
+    assert np.isnan(reported(store)["accuracy"]) and reported(store)["mse"] > 0
+    assert "confusion" not in store.file("evaluation/README.txt").read_text()
+
+
+def test_a_trackers_model_outdates_a_report_only_if_its_weights_are_others(store):
+    with mlflow.paddle.Tracker() as tracker:
+        model = fit(eval_data=table())
+        tracker.log_model(floats(2, 4), model=model)
+        assert "evaluation/README.txt" not in store.artifacts("evaluation")
+        tracker.log_model(floats(2, 4), model=nn.Linear(4, 3))
+    assert np.isnan(reported(store)["accuracy"])

@@ -23,11 +23,12 @@ def execute(notebook):
 # The first epochs each wait for a new figure, however slowly the machine draws.
 PACING = """
 import mlflow, paddle, time
-from mlflow_paddle_autolog.training import current_training
+from mlflow_paddle_autolog.training import CurvesWanted, Training
 figures = {""}
 def wait_for_figure(callback, epoch, logs):
     while epoch < 4 and len(figures) <= epoch:
-        figures.add(current_training().live_curves._image)
+        [(show, _)] = Training.current().events.observers[CurvesWanted]
+        figures.add(show.__self__._image)
         time.sleep(0.05)
 paddle.callbacks.EarlyStopping.on_epoch_begin = wait_for_figure
 """

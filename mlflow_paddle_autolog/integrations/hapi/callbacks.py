@@ -1,49 +1,48 @@
 """The callbacks that users can pass to `Model.fit`."""
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import paddle
 
+from ... import ranks
 from ...faults import Reporter
 from ...internals import paddle_hapi
 from ...options import OptionError, Options, options_in_force
-from ...training import Training, current_training, live_curves, options_for_one_training, ranks
-from .session import FitSession
+from ...training import CurvesWanted, Training, options_for_one_training, warn_of_idle_options
+from ...training.observers import live_curves
+from ..adapter import complete
+from .fit import FitAdapter, in_progress
 
-# The fits that are being recorded, by model.
-sessions: "weakref.WeakKeyDictionary[Any, FitSession]" = weakref.WeakKeyDictionary()
 
-
-def _call(session: FitSession | None, method: str, *args: Any) -> None:
-    if session is None or session.training.is_finished:
+def _call(adapter: FitAdapter | None, method: str, *args: Any) -> None:
+    if adapter is None or adapter.training.is_finished:
         return
     try:
-        getattr(session, method)(*args)
+        getattr(adapter, method)(*args)
     except Exception as error:  # not `guard`: this runs several times in every training step
-        session.training.report_fault("the training metrics", error)
+        adapter.training.reporter.report("the training metrics", error)
 
 
 class _Last(paddle.callbacks.Callback):
     """Runs after every other callback."""
 
-    def __init__(self, session: FitSession, on_end: Callable[[], None]) -> None:
+    def __init__(self, adapter: FitAdapter, on_end: Callable[[], None]) -> None:
         super().__init__()
-        self._session = session
+        self._adapter = adapter
         self._on_end = on_end
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        _call(self._session, "after_epoch_begin", epoch, logs)
+        _call(self._adapter, "after_epoch_begin", epoch, logs)
 
     def on_train_batch_end(self, step: int, logs: Any = None) -> None:
-        _call(self._session, "after_train_batch_end", step, logs)
+        _call(self._adapter, "after_train_batch_end", step, logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        _call(self._session, "after_epoch_end", epoch, logs)
+        _call(self._adapter, "after_epoch_end", epoch, logs)
 
     def on_eval_end(self, logs: Any = None) -> None:
-        _call(self._session, "after_eval_end", logs)
+        _call(self._adapter, "after_eval_end", logs)
 
     def on_train_end(self, logs: Any = None) -> None:
         self._on_end()
@@ -62,80 +61,82 @@ class MlflowCallback(paddle.callbacks.Callback):
         super().__init__()
         self._changes = options
         self.options_over(Options())
-        self._session: FitSession | None = None
+        warn_of_idle_options(options, "callback")
+        self._adapter: FitAdapter | None = None
         # Set when `fit` is not Paddle's own, whose list of callbacks we can get to the end of.
         self._last: Any = paddle.callbacks.Callback()
-        self._stop_watching: Callable[[], Any] | None = None
+        self._alone: FitAdapter | None = None
 
     def options_over(self, defaults: Options) -> Options:
         return options_for_one_training(defaults, self._changes)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._session, self._last = None, paddle.callbacks.Callback()
+        self._adapter, self._last = None, paddle.callbacks.Callback()
         options = self.options_over(options_in_force() or Options())
         if options.disable or not ranks.is_logging_rank():
             return
         with Reporter(options.silent).guard("this training"):
             fit = paddle_hapi.fit_locals(self.model) or {}
-            session = sessions.get(self.model) or self._start_alone(options, fit)
-            if session.has_begun:
+            adapter = in_progress.get(self.model) or self._start_alone(options, fit)
+            if adapter.has_begun:
                 return
-            self._session = session
-            last = _Last(session, self._complete)
+            self._adapter = adapter
+            last = _Last(adapter, self._complete)
             if callback_list := fit.get("cbks"):
                 others = [callback for callback in callback_list if callback is not self]
                 callback_list.callbacks = [self, *others, last]
             else:
                 self._last = last
-            session.begin(fit, self.params)
+            adapter.begin(fit, self.params)
 
-    def _start_alone(self, options: Options, fit: dict[str, Any]) -> FitSession:
-        training = Training("paddle.Model", options, axis="epoch")
-        session = sessions[self.model] = FitSession(self.model, training)
-        self._stop_watching = lambda: None
+    def _start_alone(self, options: Options, fit: dict[str, Any]) -> FitAdapter:
+        """Autologging is off, so nothing runs around this `fit`."""
+        training = Training(FitAdapter.name, options, FitAdapter.axis)
+        self._alone = adapter = FitAdapter(training, {"self": self.model})
+        adapter.attach()
         if "cbks" in fit:
             watching = paddle_hapi.on_error_in_fit(self.model, fit["cbks"], self._end_alone)
-            self._stop_watching = watching.undo
-        return session
+            adapter.hooks.enter_context(watching)
+        return adapter
 
     def _complete(self) -> None:
-        if self._session and self._stop_watching:
-            self._session.complete()
+        if self._adapter and self._alone:
+            complete(self._alone, None)
             self._end_alone(None)
-        self._session = None
+        self._adapter = None
 
     def _end_alone(self, error: BaseException | None) -> None:
-        stop_watching, self._stop_watching = self._stop_watching, None
-        if stop_watching:
-            stop_watching()
-            sessions.pop(self.model).training.finish_after(error)
+        adapter, self._alone = self._alone, None
+        if adapter:
+            adapter.hooks.close()
+            adapter.training.finish_after(error)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        _call(self._session, "on_epoch_begin", epoch, logs)
+        _call(self._adapter, "on_epoch_begin", epoch, logs)
         self._last.on_epoch_begin(epoch, logs)
 
     def on_train_batch_begin(self, step: int, logs: Any = None) -> None:
-        _call(self._session, "on_train_batch_begin", step, logs)
+        _call(self._adapter, "on_train_batch_begin", step, logs)
 
     def on_train_batch_end(self, step: int, logs: Any = None) -> None:
-        _call(self._session, "on_train_batch_end", step, logs)
+        _call(self._adapter, "on_train_batch_end", step, logs)
         self._last.on_train_batch_end(step, logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        _call(self._session, "on_epoch_end", epoch, logs)
+        _call(self._adapter, "on_epoch_end", epoch, logs)
         self._last.on_epoch_end(epoch, logs)
 
     def on_eval_begin(self, logs: Any = None) -> None:
-        _call(self._session, "on_eval_begin", logs)
+        _call(self._adapter, "on_eval_begin", logs)
 
     def on_eval_batch_begin(self, step: int, logs: Any = None) -> None:
-        _call(self._session, "on_eval_batch_begin", step, logs)
+        _call(self._adapter, "on_eval_batch_begin", step, logs)
 
     def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
-        _call(self._session, "on_eval_batch_end", step, logs)
+        _call(self._adapter, "on_eval_batch_end", step, logs)
 
     def on_eval_end(self, logs: Any = None) -> None:
-        _call(self._session, "on_eval_end", logs)
+        _call(self._adapter, "on_eval_end", logs)
         self._last.on_eval_end(logs)
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -171,7 +172,7 @@ class LiveCurves(MlflowCallback):
         self._interval, self._x = interval, x
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if self.model in sessions or live_curves.can_show(self.options_over(Options()).silent):
+        if self.model in in_progress or live_curves.can_show(self.options_over(Options()).silent):
             super().on_train_begin(logs)
-        if training := current_training():
-            live_curves.show_live(training, self._interval, self._x)
+        if training := Training.current():
+            training.events.tell(CurvesWanted(self._interval, self._x))

@@ -1,7 +1,6 @@
 """What runs in place of `Model.fit` and `Model.evaluate`."""
 
-import inspect
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import paddle
@@ -10,10 +9,11 @@ from mlflow.utils.autologging_utils import ExceptionSafeClass
 from ...faults import Reporter
 from ...internals import paddle_hapi
 from ...options import Options
-from ...training import Training, later_evaluations
-from .callbacks import MlflowCallback, sessions
+from ...training import later_evaluations
+from ..adapter import Arguments, Function, bind, call_with, run
+from .callbacks import MlflowCallback
+from .fit import FitAdapter
 from .passes import Pass, PredictionWatch
-from .session import FitSession
 
 
 # MLflow checks that whatever a patch adds to the user's arguments has this metaclass.
@@ -44,72 +44,43 @@ class _Evaluation(paddle.callbacks.Callback, metaclass=ExceptionSafeClass):
                 self.predictions.after_batch(self.run.batch)
 
 
-def _bind(original: Callable[..., Any], *args: Any, **kwargs: Any) -> inspect.BoundArguments | None:
-    try:
-        return inspect.signature(original).bind(*args, **kwargs)
-    except TypeError:
-        return None  # Paddle will say what is wrong with the call
-
-
-def _callbacks_in(call: inspect.BoundArguments) -> list[Any]:
-    given = call.arguments.get("callbacks") or []
+def _callbacks_in(arguments: Arguments) -> list[Any]:
+    given = arguments.get("callbacks") or []
     return list(given) if isinstance(given, (list, tuple)) else [given]
 
 
-def _call_with(
-    callbacks: list[Any],
-    original: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> Any:
-    place = list(inspect.signature(original).parameters).index("callbacks")
-    if len(args) > place:
-        return original(*args[:place], callbacks, *args[place + 1 :], **kwargs)
-    return original(*args, **{**kwargs, "callbacks": callbacks})
+class _PatchedFit(FitAdapter):
+    @classmethod
+    def options_for(cls, options: Options, arguments: Arguments) -> Options:
+        for callback in _callbacks_in(arguments):
+            if isinstance(callback, MlflowCallback):
+                options = callback.options_over(options)
+        return options
+
+    def attach(self) -> None:
+        super().attach()
+        callbacks = _callbacks_in(self.arguments)
+        if not any(isinstance(callback, MlflowCallback) for callback in callbacks):
+            self.arguments["callbacks"] = [*callbacks, _Injected()]
 
 
-def fit(options: Options, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if (call := _bind(original, *args, **kwargs)) is None:
+fit = partial(run, _PatchedFit, "")
+
+
+def evaluate(options: Options, original: Function, *args: Any, **kwargs: Any) -> Any:
+    given = bind(original, *args, **kwargs)
+    if given is None or not later_evaluations.is_wanted(model := args[0], options):
         return original(*args, **kwargs)
-    model, callbacks = call.args[0], _callbacks_in(call)
-    own = [callback for callback in callbacks if isinstance(callback, MlflowCallback)]
-    for callback in own:
-        options = callback.options_over(options)
-    if options.disable:
-        return original(*args, **kwargs)
-    with Training("paddle.Model", options, axis="epoch") as training:
-        session = None
-        with training.guard("this training"):
-            session = sessions[model] = FitSession(model, training, call.arguments.get("epochs"))
-        if session is None:
-            return original(*args, **kwargs)
-        try:
-            result = _call_with(
-                callbacks if own else [*callbacks, _Injected()], original, args, kwargs
-            )
-        finally:
-            sessions.pop(model, None)
-        session.complete()
-        return result
-
-
-def evaluate(options: Options, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    call = _bind(original, *args, **kwargs)
-    if call is None or not later_evaluations.is_wanted(model := call.args[0], options):
-        return original(*args, **kwargs)
-    evaluation = _Evaluation(model, options, is_whole=call.arguments.get("num_iters") is None)
+    evaluation = _Evaluation(model, options, is_whole=given.get("num_iters") is None)
     try:
-        result = _call_with([*_callbacks_in(call), evaluation], original, args, kwargs)
+        changes = {"callbacks": [*_callbacks_in(given), evaluation]}
+        result = call_with(changes, original, *args, **kwargs)
     finally:
         if evaluation.predictions:
             evaluation.predictions.stop()
     if evaluation.run.steps:
         later_evaluations.log(
-            model,
-            model,
-            options,
-            evaluation.run.results(),
-            call.arguments["eval_data"],
+            *(model, model, options, evaluation.run.results(), given["eval_data"]),
             batch=evaluation.run.batch or (),
             inputs=len(paddle_hapi.input_names(model)),
             report=evaluation.predictions.report if evaluation.predictions else None,

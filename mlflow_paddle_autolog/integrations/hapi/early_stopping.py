@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ...training import SharedKey
+
 
 class EarlyStoppingWatch:
     def __init__(self, callback: Any) -> None:
@@ -30,9 +32,8 @@ class EarlyStoppingWatch:
     def metrics(self) -> dict[str, Any]:
         metrics: dict[str, Any] = {"early_stopped": int(self._has_fired)}
         if self._has_judged:
-            metrics.update(
-                stopped_epoch=self._callback.stopped_epoch, best_value=self._callback.best_value
-            )
+            metrics[SharedKey("stopped_epoch")] = self._callback.stopped_epoch
+            metrics[SharedKey("best_value")] = self._callback.best_value
         if self._best_epoch is not None:
             metrics["best_epoch"] = self._best_epoch
         return metrics

@@ -7,12 +7,13 @@ from typing import Any
 
 import mlflow
 
+from ... import ranks
 from ...faults import once_per_process
 from ...internals import paddle_steps
 from ...options import FLAGS_VARIABLE
 from ...patching import Patch
 from ...signals.shutdown import at_exit
-from ...training import outcomes, ranks
+from ...training import outcomes
 
 
 class Hint:

@@ -10,7 +10,8 @@ import mlflow
 from ...internals import paddle_steps, python_exit
 from ...options import Options, options_in_force
 from ...patching import Redirect
-from ...training.current import shutdown
+from ...signals.shutdown import ExitWatch
+from ...training import shutdown
 from ..front_end import FrontEnd
 from .hint import Hint
 
@@ -40,6 +41,7 @@ def _record(paddle: ModuleType, front_end: FrontEnd, options: Options) -> None:
     front_end.wrap(front_end.keep(Redirect(inspect.unwrap(mlflow.start_run))), "call", start_run)
     front_end.wrap(mlflow.MlflowClient, "set_terminated", end_run)
     paddle_steps.listen(front_end.keep(recorder))
+    front_end.keep(ExitWatch(shutdown))
     python_exit.before_threads_end(lambda: recorder.end_with_script(shutdown.uncaught_error()))
 
 

@@ -1,7 +1,8 @@
-"""Listens to Paddle's steps for `log_loops`, and opens and ends a session for each loop."""
+"""Listens to Paddle's steps for `log_loops`, and begins and ends the training of each loop."""
 
 import threading
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import mlflow
@@ -10,20 +11,25 @@ import paddle
 from ...faults import Reporter
 from ...internals import paddle_gradients, paddle_steps
 from ...options import Options
-from ...training import Purpose, current_training
+from ...training import Purpose, Training
 from ...training.tracker import Tracker
 from ..front_end import FrontEnd, is_inside_front_end
 from . import networks
 from .loaders import Feed
+from .loop import Loop
 from .losses import Losses
-from .session import LoopSession
 
 _STEPS_TRACED = 3  # enough to learn whether the losses of several optimizers come in turn
+_MOST_COPIES = 10  # that are recorded one after another, as the folds of a cross-validation are
+_INNER_LOOPS = (
+    "The training of a deepcopy of a network is not recorded, because it looks like an inner loop "
+    "of meta-learning. To log it, use mlflow.paddle.Tracker."
+)
 
 
 class _OfThread(threading.local):
     def __init__(self) -> None:
-        self.session: LoopSession | None = None
+        self.loop: Loop | None = None
         self.losses = Losses()
 
 
@@ -33,11 +39,14 @@ class Recorder(paddle_steps.Listener):
         self._reporter = Reporter(options.silent)
         self._own, self._calls = _OfThread(), networks.Calls(front_end, self._on_evaluation)
         front_end.wrap(paddle.io.DataLoader, "__iter__", self._calls.loaders.iterate)
-        self._sessions: weakref.WeakSet[LoopSession] = weakref.WeakSet()
-        self._used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers of ended sessions
+        self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
+        self._used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers of ended loops
         self._ignored: weakref.WeakSet[Any] = weakref.WeakSet()
-        # The optimizers that no session has had yet, oldest first, with the thread that made each.
+        # The optimizers that no loop has had yet, oldest first, with the thread that made each.
         self._new: weakref.WeakKeyDictionary[Any, threading.Thread] = weakref.WeakKeyDictionary()
+        self._outer: weakref.WeakSet[Any] = weakref.WeakSet()  # of networks whose copies train
+        self._unfollowed = False  # a copy has trained since any of those stepped
+        self._copies_in_a_row = 0
         self._older = weakref.WeakSet(networks.alive(paddle.optimizer.Optimizer))
         for optimizer in self._older:
             self.on_optimizer(optimizer)
@@ -50,40 +59,40 @@ class Recorder(paddle_steps.Listener):
             self._calls.watch()
 
     def _on_evaluation(self, network: Any, feed: Feed) -> None:
-        if (session := self._session) and not self._is_anothers():
-            session.see_evaluation(network, feed)
+        if (loop := self._loop) and not self._is_anothers():
+            loop.see_evaluation(network, feed)
 
     def on_fault(self, error: Exception) -> None:
         self._reporter.report("the training loop", error)
 
     @staticmethod
     def _is_anothers() -> bool:
-        training = current_training()
+        training = Training.current()
         is_open = training and training.front_end != "loop" and training.purpose is Purpose.TRAINING
         return bool(is_open) or is_inside_front_end() or Tracker.is_in_use()
 
     @property
-    def _session(self) -> LoopSession | None:
-        session = self._own.session
-        return session if session and not session.training.is_finished else None
+    def _loop(self) -> Loop | None:
+        loop = self._own.loop
+        return loop if loop and not loop.training.is_finished else None
 
     def _has_several_optimizers(self) -> bool:
-        return session.has_several_optimizers if (session := self._session) else len(self._new) > 1
+        return loop.has_several_optimizers if (loop := self._loop) else len(self._new) > 1
 
     def on_backward(self, loss: Any) -> None:
-        is_early = (session := self._session) is None or session.step_number < _STEPS_TRACED
+        is_early = (loop := self._loop) is None or loop.step_number < _STEPS_TRACED
         is_traced = is_early and self._has_several_optimizers() and not self._is_anothers()
         self._own.losses.add(loss, is_traced=is_traced)
         # With a new optimizer, it may be the next training's.
-        if session and session.asks_for_loss and not self._new and not self._is_anothers():
-            session.see_loss(loss)
+        if loop and loop.asks_for_loss and not self._new and not self._is_anothers():
+            loop.see_loss(loss)
 
     def on_clear(self) -> None:
         """With several optimizers, one may be cleared between another's backward pass and step."""
         self._own.losses.clear(only_spoilt=self._has_several_optimizers())
 
     def on_clip(self, parameters: list[Any]) -> None:
-        """A new optimizer's session must begin now, to read its first gradients unclipped."""
+        """A new optimizer's loop must begin now, to read its first gradients unclipped."""
         if self._new and self._options.log_gradients:
             clipped = set(map(id, parameters))
             owners = (each for each in list(self._new) if clipped & networks.parameter_ids(each))
@@ -91,58 +100,73 @@ class Recorder(paddle_steps.Listener):
                 self.before_update(optimizer)
 
     def before_update(self, optimizer: Any) -> None:
-        """The session begins here, so that its first step has gradients."""
+        """The loop begins here, so that its first step has gradients."""
         is_new = self._new.pop(optimizer, None) is not None
-        session = None if self._is_anothers() else self._session_for(optimizer)
-        steps = session.steps_of(optimizer) if session else 0
-        if session and steps < 2:
-            session.see_batches()
-        if session and (is_new or self._calls.loaders.passes):
-            session.see_training_data(optimizer, is_new=is_new)
+        loop = None if self._is_anothers() else self._loop_for(optimizer)
+        steps = loop.steps_of(optimizer) if loop else 0
+        if loop and steps < 2:
+            loop.see_batches()
+        if loop and (is_new or self._calls.loaders.passes):
+            loop.see_training_data(optimizer, is_new=is_new)
         self._calls.loaders.has_yielded = False
-        if session and steps == 0 and session.lacks_a_batch:
+        if loop and steps == 0 and loop.lacks_a_batch:
             self._calls.watch()
-        elif (is_new or (session and steps < 2)) and not self._new:
+        elif (is_new or (loop and steps < 2)) and not self._new:
             self._calls.stop()
 
-    def _session_for(self, optimizer: Any) -> LoopSession | None:
-        earlier, active = self._own.session, mlflow.active_run()
-        session = self._session
-        is_in_run = session and (active is None or session.training.is_in_run(active.info.run_id))
-        if session and is_in_run and session.has(optimizer):
-            return session
+    def _loop_for(self, optimizer: Any) -> Loop | None:
+        earlier, active = self._own.loop, mlflow.active_run()
+        loop = self._loop
+        is_in_run = loop and (active is None or loop.training.is_in_run(active.info.run_id))
+        if loop and is_in_run and loop.has(optimizer):
+            return loop
         if optimizer in self._ignored:
             return None
-        if session and not is_in_run:
-            session.training.finish("FINISHED")
-            session = None
-        is_excluded = self._options.exclusive and session is None and mlflow.active_run()
+        if loop and not is_in_run:
+            loop.training.finish("FINISHED")
+            loop = None
+        is_excluded = self._options.exclusive and loop is None and mlflow.active_run()
         if is_excluded or not self._front_end.may_be_logged(self._options):
             return None
-        if self._is_for_copy(optimizer):
+        if self._is_for_inner_loop(optimizer):
             self._ignored.add(optimizer)
             return None
         owners = self._calls.owners(optimizer)
-        if session and session.takes(optimizer, owners):
-            return session
-        if session and (session.is_shared or not owners):  # it optimizes an input, say
+        if loop and loop.takes(optimizer, owners):
+            return loop
+        if loop and (loop.is_shared or not owners):  # it optimizes an input, say
             self._ignored.add(optimizer)
             return None
-        is_back = session is not None and optimizer in self._used  # they train in turns after all
-        if session:
-            session.training.finish("FINISHED")
+        is_back = loop is not None and optimizer in self._used  # they train in turns after all
+        if loop:
+            loop.training.finish("FINISHED")
         together = list(earlier.used) if earlier and (is_back or optimizer in earlier.used) else []
         self._used |= earlier.used if earlier else set()
         optimizers = list(dict.fromkeys([optimizer, *together, *self._take_companions(optimizer)]))
-        self._own.session = LoopSession(self._options, optimizers, self._calls, is_back)
-        self._sessions.add(self._own.session)
-        return self._own.session
+        self._own.loop = Loop(self._options, optimizers, self._calls, is_back)
+        self._loops.add(self._own.loop)
+        return self._own.loop
 
-    def _is_for_copy(self, optimizer: Any) -> bool:
-        """As in meta-learning, whose outer optimizer is the one to follow."""
-        others = [*self._new, *(self._session.used if self._session else ())]
-        first = paddle_gradients.parameters_of(optimizer)[:1]
-        return any(paddle_gradients.is_copy_of(p, each) for p in first for each in others)
+    def _is_for_inner_loop(self, optimizer: Any) -> bool:
+        """In meta-learning a copy trains before the outer optimizer, which is the one to follow.
+
+        A copy that trains only after its original is being fine-tuned, unless copies keep coming.
+        """
+        first, loop = paddle_gradients.parameters_of(optimizer)[:1], self._own.loop
+
+        def is_copy_of(others: Iterable[Any]) -> bool:
+            return any(paddle_gradients.is_copy_of(p, each) for p in first for each in others)
+
+        if is_copy_of(self._new) or is_copy_of(self._outer):
+            self._outer |= {each for each in self._new if is_copy_of([each])}
+            self._unfollowed = True
+            return True
+        is_copy = any(map(paddle_gradients.is_copy, first))
+        self._copies_in_a_row = (self._copies_in_a_row + 1) * is_copy
+        if self._copies_in_a_row > _MOST_COPIES or (is_copy and loop and loop.is_shared):
+            self._reporter.warn(_INNER_LOOPS)
+            return True
+        return False
 
     def _take_companions(self, optimizer: Any) -> list[Any]:
         """This thread's new optimizers of other weights. One from before `autolog` may be stale."""
@@ -158,28 +182,34 @@ class Recorder(paddle_steps.Listener):
 
     def after_update(self, optimizer: Any) -> None:
         loss = self._own.losses.take(optimizer)
-        if (session := self._session) and not self._is_anothers():
-            session.step(optimizer, loss)
+        if self._unfollowed and optimizer in self._outer:
+            self._unfollowed = False
+        if (loop := self._loop) and not self._is_anothers():
+            loop.step(optimizer, loss)
 
     def end_before_run(self, is_nested: bool) -> None:
         """The script starts a run, which a run that we made must not be in the way of."""
         self._own.losses.clear()
-        if (session := self._session) and session.training.owns_run and not is_nested:
-            session.training.finish("FINISHED")
+        if (loop := self._loop) and loop.training.owns_run and not is_nested:
+            loop.training.finish("FINISHED")
 
     def end_with_run(self, run_id: str, status: str) -> None:
-        for session in list(self._sessions):
-            if session.training.is_in_run(run_id) and not session.training.is_finished:
-                session.training.finish(status)
+        for loop in list(self._loops):
+            if loop.training.is_in_run(run_id) and not loop.training.is_finished:
+                loop.training.finish(status)
 
     def end_with_script(self, error: BaseException | None) -> None:
-        for session in list(self._sessions):
-            thread = session.training.thread
+        if self._unfollowed and error is None:
+            self._reporter.warn(_INNER_LOOPS)
+        for loop in list(self._loops):
+            thread = loop.training.thread
             if thread is threading.main_thread() or not thread.is_alive():
-                session.training.finish_after(error)
+                loop.training.finish_after(error)
 
     def undo(self) -> None:
         paddle_steps.stop_listening(self)
         self._calls.stop()
-        for session in list(self._sessions):
-            session.training.finish("FINISHED")
+        if self._unfollowed:
+            self._reporter.warn(_INNER_LOOPS)
+        for loop in list(self._loops):
+            loop.training.finish("FINISHED")

@@ -8,8 +8,8 @@ from typing import Any
 
 import paddle
 
+from ... import ranks
 from ...internals.frames import nearest_caller
-from ...training import ranks
 
 
 class UnknownLoop(Exception):

@@ -2,9 +2,7 @@
 
 import inspect
 import sys
-import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -13,16 +11,15 @@ from typing import Any
 from ...faults import Reporter
 from ...model.facts import Description
 from ...model.state import TrainState
-from ...options import Options, options_in_force
-from ...patching import Patch
+from ...options import options_in_force
 from ...reports.segmentation import ClassScores
-from ...training import Training
+from ...training import Result, Rule
+from ..adapter import Adapter, Function
 from ..front_end import FrontEnd
 from . import configs, snapshot
 from .snapshot import Snapshot
 
 _NOT_PARAMS = ("model", "train_dataset", "val_dataset", "optimizer", "losses", "logger")
-_MONITOR = "eval_miou", "max"
 
 
 def _find_hooks(module: ModuleType, loop: CodeType, warn: Callable[[str], None]) -> dict[str, Any]:
@@ -43,18 +40,13 @@ def _find_hooks(module: ModuleType, loop: CodeType, warn: Callable[[str], None])
     return found
 
 
-class _Session:
-    def __init__(
-        self,
-        training: Training,
-        arguments: Mapping[str, Any],
-        loop: CodeType,
-        *,
-        sees_batches: bool,
-    ) -> None:
-        self._training, self._arguments, self._loop = training, arguments, loop
-        self._has_begun = False
-        self._best = training.follow_best(*_MONITOR)
+class PaddleSegAdapter(Adapter):
+    def attach(self) -> None:
+        training, arguments = self.training, self.arguments
+        module = sys.modules["paddleseg.core.train"]
+        self._loop = inspect.unwrap(module.train).__code__
+        self._hooks = _find_hooks(module, self._loop, training.warn)
+        self._has_begun = self._has_evaluated = False
         network = TrainState.of(arguments["model"]).network
         # Training sees crops of one size; prediction gets whole images.
         channels_last = getattr(network, "data_format", None) == "NHWC"
@@ -65,45 +57,50 @@ class _Session:
             losses = arguments["losses"]
             params["loss_name"] = ", ".join(type(loss).__name__ for loss in losses["types"])
             params["loss_coef"] = list(losses["coef"])
+        config = None
         with training.guard("PaddleSeg's config"):
             if config := configs.behind(arguments):
-                training.log_config(config)
                 params["config"] = config  # apart, since `train` may be given other `iters`, say
-        optimizer = arguments["optimizer"]
-        training.begin(params, network, optimizer, monitor=_MONITOR, expects_model=sees_batches)
+        self._data = {"train": arguments["train_dataset"], "eval": arguments["val_dataset"]}
+        training.begin(
+            *(params, network, arguments["optimizer"]),
+            config=config,
+            data=self._data,
+            rule=Rule("eval_miou", "max"),
+            ends_with_best=True,
+            expects_model=bool(self._hooks),
+        )
         is_multilabel = (arguments.get("test_config") or {}).get("use_multilabel")
         task = "multilabel-segmentation" if is_multilabel else "segmentation"
         training.describe(Description(task))
+        for name, owner in self._hooks.items():
+            self.patch(owner, name, partial(self._hear, name))
 
-    def hear(self, name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _hear(self, name: str, original: Function, *args: Any, **kwargs: Any) -> Any:
         """Stands in for each of the functions that the loop calls."""
-        is_ours = threading.current_thread() is self._training.thread
-        if is_ours and name == "evaluate":
-            self._training.begin_evaluation()
+        if name == "evaluate":
+            self.training.begin_evaluation()
         result = original(*args, **kwargs)
-        if is_ours:
-            with self._training.guard("PaddleSeg's metrics"):
-                if loop := snapshot.take(self._loop, with_report=name == "calculate_eta"):
-                    self._on_iteration(loop)
-                    if loop.report:
-                        self._training.report(loop.report, loop.iteration)
-                    elif name == "evaluate":
-                        self._on_evaluation(result, is_averaged=args[0] is loop.averaged_model)
+        with self.training.guard("PaddleSeg's metrics"):
+            if loop := snapshot.take(self._loop, with_report=name == "calculate_eta"):
+                self._on_iteration(loop)
+                if name == "evaluate":
+                    self._on_evaluation(result, is_averaged=args[0] is loop.averaged_model)
         return result
 
     def _on_iteration(self, loop: Snapshot) -> None:
-        training = self._training
+        training = self.training
         if not self._has_begun:
             self._has_begun = True
             training.number_steps(
                 counts_from=1,
                 resumed_at=loop.resumed_at,
                 total=loop.last_iteration,
-                interval=self._arguments.get("log_iters"),
+                interval=self.arguments.get("log_iters"),
             )
-            for context, name in (("train", "train_dataset"), ("eval", "val_dataset")):
-                training.log_dataset(self._arguments[name], context, [loop.images, loop.labels])
-        training.advance(loop.iteration)
+            for context, data in self._data.items():
+                training.log_dataset(data, context, [loop.images, loop.labels])
+        training.log_step(loop.report or {}, loop.iteration)
         training.see_batch([loop.images], preferably_free=self._sides)
 
     def _on_evaluation(self, result: tuple[Any, ...], *, is_averaged: bool) -> None:
@@ -111,41 +108,17 @@ class _Session:
         scores = {"miou": miou, "acc": accuracy, "kappa": kappa}
         scores |= {f"iou_class_{index}": iou for index, iou in enumerate(class_iou)}
         named = {f"eval_{'ema_' * is_averaged}{name}": value for name, value in scores.items()}
-        if is_averaged:
-            self._training.evaluation_of_other_weights(named)
-        else:
-            self._training.evaluation(
-                named, report=ClassScores(iou=class_iou, precision=class_precision)
-            )
+        report = ClassScores(iou=class_iou, precision=class_precision)
+        self.training.log_eval(named, whose="other" if is_averaged else "present", report=report)
+        self._has_evaluated = True
 
-    def complete(self) -> None:
-        weights = None
-        if self._best.at is not None:
-            self._training.summary({"best_value": self._best.score, "best_step": self._best.at})
-            weights = Path(self._arguments["save_dir"], "best_model", "model.pdparams")
-        self._training.complete(best_weights=weights)
+    def result(self) -> Result | None:
+        best = Path(self.arguments["save_dir"], "best_model", "model.pdparams")
+        return Result(weights=best if self._has_evaluated else None) if self._hooks else None
 
 
 def install(module: ModuleType, front_end: FrontEnd) -> None:
-    loop = inspect.unwrap(module.train).__code__
-
-    def train(options: Options, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with Training("paddleseg", options) as training, ExitStack() as patches:
-            session = None
-            with training.guard("this training"):
-                call = inspect.signature(original).bind(*args, **kwargs)
-                call.apply_defaults()
-                hooks = _find_hooks(module, loop, training.warn)
-                session = _Session(training, call.arguments, loop, sees_batches=bool(hooks))
-                for name, owner in hooks.items():
-                    patches.enter_context(Patch(owner, name, partial(session.hear, name)))
-            result = original(*args, **kwargs)
-            with training.guard("the model"):
-                if session and hooks:
-                    session.complete()
-            return result
-
-    front_end.patch_function(module.train, train)
+    front_end.record_function(module.train, PaddleSegAdapter)
     # PaddleSeg has imported its builder by now, unless it is too old to have one.
     builders, options = sys.modules.get("paddleseg.cvlibs.builder"), options_in_force()
     if builders and options:

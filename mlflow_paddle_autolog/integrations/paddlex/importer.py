@@ -7,8 +7,8 @@ from ...options import Options
 from ...parsing.settings_file import UnreadableFile
 from ...training import RunRequest, Training, imports
 from . import suite_folder
+from .folder_reader import FolderReader, has_ended
 from .output import LOG_NAME, RESULT_NAMES, OutputFolder
-from .session import FolderSession, has_ended
 from .train_log import TrainLog
 
 
@@ -47,6 +47,6 @@ def _record(folder: OutputFolder, log: TrainLog, options: Options) -> imports.Im
     status = "FINISHED" if is_whole or log.has_reached_last_epoch else "KILLED"
     run = RunRequest(start_time=log.first_time, is_import=True)
     with Training("paddlex", options, axis="epoch", run=run) as training:
-        succeeded = FolderSession(folder, training).complete()
-        training.finish(status if succeeded else "FAILED", end_time=log.last_time)
-    return imports.Imported(training.run_id or training.run_name, True, training.is_delivered)
+        training.complete(result := FolderReader(folder, training).result())
+        training.finish(status if result.error is None else "FAILED", end_time=log.last_time)
+    return imports.Imported.by(training)

@@ -5,9 +5,8 @@ PaddleClas and PaddleOCR append to the same file, so that the two overwrite each
 """
 
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
@@ -28,9 +27,8 @@ class _Copying:
         return getattr(self._log, name)
 
 
-@contextmanager
-def copying(log: Path) -> Iterator[Path]:
-    """Yields the copy's path. It is made when PaddleX opens the log."""
+def copying(log: Path, copy: Path) -> Patch:
+    """The copy is made when PaddleX opens the log."""
 
     def open_and_copy(
         original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any
@@ -43,7 +41,4 @@ def copying(log: Path) -> Iterator[Path]:
         return _Copying(original(file, mode, *args, **kwargs), copy)
 
     runner = sys.modules.get("paddlex.repo_apis.base.runner", SimpleNamespace())
-    with tempfile.TemporaryDirectory(prefix="mlflow-paddle-") as scratch:
-        copy = Path(scratch, log.name)
-        with Patch(runner, "open", open_and_copy, default=open):
-            yield copy
+    return Patch(runner, "open", open_and_copy, default=open)

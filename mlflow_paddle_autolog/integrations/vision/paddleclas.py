@@ -11,15 +11,15 @@ from typing import Any
 from ...internals import suite_exports
 from ...internals.frames import nearest_caller
 from ...model.facts import Description, NetworkFacts
-from ...options import Options
 from ...parsing.settings_file import section
 from ...parsing.text import decode
 from ...patching import Patch
 from ...reports.predictions import Report
-from ...training import new_predictions
+from ...training import Result, new_predictions
+from ..adapter import Function
 from ..front_end import FrontEnd
 from . import inference_settings, picture_steps
-from .session import Evaluation, Session, progress_metrics
+from .suite import Evaluation, SuiteAdapter, progress_metrics
 
 _FIGURE = re.compile(r"([^\s,:\]]+): +(-?(?:\d[\d.]*(?:e-?\d+)?|nan|inf))")
 # What follows the network in an `inference.yml`.
@@ -40,11 +40,11 @@ def _as_list(given: Any) -> list[Any]:
     return given if isinstance(given, list) else [given]
 
 
-class _Session(Session):
-    suite = "PaddleClas"
+class PaddleClasAdapter(SuiteAdapter):
+    name, suite = "paddleclas", "PaddleClas"
 
-    def listen(self, *subjects: Any) -> None:
-        [engine] = subjects
+    def attach(self) -> None:
+        engine = self.subject
         self._engine, self._config = engine, engine.config
         self._resumed_at: int | None = None
         self._plain_score: float | None = None  # of the weights beside a moving average
@@ -68,9 +68,7 @@ class _Session(Session):
         """The engine counts from 0 again when it resumes."""
         self.advance((self._resumed_at or 0) + self._engine.global_step)
 
-    def _train_epoch(
-        self, original: Callable[..., Any], engine: Any, epoch: int, *rest: Any
-    ) -> Any:
+    def _train_epoch(self, original: Function, engine: Any, epoch: int, *rest: Any) -> Any:
         with self.training.guard("the steps"):
             if self._resumed_at is None:
                 self._resumed_at = (epoch - 1) * self._per_epoch
@@ -87,7 +85,7 @@ class _Session(Session):
             self._catch_up()
         return result
 
-    def _report(self, original: Callable[..., Any], engine: Any, size: int, *rest: Any) -> Any:
+    def _report(self, original: Function, engine: Any, size: int, *rest: Any) -> Any:
         # First, since the suite resets its timers once it has printed them.
         with self.training.guard("PaddleClas's metrics"):
             self._catch_up()
@@ -96,16 +94,14 @@ class _Session(Session):
                 metrics[f"lr_{index}" if index else "lr"] = optimizer.get_lr()
             batch, reader = (engine.time_info[name].avg for name in ("batch_cost", "reader_cost"))
             metrics |= progress_metrics(batch, reader, size, self.step / self._per_epoch)
-            self.training.report(metrics, self.step)
+            self.training.log_step(metrics, self.step)
         return original(engine, size, *rest)
 
-    def _evaluate(
-        self, original: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any
-    ) -> Any:
+    def _evaluate(self, original: Function, engine: Any, *args: Any, **kwargs: Any) -> Any:
         """It returns one figure. The others are only in the line that it prints."""
         lines: list[str] = []
 
-        def hear(info: Callable[..., Any], text: Any, *rest: Any) -> Any:
+        def hear(info: Function, text: Any, *rest: Any) -> Any:
             lines.extend(str(text).split("[Avg]")[1:])
             return info(text, *rest)
 
@@ -137,7 +133,7 @@ class _Session(Session):
         if (report := new_predictions(self.training.options, facts)) is None:
             return None
 
-        def score(original: Callable[..., Any], owner: Any, outputs: Any, labels: Any) -> Any:
+        def score(original: Function, owner: Any, outputs: Any, labels: Any) -> Any:
             with self.training.guard("the evaluation report"):
                 logits = outputs.get("logits") if isinstance(outputs, Mapping) else outputs
                 if owner is metrics and hasattr(logits, "shape"):
@@ -157,7 +153,7 @@ class _Session(Session):
             self.evaluated(Evaluation(scores, score, report=report))
         elif engine.model is not engine.model_ema.module:
             self._plain_score = score
-            self.training.evaluation_of_other_weights({f"eval_{k}": v for k, v in scores.items()})
+            self.training.log_eval({f"eval_{k}": v for k, v in scores.items()}, whose="other")
         else:
             # It saves the average as the best weights, even if the others made the best score.
             higher = max(score, self._plain_score or score)
@@ -167,13 +163,13 @@ class _Session(Session):
                 Evaluation({f"ema_{k}": v for k, v in scores.items()}, higher, report=report)
             )
 
-    def complete(self) -> None:
-        super().complete()
+    def result(self) -> Result | None:
         if self.best and (scores := self._average_is_worse.get(self.best.step)):
             self.training.warn(
                 f"PaddleClas's best weights are the EMA ones, which scored {scores} for the plain "
                 "ones. A short training needs a lower EMA.decay."
             )
+        return super().result()
 
     def _settings(self) -> dict[str, Any]:
         """As `inference.yml` has them, which not every version writes."""
@@ -204,9 +200,5 @@ class _Session(Session):
         return inference_settings.label_names(text, after.get("delimiter"))
 
 
-def _train(options: Options, original: Callable[..., Any], engine: Any) -> Any:
-    return _Session.run(options, lambda: original(engine), engine)
-
-
 def install(module: ModuleType, front_end: FrontEnd) -> None:
-    front_end.patch(module.Engine, "train", _train)
+    front_end.record(module.Engine, "train", PaddleClasAdapter)

@@ -7,18 +7,17 @@ from types import ModuleType
 from typing import Any
 
 from ...internals import suite_exports
-from ...options import Options
-from ...training import current_training
+from ..adapter import Function
 from ..front_end import FrontEnd
 from . import paddledet_config, paddledet_scores
-from .session import Session, progress_metrics
+from .suite import SuiteAdapter, progress_metrics
 
 
-class _Session(Session):
-    suite = "PaddleDetection"
+class PaddleDetAdapter(SuiteAdapter):
+    name, suite = "paddledetection", "PaddleDetection"
 
-    def listen(self, *subjects: Any) -> None:
-        [trainer] = subjects
+    def attach(self) -> None:
+        trainer = self.subject
         self._trainer, cfg = trainer, trainer.cfg
         self._config = paddledet_config.as_plain(cfg)
         self._per_epoch = len(trainer.loader)
@@ -44,14 +43,14 @@ class _Session(Session):
         # Only its records, since each of its transforms has a random id.
         self.training.log_dataset(dataset, context, content=getattr(dataset, "roidbs", None))
 
-    def _step_ended(self, original: Callable[..., Any], callbacks: Any, status: Any) -> Any:
+    def _step_ended(self, original: Function, callbacks: Any, status: Any) -> Any:
         try:
             if status is self._trainer.status and status["mode"] == "train":
                 self.advance(status["epoch_id"] * self._per_epoch + status["step_id"] + 1)
                 if status["step_id"] % self._interval == 0:
                     self._report(status)
         except Exception as error:
-            self.training.report_fault("PaddleDetection's metrics", error)
+            self.training.reporter.report("PaddleDetection's metrics", error)
         return original(callbacks, status)
 
     def _report(self, status: Mapping[str, Any]) -> None:
@@ -59,15 +58,15 @@ class _Session(Session):
         metrics["lr"] = status["learning_rate"]
         batch, reader = status["batch_time"].avg, status["data_time"].avg
         metrics |= progress_metrics(batch, reader, self._batch_size, self.step / self._per_epoch)
-        self.training.report(metrics, self.step)
+        self.training.log_step(metrics, self.step)
 
-    def _accumulate(self, original: Callable[..., Any], coco: Any, *args: Any) -> Any:
+    def _accumulate(self, original: Function, coco: Any, *args: Any) -> Any:
         result = original(coco, *args)
         with self.training.guard("the AP of each class"):
             self._per_class[coco.params.iouType] = paddledet_scores.of_coco_classes(coco)
         return result
 
-    def _epoch_ended(self, original: Callable[..., Any], callbacks: Any, status: Any) -> Any:
+    def _epoch_ended(self, original: Function, callbacks: Any, status: Any) -> Any:
         with self.training.guard("the evaluation"):
             if status is self._trainer.status and status["mode"] == "eval":
                 per_class, self._per_class = self._per_class, {}
@@ -86,14 +85,6 @@ class _Session(Session):
         return exported, [str(name) for name in sorted(numbered, key=numbered.__getitem__)]
 
 
-def _train(
-    options: Options, original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any
-) -> Any:
-    if (outer := current_training()) and outer.front_end == "paddledetection":
-        return original(trainer, *args, **kwargs)  # an override is calling its base class's
-    return _Session.run(options, lambda: original(trainer, *args, **kwargs), trainer)
-
-
 def install(module: ModuleType, front_end: FrontEnd) -> None:
     # The semi-supervised trainers override `train` and never call the base class's.
-    front_end.patch_each_class(module, "train", _train)
+    front_end.record_each_class(module, "train", PaddleDetAdapter)

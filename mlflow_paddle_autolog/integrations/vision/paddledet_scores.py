@@ -8,7 +8,7 @@ import numpy as np
 
 from ...internals import suite_exports
 from ...training.media import as_csv
-from .session import Evaluation
+from .suite import Evaluation
 
 _SIZES = ("small", "medium", "large")
 _COCO = (

@@ -3,7 +3,7 @@
 It takes a `log_writer` too, but then works out the median of every loss at every step.
 """
 
-import inspect
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -11,17 +11,17 @@ from typing import Any
 
 from ...internals import suite_exports
 from ...internals.frames import nearest_caller
-from ...options import Options
 from ...parsing.settings_file import section
+from ..adapter import Function
 from ..front_end import FrontEnd
-from .session import Evaluation, Session, progress_metrics
+from .suite import Evaluation, SuiteAdapter, progress_metrics
 
 
-class _Session(Session):
-    suite, best_name = "PaddleOCR", "best_accuracy"
+class PaddleOCRAdapter(SuiteAdapter):
+    name, suite, best_name = "paddleocr", "PaddleOCR", "best_accuracy"
 
-    def listen(self, *subjects: Any) -> None:
-        module, given = subjects
+    def attach(self) -> None:
+        module, given = sys.modules["tools.program"], self.arguments
         self._config, self._decoder = given["config"], given["post_process_class"]
         self._indicator = given["eval_class"].main_indicator
         settings, earlier = self._config["Global"], given["pre_best_model_dict"]
@@ -31,10 +31,10 @@ class _Session(Session):
         self.number_steps(
             resumed_at, settings["epoch_num"] * self._per_epoch, settings.get("print_batch_step")
         )
+        self.begin(self._config, self._config, given["model"], given["optimizer"])
         if resumed_at:
             score = earlier.get(self._indicator) or None  # it forgets an accuracy
             self.resume_best(Path(settings["checkpoints"]), Path(settings["save_model_dir"]), score)
-        self.begin(self._config, self._config, given["model"], given["optimizer"])
         for context, loader in (("train", "train_dataloader"), ("eval", "valid_dataloader")):
             dataset = section(self._config, context.capitalize(), "dataset")
             files = [dataset.get("label_file_list"), dataset.get("data_dir")]
@@ -44,16 +44,16 @@ class _Session(Session):
         self.patch(module.TrainingStats, "update", self._count)
         self.patch(module.TrainingStats, "log", self._report)
 
-    def _count(self, original: Callable[..., Any], stats: Any, values: Any) -> Any:
+    def _count(self, original: Function, stats: Any, values: Any) -> Any:
         try:
             if "lr" in values:  # and not the training metrics, which come first
                 self._rate = values["lr"]  # what it prints is a median, rounded to six places
                 self.advance(self.step + 1)
         except Exception as error:
-            self.training.report_fault("PaddleOCR's steps", error)
+            self.training.reporter.report("PaddleOCR's steps", error)
         return original(stats, values)
 
-    def _report(self, original: Callable[..., Any], stats: Any, *args: Any, **kwargs: Any) -> Any:
+    def _report(self, original: Function, stats: Any, *args: Any, **kwargs: Any) -> Any:
         with self.training.guard("PaddleOCR's metrics"):
             # The loop's sums go back to when it last printed.
             count, self._reported_at = max(self.step - self._reported_at, 1), self.step
@@ -64,10 +64,10 @@ class _Session(Session):
                 names = "train_batch_cost", "train_reader_cost", "total_samples"
                 batch, reader, samples = (loop[name] / count for name in names)
                 found |= progress_metrics(batch, reader, samples, self.step / self._per_epoch)
-            self.training.report(found, self.step)
+            self.training.log_step(found, self.step)
         return original(stats, *args, **kwargs)
 
-    def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _evaluate(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         scores = original(*args, **kwargs)
         with self.training.guard("the evaluation"):
             self.evaluated(Evaluation(dict(scores), float(scores[self._indicator])))
@@ -90,11 +90,5 @@ class _Session(Session):
 
 def install(module: ModuleType, front_end: FrontEnd) -> None:
     # Any project may have a module of this name.
-    if not getattr(getattr(module, "save_model", None), "__module__", "").startswith("ppocr."):
-        return
-
-    def train(options: Options, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(original).bind(*args, **kwargs).arguments
-        return _Session.run(options, lambda: original(*args, **kwargs), module, given)
-
-    front_end.patch_function(module.train, train)
+    if getattr(getattr(module, "save_model", None), "__module__", "").startswith("ppocr."):
+        front_end.record_function(module.train, PaddleOCRAdapter)

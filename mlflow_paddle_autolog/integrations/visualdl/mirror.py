@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...training import Ending, Purpose, Training, clean_key, to_number
+from ...training import Keys, Training
 
 
 def _as_picture(array: np.ndarray, layout: str) -> Any:
@@ -25,16 +25,26 @@ def _as_picture(array: np.ndarray, layout: str) -> Any:
 
 
 @dataclass
-class Trail:
+class Written:
     """What has been written to a run, which outlasts its writers."""
 
     logdirs: dict[str, str] = field(default_factory=dict)  # by tag: who wrote it first
     steps: dict[tuple[str, str], int] = field(default_factory=dict)  # by logdir and tag: the last
+    folders: Keys = field(default_factory=Keys)
+    has_params: bool = False
 
-    def goes_on(self, logdir: str, tag: str | None, step: int | None) -> bool:
-        """A writer that is opened anew in each epoch goes on; a new training starts again."""
-        last = self.steps.get((logdir, tag or ""), max(self.steps.values()) - 1)
-        return step is not None and step > last
+    def goes_on(self, logdir: str, tag: str, step: int | None, *, after_brief: bool) -> bool:
+        """Writers that are opened for each epoch or curve go on; a new training starts again.
+
+        `after_brief` says that the last writers wrote at one step alone.
+        """
+        if step is None or not self.steps:
+            return False
+        if (logdir, tag) in self.steps:
+            return step > self.steps[logdir, tag]
+        if tag in self.logdirs:  # unless it is a sweep's next trial
+            return step >= self.steps[self.logdirs[tag], tag] and not self.has_params
+        return after_brief or step >= max(self.steps.values())
 
     def name_for(self, logdir: str, tag: str, step: int) -> str:
         """VisualDL keeps apart what two writers call by one tag, such as train's and dev's loss."""
@@ -46,47 +56,25 @@ class Trail:
 class Mirror:
     """Has a method for each of the writer's that is mirrored, with the same arguments."""
 
-    def __init__(self, training: Training, trail: Trail) -> None:
-        self.training = training
-        self.trail = trail
+    def __init__(self, training: Training, written: Written) -> None:
+        self.training, self.written = training, written
         self.writers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.logdir = ""  # of the writer that is writing
-        self._own: set[str] = set()  # of the keys, those that the host does not log itself
-        self._held: dict[str, tuple[float | None, int, int]] = {}
-        training.subscribe(Ending, lambda _: self._release_held(), "the last points")
+        self.is_brief = True  # it has been given one step alone
+        self._first_step: int | None = None
+
+    def _name(self, tag: str, step: int) -> str:
+        self._first_step = step if self._first_step is None else self._first_step
+        self.is_brief &= bool(step == self._first_step)
+        return self.written.name_for(self.logdir, tag, step)
 
     def _log(self, metrics: Mapping[str, Any], step: int, walltime: int | None) -> None:
-        self.training.log_scalars(metrics, step, walltime and int(walltime))
-
-    def _is_logged_by_host(self, tag: str) -> bool:
-        hosts = {key.lower() for key in self.training.logged_keys() - self._own}
-        key = clean_key(tag).lower()
-        return bool({key, key.replace("/", "_"), key.removeprefix("train/")} & hosts)
-
-    def _release_held(self) -> None:
-        for tag in list(self._held):
-            self._release(tag)
-
-    def _release(self, tag: str) -> None:
-        value, step, time = self._held.pop(tag)
-        self.training.flush()
-        if not self._is_logged_by_host(tag):
-            self._own.add(self.training.key_of(tag))
-            self._log({tag: value}, step, time)
+        self.training.log_mirrored(metrics, step, walltime and int(walltime))
 
     def add_scalar(self, tag: str, value: Any, step: int, walltime: int | None = None) -> None:
-        tag = self.trail.name_for(self.logdir, tag, step)
         if isinstance(value, (str, bytes)):  # VisualDL has read it as a number already
             value = float(value)
-        if self.training.purpose is not Purpose.STANDBY:
-            # The host may be about to log the same number, so a first point waits for the second.
-            if tag in self._held:
-                self._release(tag)
-            if clean_key(tag) not in self._own:
-                if not self._is_logged_by_host(tag):
-                    self._held[tag] = to_number(value), step, int(walltime or self.training.now())
-                return
-        self._log({tag: value}, step, walltime)
+        self._log({self._name(tag, step): value}, step, walltime)
 
     def add_scalars(
         self,
@@ -101,7 +89,7 @@ class Mirror:
     def add_histogram(
         self, tag: str, values: Any, step: int, walltime: int | None = None, buckets: int = 10
     ) -> None:
-        tag = self.trail.name_for(self.logdir, tag, step)
+        tag = self._name(tag, step)
         if (array := np.asarray(values, "float64")).size:
             summary = {f"{tag}/{f.__name__}": f(array) for f in (np.mean, np.std, np.median)}
             summary |= {f"{tag}/min": array.min(), f"{tag}/max": array.max()}
@@ -110,11 +98,11 @@ class Mirror:
     def add_hparams(
         self, hparams_dict: Mapping[str, Any], metrics_list: Any, walltime: Any = None
     ) -> None:
+        self.written.has_params = True
         self.training.log_params(hparams_dict)
 
     def _folder(self, kind: str, tag: str, step: int) -> str:
-        tag = self.trail.name_for(self.logdir, tag, step)
-        return f"{kind}/{self.training.key_of(tag)}"
+        return f"{kind}/{self.written.folders.of([self._name(tag, step)])[0]}"
 
     def add_text(
         self, tag: str, text_string: str, step: int | None = None, walltime: Any = None

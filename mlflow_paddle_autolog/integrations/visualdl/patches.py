@@ -15,9 +15,9 @@ import mlflow
 from ...faults import Reporter
 from ...options import Options, options_in_force
 from ...patching import Patch
-from ...training import Ended, Purpose, Training, current_training, open_trainings, status_after
+from ...training import Ended, Purpose, Run, RunRequest, Training, status_after
 from ..front_end import FrontEnd
-from .mirror import Mirror, Trail
+from .mirror import Mirror, Written
 
 # These write to VisualDL what their own adapters already log.
 _COVERED = ("paddle.hapi.", "paddlenlp.trainer.", "paddleformers.trainer.", "paddleseg.core.train")
@@ -36,6 +36,14 @@ class _Router:
         self._lock = threading.RLock()
         self._mirrors: dict[Training, Mirror] = {}
         self._ended: dict[str, Mirror] = {}  # of the runs that we made, by logdir
+        self.last: Mirror | None = None
+
+    def last_ended(self) -> Mirror | None:
+        """Unless another training has begun since."""
+        return self.last if self.last and self.last.training.run is Run.latest else None
+
+    def undo(self) -> None:
+        self.last = None
 
     def write(
         self,
@@ -56,9 +64,16 @@ class _Router:
 
             def find_earlier() -> Mirror | None:
                 given = inspect.signature(original).bind(writer, *args, **kwargs).arguments
-                ended = self._ended.get(logdir)
-                goes_on = ended and ended.trail.goes_on(logdir, given.get("tag"), given.get("step"))
-                return ended if goes_on else None
+                first = next(iter(given.get("tag_scalar_dict") or ()), "")
+                tag = given.get("tag") or f"{given.get('main_tag')}/{first}"
+                if ended := self._ended.get(logdir) or self.last_ended():
+                    record = logdir, tag, given.get("step")
+                    return (
+                        ended
+                        if ended.written.goes_on(*record, after_brief=ended.is_brief)
+                        else None
+                    )
+                return None
 
             if front_end.may_be_logged(options) and (
                 mirror := self._mirror_for(options, type(writer), find_earlier)
@@ -73,9 +88,9 @@ class _Router:
         self, options: Options, writer_class: type, find_earlier: Callable[[], Mirror | None]
     ) -> Mirror | None:
         # Writers are often used from other threads than the one that trains.
-        training = current_training() or next(reversed(open_trainings()), None)
+        training = Training.current(on_any_thread=True)
         active = mlflow.active_run()
-        if training and training.purpose is Purpose.STANDBY and training is current_training():
+        if training and training.purpose is Purpose.STANDBY and training is Training.current():
             has_moved = not (
                 training.is_in_run(active.info.run_id) if active else training.owns_run
             )
@@ -83,22 +98,26 @@ class _Router:
                 training.finish("FINISHED")
                 training = None
         if training:
-            return self._mirrors.get(training) or self._add_mirror(training, Trail())
+            return self._mirrors.get(training) or self._add_mirror(training, Written())
         if options.exclusive and active:
             return None
         earlier = None if active else find_earlier()
-        training = Training.standby("visualdl", options, earlier.training if earlier else None)
+        request = RunRequest(Purpose.STANDBY, earlier=earlier.training.run if earlier else None)
+        training = Training("visualdl", options, run=request)
         # For as long as the training lasts, even if autologging is switched off meanwhile.
         base = next(kind for kind in reversed(writer_class.__mro__) if "add_scalar" in vars(kind))
         closing = Patch(base, "close", partial(self._close, training))
-        training.subscribe(Ended, lambda _: closing.undo(), "VisualDL's data")
-        return self._add_mirror(training, earlier.trail if earlier else Trail())
+        training.events.subscribe(Ended, lambda _: closing.undo(), "VisualDL's data")
+        training.end_with_script()
+        return self._add_mirror(training, earlier.written if earlier else Written())
 
-    def _add_mirror(self, training: Training, trail: Trail) -> Mirror:
-        mirror = Mirror(training, trail)
+    def _add_mirror(self, training: Training, written: Written) -> Mirror:
+        mirror = Mirror(training, written)
         if not training.is_finished:
             self._mirrors[training] = mirror
-            training.subscribe(Ended, lambda _: self._mirrors.pop(training), "VisualDL's data")
+            training.events.subscribe(
+                Ended, lambda _: self._mirrors.pop(training), "VisualDL's data"
+            )
         return mirror
 
     def _close(self, training: Training, original: Callable[..., Any], writer: Any) -> None:
@@ -112,13 +131,20 @@ class _Router:
                 if not mirror.writers:
                     training.finish(status_after(error))
                     if training.owns_run and error is None:
-                        self._ended.update({logdir: mirror for logdir, _ in mirror.trail.steps})
+                        self._ended.update({logdir: mirror for logdir, _ in mirror.written.steps})
+                        self.last = mirror
 
 
 _router = _Router()
 
 
+def run_of_first_points() -> Run | None:
+    """The run of a writer that has written at one step alone, as before a loop's first."""
+    return ended.training.run if (ended := _router.last_ended()) and ended.is_brief else None
+
+
 def install(module: ModuleType, front_end: FrontEnd) -> None:
+    front_end.keep(_router)
     # Not through `safe_patch`, which costs more than writing a scalar does.
     for name in vars(Mirror):
         if name.startswith("add_") and hasattr(module.LogWriter, name):

@@ -9,9 +9,8 @@ from typing import Any
 
 from ..config import Config, checked, nearest, one_of
 from ..errors import mlflow_error, refuse
-from ..graphs import Graph
 from .base import BY_NAME, Task
-from .segmentation import gives_maps
+from .base import for_shapes as for_shapes
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")
@@ -47,19 +46,3 @@ def from_data(data: Mapping[str, Any]) -> Task:
         raise mlflow_error(f"The task {data['name']!r} is unknown. Upgrade mlflow-paddle-autolog.")
     given = {each.name: data[each.name] for each in fields(kind) if each.name in data}
     return kind(**given | ({"inner": from_data(given["inner"])} if "inner" in given else {}))
-
-
-def for_shapes(name: str, graph: Graph) -> Task:
-    """The task of this name. For "auto" and for classes, the network's output has a say too."""
-    if name not in ("auto", "multiclass", "multilabel"):
-        return BY_NAME[name]()
-    shape, has_chosen = graph.scores["shape"] or [], "int" in str(graph.scores["dtype"])
-    is_multilabel = name == "multilabel" or (name == "auto" and graph.activation == "sigmoid")
-    if gives_maps(graph):
-        has_several = len(shape) == 4 and 1 not in (shape[1], shape[3])
-        is_multilabel = has_several and (name == "multilabel" or has_chosen)
-        return BY_NAME["multilabel-segmentation" if is_multilabel else "segmentation"]()
-    if shape and set(shape[1:]) <= {1}:  # one score tells two classes apart
-        is_multilabel = len(graph.classes or ()) == 1 and not has_chosen
-    task = BY_NAME["multilabel" if is_multilabel else "multiclass"]()
-    return BY_NAME["tensors"]() if name == "auto" and task.misfit(graph) else task

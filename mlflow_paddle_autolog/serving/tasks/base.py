@@ -117,3 +117,35 @@ class Preparing(Task):
 
     def with_head(self, head: Task) -> Task:
         return replace(self, inner=head)
+
+
+def is_channels_last(graph: Graph) -> bool:
+    shape = graph.picture_input["shape"] or []
+    return len(shape) == 4 and shape[3] in (1, 3, 4) and shape[1] not in (1, 3, 4)
+
+
+def gives_maps(graph: Graph) -> bool:
+    """Whether a picture goes in, and what comes out has a height and a width. No sequence has."""
+    taken, given = graph.inputs and graph.picture_input["shape"], graph.scores["shape"] or ()
+    if len(taken or ()) != 4 or len(given) not in (3, 4):
+        return False
+    sides = slice(1, 3) if is_channels_last(graph) else slice(2, 4)
+    if len(given) == 4:
+        return 1 not in given[sides]
+    return given[1:] == taken[sides] or ("float" not in graph.scores["dtype"] and 1 not in given)
+
+
+def for_shapes(name: str, graph: Graph) -> Task:
+    """The task of this name. For "auto" and for classes, the network's output has a say too."""
+    if name not in ("auto", "multiclass", "multilabel"):
+        return BY_NAME[name]()
+    shape, has_chosen = graph.scores["shape"] or [], "int" in str(graph.scores["dtype"])
+    is_multilabel = name == "multilabel" or (name == "auto" and graph.activation == "sigmoid")
+    if gives_maps(graph):
+        has_several = len(shape) == 4 and 1 not in (shape[1], shape[3])
+        is_multilabel = has_several and (name == "multilabel" or has_chosen)
+        return BY_NAME["multilabel-segmentation" if is_multilabel else "segmentation"]()
+    if shape and set(shape[1:]) <= {1}:  # one score tells two classes apart
+        is_multilabel = len(graph.classes or ()) == 1 and not has_chosen
+    task = BY_NAME["multilabel" if is_multilabel else "multiclass"]()
+    return BY_NAME["tensors"]() if name == "auto" and task.misfit(graph) else task

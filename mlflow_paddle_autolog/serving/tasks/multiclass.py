@@ -11,6 +11,7 @@ from ..batches import Batch
 from ..config import Config
 from ..errors import refuse
 from ..graphs import Graph, spec_of
+from .base import for_shapes
 from .tensors import Tensors
 
 
@@ -72,8 +73,6 @@ class Multiclass(Tensors):
 
     def _for_unseen(self, batch: Batch, graph: Graph, config: Config) -> Any:
         """No shape is stored of stock's outputs, nor of a pickle that never ran."""
-        from . import for_shapes
-
         scores, taken = batch.outputs[graph.scored], spec_of("", batch.shape, "float32")
         graph = replace(graph, inputs=[taken], outputs=[spec_of("", scores.shape, scores.dtype)])
         task = for_shapes(config["task"], graph)

@@ -9,26 +9,11 @@ from .. import geometry
 from ..batches import Batch
 from ..config import Config
 from ..graphs import Graph
+from .base import is_channels_last
 from .multiclass import class_names, gives_logits, sigmoid
 from .tensors import Tensors
 
 NO_CLASS = -1  # in a mask, where the transform cropped the picture
-
-
-def _is_channels_last(graph: Graph) -> bool:
-    shape = graph.picture_input["shape"] or []
-    return len(shape) == 4 and shape[3] in (1, 3, 4) and shape[1] not in (1, 3, 4)
-
-
-def gives_maps(graph: Graph) -> bool:
-    """Whether a picture goes in, and what comes out has a height and a width. No sequence has."""
-    taken, given = graph.inputs and graph.picture_input["shape"], graph.scores["shape"] or ()
-    if len(taken or ()) != 4 or len(given) not in (3, 4):
-        return False
-    sides = slice(1, 3) if _is_channels_last(graph) else slice(2, 4)
-    if len(given) == 4:
-        return 1 not in given[sides]
-    return given[1:] == taken[sides] or ("float" not in graph.scores["dtype"] and 1 not in given)
 
 
 class Segmentation(Tensors):
@@ -62,7 +47,7 @@ class Segmentation(Tensors):
         return np.unique(mask[mask != NO_CLASS])
 
     def _planes(self, batch: Batch, row: int, graph: Graph) -> Iterator[np.ndarray]:
-        scores, is_last = batch.outputs[graph.scored][row], _is_channels_last(graph)
+        scores, is_last = batch.outputs[graph.scored][row], is_channels_last(graph)
         size = geometry.Change(batch.shape[2 - is_last], batch.shape[3 - is_last])
         history = [*(batch.histories[row] if batch.histories else ()), size]
         if scores.ndim == 2 or is_last:

@@ -4,14 +4,12 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...patching import Patch
+from ..context import Context
 from ..events import Ending
 from .transcript import Transcript
-
-if TYPE_CHECKING:
-    from ..core import Training
 
 SECONDS_BETWEEN_COPIES = 10.0
 _BYTES_A_SECOND = 20_000  # so a long log, which is sent whole, is sent less often
@@ -67,13 +65,13 @@ _tap = _Tap()
 listen_between_trainings = _tap.listen_between_trainings
 
 
-def log(training: "Training") -> None:
+def log(context: Context) -> None:
     """Send what was printed since the last training, and then what is printed until the end."""
     transcript, has_ended = _tap.open(), threading.Event()
-    name = training.recording.numbered("console", ".log")
+    name = context.recording.numbered("console", ".log")
 
     def send() -> int:
-        training.recording.log_text(name, text := transcript.text(), grows=True)
+        context.recording.log_text(name, text := transcript.text(), grows=True)
         return len(text)
 
     def keep_sending() -> None:
@@ -88,5 +86,5 @@ def log(training: "Training") -> None:
         _tap.close(transcript)
         has_ended.set()
 
-    training.subscribe(Ending, end, name)
-    training.in_background(keep_sending, name)
+    context.events.subscribe(Ending, end, name)
+    context.in_background(keep_sending, name)

@@ -5,17 +5,15 @@ import re
 import threading
 from collections import deque
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...reports import charts
 from ...runs import tags
 from ...runs.meanings import eval_name
+from ..context import Context
+from ..events import LayerDiverged
 from .drawing import log_charts
-
-if TYPE_CHECKING:
-    from ..core import Training
 
 _LOSS = re.compile(r"(?i)loss(?!_?scal)|^(avg_)?cost$")
 _RECORD = re.compile(r"(?i)best|lowest|(^|[_/])min($|_)")  # which begins at infinity
@@ -48,23 +46,24 @@ class _Curve:
         return charts.Curve(name, steps, values)
 
 
-class Divergence:
+class DivergenceWatch:
     """Reads only numbers that have reached the host anyway, on the thread that logs them."""
 
-    def __init__(self, training: "Training") -> None:
-        self._training = training
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._curves: dict[str, _Curve] = {}
         self._first = threading.Lock()
-        self.layer_note = ""
-        training.metrics.watch_steps = self._see
+        self._layer_note = ""
+        context.metrics.watch_steps = self._see
+        context.events.subscribe(LayerDiverged, self._note_layer, "the divergence")
 
     def _see(self, step: int, values: dict[str, float]) -> None:
         curves = self._curves
         for key in filter(is_loss, values):
             if not math.isfinite(value := values[key]):
                 if self._first.acquire(blocking=False):
-                    self._training.metrics.watch_steps = None
-                    with self._training.guard("the divergence"):
+                    self._context.metrics.watch_steps = None
+                    with self._context.guard("the divergence"):
                         self._report(key.removesuffix("_step"), value, step)
                 return
             if key in curves:
@@ -72,20 +71,19 @@ class Divergence:
             elif len(curves) < _MOST_CURVES:
                 curves.setdefault(key, _Curve()).add((step, value))
 
-    def note_layer(self, layer: str, note: str) -> None:
-        """`note` is a sentence for the warning, if that is still to come."""
-        if not self.layer_note:
-            self.layer_note = f" {note}"
-            self._training.recording.set_tags({tags.DIVERGED_LAYER: layer})
+    def _note_layer(self, event: LayerDiverged) -> None:
+        if not self._layer_note:
+            self._layer_note = f" {event.note}"
+            self._context.recording.set_tags({tags.DIVERGED_LAYER: event.layer})
 
     def _report(self, key: str, value: float, step: int) -> None:
-        training = self._training
-        training.recording.set_tags({tags.DIVERGED_AT: step})
-        path = training.recording.numbered("divergence", ".png")
-        advice = " log_gradients=True would name the layer." * (not training.options.log_gradients)
-        training.warn(
-            f"Training diverged at step {step}: {key} is {value}.{self.layer_note} The run's "
+        context = self._context
+        context.recording.set_tags({tags.DIVERGED_AT: step})
+        path = context.recording.numbered("divergence", ".png")
+        advice = " log_gradients=True would name the layer." * (not context.options.log_gradients)
+        context.warn(
+            f"Training diverged at step {step}: {key} is {value}.{self._layer_note} The run's "
             f"{path} has the curve up to there.{advice}"
         )
         curves = [c.as_chart(name.removesuffix("_step")) for name, c in self._curves.items()]
-        log_charts(training, {path: charts.Divergence(curves, "step", step)}, path)
+        log_charts(context, {path: charts.Divergence(curves, "step", step)}, path)

@@ -2,44 +2,47 @@
 
 import pickle
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Any
 
 from ...reports import charts
 from ...runs.files import writer_of
 from ...workers.process import Keeper, WorkerLost
+from ...workers.server import call_by_name
+from ..context import Context
 
-if TYPE_CHECKING:
-    from ..core import Training
-
+# By name, since no other process imports matplotlib.
+_PACKAGE = __name__.partition(".")[0]
+_WARM_UP = partial(call_by_name, f"{_PACKAGE}.reports.drawing:warm_up")
 # It lets the exporter import first: on two cores, both at once would take time from the training.
-_keeper = Keeper("drawing process", charts.warm_up, delay=2.5)
+_keeper = Keeper("drawing process", _WARM_UP, delay=2.5)
 
 
 def start() -> None:
     """Let it import matplotlib while nobody waits."""
-    with _keeper.lend(wait=False):
-        pass
+    _keeper.start()
 
 
-def _draw(named: Mapping[str, charts.Chart]) -> dict[str, bytes]:
+def draw(function: str, *arguments: object) -> Any:
+    """Call a function of this package there, such as `views.renderer:draw_journal`."""
     with _keeper.lend() as worker:
         assert worker
-        replies = worker.request(charts.as_png_files, named)
+        replies = worker.request(call_by_name, f"{_PACKAGE}.{function}", *arguments)
     if isinstance(reply := replies.get(), WorkerLost):
         raise reply
-    files, error = pickle.loads(reply)
+    drawn, error = pickle.loads(reply)
     if error:
         raise error
-    return files
+    return drawn
 
 
-def log_charts(training: "Training", named: Mapping[str, charts.Chart], what: str) -> None:
+def log_charts(context: Context, named: Mapping[str, charts.Chart], what: str) -> None:
     """`named` has the charts by their paths in the run."""
 
     def draw_and_log() -> None:
-        files = _draw(named)
-        if not training.is_finished:
-            training.log_files("", writer_of(files))
+        files = draw("reports.drawing:as_png_files", named)
+        if not context.is_finished:
+            context.recording.log_files("", writer_of(files))
 
     if named:
-        training.in_background(draw_and_log, what)
+        context.in_background(draw_and_log, what)

@@ -2,39 +2,36 @@
 
 import traceback
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ...faults import describe
 from ...gate import public_error
 from ...runs import tags
-from ..events import Ending
-from ..lifecycle import Purpose
-
-if TYPE_CHECKING:
-    from ..core import Training
+from ..context import Context, Purpose
+from ..events import Ending, Failed
 
 _MOST_CHARACTERS = 200_000
 
 
-class Failure:
-    def __init__(self, training: "Training") -> None:
-        self._training, self._has_message = training, False
-        training.subscribe(Ending, self._end, "why the training failed")
+class FailureLog:
+    def __init__(self, context: Context) -> None:
+        self._context, self._has_message = context, False
+        context.events.subscribe(Failed, self._log_message, "why the training failed")
+        context.events.subscribe(Ending, self._end, "why the training failed")
 
-    def log_message(self, message: str) -> None:
+    def _log_message(self, failed: Failed) -> None:
         """The first message stands."""
         if not self._has_message:
             self._has_message = True
-            self._training.recording.set_tags({tags.ERROR: message})
+            self._context.recording.set_tags({tags.ERROR: failed.message})
 
     def _end(self, ending: Ending) -> None:
-        training = self._training
+        recording = self._context.recording
         if ending.status == "FAILED" and ending.error:
             mask, half = partial(public_error, ending.error), _MOST_CHARACTERS // 2
-            self.log_message(describe(ending.error, mask))
+            self._log_message(Failed(describe(ending.error, mask)))
             text = mask("".join(traceback.format_exception(ending.error)))
             if len(text) > _MOST_CHARACTERS:
                 text = f"{text[:half]}\n[...]\n{text[-half:]}"
-            training.log_text("traceback.txt", text)
-        elif ending.status == "FINISHED" and training.purpose is Purpose.TRAINING:
-            training.recording.delete_tag(tags.ERROR)  # of an attempt that this one made good
+            recording.log_text("traceback.txt", text)
+        elif ending.status == "FINISHED" and self._context.request.purpose is Purpose.TRAINING:
+            recording.delete_tag(tags.ERROR)  # of an attempt that this one made good

@@ -3,19 +3,15 @@
 import math
 import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...internals import paddle_core, paddle_gradients, paddle_steps
+from ...model.state import TrainState
 from ...split_tensors import REASON, SplitTensorError, is_split
-from ..counter import Counter
+from ..context import Context
 from ..deferred import Deferred
-from ..events import Ending, StepEnded
+from ..events import Ending, LayerDiverged, StepEnded
 from ..metrics import BY_STEP
-from ..network import TrainedNetwork
-from .divergence import Divergence
-
-if TYPE_CHECKING:
-    from ..core import Training
 
 _STEPS_WITHOUT_AN_INTERVAL = 10
 _MOST_LAYERS = 200
@@ -42,20 +38,13 @@ class _Measurement:
 
 
 class Gradients(paddle_steps.Listener):
-    def __init__(
-        self,
-        training: "Training",
-        network: TrainedNetwork,
-        counter: Counter,
-        divergence: Divergence,
-    ) -> None:
-        self._training, self._counter, self._divergence = training, counter, divergence
-        self._trainee = trainee = network.trainee
-        if network.is_split(None) or not paddle_gradients.are_readable():
+    def __init__(self, context: Context, state: TrainState) -> None:
+        self._context, self._counter, self._state = context, context.counter, state
+        if state.is_split() or not paddle_gradients.are_readable():
             why = "the weights are split between ranks, or the graph is static"
-            training.warn(f"log_gradients has no effect, because {why}.")
+            context.warn(f"log_gradients has no effect, because {why}.")
             return
-        self._names = {id(p): name for name, p in trainee.network.named_parameters()}
+        self._names = {id(p): name for name, p in state.network.named_parameters()}
         self._known: dict[str, _Updates] = {}  # by what their global norms are called
         self._loss: Any = None
         self._has_looked = False  # for the layer that is not finite
@@ -65,9 +54,9 @@ class Gradients(paddle_steps.Listener):
         self._is_told_first: bool | None = None  # whether it says so before the update
         self._held = Deferred(self._log, lambda: None)
         paddle_steps.listen(self)
-        training.subscribe(Ending, self._end, _WHAT)
-        if training.axis == "step":
-            training.subscribe(StepEnded, lambda event: self._place(event.step), _WHAT)
+        context.events.subscribe(Ending, self._end, _WHAT)
+        if context.counter.axis == "step":
+            context.events.subscribe(StepEnded, lambda event: self._place(event.step), _WHAT)
 
     def _place(self, step: int | None = None) -> None:
         """Without a `step`, they keep the one that was expected."""
@@ -87,12 +76,12 @@ class Gradients(paddle_steps.Listener):
     def on_fault(self, error: Exception) -> None:
         paddle_steps.stop_listening(self)
         if isinstance(error, SplitTensorError):
-            self._training.warn(f"log_gradients has no effect, because the gradients are {REASON}.")
+            self._context.warn(f"log_gradients has no effect, because the gradients are {REASON}.")
         else:
-            self._training.report_fault(_WHAT, error)
+            self._context.recording.reporter.report(_WHAT, error)
 
     def hears(self) -> bool:
-        return threading.current_thread() is self._training.thread
+        return threading.current_thread() is self._context.thread
 
     def on_backward(self, loss: Any) -> None:
         self._loss = None if is_split(loss) else loss.detach()
@@ -111,7 +100,7 @@ class Gradients(paddle_steps.Listener):
         if any(measured.updates is updates for measured in self._unplaced):
             self._place()
         if self._is_told_first is None:
-            self._is_told_first = self._training.axis == "step" and self._counter.step is not None
+            self._is_told_first = self._counter.axis == "step" and self._counter.step is not None
         step = self._next(updates)
         if self._is_due(updates, step):
             updates.measured = self._period(step)
@@ -121,7 +110,7 @@ class Gradients(paddle_steps.Listener):
             for parameter in paddle_gradients.parameters_of(optimizer):
                 self._clipped.pop(id(parameter), None)
         # After this update every layer may be NaN, but the loop must not wait for a device.
-        is_read_anyway = self._training.axis == "epoch"  # those front ends return each loss
+        is_read_anyway = self._counter.axis == "epoch"  # those front ends return each loss
         is_at_hand = loss is not None and (is_read_anyway or loss.place.is_cpu_place())
         if is_at_hand and not (self._has_looked or paddle_gradients.is_finite(loss)):
             self._has_looked = True
@@ -143,7 +132,7 @@ class Gradients(paddle_steps.Listener):
         return updates
 
     def _first_updates(self, optimizer: Any) -> _Updates:
-        given = self._trainee.optimizers.items()
+        given = self._state.optimizers.items()
         names = (name for name, each in given if paddle_core.inner_optimizer(each) is optimizer)
         name = next(names, str(len(self._known)) if self._known else "")
         total = f"{name}.norm" if name else "norm"
@@ -155,12 +144,12 @@ class Gradients(paddle_steps.Listener):
 
     @property
     def _is_by_epoch(self) -> bool:
-        return self._training.options.log_gradients is True and self._training.axis == "epoch"
+        return self._context.options.log_gradients is True and self._counter.axis == "epoch"
 
     def _period(self, step: int) -> int:
         if self._is_by_epoch:
             return self._counter.epoch or 0
-        options = self._training.options
+        options = self._context.options
         every = None if options.log_gradients is True else options.log_gradients
         every = every or self._counter.interval or options.log_every_n_step
         return step // int(every or _STEPS_WITHOUT_AN_INTERVAL)
@@ -169,7 +158,7 @@ class Gradients(paddle_steps.Listener):
         return updates.measured != self._period(step)
 
     def _layer_of(self, parameter: Any) -> str:
-        name, parts = self._names[id(parameter)], self._trainee.parts
+        name, parts = self._names[id(parameter)], self._state.parts
         network = next((f"{part}." for part in parts if name.startswith(f"{part}.")), "")
         layer = name.removeprefix(network).partition(".")[0]
         return network + ("norm_layer" if layer == "norm" else layer)  # `norm` is the global one
@@ -187,16 +176,16 @@ class Gradients(paddle_steps.Listener):
             squares = paddle_gradients.sums([*gradients.values(), *weights.values()])
             at = self._period(step) if self._is_by_epoch else step
             self._unplaced.append(_Measurement(updates, at, updates.step, list(weights), squares))
-            if self._training.axis == "epoch":
+            if self._counter.axis == "epoch":
                 self._place()
 
     def _log(self, measured: _Measurement) -> None:
-        with self._training.guard(_WHAT):
+        with self._context.guard(_WHAT):
             gradients, weights = measured.squares.numpy().astype(float).reshape(2, -1)
             by_layer = zip(measured.layers, weights, strict=True)
             if spoilt := [name for name, square in by_layer if math.isnan(square)]:
                 note = f"The first layer that is NaN is {spoilt[0]!r}."
-                self._divergence.note_layer(spoilt[0], note)
+                self._context.events.tell(LayerDiverged(spoilt[0], note))
             elif not math.isfinite(gradients.sum()):
                 # A loss scaler skips such a step, so the next one is measured in its place.
                 measured.updates.measured = None
@@ -207,13 +196,13 @@ class Gradients(paddle_steps.Listener):
                 for name, square in [(measured.updates.total, squares.sum()), *named]:
                     norms[f"{kind}/{name}"] = math.sqrt(square)
             meaning = BY_STEP._replace(axis="epoch") if self._is_by_epoch else BY_STEP
-            self._training.metrics.log_aside(norms, measured.at, meaning)
+            self._context.metrics.log_aside(norms, measured.at, meaning)
 
     def _name_layer(self) -> None:
-        if key := self._trainee.diverged_weight():
+        if key := self._state.diverged_weight():
             note = "The first layer whose weights are not finite is {!r}."
         else:
-            parameters = self._trainee.network.named_parameters()
+            parameters = self._state.network.named_parameters()
             key = next(
                 (k for k, p in parameters if not paddle_gradients.has_finite_gradients(p)), ""
             )
@@ -222,4 +211,4 @@ class Gradients(paddle_steps.Listener):
                 "first layer whose gradients are not finite is {!r}."
             )
         if layer := key.rpartition(".")[0] or key:
-            self._divergence.note_layer(layer, note.format(layer))
+            self._context.events.tell(LayerDiverged(layer, note.format(layer)))

@@ -1,26 +1,29 @@
 """Logs the report of the evaluation whose weights become the model."""
 
+import math
 import re
-from collections.abc import Sequence
+import weakref
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...journal.operations import Points
 from ...model.model_config import read_config
 from ...options import Options
-from ...reports.findings import NoReport, as_array
-from ...reports.predictions import Predictions, Report, ReportKind
+from ...reports.findings import Findings, NoReport, as_array
+from ...reports.predictions import Predictions, ReportKind
 from ...runs.meanings import SUMMARY
+from ...runs.run import Run
 from .. import media
-from ..events import Completing, Evaluated
-from ..media import as_csv
+from ..context import Context
+from ..events import Evaluated, Reported, WeightsChosen
+from ..outcomes import Outcome, note
 from . import drawing
 
 if TYPE_CHECKING:
     from ...model.facts import NetworkFacts
-    from ..core import Training
-    from ..network import TrainedNetwork
 
 FOLDER = "evaluation"
 _WHAT = "the evaluation report"
@@ -64,59 +67,75 @@ def _kind_of(facts: "NetworkFacts", told: str, outputs: Any) -> ReportKind:
     return ReportKind(name, is_known and not graph.activation, facts.ignored_label)
 
 
-class _Held(NamedTuple):
-    at: int
-    weights: bytes | None
-    report: Report
+# By run: a sample of the weights that its report describes, if this process has logged that.
+_described: "weakref.WeakKeyDictionary[Run, bytes | None]" = weakref.WeakKeyDictionary()
 
 
 class Reports:
-    def __init__(self, training: "Training") -> None:
-        self._training = training
-        self._held: list[_Held] = []
-        self.network: TrainedNetwork | None = None
-        self.has_logged = False
-        if is_wanted(training.options):
-            training.subscribe(Evaluated, self._hold, _WHAT)
-            training.subscribe(Completing, self._choose, _WHAT)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._held: list[Evaluated] = []
+        context.events.subscribe(WeightsChosen, self._choose, _WHAT)
+        if is_wanted(context.options):
+            context.events.subscribe(Evaluated, self._hold, _WHAT)
 
     def _hold(self, event: Evaluated) -> None:
         if event.report is not None and not event.report.is_unclear:
             drawing.start()
-            weights = self.network.trainee.weights_sample() if self.network else None
-            may_be_logged = self._training.may_be_logged
-            self._held = [h for h in self._held if h.at != event.at and may_be_logged(h.at)]
-            self._held.append(_Held(event.at, weights, event.report))
+            self._held = [h for h in self._held if h.at != event.at and h.at in event.candidates]
+            self._held.append(event)
 
-    def _choose(self, event: Completing) -> None:
-        held, self._held = self._held, []
-        for at, weights, report in reversed(held):
-            if at == event.at if event.weights is None else weights == event.weights:
-                self.log(report, event.classes, at, self._training.models.expected)
-                return
+    def _choose(self, chosen: WeightsChosen) -> None:
+        run, held, self._held = self._context.recording.run, self._held, []
+        is_own = run.copy.metric_owners.is_autologs
+        points = run.copy.latest_points().items()
+        earlier = {k: p.step for k, p in points if k.startswith(f"{FOLDER}/") and is_own(k)}
+        had_report, logged = bool(earlier) or run in _described, []
+        for each in reversed(held):
+            if each.at == chosen.at if chosen.weights is None else each.weights == chosen.weights:
+                with suppress(NoReport):
+                    assert each.report
+                    logged = self._log(each.report.findings(chosen.classes), each.at, chosen.model)
+                    _described[run] = chosen.weights
+                break
+        is_still_right = not logged and chosen.weights and _described.get(run) == chosen.weights
+        if had_report and not is_still_right:
+            self._mark_outdated(earlier, logged, chosen.at)
 
-    def log(
-        self, report: Report, classes: Sequence[Any] | None, at: int, model: str | None
-    ) -> None:
-        training = self._training
-        try:
-            found = report.findings(classes)
-        except NoReport:
-            return
-        self.has_logged, is_whole = True, training.options.log_evaluation_report
+    def _log(self, found: Findings, at: int, model: str | None) -> list[str]:
+        """Returns the keys and the paths of what it has logged."""
+        context, is_whole = self._context, self._context.options.log_evaluation_report
         names = [name for name in found.charts if is_whole or name.startswith("samples/")]
         charts = {f"{FOLDER}/{name}": found.charts[name] for name in names}
-        drawing.log_charts(training, charts, "the pictures of the evaluation")
+        drawing.log_charts(context, charts, "the pictures of the evaluation")
         if is_whole:
+            names += [*found.metrics, *found.tables]
             metrics = {f"{FOLDER}/{name}": value for name, value in found.metrics.items()}
-            training.metrics.log_aside(metrics, at, SUMMARY, model)
+            context.metrics.log_aside(metrics, at, SUMMARY, model)
             for name, table in found.tables.items():
                 rows = zip(*table.values(), strict=True)
-                training.log_text(f"{FOLDER}/{name}", as_csv(list(table), rows))
+                context.recording.log_text(f"{FOLDER}/{name}", media.as_csv(list(table), rows))
         if found.samples:
-            media.log_table(
-                training.recording,
-                f"{FOLDER}/samples/worst.json",
-                media.as_table(found.samples),
-                "own",
-            )
+            note(Outcome.SAMPLES)
+            names.append("samples/worst.json")
+            samples = media.as_table(found.samples)
+            media.log_table(context.recording, f"{FOLDER}/{names[-1]}", samples, "own")
+        context.events.tell(Reported())
+        return [f"{FOLDER}/{name}" for name in names]
+
+    def _mark_outdated(self, earlier: dict[str, int], logged: list[str], at: int) -> None:
+        """A run's metric cannot be deleted, and many stores delete no file."""
+        context, axis = self._context, self._context.counter.axis
+        if blanks := {key: math.nan for key in earlier if key not in logged}:
+            step = max(at, *earlier.values())
+            points = Points(time=context.recording.now(), step=step, values=blanks)
+            context.recording.log_points(points, SUMMARY)
+        files = ", ".join(name.removeprefix(f"{FOLDER}/") for name in logged if "." in name)
+        text = (
+            f"is described by {files}.\nAny other file here describes an earlier model."
+            if files
+            else "has no report.\nThe files here describe an earlier model."
+        )
+        context.recording.log_text(
+            f"{FOLDER}/README.txt", f"The run's newest model, of {axis} {at}, {text}\n"
+        )

@@ -8,16 +8,14 @@ import sys
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...credentials import mask_in_code
 from ...gate import public_command, public_settings
 from ...runs.files import writer_of
 from ...runs.run import Run
+from ..context import Context
 from .git import Git
-
-if TYPE_CHECKING:
-    from ..core import Training
 
 LARGEST_FILE = 10 * 2**20
 _INSTALLED = re.compile(r"([^-]+)-([^-]+?)(-py.*)?\.(dist|egg)-info")
@@ -53,27 +51,27 @@ def _environment() -> dict[str, Any]:
     return found
 
 
-def _is_news(training: "Training", name: str, content: object) -> bool:
-    logged = _logged.setdefault(training.recording.run, {})
+def _is_news(context: Context, name: str, content: object) -> bool:
+    logged = _logged.setdefault(context.recording.run, {})
     is_news, logged[name] = logged.get(name) != content, content
     return is_news
 
 
-def _log_code(training: "Training", files: dict[str, bytes]) -> None:
+def _log_code(context: Context, files: dict[str, bytes]) -> None:
     for name, content in list(files.items()):
         if len(content) > LARGEST_FILE:
-            training.warn(f"code/{name} is left out: it has more than {LARGEST_FILE >> 20} MB.")
+            context.warn(f"code/{name} is left out: it has more than {LARGEST_FILE >> 20} MB.")
             del files[name]
             continue
         # Latin-1 gives back every byte, whatever the file's own encoding is.
         files[name] = mask_in_code(content.decode("latin-1")).encode("latin-1")
         if files[name] != content:
-            training.warn(f"code/{name} differs from your own: what looked like secrets is masked.")
-    if files and _is_news(training, "code", hash(tuple(files.items()))):
-        training.log_files(training.recording.numbered("code", ""), writer_of(files))
+            context.warn(f"code/{name} differs from your own: what looked like secrets is masked.")
+    if files and _is_news(context, "code", hash(tuple(files.items()))):
+        context.recording.log_files(context.recording.numbered("code", ""), writer_of(files))
 
 
-def log(training: "Training") -> None:
+def log(context: Context) -> None:
     """Note how things stand now. Git answers in the background."""
     script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "").absolute()
     folder, environment = script.parent if script.is_file() else Path.cwd(), _environment()
@@ -82,18 +80,18 @@ def log(training: "Training") -> None:
     def log_environment() -> None:
         found = environment | {"git": status.as_state(), "packages": _packages()}
         text = json.dumps(found, indent=2, ensure_ascii=False)
-        if _is_news(training, "environment", text):
+        if _is_news(context, "environment", text):
             # Not as a text, where a package such as `secretstorage` would lose its version.
-            name = training.recording.numbered("environment", ".json")
-            training.log_files("", writer_of({name: f"{text}\n".encode(errors="replace")}))
+            name = context.recording.numbered("environment", ".json")
+            context.recording.log_files("", writer_of({name: f"{text}\n".encode(errors="replace")}))
 
-    training.in_background(log_environment, "environment.json")
-    if training.options.log_code:
+    context.in_background(log_environment, "environment.json")
+    if context.options.log_code:
         diff = Git(folder, "diff", "HEAD", "--no-color", "--no-ext-diff", "--no-textconv")
 
         def log_code() -> None:
             files = {script.name: script.read_bytes()} if script.is_file() else {}
             changes = diff.output(LARGEST_FILE + 1)
-            _log_code(training, files | ({"uncommitted.diff": changes} if changes else {}))
+            _log_code(context, files | ({"uncommitted.diff": changes} if changes else {}))
 
-        training.in_background(log_code, "the code")
+        context.in_background(log_code, "the code")

@@ -37,3 +37,19 @@ def train(fail=False):
     model = mlp(callbacks=[Failing()] * fail)
     model.fit(series(table()), series(table(20, seed=1)))
     return weights(model._network)
+
+
+SCORE, RESUMES, BEST_OPTIONS = "eval_score", False, {}
+
+
+def train_to(scores):
+    left = iter(scores)
+
+    class Score(paddlets.metrics.Metric):
+        _NAME, _TYPE, _MAXIMIZE = "score", "point", True
+
+        def metric_fn(self, y_true, y_score):
+            return next(left)
+
+    model = mlp(max_epochs=len(scores), eval_metrics=[Score()], patience=9)
+    model.fit(series(table()), series(table(20, seed=1)))

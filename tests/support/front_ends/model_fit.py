@@ -1,5 +1,6 @@
+import mlflow
 import paddle
-from training import fit, prepared, raising_at, weights
+from training import fit, on, prepared, raising_at, table, weights
 
 LOSS, STEPS = "loss", [0, 1]
 MODELS = 1
@@ -11,3 +12,15 @@ def train(fail=False):
     return weights(
         fit(prepared(), shuffle=False, callbacks=[raising_at(1, OSError("boom"))] * fail)
     )
+
+
+SCORE, RESUMES = "eval_score", True
+BEST_OPTIONS = {"checkpoint_monitor": SCORE, "checkpoint_mode": "max", "model_weights": "best"}
+
+
+def train_to(scores, checkpoint=None):
+    model, left = prepared(), iter(scores)
+    if checkpoint:
+        mlflow.paddle.load_checkpoint(model)
+    scoring = on(eval_end=lambda logs: logs.update(score=next(left)))
+    fit(model, eval_data=table(4), epochs=len(scores), callbacks=scoring)

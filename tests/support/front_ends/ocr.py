@@ -1,3 +1,4 @@
+import pickle
 import sys
 from pathlib import Path
 from unittest import mock
@@ -34,3 +35,15 @@ def saved(name):
 def train(fail=False):
     run(*["Loss.fails_at=4"] * fail)
     return saved("latest")
+
+
+SCORE, RESUMES, BEST_OPTIONS = "eval_hmean", True, {}
+
+
+def train_to(scores, checkpoint=None):
+    done = pickle.loads((checkpoint / "model.states").read_bytes())["epoch"] if checkpoint else 0
+    run(
+        *("Metric.main_indicator=hmean", f"Metric.scores={scores}"),
+        *(f"Global.epoch_num={done + len(scores)}", "Global.eval_batch_step=[0, 2]"),
+        *([f"Global.checkpoints={checkpoint}/model"] if checkpoint else []),
+    )

@@ -36,3 +36,19 @@ def train(fail=False):
             tracker.log({"loss": loss}, step)
         tracker.log_model(floats(2, 4))
     return weights(network)
+
+
+SCORE, RESUMES = "eval_score", True
+BEST_OPTIONS = {"checkpoint_monitor": SCORE, "checkpoint_mode": "max", "model_weights": "best"}
+
+
+def train_to(scores, checkpoint=None):
+    network, optimizer = parts()
+    if checkpoint:
+        mlflow.paddle.load_checkpoint(network, optimizer=optimizer)
+    with mlflow.paddle.Tracker(network, optimizer) as tracker:
+        for score in scores:
+            for _, loss in steps(network, optimizer, False):
+                tracker.log({"loss": loss})
+            tracker.log_eval({"score": score})
+        tracker.log_model(floats(2, 4))

@@ -1,5 +1,6 @@
 import random
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import paddle
@@ -138,3 +139,12 @@ def train(fail=False):
     paddle.seed(0), random.seed(0), np.random.seed(0)
     run(network := Segmenter(), fail)
     return weights(network)
+
+
+SCORE, RESUMES, BEST_OPTIONS = "eval_miou", False, {}
+
+
+def train_to(scores):
+    left, mean_iou = iter(scores), metrics.mean_iou
+    with mock.patch.object(metrics, "mean_iou", lambda *areas: (mean_iou(*areas)[0], next(left))):
+        run(Segmenter(), iters=2 * len(scores), save_interval=2)

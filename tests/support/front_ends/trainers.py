@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import json
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +96,23 @@ def train(fail=False):
     trainer = make_trainer([Fails()] * fail, save_strategy="no")
     trainer.train()
     return weights(trainer.model)
+
+
+SCORE, RESUMES, BEST_OPTIONS = "eval_score", True, {}
+
+
+def scored(scores, callbacks=(), **arguments):
+    paddle.utils.unique_name.switch()  # resuming needs the names of a new process
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "score"}
+    trainer = make_trainer(callbacks, **{"max_steps": 2 * len(scores), **best, **arguments})
+    left = iter(scores)
+    trainer.compute_metrics = lambda predictions: {"score": next(left)}
+    return trainer
+
+
+def train_to(scores, checkpoint=None):
+    done = (
+        json.loads((checkpoint / "position.json").read_text())["global_step"] if checkpoint else 0
+    )
+    trainer = scored(scores, max_steps=done + 2 * len(scores))
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))

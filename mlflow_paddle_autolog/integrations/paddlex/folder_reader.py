@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...faults import describe
+from ...model.facts import GraphFiles
 from ...parsing.settings_file import UnreadableFile, section
 from ...parsing.text import decode
-from ...training import Training
+from ...training import Result, Training, imports
 from ..vision.exported import GRAPH_SUFFIXES, description_of
 from . import suite_folder
 from .output import LOG_NAME, OutputFolder
@@ -50,7 +51,7 @@ def has_ended(result: Mapping[str, Any], log: TrainLog) -> bool:
     )
 
 
-class FolderSession:
+class FolderReader:
     def __init__(
         self, folder: OutputFolder, training: Training, log_copy: Path | None = None
     ) -> None:
@@ -84,30 +85,31 @@ class FolderSession:
         for reading in self.log.read(path, to_the_end=to_the_end):
             training.begin_epoch(self.log.epoch)
             if reading.kind == "step":
-                training.report(reading.metrics, reading.position, reading.time)
+                training.log_step(reading.metrics, reading.position, reading.time)
             elif reading.kind == "epoch":
                 scores = {k: v for k, v in reading.metrics.items() if k.startswith("eval_")}
                 rest = {k: v for k, v in reading.metrics.items() if k not in scores}
-                training.epoch(rest, reading.time)
-                training.evaluation(scores, time=reading.time)
+                training.log_epoch(rest, reading.time)
+                training.log_eval(scores, time=reading.time)
             else:
-                training.evaluation(reading.metrics, time=reading.time)
+                training.log_eval(reading.metrics, time=reading.time)
 
     def _read_saved_scores(self) -> None:
         """PaddleDetection writes no log of its own."""
         scores = suite_folder.saved_scores(self._folder)
         for epoch, score in scores.items():
             self._training.begin_epoch(epoch)
-            self._training.evaluation({"eval_map": score})
+            self._training.log_eval({"eval_map": score})
         self._training.warn(
             f"{self._folder.path} has no {LOG_NAME}, so the run has no "
             f"{'losses' if scores else 'metrics'}. Save what the training printed under that name, "
             "or train with `mlflow-paddle run`."
         )
 
-    def complete(self, error: str | None = None) -> bool:
-        """Log what the ended training left. Returns whether it succeeded."""
+    def result(self, error: str | None = None) -> Result:
+        """Log the files that the ended training left, and return what they say."""
         training, folder = self._training, self._folder
+        found = Result(tags={imports.FOLDER: folder.identity()})
         result_name = folder.result_file()
         result = self._mapping(result_name) if result_name else suite_folder.as_result(folder)
         best = section(result, "models", "best")
@@ -127,7 +129,7 @@ class FolderSession:
             if score is None and error is None:
                 score = _score(self._mapping("score.json").get("metric"))
             if score is not None:
-                training.summary({"best_score": score}, self.log.last_time)
+                found.summary, found.time = {"best_score": score}, self.log.last_time
         labels = folder.file(result.get("label_dict")) or folder.file("label_dict.txt")
         # Only the time-series trainers make an archive.
         weights = folder.file(ARCHIVE_NAME) or folder.file(best.get("pdparams"))
@@ -138,13 +140,11 @@ class FolderSession:
         for path in filter(None, [*reports, labels, weights]):
             with training.guard(path.name):
                 training.log_files("", partial(shutil.copy, path))
-        training.log_folder_digest(folder.identity())
-        if error is not None:
-            training.log_error(error)
-        elif training.options.log_models:
+        found.error = error
+        if error is None and training.options.log_models:
             with training.guard("the model"):
-                self._log_model(best, labels)
-        return error is None
+                self._add_model(found, best, labels)
+        return found
 
     def _drop_foreign_names(self, inference: dict[str, Any]) -> None:
         """PaddleDetection exports COCO's names if `TestDataset` was left as it came."""
@@ -158,7 +158,7 @@ class FolderSession:
                 "classes. To get names, point TestDataset at your annotations and export again."
             )
 
-    def _log_model(self, best: Mapping[str, Any], labels: Path | None) -> None:
+    def _add_model(self, found: Result, best: Mapping[str, Any], labels: Path | None) -> None:
         folder = self._folder
         weights = folder.file(best.get("pdiparams") or "inference/inference.pdiparams")
         # The result file names a `.pdmodel` even where the graph was written as `.json`.
@@ -189,4 +189,4 @@ class FolderSession:
             gives_results=folder.result_file() is None,
         )
         task = _series_reader(settings, scaler is not None) or described.task
-        self._training.complete_with_graph(graph, weights, replace(described, task=task))
+        found.graph, found.description = GraphFiles(graph, weights), replace(described, task=task)

@@ -2,11 +2,9 @@
 
 import json
 import shutil
-import tempfile
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,16 +12,20 @@ from typing import Any, ClassVar, NamedTuple
 
 import paddle
 
-from ...export.suite_job import NotExported
-from ...options import Options
+from ... import ranks
+from ...export import suite_job
+from ...export.process import Export
+from ...faults import Reporter
+from ...model.facts import Description, GraphFiles
+from ...options import DEFAULT_MONITOR, Options
 from ...parsing.settings_file import read_settings
 from ...patching import Patch
 from ...reports.predictions import Report
-from ...training import Ending, Training, ranks
+from ...serving.graphs import Graph
+from ...training import Ending, Result, Rule, Training
 from ...training.checkpoints import BEST, POSITION_FILE
+from ..adapter import Adapter, Arguments, Function
 from .exported import GRAPH_SUFFIXES, SETTINGS_NAMES, description_of
-
-_BEST_VALUE = "best_value"
 
 
 @dataclass
@@ -37,7 +39,6 @@ class Evaluation:
 class Saved(NamedTuple):
     weights: Path
     step: int
-    score: float | None = None
 
 
 def progress_metrics(
@@ -49,45 +50,29 @@ def progress_metrics(
     return costs | ({"samples_per_sec": rate} if rate else {})
 
 
-class Session(ABC):
+class SuiteAdapter(Adapter, ABC):
     """One training of a suite. Its weights are the best when the suite saves them as such."""
 
     suite: ClassVar[str]  # as users spell it
     best_name: ClassVar[str] = "best_model"
 
-    def __init__(self, training: Training, patches: ExitStack) -> None:
-        self.training, self._patches = training, patches
+    def __init__(self, training: Training, arguments: Arguments) -> None:
+        super().__init__(training, arguments)
         self.step = 0
         self.best: Saved | None = None
         self._earlier_best: Saved | None = None  # from before a resume, at a step unknown
         self._last: Saved | None = None
         self.has_evaluated = False
-        self._held: tuple[Evaluation, int] | None = None  # until the suite has judged it
+        self._held: Evaluation | None = None  # until the suite has judged it
         self.folder = Path.cwd()  # where the paths in its settings lead from
-        training.subscribe(Ending, lambda _: self._release(), "the last evaluation")
+        training.events.subscribe(Ending, lambda _: self._release(), "the last evaluation")
 
     @classmethod
-    def run(cls, options: Options, train: Callable[[], Any], *subjects: Any) -> Any:
-        """Log the training that `train` does, with a session that listens to `subjects`."""
-        own_rule = {"checkpoint_monitor": _BEST_VALUE, "checkpoint_mode": "max"}
-        chosen = options.updated({**own_rule, "model_weights": "last"})
-        with Training(cls.suite.lower(), chosen) as training:
-            if "checkpoint_monitor" in options.given():
-                training.warn(f"checkpoint_monitor is ignored: {cls.suite} chooses the best.")
-            session = None
-            with ExitStack() as patches:
-                with training.guard("this training"):
-                    (listening := cls(training, patches)).listen(*subjects)
-                    session = listening
-                result = train()
-            if session:
-                with training.guard("the model"):
-                    session.complete()
-            return result
-
-    @abstractmethod
-    def listen(self, *subjects: Any) -> None:
-        """Log the settings, and hook into the suite."""
+    def options_for(cls, options: Options, arguments: Arguments) -> Options:
+        if "checkpoint_monitor" in options.given():
+            warn = Reporter(options.silent).warn
+            warn(f"checkpoint_monitor is ignored: {cls.suite} chooses the best.")
+        return options.updated({"checkpoint_monitor": DEFAULT_MONITOR, "model_weights": "last"})
 
     @abstractmethod
     def export_job(self) -> tuple[Callable[..., None], Any]:
@@ -101,19 +86,14 @@ class Session(ABC):
         """For the evaluation report."""
         return None
 
-    def begin(self, config: Any, params: Any, network: Any, optimizer: Any) -> None:
-        self.training.begin(params, network, optimizer, saves_checkpoints=False)
-        self.training.log_config(config)
-
-    def patch(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        """Patch for as long as the suite trains, and for its thread alone."""
-
-        def on_own_thread(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            if threading.current_thread() is self.training.thread:
-                return wrapper(original, *args, **kwargs)
-            return original(*args, **kwargs)
-
-        self._patches.enter_context(Patch(owner, name, on_own_thread))
+    def begin(self, config: object, params: object, network: object, optimizer: object) -> None:
+        self.training.begin(
+            *(params, network, optimizer),
+            config=config,
+            rule=Rule("best_value", "max"),
+            ends_with_best=True,
+            saves_checkpoints=False,
+        )
 
     def number_steps(self, resumed_at: int, total: int, interval: int | None) -> None:
         self.step = resumed_at
@@ -130,40 +110,38 @@ class Session(ABC):
             if json.loads((ours / POSITION_FILE).read_bytes())["score"] is not None:
                 paths.insert(0, ours / "model.pdparams")
         if path := next(filter(Path.is_file, paths), None):
-            self._earlier_best = Saved(path.absolute(), self.step, score)
+            self._earlier_best = Saved(path.absolute(), self.step)
+            if score is not None:
+                self.training.log_eval({}, whose="earlier", own_score=score)
 
     def advance(self, step: int) -> None:
         self._release()
         self.step = step
-        self.training.advance(step)
+        self.training.log_step({}, step)
 
     def evaluated(self, evaluation: Evaluation) -> None:
         self._release()
-        self._held, self.has_evaluated = (evaluation, self.training.now()), True
+        self._held, self.has_evaluated = evaluation, True
 
-    def _release(self, *, is_best: bool = False) -> float | None:
-        """Log the evaluation that is held, and return its score."""
-        if self._held is None:
-            return None
-        (evaluation, time), self._held = self._held, None
-        scores = {f"eval_{name}": value for name, value in evaluation.scores.items()}
-        self.training.evaluation(
-            scores,
-            self.step,
-            time=time,
-            is_saved=is_best,
-            report=evaluation.report,
-            best_score=evaluation.score if is_best else None,
-        )
-        for path, text in evaluation.tables.items() if is_best else ():
-            self.training.log_text(path, text)
-        return evaluation.score
+    def _release(self, *, is_best: bool = False) -> None:
+        """Log the evaluation that is held."""
+        evaluation, self._held = self._held, None
+        if evaluation:
+            self.training.log_eval(
+                {f"eval_{name}": value for name, value in evaluation.scores.items()},
+                self.step,
+                whose="present" if is_best else "unsaved",
+                report=evaluation.report,
+                own_score=evaluation.score,
+            )
+            for path, text in evaluation.tables.items() if is_best else ():
+                self.training.log_text(path, text)
 
-    def save(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def save(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Stands in for the suite's `save_model`, whose folders differ from version to version."""
         written: list[Path] = []
 
-        def note(save: Callable[..., Any], obj: Any, path: Any, *rest: Any, **more: Any) -> Any:
+        def note(save: Function, obj: Any, path: Any, *rest: Any, **more: Any) -> Any:
             written.append(Path(str(path)).absolute())
             return save(obj, path, *rest, **more)
 
@@ -182,7 +160,7 @@ class Session(ABC):
         is_best = optimizer.stem == self.best_name
         # A student's or a teacher's weights have a longer name.
         saved = Saved(min(weights, key=lambda p: len(p.name)), self.step)
-        saved = saved._replace(score=self._release(is_best=is_best))
+        self._release(is_best=is_best)
         if is_best:
             self.best = saved
         else:
@@ -193,52 +171,52 @@ class Session(ABC):
         chosen = weights if self.training.options.checkpoint_save_weights_only else files
         # Under one name whatever the epoch, so that a later checkpoint replaces them all.
         named = {path.name.replace(optimizer.stem, "model", 1): path for path in chosen}
-        self.training.checkpoint_kept(named, saved.score, is_best=is_best)
+        self.training.log_checkpoint(
+            lambda to: [shutil.copy(path, to / name) for name, path in named.items()],
+            "best" if is_best else "last",
+        )
 
-    def complete(self) -> None:
+    def result(self) -> Result | None:
         training = self.training
         self._release()
         best = self.best or self._earlier_best
-        if best and best.score is not None:
-            at = {"best_step": training.on_run_axis(best.step)} if self.best else {}
-            training.summary({_BEST_VALUE: best.score, **at})
-        if saved := best or self._last:
-            training.will_complete_with(saved.step, self.class_names())
+        if (saved := best or self._last) is None:
+            if training.options.log_models:
+                training.warn(f"No model is logged, because {self.suite} saved no weights.")
+            return None
+        training.describe(Description(graph=Graph(classes=self.class_names())))
+        result = Result(saved.step, saved.weights, has_model=False)
         if not training.options.log_models:
-            return
-        if saved is None:
-            training.warn(f"No model is logged, because {self.suite} saved no weights.")
-            return
+            return result
         if best is None and self.has_evaluated:
             training.warn(
                 f"The model has the last weights, because {self.suite} saved none as its best. If "
                 "it resumed and did not beat its earlier best, those weights were not found: "
                 "download checkpoints/best beside the checkpoint that you resume from."
             )
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            try:
-                folder = training.export_with_suite(
-                    *self.export_job(), saved.weights, Path(scratch), self.folder
-                )
-            except NotExported as error:
-                training.log_files("weights", partial(shutil.copy, saved.weights))
-                training.warn(
-                    f"The model is marked FAILED and is not registered, because {self.suite} could "
-                    f"not export it: {error}. The weights are in weights/."
-                )
-            else:
-                self._log_model(folder, saved)
+        export = Export("the model", training.options.export_timeout, training.reporter)
+        try:
+            given = saved.weights, self.scratch(), self.folder
+            self._add_model(result, suite_job.export(export, *self.export_job(), *given), saved)
+        except suite_job.NotExported as error:
+            training.log_files("weights", partial(shutil.copy, saved.weights))
+            training.warn(
+                f"The model is marked FAILED and is not registered, because {self.suite} could "
+                f"not export it: {error}. The weights are in weights/."
+            )
+        return result
 
     def graph_folder(self, folder: Path) -> Path:
         """Where the model is, of all that the exporter wrote into `folder`."""
         return folder
 
-    def _log_model(self, folder: Path, saved: Saved) -> None:
+    def _add_model(self, result: Result, folder: Path, saved: Saved) -> None:
         weights = min(self.graph_folder(folder).rglob("*.pdiparams"))
         graph = next(filter(Path.is_file, map(weights.with_suffix, GRAPH_SUFFIXES)))
         file = next((path for name in SETTINGS_NAMES for path in folder.rglob(name)), None)
         settings, names = self.meanings(read_settings(file) if file else {})
-        described = description_of(
+        result.graph = GraphFiles(graph, weights)
+        result.description = description_of(
             self.training,
             settings=settings,
             names=names,
@@ -246,4 +224,3 @@ class Session(ABC):
             trained=saved.weights,
             gives_results=True,
         )
-        self.training.complete_with_graph(graph, weights, described, saved.step)

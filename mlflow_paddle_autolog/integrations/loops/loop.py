@@ -11,12 +11,12 @@ import paddle
 
 from ...internals import paddle_core, paddle_losses
 from ...model.example_batches import default_names
+from ...model.facts import facts_of
 from ...options import Options
-from ...training import Ending, RunRequest, Training
+from ...training import Ending, Result, RunRequest, Training
+from ..visualdl.patches import run_of_first_points
 from . import networks
 from .loaders import Feed
-
-_MOST_DATASETS = 16  # that a run lists, since a loop may make one for each epoch
 
 
 def _whole(dataset: Any) -> Any:
@@ -43,7 +43,7 @@ class _Series:
     unlogged: tuple[dict[str, Any], int] | None = None  # its last step, if that was thinned out
 
 
-class LoopSession:
+class Loop:
     def __init__(
         self, options: Options, optimizers: list[Any], calls: networks.Calls, is_shared: bool
     ) -> None:
@@ -56,14 +56,14 @@ class LoopSession:
         self._networks: dict[str, Any] = {}
         self._seen: weakref.WeakSet[Any] = weakref.WeakSet()  # networks whose batch is known
         self._datasets: dict[str, dict[str, Any]] = {}  # by a network's name, and then by context
-        self._logs_left = _MOST_DATASETS
         self._loss_functions: set[Any] = set()
         self.step_number = 0
         self._in_this_step: set[str] = set()  # the suffixes of those that have stepped
         self.used: weakref.WeakSet[Any] = weakref.WeakSet()  # the optimizers that have stepped
         named = self._name_all(optimizers)
-        self.training = training = Training("loop", options, run=RunRequest(gives_way=True))
-        training.subscribe(Ending, self._end, "the model")
+        request = RunRequest(is_loop=True, earlier=run_of_first_points())
+        self.training = training = Training("loop", options, run=request)
+        training.events.subscribe(Ending, self._end, "the model")
         training.begin(None, self._networks or None, named, expects_model=False)
         for name in self._networks:
             self._forget_data(name)
@@ -138,7 +138,7 @@ class LoopSession:
         if self._datasets.get(name):
             self._calls.loaders.known.clear()
         self._datasets[name] = {}
-        self.training.forget_data(of=self._networks[name])
+        facts_of(self._networks[name]).data = None
 
     def see_training_data(self, optimizer: Any, *, is_new: bool) -> None:
         """A model has the data that trained it last. What came before may have other classes."""
@@ -165,12 +165,8 @@ class LoopSession:
         if context in seen or dataset is seen.get("train"):
             return
         seen[context], network = dataset, self._networks[name]
-        self._logs_left -= 1
-        if self._logs_left < 0:
-            self.training.see_data(feed.loader, context, feed.labels, of=network)
-        else:
-            batch = feed.inputs + feed.labels
-            self.training.log_dataset(feed.loader, context, batch, len(feed.inputs), of=network)
+        batch = feed.inputs + feed.labels
+        self.training.log_dataset(feed.loader, context, batch, len(feed.inputs), of=network)
 
     def step(self, optimizer: Any, loss: Any) -> None:
         """The run's next step begins when an optimizer steps again."""
@@ -184,17 +180,16 @@ class LoopSession:
         self._in_this_step.add(series.suffix)
         metrics = {} if loss is None else {f"loss{series.suffix}": loss}
         metrics[f"lr{series.suffix}"] = paddle_core.learning_rate(optimizer)
-        is_due = training.is_step_due(own) if training.options.log_every_n_step else _is_due(own)
-        training.report(metrics, self.step_number, is_logged=is_due)
+        is_due = own % every == 0 if (every := training.options.log_every_n_step) else _is_due(own)
+        training.log_step(metrics, self.step_number, is_due=is_due)
         series.unlogged = None if is_due else (metrics, self.step_number)
 
     def _end(self, ending: Ending) -> None:
         training = self.training
         for series in self._series:
             if series.unlogged and not training.options.log_every_n_step:
-                training.report(*series.unlogged)
-        training.flush()
+                training.log_step(*series.unlogged, is_due=True)
         if ending.status == "FINISHED":
-            training.complete()
+            training.complete(Result())
         self._series, self._networks, self._datasets = [], {}, {}
         self._calls.loaders.known.clear()

@@ -4,15 +4,19 @@ Each event comes twice: before the user's callbacks, which may raise and must no
 epoch, and as `after_*` once they and the scheduler have had their turn.
 """
 
+import weakref
+from collections.abc import Container
 from functools import partial
 from time import perf_counter
 from typing import Any
 
 import paddle
 
+from ... import ranks
 from ...internals import paddle_core, paddle_hapi
 from ...reports.predictions import Predictions
-from ...training import Ending, Training, expect_report, later_evaluations, ranks
+from ...training import Ending, Result, SharedKey, expect_report, later_evaluations
+from ..adapter import Adapter
 from .early_stopping import EarlyStoppingWatch
 from .passes import Pass, PredictionWatch, add, facts_of_model, keys_added_by
 
@@ -50,28 +54,35 @@ def _step_metrics(train: Pass, values: list[Any], rate: float) -> Logs:
     return {f"{name}_step": value for name, value in metrics.items()}
 
 
-class FitSession:
-    def __init__(self, model: paddle.Model, training: Training, epochs: int | None = None) -> None:
-        self.training = training
-        self.has_begun = False
-        self._model = model
-        self._requested_epochs = epochs  # with `num_iters`, `fit` overwrites its own argument
+# The fits that are being recorded, by model.
+in_progress: "weakref.WeakKeyDictionary[paddle.Model, FitAdapter]" = weakref.WeakKeyDictionary()
+
+
+class FitAdapter(Adapter):
+    name, axis = "paddle.Model", "epoch"
+
+    def attach(self) -> None:
+        """`MlflowCallback` finds it by its model, and tells it the rest."""
+        training, self.has_begun = self.training, False
+        self._model = model = self.subject
         self._optimizer = paddle_hapi.optimizer_of(model)
         self._inputs = paddle_hapi.input_names(model)
         self._early_stopping: EarlyStoppingWatch | None = None
         self._timings: dict[str, float] = {}
         self._data_logged: set[str] = set()
         self._predictions: PredictionWatch | None = None
-        training.subscribe(Ending, lambda _: self._stop_watching(), "the evaluation report")
         later_evaluations.follow(training, model, model)
-        training.subscribe(Ending, lambda _: self._log_timings(), "the last points")
+        training.events.subscribe(Ending, lambda _: self._stop_watching(), "the evaluation report")
+        training.events.subscribe(Ending, lambda _: self._log_timings(), "the last points")
+        in_progress[model] = self
+        self.hooks.callback(in_progress.pop, model, None)
 
     def begin(self, fit: Logs, callback_params: Logs) -> None:
         self.has_begun, training = True, self.training
         self._fit = fit = {"epochs": callback_params.get("epochs"), **fit}
         if (steps := callback_params.get("steps")) and fit["epochs"]:
             training.number_steps(total=fit.get("num_iters") or steps * fit["epochs"])
-        fit["epochs"] = self._requested_epochs or fit["epochs"]
+        fit["epochs"] = self.arguments.get("epochs") or fit["epochs"]  # `num_iters` overwrites it
         callbacks = fit.get("cbks", ())
         self._added_ever = keys_added_by(callbacks)
         self._added_now: dict[str, set[str]] = {prefix: set() for prefix in self._added_ever}
@@ -82,14 +93,14 @@ class FitSession:
         settings = None
         with training.guard("the training settings"):
             settings = _fit_params(self._model, fit)
-        training.begin(settings, self._model)
+        data = {context: fit.get(f"{context}_loader") for context in ("train", "eval")}
+        training.begin(settings, self._model, data=data)
         if fit.get("eval_loader") is not None:
             with training.guard("the evaluation report"):
                 expect_report(training.options, facts_of_model(self._model))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self.training.begin_epoch(epoch)
-        self._epoch, self._train = epoch, Pass(self._model, "train")
+        self._epoch, self._train = self.training.begin_epoch(epoch), Pass(self._model, "train")
         self._epoch_metrics: Logs = {}
         self._reading_time = self._batch_time = 0.0
 
@@ -106,7 +117,7 @@ class FitSession:
         train = self._train
         train.after_batch(step, logs)
         self._rate = paddle_core.learning_rate(self._optimizer)
-        self.training.step_in_epoch(partial(_step_metrics, train, train.values, self._rate))
+        self.training.log_batch(partial(_step_metrics, train, train.values, self._rate))
         if step == 0:
             self._log_data(train, "train")
         if train.batch:
@@ -121,29 +132,28 @@ class FitSession:
             self.training.log_dataset(loader, context, current.batch or (), len(self._inputs))
 
     def after_train_batch_end(self, step: int, logs: Logs) -> None:
-        self.training.checkpoint_in_epoch(self._monitorable_metrics)
+        self.training.end_batch()
         self._batch_began = perf_counter()
 
-    def _monitorable_metrics(self) -> Logs:
-        metrics = _step_metrics(self._train, self._train.values, self._rate)
-        return metrics | {name.removesuffix("_step"): value for name, value in metrics.items()}
-
-    def _named_for_epoch(self, metrics: Logs, prefix: str = "") -> Logs:
-        return {add(self._epoch_metrics, prefix + k, value): value for k, value in metrics.items()}
+    def _named_for_epoch(
+        self, metrics: Logs, prefix: str = "", stocks: Container[str] = ()
+    ) -> Logs:
+        keys = (SharedKey(prefix + name) if name in stocks else prefix + name for name in metrics)
+        return {
+            add(self._epoch_metrics, k, v): v for k, v in zip(keys, metrics.values(), strict=True)
+        }
 
     def _added(self, finished: Pass, logs: Logs, prefix: str = "") -> Logs:
         known = self._added_now[prefix], self._added_ever[prefix]
         added = finished.added_by_callbacks(logs, *known) if finished.steps else {}
-        self.training.share_keys(f"{prefix}{name}" for name in added)
-        return self._named_for_epoch(added, prefix)
+        return self._named_for_epoch(added, prefix, added)
 
     def _results(self, finished: Pass, prefix: str = "") -> Logs:
-        self.training.share_keys(prefix + name for name in finished.stocks_keys)
-        return self._named_for_epoch(finished.results_and_counters(), prefix)
+        return self._named_for_epoch(finished.results_and_counters(), prefix, finished.stocks_keys)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         seconds, train = perf_counter() - self._epoch_began, self._train
-        self.training.epoch(self._results(train))
+        self.training.log_epoch(self._results(train))
         if train.steps:
             self._timings = {
                 "lr": self._rate,
@@ -157,10 +167,10 @@ class FitSession:
         """After the user's callbacks, so that an `lr` of theirs keeps its key, as in stock."""
         timings, self._timings = self._timings, {}
         if timings:
-            self.training.epoch(self._named_for_epoch(timings))
+            self.training.log_epoch(self._named_for_epoch(timings))
 
     def after_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self.training.epoch(self._added(self._train, logs))
+        self.training.log_epoch(self._added(self._train, logs))
         self._log_timings()
         if self._fit.get("eval_loader") is None or epoch % self._fit["eval_freq"]:
             self.training.end_epoch()
@@ -192,18 +202,13 @@ class FitSession:
 
     def on_eval_end(self, logs: Logs) -> None:
         scores = self._results(self._eval, "eval_")
-        self.training.evaluation(scores, report=self._stop_watching())
+        self.training.log_eval(scores, report=self._stop_watching())
 
     def after_eval_end(self, logs: Logs) -> None:
-        self.training.evaluation(self._added(self._eval, logs, "eval_"))
+        self.training.log_eval(self._added(self._eval, logs, "eval_"))
         if self._early_stopping:
-            self._early_stopping.after_evaluation(self.training.on_run_axis(self._epoch))
+            self._early_stopping.after_evaluation(self._epoch)
         self.training.end_epoch()
 
-    def complete(self) -> None:
-        """Training returned."""
-        with self.training.guard("early stopping"):
-            if self._early_stopping:
-                self.training.share_keys(["stopped_epoch", "best_value"])
-                self.training.summary(self._early_stopping.metrics())
-        self.training.complete()
+    def result(self) -> Result:
+        return Result(summary=self._early_stopping.metrics() if self._early_stopping else {})

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..faults import Reporter
-from ..internals.paddle_core import to_numpy
-from ..model.facts import facts_of
-from ..options import Options
-from ..patching import Patch
-from ..reports.predictions import Report
-from ..training import new_predictions, ranks
+from ... import ranks
+from ...faults import Reporter
+from ...internals.paddle_core import to_numpy
+from ...model.facts import facts_of
+from ...options import Options
+from ...patching import Patch
+from ...reports.predictions import Report
+from ...training import new_predictions
 
 _WHAT = "the evaluation report"
 

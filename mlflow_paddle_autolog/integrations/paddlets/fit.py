@@ -1,8 +1,10 @@
-"""Translates one `fit` of a PaddleTS model for its `Training`."""
+"""Translates the `fit` of PaddleTS's deep models, and that of its `Pipeline`."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from ...internals import paddlets_parts as parts
@@ -10,12 +12,17 @@ from ...model.facts import Description, facts_of
 from ...model.training_data import class_names
 from ...reports.predictions import Report
 from ...serving.graphs import Graph
-from ...training import Training, new_predictions
+from ...training import Result, Rule, new_predictions
 from ...training.optimizers import settings_of
+from ..adapter import Adapter, Arguments, Function, bind
+from ..front_end import FrontEnd
 from . import forecasting, view
 
 _LABELS = ("future_target", "label")
 _NOT_PARAMS = ("optimizer_fn", "optimizer_params", "callbacks")
+
+# The arguments of the `fit` of the pipeline that is being fitted.
+_piping: ContextVar[Arguments | None] = ContextVar("piping", default=None)
 
 
 class TSDataset:
@@ -54,36 +61,40 @@ def _named(setting: Any) -> Any:
     return setting
 
 
-class FitSession:
-    """A callback of PaddleTS's: each of its events calls the method `_<event>`, if there is one."""
+def _data_in(given: Arguments) -> tuple[Any, Any]:
+    """The training and the validation data. A classifier takes lists, with labels between."""
+    train, valid = (
+        given.get(name, given.get(f"{name}s")) for name in ("train_tsdataset", "valid_tsdataset")
+    )
+    return train, valid
 
-    def __init__(self, model: Any, training: Training, data: Data, piped: Data | None) -> None:
-        self._model, self._training = model, training
-        self._data, self._source = data, piped or data
+
+def _piped_to(model: object) -> Data | None:
+    if (piping := _piping.get()) is None:
+        return None
+    transforms, last_step = parts.steps_of(piping["self"])
+    return Data(*_data_in(piping), transforms) if last_step is model else None
+
+
+class PaddleTSAdapter(Adapter):
+    axis = "epoch"
+
+    def attach(self) -> None:
+        self._model = model = self.subject
+        self._data = Data(*_data_in(self.arguments))
+        self._source = _piped_to(model) or self._data
         self._callbacks: list[Any] = []
         self._view: Any = None
         self._inputs: list[str] | None = None
         self._report: Report | None = None
+        self.hooks.enter_context(parts.on_callbacks(model, self._join))
+        self.hooks.enter_context(parts.around_batches(model, self._train_batch))
+        self.hooks.enter_context(parts.on_evaluation(model, self._see_predictions))
 
-    def join(self, callbacks: list[Any]) -> None:
+    def _join(self, callbacks: list[Any]) -> None:
         """After `History`, which works out the loss, and before the user's, which may raise."""
         self._callbacks = callbacks
-        callbacks.insert(1, self)
-
-    def leave(self) -> None:
-        self._callbacks[:] = [callback for callback in self._callbacks if callback is not self]
-
-    def __getattr__(self, event: str) -> Callable[..., None]:
-        if not event.startswith("on_"):
-            raise AttributeError(event)
-        handle = getattr(self, event.removeprefix("on"), None)
-
-        def call(*details: Any) -> None:
-            if handle is not None:
-                with self._training.guard("the training metrics"):
-                    handle(*details)
-
-        return call
+        self.join(lambda: callbacks, 1)
 
     def _settings(self) -> dict[str, Any]:
         found = settings_of(self._model).items()
@@ -98,7 +109,7 @@ class FitSession:
         return settings | {"freq": self._data.first.freq}
 
     def _train_begin(self, logs: object) -> None:
-        training, model = self._training, self._model
+        training, model = self.training, self._model
         self._optimizer = parts.optimizer_of(model)
         monitor, mode = parts.monitor_of(model)
         settings: dict[str, Any] = {}
@@ -106,16 +117,18 @@ class FitSession:
             settings = self._settings()
         if stopping := parts.stopping_of(self._callbacks):
             monitor, mode = stopping.monitor, stopping.mode
-            training.follow_best(_key(monitor), mode)
             settings |= {"monitor": _key(monitor), "early_stopping_mode": mode}
         trained = parts.network_of(model)
         self._view = view.view_of(trained)
-        training.begin(settings, self._view, self._optimizer, monitor=(_key(monitor), mode))
+        rule = Rule(_key(monitor), mode)
+        training.begin(
+            settings, self._view, self._optimizer, rule=rule, ends_with_best=bool(stopping)
+        )
         kinds = {"recursive_predict": "regression", "predict_proba": "multiclass"}
         self._kind = next((kind for name, kind in kinds.items() if hasattr(model, name)), "auto")
         training.describe(Description(self._kind))
 
-    def train_batch(self, step: Callable[..., Any], batch: Any, *others: Any) -> Any:
+    def _train_batch(self, step: Function, batch: Any, *others: Any) -> Any:
         if self._inputs is not None or self._view is None:
             return step(batch, *others)
         self._inputs = []
@@ -123,49 +136,49 @@ class FitSession:
         is_watched = type(batch) is dict and parts.is_paddlets_own(parts.network_of(self._model))
         watched = view.WatchedBatch(batch) if is_watched else batch
         logs = step(watched, *others)
-        with self._training.guard("the model's inputs"):
+        with self.training.guard("the model's inputs"):
             read = watched.read if is_watched else batch
             self._inputs = [name for name in batch if name in read and name not in _LABELS]
             self._see([batch[name] for name in self._inputs], others[:1])
         return logs
 
     def _see(self, tensors: list[Any], labels: Sequence[Any]) -> None:
-        self._training.see_batch([dict(zip(self._inputs or (), tensors, strict=True))])
+        self.training.see_batch([dict(zip(self._inputs or (), tensors, strict=True))])
         for context, data in (("train", self._source.train), ("eval", self._source.valid)):
             if data is not None:
                 batch = [*tensors, *labels]
-                self._training.log_dataset(TSDataset(data), context, batch, len(tensors))
+                self.training.log_dataset(TSDataset(data), context, batch, len(tensors))
 
     def _epoch_begin(self, epoch: int, logs: object) -> None:
-        self._training.begin_epoch(epoch)
+        self.training.begin_epoch(epoch)
 
     def _batch_end(self, batch: int, logs: Mapping[str, Any]) -> None:
         self._rate = self._optimizer.get_lr()
         metrics = {"loss_step": float(logs["loss"]), "lr_step": self._rate}
-        self._training.step_in_epoch(lambda: metrics)
-        self._training.checkpoint_in_epoch(lambda: metrics | {"loss": metrics["loss_step"]})
+        self.training.log_batch(lambda: metrics)
+        self.training.end_batch()
 
-    def see_predictions(self, outputs: Any, labels: Any) -> None:
+    def _see_predictions(self, outputs: Any, labels: Any) -> None:
         """A forecaster's residuals are in the units that it trained in."""
-        with self._training.guard("the evaluation report"):
+        with self.training.guard("the evaluation report"):
             if self._kind == "regression" and outputs.ndim == 3 and outputs.shape == labels.shape:
                 outputs, labels = (each.reshape(-1, each.shape[2]) for each in (outputs, labels))
             elif self._kind != "multiclass":
                 return
-            self._report = report = new_predictions(self._training.options, facts_of(self._view))
+            self._report = report = new_predictions(self.training.options, facts_of(self._view))
             if report:
                 report.add(outputs, labels)
 
     def _epoch_end(self, epoch: int, logs: Mapping[str, Any]) -> None:
         metrics = {_key(name): value for name, value in logs.items()}
         scores = {key: metrics.pop(key) for key in list(metrics) if key.startswith("eval_")}
-        self._training.epoch(metrics | {"lr": self._rate})
+        self.training.log_epoch(metrics | {"lr": self._rate})
         if scores:
-            self._training.evaluation(scores, report=self._report)
-        self._training.end_epoch()
+            self.training.log_eval(scores, report=self._report)
+        self.training.end_epoch()
 
     def _description(self) -> Description:
-        training, model, name = self._training, self._model, type(self._model).__name__
+        training, model, name = self.training, self._model, type(self._model).__name__
         bare = Description(self._kind, graph=Graph(classes=class_names(parts.classes_of(model))))
         if not training.options.log_models:
             return bare
@@ -191,18 +204,33 @@ class FitSession:
         example = forecasting.example(source.first, forecast) if is_wanted else None
         return Description(self._kind, forecast, example=example)
 
-    def complete(self) -> None:
+    def result(self) -> Result | None:
         if self._view is None:
-            return
-        training, best_epoch = self._training, None
-        if stopping := parts.stopping_of(self._callbacks):
-            summary: dict[str, float] = {"early_stopped": int(parts.has_stopped(self._model))}
-            if (best_epoch := stopping.best_epoch) is not None:
-                summary["best_epoch"] = training.on_run_axis(best_epoch)
-                summary["best_value"] = stopping.best_value
-            training.summary(summary)
+            return None
+        stopping = parts.stopping_of(self._callbacks)
         view.refresh(self._view, parts.network_of(self._model))
         if hasattr(self._view, "predicting"):  # or DeepAR expects to be given the future
             self._view.predicting = True
-        training.describe(self._description())
-        training.complete(best_epoch)
+        return Result(
+            stopping.best_epoch if stopping else None,
+            description=self._description(),
+            summary={"early_stopped": int(parts.has_stopped(self._model))} if stopping else {},
+        )
+
+
+def _fit_pipeline(original: Function, *args: Any, **kwargs: Any) -> Any:
+    before = _piping.set(bind(original, *args, **kwargs))
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _piping.reset(before)
+
+
+def install(module: ModuleType, front_end: FrontEnd) -> None:
+    if module.__name__ == "paddlets.pipeline":
+        front_end.wrap(module.Pipeline, "fit", _fit_pipeline)
+        return
+    models = [value for value in vars(module).values() if isinstance(value, type)]
+    for kind in {base for model in models for base in model.__mro__}:
+        if "fit" in vars(kind) and parts.trains_with_callbacks(kind):
+            front_end.record(kind, "fit", PaddleTSAdapter)

@@ -1,0 +1,1 @@
+"""The `Trainer` of PaddleNLP and of PaddleFormers."""
