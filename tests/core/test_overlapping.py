@@ -280,7 +280,7 @@ def test_sigterm_in_a_write_that_another_recording_waits_for(store):
         outer = Training("outer", Options())
         inner = Training("inner", Options())
         inner.context.is_finished = True  # its next write is its last
-        with outer.recording.journal._lock:
+        with outer.context.recording.journal._lock:
             threading.Thread(target=inner.finish, args=("FINISHED",)).start()
             time.sleep(0.5)
             signal.raise_signal(signal.SIGTERM)

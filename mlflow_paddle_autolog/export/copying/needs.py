@@ -23,7 +23,7 @@ _OF_CONTAINERS = {"__getitem__", "__iter__", "__len__", "__contains__"}
 # Python calls the other special methods without a name in the code.
 _NOT_FOR_PREDICTING = {
     *("__init__", "__post_init__", "__init_subclass__", "__getstate__", "__del__"),
-    *("__reduce__", "__reduce_ex__", "__repr__", "__str__", "extra_repr"),
+    *("__reduce__", "__reduce_ex__", "__replace__", "__repr__", "__str__", "extra_repr"),
     *_COMPARISONS,
     *_OF_CONTAINERS,
 }

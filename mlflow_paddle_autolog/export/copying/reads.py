@@ -64,9 +64,11 @@ class _Step:
 
 def _steps(code: CodeType) -> list[_Step]:
     """Its instructions, in a form that is the same for each version of Python."""
-    steps = []
+    steps, cells = [], {*code.co_cellvars, *code.co_freevars}
     for each in dis.get_instructions(code):
-        if each.opname.count("_FAST") == 2:  # two in one
+        if each.opname == "LOAD_FAST" and each.argval in cells:  # the cell, since Python 3.13
+            steps.append(_Step("LOAD_CLOSURE", each.argval, 1))
+        elif each.opname.count("_FAST") == 2:  # two in one
             for part, name in zip(each.opname.split("_FAST"), each.argval, strict=False):
                 is_load = part.endswith("LOAD")
                 steps.append(_Step("LOAD_FAST" if is_load else "STORE_FAST", name, 2 * is_load - 1))
