@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Container
+from collections.abc import Set
 from pathlib import Path
 
 from .reader import HEADER_FILE, RECORDS_FILE, REMOVED_SUFFIX, Journal
@@ -21,13 +21,13 @@ def default_folder() -> Path:
     return Path(os.path.abspath(os.path.expanduser(state)), "mlflow-paddle", "spool")
 
 
-def journals(spool: Path, but: Container[str] = ()) -> list[Journal]:
+def journals(spool: Path, but: Set[str] = frozenset()) -> list[Journal]:
     """Oldest first: a folder's name begins with the time at which it was made."""
     if not spool.is_dir():
         return []
     return [
         Journal(folder)
-        for folder in (spool / name for name in sorted(os.listdir(spool)) if name not in but)
+        for folder in (spool / name for name in sorted(set(os.listdir(spool)).difference(but)))
         if not folder.is_symlink()
         and folder.suffix != REMOVED_SUFFIX
         and any(os.path.lexists(folder / name) for name in (HEADER_FILE, RECORDS_FILE))

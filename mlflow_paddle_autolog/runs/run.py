@@ -117,7 +117,8 @@ class Run:
         if (run := cls._of_copy.get(copy)) is None:
             run = cls(catalog.header_for(copy), target, catalog, copy)
             run.position.advance_to(Position.from_tags(copy.tags))
-            run._adopt_journals(copy.id)
+            if copy.stored_id or copy.journals or not copy.is_known:  # else it is being made
+                run._adopt_journals(copy.id)
             run = cls._of_copy.setdefault(copy, run)  # another thread may have come first
         return run
 
