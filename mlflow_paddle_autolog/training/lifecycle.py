@@ -57,9 +57,13 @@ class Lifecycle:
     @classmethod
     def current(cls: type[Self], *, on_any_thread: bool = False) -> Self | None:
         """The innermost training that this thread has open, or else any thread's newest."""
-        found = [t for t in shutdown.open[::-1] if isinstance(t, cls) and not t.is_finished]
-        mine = [training for training in found if training.thread is threading.current_thread()]
-        return next(iter(mine or found * on_any_thread), None)
+        newest, thread = None, threading.current_thread()
+        for training in shutdown.open[::-1]:
+            if isinstance(training, cls) and not training.context.is_finished:
+                if training.thread is thread:
+                    return training
+                newest = newest or training
+        return newest if on_any_thread else None
 
     def _find_run(self, request: RunRequest) -> tuple[Run, Part, bool]:
         if request.purpose is Purpose.EVALUATION and request.earlier:

@@ -41,7 +41,9 @@ def snapshot(metrics: Metrics) -> dict[str, Any]:
     for name, value in metrics.items():
         if isinstance(value, (list, tuple)) and len(value) == 1:
             value = value[0]
-        if tensor and isinstance(value, tensor) and holds_one_number(value):
+        if type(value) is float:
+            copies[name] = value
+        elif tensor and isinstance(value, tensor) and holds_one_number(value):
             copies[name] = value.detach().clone()
         else:
             copies[name] = value if (number := to_number(value)) is None else number

@@ -85,7 +85,10 @@ class Loop:
         return len(self._series) > 1
 
     def _series_of(self, optimizer: Any) -> _Series | None:
-        return next((series for series in self._series if series.optimizer is optimizer), None)
+        for series in self._series:
+            if series.optimizer is optimizer:
+                return series
+        return None
 
     def has(self, optimizer: Any) -> bool:
         return self._series_of(optimizer) is not None

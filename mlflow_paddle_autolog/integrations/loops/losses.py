@@ -15,10 +15,12 @@ class _Loss(NamedTuple):
 
 
 def _value_of(loss: Any) -> Any:
-    if is_split(loss):
-        return loss.detach()  # never read: the training says why it is not logged
-    loss = paddle_core.local(loss)
-    loss = loss if loss.size == 1 else loss.detach().sum()  # whose gradient Paddle takes
+    if loss.is_dist():
+        if is_split(loss):
+            return loss.detach()  # never read: the training says why it is not logged
+        loss = paddle_core.local(loss)
+    if math.prod(loss.shape) != 1:  # `size` takes ten times as long
+        loss = loss.detach().sum()  # whose gradient Paddle takes
     # On the host, a number is cheaper to keep than a tensor, and there is nothing to wait for.
     return loss.item() if loss.place.is_cpu_place() else loss.detach().astype("float32")
 
@@ -27,26 +29,25 @@ class Losses:
     """A loss goes to the next optimizer that steps, unless its graph shows that it is another's."""
 
     def __init__(self) -> None:
-        self._pending: list[_Loss] = []
+        self.pending: list[_Loss] = []
         self.are_tangled = False  # one has waited past another optimizer's step
 
     def add(self, loss: Any, *, is_traced: bool) -> None:
         leaves = paddle_gradients.leaves_of(loss) if is_traced or self.are_tangled else None
-        self._pending.append(_Loss(_value_of(loss), leaves))
-        del self._pending[:-_MOST_PENDING]
+        self.pending.append(_Loss(_value_of(loss), leaves))
+        del self.pending[:-_MOST_PENDING]
 
     def clear(self, *, only_spoilt: bool = False) -> None:
         """`only_spoilt` is for a loop that skips a batch, where not every loss may be cleared."""
-        is_spoilt = any(type(v) is float and not math.isfinite(v) for v, _ in self._pending)
-        if is_spoilt or not only_spoilt:
-            self._pending = []
+        if not only_spoilt or any(type(v) is float and not math.isfinite(v) for v, _ in self.pending):
+            self.pending = []
 
     def take(self, optimizer: Any) -> Any:
         """Their sum, or None."""
-        pending, self._pending, total = self._pending, [], None
+        pending, self.pending, total = self.pending, [], None
         for loss in pending:
             if loss.leaves and not paddle_gradients.trains_any(optimizer, loss.leaves):
-                self._pending.append(loss)
+                self.pending.append(loss)
                 self.are_tangled = True
             elif total is None or is_split(loss.value):
                 total = loss.value

@@ -30,6 +30,7 @@ _INNER_LOOPS = (
 class _OfThread(threading.local):
     def __init__(self) -> None:
         self.loop: Loop | None = None
+        self.updating: Loop | None = None  # whose optimizer is in the middle of its step
         self.losses = Losses()
 
 
@@ -89,7 +90,8 @@ class Recorder(paddle_steps.Listener):
 
     def on_clear(self) -> None:
         """With several optimizers, one may be cleared between another's backward pass and step."""
-        self._own.losses.clear(only_spoilt=self._has_several_optimizers())
+        if (losses := self._own.losses).pending:
+            losses.clear(only_spoilt=self._has_several_optimizers())
 
     def on_clip(self, parameters: list[Any]) -> None:
         """A new optimizer's loop must begin now, to read its first gradients unclipped."""
@@ -102,7 +104,7 @@ class Recorder(paddle_steps.Listener):
     def before_update(self, optimizer: Any) -> None:
         """The loop begins here, so that its first step has gradients."""
         is_new = self._new.pop(optimizer, None) is not None
-        loop = None if self._is_anothers() else self._loop_for(optimizer)
+        self._own.updating = loop = None if self._is_anothers() else self._loop_for(optimizer)
         steps = loop.steps_of(optimizer) if loop else 0
         if loop and steps < 2:
             loop.see_batches()
@@ -184,7 +186,8 @@ class Recorder(paddle_steps.Listener):
         loss = self._own.losses.take(optimizer)
         if self._unfollowed and optimizer in self._outer:
             self._unfollowed = False
-        if (loop := self._loop) and not self._is_anothers():
+        loop, self._own.updating = self._own.updating, None
+        if loop and not loop.training.is_finished:
             loop.step(optimizer, loss)
 
     def end_before_run(self, is_nested: bool) -> None:
