@@ -5,7 +5,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import importlib_metadata
 import yaml
 from mlflow.exceptions import MlflowException
 from packaging.utils import canonicalize_name
@@ -99,8 +98,12 @@ def onnx_flavor(file: str) -> dict[str, Any]:
 
 def _providing(modules: Collection[str]) -> list[str]:
     """The installed packages that a pickled network imports, besides those of every model."""
+    if not modules:
+        return []
     # Python 3.10's own function overlooks the wheels that setuptools did not build.
-    providers = importlib_metadata.packages_distributions() if modules else {}
+    from importlib_metadata import packages_distributions
+
+    providers = packages_distributions()
     names = {
         canonicalize_name(name)
         for module in set(modules) - _OF_EVERY_MODEL
