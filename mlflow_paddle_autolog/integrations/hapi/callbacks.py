@@ -15,13 +15,19 @@ from ..adapter import complete
 from .fit import FitAdapter, in_progress
 
 
-def _call(adapter: FitAdapter | None, method: str, *args: Any) -> None:
-    if adapter is None or adapter.training.is_finished:
-        return
-    try:
-        getattr(adapter, method)(*args)
-    except Exception as error:  # not `guard`: this runs several times in every training step
-        adapter.training.reporter.report("the training metrics", error)
+def _passed_on(method: str) -> Callable[..., None]:
+    """A callback's method that calls this one of its adapter."""
+
+    def call(self: "MlflowCallback | _Last", *args: Any, **kwargs: Any) -> None:
+        if (adapter := self._adapter) and not adapter.training.is_finished:
+            try:
+                getattr(adapter, method)(*args, **kwargs)
+            except Exception as error:  # not `guard`: this runs several times in every step
+                adapter.training.reporter.report("the training metrics", error)
+        if self._last:
+            getattr(self._last, method)(*args, **kwargs)
+
+    return call
 
 
 class _Last(paddle.callbacks.Callback):
@@ -29,20 +35,12 @@ class _Last(paddle.callbacks.Callback):
 
     def __init__(self, adapter: FitAdapter, on_end: Callable[[], None]) -> None:
         super().__init__()
-        self._adapter = adapter
-        self._on_end = on_end
+        self._adapter, self._on_end, self._last = adapter, on_end, None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        _call(self._adapter, "after_epoch_begin", epoch, logs)
-
-    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
-        _call(self._adapter, "after_train_batch_end", step, logs)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        _call(self._adapter, "after_epoch_end", epoch, logs)
-
-    def on_eval_end(self, logs: Any = None) -> None:
-        _call(self._adapter, "after_eval_end", logs)
+    on_epoch_begin = _passed_on("after_epoch_begin")
+    on_train_batch_end = _passed_on("after_train_batch_end")
+    on_epoch_end = _passed_on("after_epoch_end")
+    on_eval_end = _passed_on("after_eval_end")
 
     def on_train_end(self, logs: Any = None) -> None:
         self._on_end()
@@ -64,14 +62,14 @@ class MlflowCallback(paddle.callbacks.Callback):
         warn_of_idle_options(options, "callback")
         self._adapter: FitAdapter | None = None
         # Set when `fit` is not Paddle's own, whose list of callbacks we can get to the end of.
-        self._last: Any = paddle.callbacks.Callback()
+        self._last: _Last | None = None
         self._alone: FitAdapter | None = None
 
     def options_over(self, defaults: Options) -> Options:
         return options_for_one_training(defaults, self._changes)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._adapter, self._last = None, paddle.callbacks.Callback()
+        self._adapter, self._last = None, None
         options = self.options_over(options_in_force() or Options())
         if options.disable or not ranks.is_logging_rank():
             return
@@ -111,36 +109,18 @@ class MlflowCallback(paddle.callbacks.Callback):
             adapter.hooks.close()
             adapter.training.finish_after(error)
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        _call(self._adapter, "on_epoch_begin", epoch, logs)
-        self._last.on_epoch_begin(epoch, logs)
-
-    def on_train_batch_begin(self, step: int, logs: Any = None) -> None:
-        _call(self._adapter, "on_train_batch_begin", step, logs)
-
-    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
-        _call(self._adapter, "on_train_batch_end", step, logs)
-        self._last.on_train_batch_end(step, logs)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        _call(self._adapter, "on_epoch_end", epoch, logs)
-        self._last.on_epoch_end(epoch, logs)
-
-    def on_eval_begin(self, logs: Any = None) -> None:
-        _call(self._adapter, "on_eval_begin", logs)
-
-    def on_eval_batch_begin(self, step: int, logs: Any = None) -> None:
-        _call(self._adapter, "on_eval_batch_begin", step, logs)
-
-    def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
-        _call(self._adapter, "on_eval_batch_end", step, logs)
-
-    def on_eval_end(self, logs: Any = None) -> None:
-        _call(self._adapter, "on_eval_end", logs)
-        self._last.on_eval_end(logs)
+    on_epoch_begin = _passed_on("on_epoch_begin")
+    on_train_batch_begin = _passed_on("on_train_batch_begin")
+    on_train_batch_end = _passed_on("on_train_batch_end")
+    on_epoch_end = _passed_on("on_epoch_end")
+    on_eval_begin = _passed_on("on_eval_begin")
+    on_eval_batch_begin = _passed_on("on_eval_batch_begin")
+    on_eval_batch_end = _passed_on("on_eval_batch_end")
+    on_eval_end = _passed_on("on_eval_end")
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._last.on_train_end(logs)
+        if self._last:
+            self._last.on_train_end(logs)
 
 
 class LiveCurves(MlflowCallback):
