@@ -140,7 +140,7 @@ def run_opens_first(monkeypatch):
 @pytest.fixture
 def no_fork(monkeypatch):
     """As on a GPU, on macOS or on Windows."""
-    monkeypatch.setattr("mlflow_paddle_autolog.export.busy_threads.are_quiet", lambda: False)
+    monkeypatch.setattr("mlflow_paddle_autolog.model.live.other_threads_are_quiet", lambda: False)
 
 
 @pytest.fixture

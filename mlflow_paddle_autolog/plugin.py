@@ -16,7 +16,7 @@ from mlflow.data.dataset import Dataset
 from mlflow.utils.import_hooks import register_post_import_hook
 
 import mlflow_paddle_autolog as package
-from mlflow_paddle_autolog.internals import experiment_names, mlflow_seam, version_range
+from mlflow_paddle_autolog.internals import mlflow_seam, version_range
 from mlflow_paddle_autolog.patching import Patch
 
 
@@ -94,7 +94,7 @@ def _autolog_all(original: Callable[..., None], /, *args: Any, **kwargs: Any) ->
 
 def _set_experiment(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     experiment = mlflow_seam.choose_experiment(original, *args, **kwargs)
-    experiment_names.remember(experiment)
+    mlflow_seam.remember_experiment(experiment)
     return experiment
 
 

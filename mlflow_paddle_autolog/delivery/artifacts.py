@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import datetime, timezone
 from functools import partial
 from json import JSONDecodeError
 from pathlib import Path
@@ -18,11 +19,16 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from ..faults import describe, once_per_process
 from ..internals import mlflow_store
+from ..journal.operations import MAX_KEY_LENGTH
 from ..journal.reader import JournalError, sizes_in
-from . import failures, revisions, upload_progress
+from . import failures, upload_progress
 from .destination import Destination
 from .points import MAX_TAGS
 
+REVISIONS = "revisions"
+REVISION_TAG = (
+    "mlflow.paddle.revision."  # with a path, it names the place of that file's newest content
+)
 Sizes = Mapping[str, int | None]  # by relative path; None where any size will do
 
 _MOST_TO_READ_BACK = 2**20
@@ -30,6 +36,19 @@ _MOST_TO_READ_BACK = 2**20
 _EXISTS = re.compile(r"already.?exists|FileExists|precondition.?failed|\b409 Client Error", re.I)
 _DENIED = re.compile(r"denied|forbidden|\b403 Client Error", re.I)
 _ABSENT = re.compile(r"not.?found|does.not.exist|NoSuchKey|\b404 Client Error", re.I)
+
+
+def new_revision() -> str:
+    return f"{REVISIONS}/{datetime.now(timezone.utc):%Y%m%d-%H%M%S-%f}"
+
+
+def revision_tag(path: str) -> str:
+    return (REVISION_TAG + re.sub(r"[^\w./ -]", "_", path))[:MAX_KEY_LENGTH].rstrip("/.")
+
+
+def newest_revision(path: str, run_tags: Mapping[str, str]) -> str:
+    """Where the run has the file that was last logged at `path`."""
+    return run_tags.get(revision_tag(path), path)
 
 
 class NotHeld(Exception):
@@ -124,7 +143,7 @@ class Uploader:
             with suppress(Taken):
                 self._send_files(self._path, files)
                 # An earlier journal may have been refused, and have sent readers to a revision.
-                outdated = (p for p in paths if revisions.newest(p, tags) != p)
+                outdated = (p for p in paths if newest_revision(p, tags) != p)
                 return self._point_at({path: path for path in outdated})
         self._send_revision(files)
         revised += paths.difference(revised)
@@ -139,14 +158,14 @@ class Uploader:
             self._send_files(self._path, files)
 
     def _point_at(self, newest: Mapping[str, str]) -> None:
-        tags = [(revisions.tag_for(path), place) for path, place in newest.items()]
+        tags = [(revision_tag(path), place) for path, place in newest.items()]
         for start in range(0, len(tags), MAX_TAGS):
             mlflow_store.log_batch(
                 self._to.store, self._to.run_id, [], dict(tags[start : start + MAX_TAGS])
             )
 
     def _send_revision(self, files: Mapping[str, Path]) -> None:
-        folder = self._retries.once("revision", revisions.new_folder)
+        folder = self._retries.once("revision", new_revision)
         try:
             self._send_files(_joined(folder, self._path), files)
         except Taken as error:  # by an attempt that was cut off, so the next needs another folder
@@ -156,9 +175,9 @@ class Uploader:
         self._point_at({path: f"{folder}/{path}" for path in paths})
         once_per_process.warn(
             f"The artifact store does not replace files, so {paths[0]} stays as it was. Newer "
-            f"files go to the run's folder {revisions.FOLDER}/, and its tags {revisions.TAG}* name "
+            f"files go to the run's folder {REVISIONS}/, and its tags {REVISION_TAG}* name "
             "the newest.",
-            topic=revisions.FOLDER,
+            topic=REVISIONS,
         )
 
     def _send_files(self, folder: str, files: Mapping[str, Path]) -> None:

@@ -10,7 +10,7 @@ from ..internals import mlflow_store
 from ..journal import operations as ops
 from ..journal import own_files
 from ..journal.reader import sizes_in
-from . import artifacts, failures, revisions
+from . import artifacts, failures
 from .destination import Destination
 
 
@@ -21,7 +21,7 @@ class Unreadable(Exception):
 def _download(to: Destination, path: str, folder: str) -> Path | None:
     if (is_listed := artifacts.Uploader(to, to.artifact_uri).holds(path)) is False:
         return None
-    newest = revisions.newest(path, to.fetch_run().data.tags)
+    newest = artifacts.newest_revision(path, to.fetch_run().data.tags)
     repository = mlflow_store.artifact_repository(to.artifact_uri, to.target.tracking_uri)
     try:
         return Path(mlflow_store.download_quietly(repository, newest, folder))

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ..internals import paddle_in_place
+from ..internals import paddle_operators
 from ..serving.engines import Arrays, Kernels, agree, have_same_shapes, within_noise
 from .answers import questions_for
 from .messages import Disagrees, NotExportable
@@ -153,7 +153,7 @@ def rule_out_side_effects(tried: TriedNetwork, operations: Collection[str]) -> N
     That is right only if nothing reads the input again. To find out, the network is run with each
     such input spoiled, and must give what it gave.
     """
-    with paddle_in_place.inputs_spoiled() as met:
+    with paddle_operators.in_place_spoiled() as met:
         found = tried.try_on(tried.sample)
     if found is not None and met.issuperset(operations):
         if agree(found, tried.outputs):

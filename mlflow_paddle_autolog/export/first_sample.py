@@ -20,7 +20,7 @@ from ..internals.paddle_core import to_numpy
 from ..patching import Patch
 from ..serving import picture_kinds, pictures
 from ..serving.graphs import short_reason
-from . import made_up_pictures, pictures_in_memory
+from . import picture_files
 from .messages import DatasetParts
 from .transform_steps import UnsupportedTransform
 
@@ -152,7 +152,7 @@ def _treatments(
 ) -> dict[str, str]:
     """How the data set reads each kind of picture. One that is read in another way is left out."""
     found = {picture_kinds.TURNED: "plain"}  # the reading itself has been proved on one
-    for kind, data in made_up_pictures.of_each_kind(_mode_of(real)):
+    for kind, data in picture_files.of_each_kind(_mode_of(real)):
         pixels = None
         with suppress(UnsupportedTransform):
             pixels = read(data)
@@ -169,7 +169,7 @@ def _treatments(
 
 def _by_files(parts: DatasetParts, form: str, known: list[bytes]) -> Source:
     """For pictures in memory. One of the first must be a known file's, and not a grey one."""
-    for index in range(pictures_in_memory.FIRST_ENTRIES):
+    for index in range(picture_files.FIRST_ENTRIES):
         with suppress(UnsupportedTransform, OSError):
             pixels = to_numpy(_given_to_transform(parts, None, index))
             if pixels.shape[2:] == (3,) and _is_same(pixels, pixels[..., ::-1]):
@@ -179,7 +179,7 @@ def _by_files(parts: DatasetParts, form: str, known: list[bytes]) -> Source:
                     continue
                 for library in ("pillow", "opencv"):
                     for reading in _readings_of(pixels, library, data):
-                        reading["kinds"] = dict(pictures_in_memory.TREATMENTS)
+                        reading["kinds"] = dict(picture_files.TREATMENTS)
                         if _reads_so(pixels, data, reading):
                             return Source(reading, form, data)
     raise UnsupportedTransform(
@@ -217,16 +217,16 @@ def observe(parts: DatasetParts, transform: Any, files: Files) -> Source | None:
     for library, data in (opened := list(files.opened)):
         # This picture may be grey, say, or of the very size that the data set makes.
         read = partial(_read_instead, parts, files, data)
-        other = read(telling := made_up_pictures.telling(_mode_of(pixels)))
+        other = read(telling := picture_files.telling(_mode_of(pixels)))
         if not files.opened:
             break  # a cache outside the data set has it now
         if reading := next(_readings_of(other, library, telling), None):
             reading["kinds"] = _treatments(read, reading, pixels)
-            large = made_up_pictures.tall_and_large(_mode_of(pixels))
+            large = picture_files.tall_and_large(_mode_of(pixels))
             as_it_is = {**reading, "kinds": {"other": "plain"}}
             if _reads_so(pixels, data, reading) and _reads_so(read(large), large, as_it_is):
                 return Source(reading, form, data)
     if files.opened:
         raise UnsupportedTransform(_CHANGED_BEFORE)
-    known = [data for _, data in opened] + pictures_in_memory.files_named_in(parts.attributes)
+    known = [data for _, data in opened] + picture_files.files_named_in(parts.attributes)
     return _by_files(parts, form, known) if known else _in_memory(parts, given, form)

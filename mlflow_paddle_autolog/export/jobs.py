@@ -14,13 +14,10 @@ import numpy as np
 import paddle
 
 from ..internals import (
-    paddle_activations,
-    paddle_attention,
-    paddle_call_stacks,
+    paddle_autograd,
     paddle_core,
     paddle_graphs,
-    paddle_in_place,
-    paddle_lookups,
+    paddle_operators,
     paddle_static,
     paddle_tracing,
 )
@@ -61,7 +58,7 @@ from .tried import TriedNetwork, describe_outputs, first_accepted
 
 def warm_up() -> None:
     paddle.set_device("cpu")
-    paddle_attention.use_portable_kernels()
+    paddle_operators.use_portable_kernels()
     with tempfile.TemporaryDirectory() as folder, paddle_tracing.leaving_nothing(Path(folder)):
         sample = Sample(["x"], [np.ones((1, 1), "float32")])
         # Nested, since Paddle prepares much when `forward` first calls another layer.
@@ -89,13 +86,13 @@ def trial_of(
     network: Any, candidates: list[Sample], evaluations: list[Evaluation], with_layer_shapes: bool
 ) -> Trial:
     """Find the first batch that the network runs on, and what it gives for that."""
-    paddle_attention.replaced.clear()
+    paddle_operators.replaced.clear()
     tried = first_accepted(network, candidates)
     answers, repeats = tried.answers(), any(map(tried.repeats, evaluations))
     behaviours = tried.behaviours()
     by_row, activation = checks.is_by_row(tried), tried.activation()
     shapes = tried.layer_shapes() if with_layer_shapes else {}
-    kernel = min(paddle_attention.replaced, default=None)
+    kernel = min(paddle_operators.replaced, default=None)
     return Trial(behaviours, shapes, kernel, activation, by_row, answers, repeats)
 
 
@@ -122,11 +119,11 @@ def _save(source: Any, prefix: Path, options: Mapping[str, Any]) -> None:
         paddle_tracing.without_layer_labels(),
         paddle_tracing.super_left_alone(),
         paddle_tracing.without_endless_loops(),
-        paddle_lookups.guarded(),
+        paddle_operators.embeddings_guarded(),
     ):
         paddle.jit.save(source, str(prefix), **options)
     for graph in prefix.parent.glob(f"{prefix.name}*.pdmodel"):
-        paddle_call_stacks.remove_from(graph)
+        paddle_tracing.remove_call_stacks(graph)
 
 
 class _TakingTensors(paddle.nn.Layer):
@@ -187,7 +184,7 @@ def _trace_watched(
     network: Any, tried: TriedNetwork, prefix: Path, options: Mapping[str, Any]
 ) -> set[str]:
     """Returns the in-place operations that the graph does not have as such."""
-    with cpu_time_limit(tried.seconds_to_trace), paddle_in_place.dropped_in_trace() as dropped:
+    with cpu_time_limit(tried.seconds_to_trace), paddle_operators.in_place_dropped() as dropped:
         _trace(network, tried.sample, prefix, options)
     return dropped
 
@@ -288,7 +285,7 @@ def describe_graph(prefix: Path) -> tuple[Graph, bool]:
     ]
     arrays = (paddle_core.to_numpy(weight) for weight in layer.parameters())
     has_diverged = any(paddle_core.has_diverged(array, is_frozen=True) for array in arrays)
-    activation = paddle_activations.of_graph(layer)
+    activation = paddle_autograd.activation_of_graph(layer)
     return Graph("graph", graph_inputs(layer), outputs, activation=activation), has_diverged
 
 

@@ -4,19 +4,75 @@ import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO, Any
 
 from ..internals import onnx_converter, paddle_tracing
 from ..internals.paddle_json_graph import JsonGraph
+from ..internals.paddle_weights_file import read_part, tensors_in
 from ..serving.engines import agree
 from ..serving.graphs import graph_inputs, open_graph
 from ..serving.onnx_engine import OnnxEngine
 from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle
-from . import checks, onnx_repairs, onnx_weights
+from . import checks, onnx_repairs
 from .job_environment import as_in_training_process
-from .messages import Disagrees, NetworkCopy
+from .messages import Disagrees, NetworkCopy, NotExportable
 from .sample import Sample
 from .tried import TriedNetwork, first_accepted
+
+Spans = dict[str, tuple[int, int]]  # the offset and size of each weight in Paddle's file
+
+_LARGE = 2**16  # bytes; the converter may need the values of smaller ones, such as of shapes
+_LARGEST_FILE = 2 * 10**9  # protocol buffers end at 2 GiB
+_ALIGNMENT, _CHUNK = 2**16, 2**24
+
+
+def _copy(source: IO[bytes], start: int, end: int, target: IO[bytes]) -> None:
+    for at in range(start, end, _CHUNK):
+        target.write(read_part(source, at, min(_CHUNK, end - at)))
+
+
+def take_weights_out(graph: JsonGraph, weights: Path, rest: Path) -> Spans:
+    """Make inputs of the graph's large weights, and write the others into the file `rest`.
+
+    paddle2onnx fails above 2 GB, and copies weights many times.
+    """
+    large: Spans = {}
+    with open(weights, "rb") as source, open(rest, "wb") as target:
+        start, names, spans = 0, graph.weight_names(), list(tensors_in(source))
+        if len(names) != len(spans):
+            raise NotExportable(f"its graph has {len(names)} weights, and their file {len(spans)}")
+        for name, (offset, size) in zip(names, spans, strict=True):
+            if size >= _LARGE:
+                large[name] = offset, size
+            else:
+                _copy(source, start, offset + size, target)
+            start = offset + size
+    graph.make_inputs_of(large)
+    return large
+
+
+def put_weights_back(model: Any, large: Spans, weights: Path, data: Path) -> None:
+    """Into the ONNX model or, if that would grow too large, into the file `data` beside it."""
+    fits = model.ByteSize() + sum(size for _, size in large.values()) < _LARGEST_FILE
+    for stand_in in [each for each in model.graph.input if each.name in large]:
+        kind, (offset, size) = stand_in.type.tensor_type, large[stand_in.name]
+        shape = [dimension.dim_value for dimension in kind.shape.dim]
+        tensor = model.graph.initializer.add(
+            name=stand_in.name, data_type=kind.elem_type, dims=shape
+        )
+        model.graph.input.remove(stand_in)
+        with open(weights, "rb") as source:
+            if fits:
+                tensor.raw_data = read_part(source, offset, size)
+                continue
+            with open(data, "ab") as target:
+                target.write(bytes(-target.tell() % _ALIGNMENT))  # so that it can be mapped
+                where = {"location": data.name, "offset": target.tell(), "length": size}
+                _copy(source, offset, offset + size, target)
+        tensor.data_location = tensor.EXTERNAL
+        for key, value in where.items():
+            tensor.external_data.add(key=key, value=str(value))
 
 
 @dataclass
@@ -54,7 +110,7 @@ def _write(graph: JsonGraph, conversion: Conversion, target: Path) -> None:
     graph.narrow_doubles()  # the converter misreads them, some without an error
     graph.free_batch_size()  # Paddle's plain graph overlooks a fixed one
     lengths = graph.output_sequence_lengths()
-    large = onnx_weights.take_out(graph, weights, rest) if weights.exists() else {}
+    large = take_weights_out(graph, weights, rest) if weights.exists() else {}
     graph.write(edited)
     onnx_converter.convert(edited, rest, light, conversion.log)
     model = onnx.load(light)
@@ -64,7 +120,7 @@ def _write(graph: JsonGraph, conversion: Conversion, target: Path) -> None:
     if "floor_divide" in graph.operators():
         onnx_repairs.divide_integers_as_doubles(model)
     (data := Path(f"{target}.data")).unlink(missing_ok=True)
-    onnx_weights.put_back(model, large, weights, data)
+    put_weights_back(model, large, weights, data)
     target.write_bytes(model.SerializeToString())
 
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from ..internals import paddle_activations
+from ..internals import paddle_autograd
 from ..internals.stand_ins import Absent
 from ..serving.engines import Arrays, agree, named_tensors, within_noise
 from ..serving.graphs import Spec, short_reason, spec_of
@@ -148,7 +148,7 @@ class TriedNetwork:
         if scores.dtype.kind != "f" or not (scores.size and 0 <= scores.min() <= scores.max() <= 1):
             return None
         with suppress(Exception):  # not every network runs with gradients
-            if found := paddle_activations.of_tensor(self._traced_outputs()[place]):
+            if found := paddle_autograd.activation_of_tensor(self._traced_outputs()[place]):
                 return found
         axes = [axis for axis in (1, -1) if scores.ndim > 1 and scores.shape[axis] > 1]
         sums_to_one = any(np.allclose(scores.sum(axis), 1, atol=1e-3) for axis in axes)

@@ -23,6 +23,7 @@ _bypass: ContextVar[str | None] = ContextVar("mlflow_paddle_bypass", default=Non
 _is_choosing = ContextVar("mlflow_paddle_choosing_experiment", default=False)
 _databases: dict[str, str] = {}
 _is_engaged = False
+_experiment_names: dict[str, str] = {}
 
 
 def engage() -> None:
@@ -109,3 +110,13 @@ def install(fluent: ModuleType, load_handler: Callable[[], ModuleType]) -> None:
         Patch(registries, "_get_store", registry)
         Patch(stores, "get_store", tracking)
         Patch(fluent, "_get_experiment_id_from_env", choose_experiment)
+
+
+def remember_experiment(experiment: Any) -> None:
+    """MLflow keeps only its id, which means nothing to another store that gets the spool."""
+    if experiment is not None and experiment.name:
+        _experiment_names[experiment.experiment_id] = experiment.name
+
+
+def experiment_name(experiment_id: str | None) -> str | None:
+    return _experiment_names.get(experiment_id or "")

@@ -4,11 +4,12 @@ import contextvars
 import inspect
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Run, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
 from mlflow.store.tracking.abstract_store import AbstractStore
@@ -18,7 +19,7 @@ from mlflow.utils.rest_utils import http_request, verify_rest_response
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 
 from . import mlflow_http, mlflow_seam, sql_transactions
-from .private_names import attribute, find, if_missing
+from .private_names import MissingName, attribute, find, if_missing
 
 try:
     from mlflow.utils import workspace_context
@@ -32,6 +33,13 @@ T = TypeVar("T")
 
 _LOG_BATCH = "/api/2.0/mlflow/runs/log-batch"
 single_attempts = mlflow_http.single_attempts
+Batch = tuple[list[Metric], list[Param], list[RunTag]]
+
+_NAME_CHECKS = {
+    "experiment": "_validate_experiment_name",
+    "model": "_validate_logged_model_name",
+    **dict.fromkeys(("registered model", "version"), "_validate_model_name"),
+}
 
 
 def current_workspace() -> str | None:
@@ -139,3 +147,22 @@ def download_quietly(repository: Any, path: str, folder: str) -> str:
         return repository.download_artifacts(path, folder)
     repository._download_file(path, local := os.path.join(folder, "file"))
     return local
+
+
+def checked_batch(metrics: list[Metric], params: list[Param], tags: list[RunTag]) -> Batch:
+    """For a write that no store sees until later. Raises, and cuts long values, as one would."""
+    with suppress(MissingName):  # then `sync` names what the store refuses
+        find("mlflow.utils.validation._validate_param_keys_unique")(params)
+        return find("mlflow.utils.validation._validate_batch_log_data")(metrics, params, tags)
+    return metrics, params, tags
+
+
+def check_call(subject: str, action: str, given: Mapping[str, Any]) -> None:
+    """`subject` and `action` are those of the store's method."""
+    with suppress(MissingName):
+        if action == "create" and subject in _NAME_CHECKS:
+            find(f"mlflow.utils.validation.{_NAME_CHECKS[subject]}")(given.get("name"))
+        elif action == "set alias":
+            find("mlflow.utils.validation._validate_model_alias_name")(given["alias"])
+        for tag in [given["tag"]] if "tag" in given else given.get("tags") or ():
+            find("mlflow.utils.validation._validate_tag")(tag.key, tag.value)

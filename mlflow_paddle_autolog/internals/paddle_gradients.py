@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import paddle
 
+from .paddle_autograd import first_nodes, is_leaf
 from .paddle_core import is_half, local, to_numpy
-from .paddle_nodes import first_nodes, is_leaf
 
 
 def are_readable() -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import paddle
 
 from ..patching import Patch
-from .frames import nearest_caller
+from .callers import nearest_caller
 
 
 def optimizer_of(model: Any) -> Any:

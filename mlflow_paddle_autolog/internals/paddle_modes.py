@@ -1,4 +1,4 @@
-"""Runs the user's own network outside its training: its modes, its streams and its precision."""
+"""The modes, random streams and settings under which a network runs, in training and outside."""
 
 import copy
 import random
@@ -14,6 +14,7 @@ from . import paddle_core
 
 _OWN_TABLES = ("_parameters", "_buffers", "_sub_layers", "_non_persistable_buffer_names_set")
 _STREAMS = (np.random.Generator, np.random.RandomState, random.Random)
+_core = (getattr(paddle, "base", None) or paddle.fluid).core
 
 
 def _tracer() -> Any:
@@ -109,3 +110,25 @@ def without_collectives() -> Iterator[None]:
         yield
     finally:
         group.process_group = own
+
+
+def _changed_flags() -> dict[str, Any]:
+    flags = _core.globals()
+    values = {name: flags[name] for name in sorted(flags.keys())}
+    return {name: value for name, value in values.items() if value != flags.get_default(name)}
+
+
+def settings_in_force() -> dict[str, Any]:
+    device = paddle.get_device()
+    found = {
+        "version": paddle.__version__,
+        "seed": paddle_core.generators()[0].initial_seed(),
+        "default_dtype": paddle.get_default_dtype(),
+        "changed_flags": _changed_flags(),
+        "device": device,
+    }
+    if device.startswith("gpu"):  # or asking would start CUDA
+        cuda = paddle.device.cuda
+        found["gpus"] = [cuda.get_device_name(index) for index in range(cuda.device_count())]
+        found |= {"cuda": paddle.version.cuda(), "cudnn": paddle.version.cudnn()}
+    return found

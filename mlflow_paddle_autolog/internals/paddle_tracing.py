@@ -146,3 +146,14 @@ def leaving_nothing(folder: Path) -> Iterator[None]:
         with suppress(AttributeError):  # each graph that has run has five in that cache
             undoing.callback(paddle.base.core.clear_executor_cache)
         yield
+
+
+def remove_call_stacks(graph: Path) -> None:
+    """In Paddle 2's format, an operation holds the lines of source that made it, with paths."""
+    core = (getattr(paddle, "base", None) or paddle.fluid).core
+    program = core.ProgramDesc(graph.read_bytes())
+    for block in map(program.block, range(program.num_blocks())):
+        for operation in map(block.op, range(block.op_size())):
+            if operation.has_attr("op_callstack"):
+                operation.remove_attr("op_callstack")
+    graph.write_bytes(program.serialize_to_string())

@@ -1,7 +1,10 @@
 """Appends to a journal, and carries on in memory when the disk will not take it."""
 
 import os
+import re
+import shlex
 import shutil
+import sys
 import tempfile
 import threading
 import uuid
@@ -15,7 +18,7 @@ from pathlib import Path
 
 from ..faults import Reporter, describe
 from ..signals.interruptions import is_interruption
-from . import lines, shell
+from . import lines
 from .clock import Clock
 from .locks import FileLock
 from .operations import FORMAT_VERSION, Close, Header, Open, Operation, Points
@@ -23,6 +26,17 @@ from .reader import FILES_FOLDER, HEADER_FILE, WRITER_LOCK, Journal
 
 MAX_BYTES_IN_MEMORY = 32 * 2**20
 MAX_DELIVERED_BYTES = 4 * 2**20  # of records that stay on the disk
+
+
+def shell_quoted(path: str) -> str:
+    return _for_cmd(path) if sys.platform == "win32" else shlex.quote(path)
+
+
+def _for_cmd(path: str) -> str:
+    """`cmd.exe` knows only double quotes, which no path holds, and expands `%name%` inside them."""
+    # A backslash before a quote would escape it.
+    parts = (re.sub(r"\\+\Z", r"\g<0>\g<0>", part) for part in path.split("%"))
+    return "^%".join(f'"{part}"' if part else "" for part in parts)
 
 
 def _create(path: Path) -> int:
@@ -262,7 +276,7 @@ class JournalWriter(Journal):
             os.fsync(file.fileno())
 
     def sync_command(self) -> str:
-        return f"mlflow-paddle sync --spool-dir {shell.quoted(str(self.folder.parent))}"
+        return f"mlflow-paddle sync --spool-dir {shell_quoted(str(self.folder.parent))}"
 
     @property
     def is_durable(self) -> bool:

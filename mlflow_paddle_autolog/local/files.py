@@ -12,7 +12,7 @@ from pathlib import Path
 from mlflow.entities import FileInfo
 
 from ..journal import own_files, tables
-from ..signals.locks import held_if_possible
+from ..signals.interruptions import held_if_possible
 
 
 @dataclass

@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from ..export.sample import ROWS, Axis, Sample
 from ..internals import paddle_core, paddle_static
-from ..serving import inputs, missing_values, nesting, tables
+from ..serving import inputs, nesting, tables
 from ..serving.graphs import Graph, Spec, dtype_name, spec_of
 from ..split_tensors import holds_split
 from .facts import NetworkFacts
@@ -52,7 +52,7 @@ class BatchWatcher:
         for tensor, shape in zip(tensors, shapes, strict=True):
             if len(shape) < 4 and math.prod(shape) <= _MOST_VALUES_READ:
                 array = paddle_core.own_part(tensor)
-                self._facts.has_missing_values |= missing_values.has_any(array)
+                self._facts.has_missing_values |= inputs.has_missing(array)
                 if len(tensors) == 1 and array.ndim == 2 and self._facts.data:
                     self._facts.data.see_rows(array)
 

@@ -12,7 +12,7 @@ from ..export.messages import SCRATCH
 from ..export.process import Export
 from ..serving.engines import Arrays, agree
 from ..serving.graphs import short_reason
-from ..serving.probe import CAUSES
+from ..serving.pickles import CAUSES
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
 from .live import LiveNetwork, NoAnswer, can_fork

@@ -1,31 +1,65 @@
 """The user's own network, as opposed to its copy. It runs in a forked child wherever it can."""
 
 import sys
+import threading
+import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import partial
+from types import FrameType
 from typing import Any, TypeVar
 
 import mlflow
 import numpy as np
 import paddle
 
-from ..export import answers, busy_threads
+from ..export import answers
 from ..export.copying import copies
+from ..export.copying.users_code import is_installed
 from ..export.process import Export
 from ..export.sample import Sample
-from ..internals import paddle_attention, paddle_core, paddle_hapi, paddle_modes, stand_ins
+from ..internals import paddle_core, paddle_hapi, paddle_modes, paddle_operators, stand_ins
 from ..patching import Patch
 from ..serving.engines import Arrays, Kernels, agree
 from ..serving.graphs import dynamic_mode, short_reason
 from ..serving.paddle_engines import PlainEngine
 from ..signals.interruptions import is_interruption
-from ..workers import isolation
+from ..workers import fork
 from ..workers.fork import Unforkable
 from .state import TrainState, assign
 
+_SECONDS_OF_A_HEARTBEAT = 0.05  # of computing, in all its life
+_WAITS = threading.Thread.join.__code__, threading.Condition.wait.__code__  # for another thread
+_LOOKS, _SECONDS_BETWEEN_LOOKS = 5, 0.01
 T = TypeVar("T")
 Call = Callable[..., Any]
+
+
+def _may_compute(thread: threading.Thread, frame: FrameType) -> bool:
+    """It does so now, or it runs the user's code, which has done so and may again at any time."""
+    with suppress(OSError):  # it has ended
+        state, ticks = fork.state_and_ticks(f"self/task/{thread.native_id}")
+        frames = [each for each, _ in traceback.walk_stack(frame)]
+        is_users = not all(is_installed(each.f_globals.get("__name__", "")) for each in frames)
+        is_waiting = any(
+            f.f_code in _WAITS and f.f_locals.get("timeout") is None for f in frames[:2]
+        )
+        has_computed = ticks / fork.TICKS_IN_A_SECOND > _SECONDS_OF_A_HEARTBEAT
+        return state == "R" or (is_users and has_computed and not is_waiting)
+    return False
+
+
+def other_threads_are_quiet() -> bool:
+    """Before a fork, NumPy's OpenBLAS stops its own threads. That never ends if one is in use."""
+    for look in range(_LOOKS):
+        time.sleep(_SECONDS_BETWEEN_LOOKS * bool(look))
+        frames = sys._current_frames()
+        del frames[threading.get_ident()]
+        others = [t for t in threading.enumerate() if not t.name.startswith("mlflow-paddle")]
+        if not any(_may_compute(t, frames[t.ident]) for t in others if t.ident in frames):
+            return True
+    return False
 
 
 class NoAnswer(Exception):
@@ -34,7 +68,7 @@ class NoAnswer(Exception):
 
 def can_fork(network: Any = None) -> bool:
     """No device's driver survives a fork, and on macOS the system's own libraries do not."""
-    return sys.platform == "linux" and paddle_modes.is_on_cpu(network) and busy_threads.are_quiet()
+    return sys.platform == "linux" and paddle_modes.is_on_cpu(network) and other_threads_are_quiet()
 
 
 def kernels_of(network: Any) -> Kernels:
@@ -79,14 +113,14 @@ class LiveNetwork:
                     assign(own[key], np.asarray(value))
 
     def _in_child(self, job: Callable[[], T]) -> T:
-        isolation.unshare_memory()
+        fork.unshare_memory()
         _log_nothing()
         if not (self._is_static or paddle.in_dynamic_mode()):
             paddle.disable_static()  # a child of another thread has lost the main one's mode
         self._put_weights()
         if self._is_static:
             return job()
-        paddle_attention.use_portable_kernels()
+        paddle_operators.use_portable_kernels()
         if (network := self._network) is None:
             return job()
         if copies.can_widen(network):

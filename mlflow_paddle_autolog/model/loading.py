@@ -1,8 +1,12 @@
 """`load_model` and `load_weights`, for our models and for those that stock saved."""
 
-from collections.abc import Iterator
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,23 +18,57 @@ from mlflow.models import Model
 from .. import FLAVOR_NAME
 from ..credentials import mask_credentials
 from ..faults import logger
-from ..internals import paddle_core
-from ..serving import predictor, probe
+from ..internals import mlflow_models, paddle_core
+from ..serving import pickles, predictor
 from ..serving.graphs import open_graph
 from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle
 from ..serving.snapshot import Snapshot
 from ..serving.spec import ModelSpec, read_spec, require_trust
 from ..serving.tasks import CHOICES
-from . import downloads, weights_index
+from ..signals.shutdown import at_exit
+from . import weights_index
 from .facts import Description, Origin, facts_of
 from .load_weights import fill
 from .state import NAME_TABLE, TrainState, read_paddle_file
 
+_PREFIX = "mlflow-paddle-model-"
 Network = TypeVar("Network")
 
 # Stock's models name `mlflow.paddle` as their pyfunc loader.
 _load_pyfunc = predictor._load_pyfunc
+
+
+class Download(NamedTuple):
+    folder: Path
+    is_temporary: bool
+
+
+@contextmanager
+def fetched(uri: str, dst_path: str | None) -> Iterator[Download]:
+    """Without `dst_path`, a model that is on this machine is read where it lies."""
+    download, is_local = mlflow_models.locate(uri)
+    if dst_path is not None or is_local:
+        yield Download(Path(download(dst_path)).absolute(), False)
+    else:
+        with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as scratch:
+            yield Download(Path(download(scratch)).absolute(), True)
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork of it
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def add_code_to_path(download: Download, flavor: Mapping[str, Any]) -> None:
+    """The model's `code_paths` stay until the process ends, since `forward` may import them."""
+    folder = download.folder
+    if download.is_temporary and flavor.get("code"):
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        at_exit(partial(_remove, folder, os.getpid()))
+        shutil.copytree(download.folder / flavor["code"], folder / "code")
+        flavor = {"code": "code"}
+    mlflow_models.add_code_to_path(folder, flavor)
 
 
 class _Saved(NamedTuple):
@@ -38,13 +76,13 @@ class _Saved(NamedTuple):
     spec: ModelSpec
     flavors: dict[str, Any]
     origin: Origin
-    download: downloads.Download
+    download: Download
 
 
 @contextmanager
 def _fetched(model_uri: str, dst_path: str | None) -> Iterator[_Saved]:
     require_trust()
-    with downloads.fetched(str(model_uri), dst_path) as download:
+    with fetched(str(model_uri), dst_path) as download:
         folder = download.folder
         spec, described = read_spec(folder), Model.load(str(folder))
         lasting = None if download.is_temporary else folder
@@ -127,12 +165,12 @@ def load_model(
             `skip_mismatch` and `reset_optimizer`, as to `paddle.Model.load`.
     """
     with _fetched(model_uri, dst_path) as (prefix, spec, flavors, origin, download):
-        downloads.add_code_to_path(download, flavors[FLAVOR_NAME])
+        add_code_to_path(download, flavors[FLAVOR_NAME])
         if model is not None:
             loaded = _load_into(model, prefix, **kwargs)
         elif spec.graph.kind == "pickle":
             loaded, graph = open_pickle(prefix), spec.graph
-            probe.check(graph, PlainEngine(loaded, graph.inputs, graph.by_keyword).run)
+            pickles.check_probe(graph, PlainEngine(loaded, graph.inputs, graph.by_keyword).run)
         else:
             loaded = open_graph(prefix, spec.paddle_version, **kwargs)
             if download.is_temporary:  # the graph may be saved again, and has lost its keys

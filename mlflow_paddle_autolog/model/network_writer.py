@@ -32,7 +32,7 @@ from ..internals import paddle_core, paddle_graphs, paddle_hapi, paddle_static
 from ..options import Options
 from ..serving.engines import Arrays, Kernels
 from ..serving.graphs import GRAPH_FILES, PREFIX, Graph, Spec
-from ..serving.probe import CAUSES
+from ..serving.pickles import CAUSES
 from ..workers.process import WorkerLost
 from . import example_batches, paddles_export, pickle_writer, weights_index
 from .facts import GraphFiles, NetworkFacts, origins_of

@@ -24,7 +24,7 @@ from ..internals.paddle_static import Declaration
 from ..serving import inputs
 from ..serving.engines import Kernels
 from ..serving.graphs import Graph, graph_inputs
-from ..serving.probe import CAUSES
+from ..serving.pickles import CAUSES
 from ..workers.process import WorkerLost
 from . import example_batches
 from .facts import GraphFiles

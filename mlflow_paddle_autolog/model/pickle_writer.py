@@ -12,7 +12,7 @@ from ..export.messages import SCRATCH, BadCopy, Incomplete, InputRefused, Networ
 from ..export.process import Export
 from ..export.sample import Sample
 from ..faults import describe
-from ..serving import probe
+from ..serving import pickles
 from ..serving.engines import Arrays, Kernels
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
@@ -69,13 +69,13 @@ def probe_for(
     """None if the network refuses made-up rows, or answers otherwise each time."""
     like = next(iter(answers.questions_for(sample, [])), sample)
     shapes, dtypes = zip(*((array.shape, array.dtype) for array in like.arrays), strict=True)
-    made_up = replace(like, arrays=probe.inputs_for(shapes, dtypes))
+    made_up = replace(like, arrays=pickles.probe_inputs(shapes, dtypes))
     try:
         drawn = ask(made_up, 4)
     except (NoAnswer, InputRefused, BadCopy, WorkerLost):
         return None
     return (
-        probe.record(made_up.arrays, drawn[0], kernels)
+        pickles.record_probe(made_up.arrays, drawn[0], kernels)
         if answers.is_steady(drawn, "same")
         else None
     )

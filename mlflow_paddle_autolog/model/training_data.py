@@ -4,25 +4,57 @@ No data set is asked for a sample here. The exporter does that, with a copy.
 """
 
 import inspect
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import paddle
 import pandas as pd
 
-from ..export.copying.users_code import codes_in
+from ..export.copying.users_code import codes_in, home_of, is_installed
 from ..export.messages import DatasetParts
 from ..internals import paddle_core
-from . import column_names, opencv_use
+from . import column_names
 
 _TRANSFORM_NAMES = ("transform", "transforms")
 _MAPPINGS = ("class_to_idx", "label2id")
 _CLASS_NAMES = ("classes", "class_names", "CLASSES", "label_list", *_MAPPINGS)
 _ROWS_TO_MATCH = 512
 _ROWS_KEPT = 8
+
+
+def _names_opencv(value: Any) -> bool:
+    if type(value) in (ModuleType, BuiltinFunctionType):
+        return value.__name__ in ("cv2", "imread", "imdecode")
+    is_own_class = issubclass(type(value), type) and not is_installed(home_of(value))
+    functions = [
+        x for x in (vars(value).values() if is_own_class else [value]) if type(x) is FunctionType
+    ]
+    own = (each for each in functions if not is_installed(home_of(each)))
+    return any("cv2" in code.co_names for each in own for code in codes_in(each.__code__))
+
+
+def is_opencv_near(kind: type) -> bool:
+    """In the script, in the data set's module, or in a module of the user's that those use."""
+    if "cv2" not in sys.modules or kind.__module__.startswith("paddle."):
+        return False
+
+    def values_in(names: Iterable[str]) -> list[Any]:
+        return [
+            v for name in names if name in sys.modules for v in vars(sys.modules[name]).values()
+        ]
+
+    near = values_in({"__main__", kind.__module__})
+    used = {
+        v.__name__ if type(v) is ModuleType else home_of(v)
+        for v in near
+        if issubclass(type(v), (ModuleType, FunctionType, type))
+    }
+    return any(map(_names_opencv, near + values_in(n for n in used if not is_installed(n))))
 
 
 def _parts_of(data: Any) -> Iterator[Any]:
@@ -58,7 +90,7 @@ def _with_transform(data: Any, collate: Any) -> DatasetParts | None:
                 kept = {
                     k: v if v is value else _shortened(v, length) for k, v in attributes.items()
                 }
-                return DatasetParts(type(part), kept, name, collate, opencv_use.is_near(type(part)))
+                return DatasetParts(type(part), kept, name, collate, is_opencv_near(type(part)))
         # A wrapper of the user's may change the samples; Paddle's own only choose among them.
         if type(part) not in (paddle.io.Subset, paddle.io.ConcatDataset):
             break

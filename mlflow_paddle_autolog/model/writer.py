@@ -23,7 +23,6 @@ from . import (
     final_check,
     onnx_graph,
     picture_examples,
-    signatures,
     weights_index,
 )
 from .model_folder import write_package
@@ -115,7 +114,7 @@ def _write(
     mlflow_models.save_example(model, (stored, params) if params else stored, folder)
     is_seen = example is not None or facts.batch or known.graph.inputs or spec.graph.takes_pictures
     if not (signature or is_refused) and (is_seen or options.is_autologged):
-        signature = signatures.signature_of(spec, example, params)
+        signature = decisions.signature_of(spec, example, params)
     model.signature = signature
     if options.metadata is not None:
         model.metadata = options.metadata

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from .charts import ConfusionMatrix
-from .findings import Findings, NoReport, Table, ratio
+from .findings import ConfusionMatrix, Findings, NoReport, Table, ratio
 
 MOST_CLASSES = 4096
 _MOST_DRAWN, _MOST_LISTED = 24, 1000

@@ -2,12 +2,15 @@
 
 import io
 import math
-from functools import singledispatch
+import re
+from contextlib import suppress
+from functools import cache, singledispatch
 from typing import Any
 from unicodedata import east_asian_width
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager, rcParams
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
@@ -16,9 +19,11 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 from PIL import Image
 
-from . import charts
-from .text import text_style
+from . import findings
 
+_CHINESE_FONT = re.compile(
+    r"CJK|Source Han|Noto Sans SC|WenQuanYi|SimHei|YaHei|PingFang|Heiti|Hiragino Sans GB|AR PL"
+)
 _DPI = 130
 _WIDEST_NAME = 26  # in Latin letters
 _INCHES_FOR_A_LETTER = 0.078
@@ -33,6 +38,25 @@ _STYLE = {
     "legend.frameon": False,
     "legend.fontsize": 8,
 }
+
+
+@cache
+def _chinese_fonts() -> list[str]:
+    def installed() -> list[str]:
+        names = {font.name for font in font_manager.fontManager.ttflist}
+        return sorted(name for name in names if _CHINESE_FONT.search(name))[:1]
+
+    if not installed():  # matplotlib's list misses fonts that were installed after it was made
+        listed = {font.fname for font in font_manager.fontManager.ttflist}
+        for path in set(font_manager.findSystemFonts()) - listed:
+            with suppress(Exception):
+                font_manager.fontManager.addfont(path)
+    return installed()
+
+
+def text_style(text: str) -> dict[str, Any]:
+    extra = [] if text.isascii() else _chinese_fonts()
+    return {"parse_math": False, "usetex": False, "fontfamily": [*rcParams["font.family"], *extra]}
 
 
 def _width(text: str) -> float:
@@ -97,7 +121,7 @@ def _draw(chart: object) -> Figure:
 
 
 @_draw.register
-def _(chart: charts.ConfusionMatrix) -> Figure:
+def _(chart: findings.ConfusionMatrix) -> Figure:
     names, count = list(map(_short, chart.names)), len(chart.names)
     side, note = max(3.4, 0.36 * count), f"{chart.note}. Shaded by share of the row."
     is_slanted = _inches(names) > side / count
@@ -137,7 +161,7 @@ def _unit_plot(figure: Figure, left: float, across: str, up: str) -> _Square:
 
 
 @_draw.register
-def _(chart: charts.ScoreCurves) -> Figure:
+def _(chart: findings.ScoreCurves) -> Figure:
     pairs = list(zip(chart.precision_recall, chart.roc, strict=True))
     labels = [f"{_short(roc.name)}: AP {pr.score:.3f}, AUC {roc.score:.3f}" for pr, roc in pairs]
     width = 8.2 + 0.88 * _inches(labels)
@@ -155,7 +179,7 @@ def _(chart: charts.ScoreCurves) -> Figure:
 
 
 @_draw.register
-def _(chart: charts.Residuals) -> Figure:
+def _(chart: findings.Residuals) -> Figure:
     figure = _figure(7.6, 4.8, "Residuals", chart.note)
     axes, beside = _axes(figure, 0.9, 0.55, 5.2, 3.4), _axes(figure, 6.25, 0.55, 1.15, 3.4)
     density = np.log1p(chart.counts) / np.log1p(max(chart.counts.max(), 3))
@@ -176,7 +200,7 @@ def _(chart: charts.Residuals) -> Figure:
 
 
 @_draw.register
-def _(chart: charts.Bars) -> Figure:
+def _(chart: findings.Bars) -> Figure:
     names, height = list(map(_short, chart.names)), 0.26 * len(chart.names) + 0.2
     left = 0.35 + _inches(names)
     figure = _figure(left + 5.4, height + 1.15, chart.title, chart.note)
@@ -189,7 +213,7 @@ def _(chart: charts.Bars) -> Figure:
 
 
 @_draw.register
-def _(chart: charts.Divergence) -> Figure:
+def _(chart: findings.Divergence) -> Figure:
     title = f"The loss is not finite at {chart.axis} {chart.at:,}"
     values = np.concatenate([[], *(curve.y for curve in chart.losses)])
     sizes = np.abs(values[values != 0])
@@ -215,7 +239,7 @@ def _(chart: charts.Divergence) -> Figure:
 
 
 @_draw.register
-def _(chart: charts.Sheet) -> Figure:
+def _(chart: findings.Sheet) -> Figure:
     columns, rows = min(len(chart.pictures), 6), math.ceil(len(chart.pictures) / 6)
     width = max(1.75 * columns + 0.15, 3.5)
     figure = _figure(width, 2.05 * rows + 0.75, "The worst predictions", "The worst comes first.")
@@ -229,7 +253,7 @@ def _(chart: charts.Sheet) -> Figure:
     return figure
 
 
-def as_png(chart: charts.Chart) -> bytes:
+def as_png(chart: findings.Chart) -> bytes:
     """In one style, whatever the user's own settings are."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
@@ -240,9 +264,9 @@ def as_png(chart: charts.Chart) -> bytes:
     return file.getvalue()
 
 
-def as_png_files(named: dict[str, charts.Chart]) -> dict[str, bytes]:
+def as_png_files(named: dict[str, findings.Chart]) -> dict[str, bytes]:
     return {name: as_png(chart) for name, chart in named.items()}
 
 
 def warm_up() -> None:
-    as_png(charts.ConfusionMatrix(np.eye(2, dtype=int), ["a", "b"], "0"))
+    as_png(findings.ConfusionMatrix(np.eye(2, dtype=int), ["a", "b"], "0"))

@@ -1,4 +1,4 @@
-"""What a report says in the end, and the words and arrays that all kinds of report share."""
+"""What a report says in the end. Its charts are plain data, for the process that draws."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,9 +7,64 @@ from typing import Any
 import numpy as np
 
 from ..split_tensors import require_whole
-from .charts import Chart
 
 Table = dict[str, Sequence[Any]]  # by column
+
+
+@dataclass
+class Curve:
+    name: str
+    x: np.ndarray
+    y: np.ndarray
+    score: float | None = None
+
+
+@dataclass
+class ConfusionMatrix:
+    counts: np.ndarray  # a row for each true class
+    names: list[str]
+    note: str
+
+
+@dataclass
+class ScoreCurves:
+    precision_recall: list[Curve]
+    roc: list[Curve]
+    note: str
+
+
+@dataclass
+class Residuals:
+    """The cells of a grid that hold any residuals."""
+
+    predictions: np.ndarray
+    residuals: np.ndarray
+    counts: np.ndarray
+    note: str
+
+
+@dataclass
+class Bars:
+    title: str
+    names: list[str]
+    values: np.ndarray
+    note: str
+
+
+@dataclass
+class Divergence:
+    losses: list[Curve]
+    axis: str
+    at: int
+
+
+@dataclass
+class Sheet:
+    pictures: list[np.ndarray]
+    captions: list[str]
+
+
+Chart = ConfusionMatrix | ScoreCurves | Residuals | Bars | Divergence | Sheet
 
 
 class NoReport(Exception):

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .charts import Residuals
-from .findings import Findings, NoReport, ratio
+from .findings import Findings, NoReport, Residuals, ratio
 from .samples import Inputs, WorstRows
 
 _CELLS = 256  # along each side of the grid

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .charts import Sheet
-from .findings import Findings, as_array
+from .findings import Findings, Sheet, as_array
 from .pictures import as_pixels, is_picture
 
 Inputs = Mapping[str, Any]  # by name: a batch of tensors, or of anything that takes a row's index

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .charts import Bars
 from .confusion import Confusion, class_scores
-from .findings import Findings, NoReport, names_of, ratio
+from .findings import Bars, Findings, NoReport, names_of, ratio
 from .samples import Inputs, Picture, WorstRows
 
 _MOST_BARS = 30

@@ -14,9 +14,9 @@ from mlflow.entities import Run as StoredRun
 from ..internals import mlflow_store
 from ..journal.operations import MAX_TAG_LENGTH, Points
 from ..journal.reader import Journal
-from . import meanings, tags
-from .meanings import SUMMARY, Axis, Meaning
+from . import tags
 from .position import Position
+from .tags import SUMMARY, Axis, Meaning
 
 _BY_STEP = "mlflow.paddle.by_step"  # on an epoch axis, the keys that count steps, as JSON
 _SUMMARY = re.compile(
@@ -32,7 +32,7 @@ def axis_of(run_tags: Mapping[str, str], keys: Collection[str]) -> Axis:
 
 def meanings_of(keys: Collection[str], run_tags: Mapping[str, str]) -> dict[str, Meaning]:
     """The recorded meaning of each key that has one, and a guess for each of the others."""
-    recorded, axis = meanings.read(run_tags), axis_of(run_tags, keys)
+    recorded, axis = tags.meanings_in(run_tags), axis_of(run_tags, keys)
     by_step: set[str] = set()
     with suppress(ValueError, TypeError):  # a tag is cut where it is too long
         by_step = set(json.loads(run_tags.get(_BY_STEP, "[]")))
@@ -42,14 +42,14 @@ def meanings_of(keys: Collection[str], run_tags: Mapping[str, str]) -> dict[str,
 def _guess(key: str, axis: Axis) -> Meaning:
     if _SUMMARY.fullmatch(key):
         return SUMMARY
-    if meanings.eval_name(key) is not None:
+    if tags.eval_name(key) is not None:
         return Meaning(axis, "eval")
     return Meaning("step" if key.endswith("_step") else axis, "train")
 
 
 def tags_before_epochs(run: StoredRun) -> dict[str, str]:
     """The tags that keep the guesses about a run's steps right once it gets epochs too."""
-    keys = sorted(run.data.metrics.keys() - meanings.read(run.data.tags).keys())
+    keys = sorted(run.data.metrics.keys() - tags.meanings_in(run.data.tags).keys())
     is_by_step = keys and run.data.tags.get(tags.AXIS) == "step"
     return {_BY_STEP: json.dumps(keys)[:MAX_TAG_LENGTH]} if is_by_step else {}
 

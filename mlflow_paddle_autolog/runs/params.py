@@ -1,4 +1,4 @@
-"""Turns nested settings into params: dotted names and text. A bad one costs only itself."""
+"""Turns nested settings into params, or into a file of plain YAML. A bad one costs only itself."""
 
 import dataclasses
 import enum
@@ -6,6 +6,9 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
 
 from ..faults import describe
 from ..gate import masker, public_settings
@@ -160,3 +163,18 @@ def as_params(settings: object, warn: Warn) -> PublicParams:
     for problem, name in problems.items():
         warn(f"The param {name!r} {problem}, so a placeholder is logged for it.")
     return PublicParams(texts, list(withheld))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    is_plain = value is None or type(value) in (bool, int, float, str)
+    return value if is_plain else to_text(value, MAX_PARAM_LENGTH)
+
+
+def as_yaml(config: object) -> str:
+    return yaml.safe_dump(public_settings(_plain(config)), allow_unicode=True, sort_keys=False)

@@ -20,12 +20,12 @@ from ..internals import mlflow_fluent
 from ..journal import methods, offline_ids
 from ..journal import operations as ops
 from ..local.owners import Party
-from . import meanings, tags
+from . import tags
 from .files import writer_of
 from .keys import MetricKeys
-from .meanings import Axis, Meaning
 from .params import as_params
 from .run import Activation, Run
+from .tags import Axis, Meaning
 
 
 class Part(enum.Enum):
@@ -117,10 +117,10 @@ class Recording:
         described = self._described[meaning]
         if not described.issuperset(points.values):
             new = points.values.keys() - described
-            marked = {k for k in new if meaning.role == "train" and meanings.eval_name(k)}
+            marked = {k for k in new if meaning.role == "train" and tags.eval_name(k)}
             owners = self.run.copy.metric_owners
-            found = meanings.as_tags(meaning, new - marked, owners)
-            found |= meanings.as_tags(meaning._replace(role="eval"), marked, owners)
+            found = tags.of_meaning(meaning, new - marked, owners)
+            found |= tags.of_meaning(meaning._replace(role="eval"), marked, owners)
             self.journal.append(ops.Tags(time=points.time, values=found))
             described |= new
         self.journal.buffer(points)

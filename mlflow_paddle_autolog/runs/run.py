@@ -1,10 +1,11 @@
 """A run as this process knows it. It can be written to before the store has given it an id."""
 
+import enum
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -17,7 +18,7 @@ from ..delivery import targets, waiting
 from ..delivery.client import QueueingClient
 from ..faults import Reporter
 from ..gate import public_settings
-from ..internals import experiment_names, mlflow_fluent, mlflow_seam, mlflow_store
+from ..internals import mlflow_fluent, mlflow_seam, mlflow_store
 from ..journal import offline_ids
 from ..journal.clock import Clock
 from ..journal.operations import Header, Tags
@@ -28,9 +29,38 @@ from ..local.copies import RunCopy
 from . import guesses, tags
 from .files import RunFiles
 from .keys import Keys
-from .meanings import Axis
 from .position import Position
 from .reader import position_in
+from .tags import Axis
+
+
+class RunSource(enum.Enum):
+    OUTER = "the run of the training that this one is inside"
+    ACTIVE = "the run that the user started"
+    HANDED_OVER = "the run that a standby training made, and has logged no metric to"
+    EARLIER = "a run of ours that has ended, opened again"
+    NEW = "a new run"
+
+
+@dataclass(frozen=True)
+class Outer:
+    """The innermost training that is open on this thread."""
+
+    run_id: str | None  # None until the store has made the run
+    is_standby: bool = False
+    owns_run: bool = True
+    has_metrics: bool = False
+
+
+def choose_run(active_run_id: str | None, outer: Outer | None, can_resume: bool) -> RunSource:
+    """Return where the run comes from. A standby `outer` is never joined: the caller ends it."""
+    if outer and not outer.is_standby and active_run_id in (None, outer.run_id):
+        return RunSource.OUTER
+    if active_run_id is not None:
+        return RunSource.ACTIVE
+    if outer and outer.owns_run and not outer.has_metrics:
+        return RunSource.HANDED_OVER
+    return RunSource.EARLIER if can_resume else RunSource.NEW
 
 
 def current_target() -> targets.Target:
@@ -152,7 +182,7 @@ class Run:
             run.is_position_known = copy.stored_id is None  # another process may have moved it
             return run
         experiment_id = mlflow_fluent.chosen_experiment_id()
-        experiment_name = experiment_names.recall(experiment_id)
+        experiment_name = mlflow_seam.experiment_name(experiment_id)
         if experiment_id is None:
             experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
             experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID")

@@ -1,9 +1,12 @@
 """The tags by which a run tells later trainings and the views how to read it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple
 
 from .. import FLAVOR_NAME
 from ..journal.operations import MAX_TAG_LENGTH
+from ..local.owners import OWN_MARK, TAG, MetricOwners, listed_keys, listing_tags
 from .keys import Keys
 from .params import to_text
 
@@ -15,6 +18,11 @@ FRONT_END = "paddle.front_end"
 BEST_BY = "paddle.best_by"  # the key and the mode that chose the metrics under `best/`
 DIVERGED_AT, DIVERGED_LAYER = "paddle.diverged_at_step", "paddle.diverged_layer"
 ERROR = "paddle.error"
+Axis = Literal["step", "epoch"]
+
+_EVAL_PREFIX = re.compile(
+    r"(eval|val|validation)_|(eval|evaluate|val|valid|validation|dev|test)/", re.IGNORECASE
+)
 
 
 def as_text(tags: Mapping[str, object]) -> dict[str, str]:
@@ -23,3 +31,40 @@ def as_text(tags: Mapping[str, object]) -> dict[str, str]:
 
 def of_autologging(extra_tags: Mapping[str, object] | None) -> dict[str, object]:
     return {**(extra_tags or {}), "mlflow.autologging": FLAVOR_NAME}
+
+
+class Meaning(NamedTuple):
+    axis: Axis | Literal["none"]  # what the metric's steps count
+    role: Literal["train", "eval", "summary"]
+
+
+SUMMARY = Meaning("none", "summary")
+# Where two trainings of a run gave one key different meanings, the later in this list stands.
+_BY_RANK = (
+    SUMMARY,
+    *(Meaning("epoch", "eval"), Meaning("epoch", "train")),
+    *(Meaning("step", "eval"), Meaning("step", "train")),
+)
+
+
+def eval_name(key: str) -> str | None:
+    """The key without its prefix, if that is one by which users mark an evaluation."""
+    match = _EVAL_PREFIX.match(key)
+    return key[match.end() :] if match else None
+
+
+def _meanings_tag(meaning: Meaning) -> str:
+    return f"{TAG}.{meaning.axis}.{meaning.role}"
+
+
+def of_meaning(meaning: Meaning, keys: Collection[str], owners: MetricOwners) -> dict[str, str]:
+    """The tags that list these metrics under what they mean."""
+    own = set(filter(owners.is_autologs, keys))
+    found = listing_tags(_meanings_tag(meaning) + OWN_MARK, own)
+    return found | listing_tags(_meanings_tag(meaning), set(keys) - own)
+
+
+def meanings_in(tags: Mapping[str, str]) -> dict[str, Meaning]:
+    return {
+        key: meaning for meaning in _BY_RANK for key in listed_keys(_meanings_tag(meaning), tags)
+    }

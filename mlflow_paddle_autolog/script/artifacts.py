@@ -18,7 +18,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository, verify_artif
 from .. import offline
 from ..delivery.failures import NotYet
 from ..delivery.outage import NoAnswer
-from ..internals import mlflow_calls, mlflow_seam
+from ..internals import callers, mlflow_seam
 from ..journal import offline_ids, tables
 from ..journal.operations import ModelFiles
 from ..journal.reader import sizes_in
@@ -82,7 +82,7 @@ class _Artifacts(ArtifactRepository):
             # For `runs:/<id>/model` MLflow asks the run first, and only then its models.
             copies = [owner, *owner.outputs] if isinstance(owner, RunCopy) else [owner]
             is_waiting = any(copy.waits() for copy in copies)
-            if offline.covers_script() or is_waiting or mlflow_calls.is_logging_table():
+            if offline.covers_script() or is_waiting or callers.is_logging_table():
                 raise self._session.unavailable(what, error) from error
         with mlflow_seam.bypassed():
             return self._ask(request)  # with MLflow's own patience
@@ -95,7 +95,7 @@ class _Artifacts(ArtifactRepository):
     def log_artifact(self, local_file: str, artifact_path: str | None = None) -> None:
         was_shown = vars(_table).pop("was_shown", None)
         path = joined(self._path, artifact_path, Path(local_file).name)
-        is_table = was_shown and path.endswith(tables.SUFFIXES) and mlflow_calls.is_logging_table()
+        is_table = was_shown and path.endswith(tables.SUFFIXES) and callers.is_logging_table()
         if is_table and not was_shown(path):
             self._journal(local_file, artifact_path, adds_rows=True)
         else:
@@ -155,13 +155,13 @@ class _Artifacts(ArtifactRepository):
 
     def list_artifacts(self, path: str | None = None) -> list[FileInfo]:
         owner, session, folder = self._owner, self._session, joined(self._path, path)
-        if isinstance(owner, RunCopy) and mlflow_calls.is_logging_table():
+        if isinstance(owner, RunCopy) and callers.is_logging_table():
             return self._list_for_table(path)
         if owner.files.has_content(folder):
             return []  # it is a file
         stored: list[FileInfo] | None = None
         ask, what = methodcaller("list_artifacts", path), f"Listing {self.artifact_uri}"
-        if not owner.files.is_complete and mlflow_calls.is_scripts_question():
+        if not owner.files.is_complete and callers.is_scripts_question():
             stored = self._insist(what, ask)
         elif not (session.is_offline and owner.is_written_here):
             try:

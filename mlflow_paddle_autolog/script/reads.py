@@ -10,12 +10,11 @@ from mlflow.store.entities import PagedList
 from .. import offline
 from ..delivery.failures import NotYet, is_unknown_route
 from ..delivery.outage import NoAnswer
-from ..internals import mlflow_calls, mlflow_seam
+from ..internals import callers, mlflow_seam
 from ..journal import offline_ids
-from ..local import reads
+from ..local import answers
+from ..local.answers import SEARCHES, NotHeld, runs_in
 from ..local.copies import Copy, ExperimentCopy
-from ..local.reads import NotHeld
-from ..local.searches import SEARCHES, runs_in
 from ..runs.reader import metric_history
 from .request import Request
 from .session import Session, reporter
@@ -38,7 +37,7 @@ def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -
         is_offline = session.is_offline and not any(each.may_be_stale for each in subjects)
         if is_offline or any(each.waits() for each in subjects):
             with suppress(NotHeld):
-                return reads.ANSWERS[kind](catalog, given)
+                return answers.ANSWERS[kind](catalog, given)
             if is_choosing and session.is_offline:
                 raise NoAnswer(session.watch.why_away)
         found = send(request, True)
@@ -49,7 +48,7 @@ def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -
         return found
     except (NoAnswer, NotYet):
         with suppress(NotHeld):
-            return reads.ANSWERS[kind](catalog, given)
+            return answers.ANSWERS[kind](catalog, given)
         if kind == ("experiment", "find"):
             session.experiments_thought_absent.add(given["experiment_name"])
             return None  # so it is made offline, and `sync` uses the store's if there is one
@@ -66,7 +65,7 @@ def _history(session: Session, request: Request, send: Send) -> Any:
     stored = PagedList([], None)
     # The spool has all points only of a run that the store has yet to make.
     is_stored = run.stored_id is not None or any(each.was_removed() for each in run.journals)
-    needs_store = is_stored and mlflow_calls.is_scripts_question()
+    needs_store = is_stored and callers.is_scripts_question()
     if needs_store or not session.is_offline:
         with nullcontext() if needs_store else suppress(NoAnswer, NotYet):
             stored = send(request, True)
@@ -85,7 +84,7 @@ def _search(session: Session, request: Request, send: Send) -> Any:
     runs = runs_in(catalog, given) if request.what.subject == "model" else []
     is_own = [run.is_written_here for run in runs]
     # Only a script that has asked to run offline gets a part for the whole.
-    needs_store = not (offline.covers_script() or runs) and mlflow_calls.is_scripts_question()
+    needs_store = not (offline.covers_script() or runs) and callers.is_scripts_question()
     copies: list[Copy] = [*runs] or [
         copy for copy, entity in search.candidates(catalog, given) if entity
     ]
@@ -114,6 +113,6 @@ def perform(session: Session, request: Request, subjects: list[Copy], send: Send
     """Raises `NoAnswer` or `NotYet` for what only the store has."""
     if request.what.action == "search":
         return _search(session, request, send)
-    if request.what.kind in reads.ANSWERS:
+    if request.what.kind in answers.ANSWERS:
         return _get(session, request, subjects, send)
     return _history(session, request, send)

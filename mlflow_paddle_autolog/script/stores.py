@@ -17,8 +17,8 @@ from ..journal import offline_ids
 from ..journal.methods import METHODS, UNKNOWN, name_of
 from ..local import effects
 from ..local.copies import Copy, run_of
-from . import changes, reads
-from .request import Request
+from . import reads
+from .request import Request, with_keys_placed
 from .session import Session, reporter
 from .writes import Write
 
@@ -150,7 +150,7 @@ class _TrackingStore(_StandIn):
                 session, request, self._subjects(session, request)
             )
             if is_watched and (run := session.catalog.runs.get(request.given["run_id"])):
-                request = changes.with_keys_placed(request, run, reporter().warn)  # in its turn
+                request = with_keys_placed(request, run, reporter().warn)  # in its turn
             return request.made_on(
                 session.start_queue(self.log_batch) if is_watched else self._real
             )

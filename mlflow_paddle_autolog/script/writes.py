@@ -10,7 +10,7 @@ from mlflow.protos.databricks_pb2 import RESOURCE_ALREADY_EXISTS
 
 from ..delivery.failures import NotYet
 from ..delivery.outage import NoAnswer
-from ..internals import mlflow_fluent, mlflow_validation
+from ..internals import mlflow_fluent, mlflow_store
 from ..journal import methods, offline_ids
 from ..journal import operations as ops
 from ..journal.offline_ids import KEY_TAG, RUN_TAG
@@ -18,8 +18,7 @@ from ..local import effects
 from ..local.catalog import Catalog
 from ..local.copies import Copy, ModelCopy, RunCopy
 from ..runs.reader import metric_history
-from . import changes
-from .request import Request
+from .request import Request, batch_of, of_batch, operations_of, with_keys_placed
 from .session import SECONDS_FOR_BACKLOG, Session, reporter
 
 _KEY_TAGS = {"run": RunTag, "model": LoggedModelTag}
@@ -37,7 +36,7 @@ class Write:
         self._key = offline_ids.new_key() if self._creates in _KEY_TAGS else ""
         self._run = self._find_run(request)
         if self._run and self._is_batch:
-            request = changes.with_keys_placed(request, self._run, reporter().warn)
+            request = with_keys_placed(request, self._run, reporter().warn)
         self._request, self._given = request, request.given
 
     def _find_run(self, request: Request) -> RunCopy | None:
@@ -73,7 +72,7 @@ class Write:
                 self._session.let_go(self._run)
 
     def _is_repeatable(self) -> bool:
-        has_points = self._is_batch and changes.batch_of(self._request)[0]
+        has_points = self._is_batch and batch_of(self._request)[0]
         return self._method.is_repeatable and not has_points
 
     def _with_key(self) -> Request:
@@ -96,7 +95,7 @@ class Write:
             run = self._run or RunCopy("", None, catalog.experiment("0"))
             run.is_written_here = True
             now = self._session.clock.now()
-            for operation in changes.operations_of(catalog, self._request, now):
+            for operation in operations_of(catalog, self._request, now):
                 effects.apply(catalog, run, None, operation)
 
     def _journal(self, may_have_arrived: bool) -> Any:
@@ -138,12 +137,12 @@ class Write:
                 f"The run {self._run.id} is deleted. Restore it before you write to it."
             )
         if self._run and self._is_batch:
-            batch = mlflow_validation.checked_batch(*changes.batch_of(self._request))
+            batch = mlflow_store.checked_batch(*batch_of(self._request))
             _refuse_changed_params(self._run, {param.key: str(param.value) for param in batch[1]})
-            operations = changes.of_batch(*batch, now)
+            operations = of_batch(*batch, now)
             _mark_repeats(catalog, self._run, operations)
             return operations
-        mlflow_validation.check_call(*method.kind, self._given)
+        mlflow_store.check_call(*method.kind, self._given)
         if self._creates == "run":
             self._run = catalog.add_run(self._new_header())
             return [ops.Tags(time=now, values={RUN_TAG: self._key})]
@@ -161,7 +160,7 @@ class Write:
             if (copy := catalog.registered.get(name)) and not copy.is_declared:
                 create = methods.name_of("registered model", "create")
                 before.append(ops.Call(time=now, method=create, arguments={"name": name}))
-        return before + changes.operations_of(catalog, request, now, self._makes())
+        return before + operations_of(catalog, request, now, self._makes())
 
     def _refuse_second_of_name(self) -> None:
         name, creates = self._given.get("name"), self._creates

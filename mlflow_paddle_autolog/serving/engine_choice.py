@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from . import probe
+from . import pickles
 from .config import Config
 from .engines import Engine
 from .errors import EngineError, mlflow_error, refuse
@@ -105,7 +105,7 @@ def _open_paddle(
             return PlainEngine(open_graph(prefix, saved_with), place=place)
 
     plain = open_plain(prefix := folder / graph.pickled_model)
-    probe.check(graph, plain.run)
+    pickles.check_probe(graph, plain.run)
     openers = []
     if graph.kind != "pickle":
         specs = graph_inputs(plain.layer)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import engine_choice, mlserver, pickling, tables, tasks
+from . import engine_choice, servers, snapshot, tables, tasks
 from .config import AS_CONFIGURED, Config, checked
 from .errors import refuse
 from .nesting import TOO_DEEP
@@ -26,7 +26,7 @@ class Predictor:
         config = self._config
         if self._model.network.graph.onnx and config["engine"] == "auto":
             config = config | {"engine": self.engine}  # only one graph's files travel
-        return pickling.reduction(self._model.snapshot.files(), config)
+        return snapshot.reduction_of(self._model.snapshot.files(), config)
 
     @property
     def engine(self) -> str:
@@ -53,7 +53,7 @@ class Predictor:
     @property
     def predict(self) -> Callable[..., Any]:
         """MLflow inspects it at every call, and for a method that outlasts a small network."""
-        predict: Any = partial(mlserver.adapted(self._predict))
+        predict: Any = partial(servers.for_mlserver(self._predict))
         predict.__signature__ = inspect.signature(self._predict)
         return predict
 

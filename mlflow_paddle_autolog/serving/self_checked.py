@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import http_requests, predictor
+from . import predictor, servers
 from .config import AS_CONFIGURED
 from .tasks import PARAMS
 
@@ -104,7 +104,7 @@ def _invoking(original: Function) -> Function:
         if _loader_of(getattr(model, "metadata", None)) not in (__name__, __package__):
             return original(data, content_type, model, *args, **kwargs)
         call = functools.partial(original, **kwargs)
-        return http_requests.answered(call, data, content_type, model, *args)
+        return servers.answered(call, data, content_type, model, *args)
 
     return invocations
 

@@ -1,19 +1,47 @@
 """Applies an evaluation transform that is stored as data: a list of steps, each with its `op`."""
 
+import importlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from . import geometry, text_detection
+from . import geometry
+from .errors import refuse
 from .geometry import Change, GeometryHistory
 from .pictures import BadPicture, check_size, opencv
 
+# Exact, because the classes that are used here are not among PaddleX's documented ones.
+REQUIREMENT = "paddlex[ocr-core]==3.7.2"
 Step = dict[str, Any]
 
 _IN_OPENCV = {"bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS4"}
+
+
+def _processor(name: str, settings: Mapping[str, Any]) -> Any:
+    try:
+        module = importlib.import_module("paddlex.inference.models.text_detection.processors")
+        return getattr(module, name)(**settings)
+    except Exception as error:  # PaddleX has an error of its own for a package that it lacks
+        raise refuse(
+            f"A text detector needs PaddleX to read pictures and to find polygons ({error}). "
+            f'Install it with: pip install "{REQUIREMENT}"'
+        ) from None
+
+
+def resize_for_detector(pixels: np.ndarray, settings: Mapping[str, Any]) -> np.ndarray:
+    [resized], _ = _processor("DetResizeForTest", settings)([np.ascontiguousarray(pixels)])
+    return resized
+
+
+def text_polygons(
+    chances: np.ndarray, size: tuple[int, int], settings: Mapping[str, Any]
+) -> tuple[list[Any], list[float]]:
+    """The regions in one map of text, in a picture of this height and width, and their scores."""
+    [found], [scores] = _processor("DBPostProcess", settings)([chances[None]], [(*size, 1, 1)])
+    return [polygon.tolist() for polygon in found], list(map(float, scores))
 
 
 def interpolation_named(name: str) -> str:
@@ -115,7 +143,7 @@ _OF_GEOMETRY: dict[str, Callable[[np.ndarray, Step, int], tuple[np.ndarray, Any]
     "resize": _resize,
     "center_crop": _center_crop,
     "pad": _pad,
-    "text_resize": lambda array, step, _: (text_detection.resize(array, step["settings"]), None),
+    "text_resize": lambda array, step, _: (resize_for_detector(array, step["settings"]), None),
 }
 _OF_VALUES: dict[str, Callable[[np.ndarray, Step], np.ndarray]] = {
     "divide": lambda array, step: array.astype("float32") / np.float32(step["by"]),

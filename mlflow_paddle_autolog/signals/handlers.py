@@ -4,10 +4,14 @@ import ctypes
 import os
 import platform
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+
+SECONDS_FOR_MAIN_THREAD = 3.0
 
 
 def on_main_thread() -> bool:
@@ -60,3 +64,41 @@ def seal(number: int) -> bool:
 
 def is_sealed(number: int) -> bool:
     return ctypes.CDLL(None).sigismember(_mask_of(_sigaction(number, None)), number) == 1
+
+
+class Watchdog:
+    """Acts for a sealed handler that should have run and has not. Make it on the main thread.
+
+    A Python handler runs only once that thread is back in Python. A training that is stuck in
+    Paddle would otherwise outlive a signal that ends it without us.
+    """
+
+    def __init__(self) -> None:
+        self.acts: dict[int, Callable[[], None]] = {}  # by signal
+        self._pid = os.getpid()
+        self._stopped = threading.Event()
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        self._writer.setblocking(False)
+        # A process has one such descriptor, and an event loop that holds it keeps it.
+        if (taken := signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)) != -1:
+            signal.set_wakeup_fd(taken)
+        threading.Thread(target=self._watch, name="mlflow-paddle-watchdog", daemon=True).start()
+
+    def _watch(self) -> None:
+        with self._reader:
+            while numbers := self._reader.recv(64):
+                for number in self.acts.keys() & numbers:
+                    is_late = not self._stopped.wait(SECONDS_FOR_MAIN_THREAD)
+                    # If the user has set a handler since, even for a while, it may be theirs.
+                    if is_late and is_sealed(number):
+                        self.acts[number]()
+
+    def stop(self) -> None:
+        if (taken := signal.set_wakeup_fd(-1)) != self._writer.fileno():
+            signal.set_wakeup_fd(taken)
+        if os.getpid() == self._pid:
+            self._stopped.set()
+            with suppress(OSError):
+                self._writer.shutdown(socket.SHUT_WR)  # forked workers may hold it open
+        self._writer.close()

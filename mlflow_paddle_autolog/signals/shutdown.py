@@ -16,8 +16,8 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from ..patching import Patch
 from . import handlers
+from .handlers import Watchdog
 from .interruptions import call_handler, is_interruption
-from .watchdog import Watchdog
 
 # Schedulers follow SIGTERM with SIGKILL soon after; what is left waits safely in the spool.
 SECONDS_AFTER_SIGNAL = 10.0

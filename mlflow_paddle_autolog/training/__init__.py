@@ -1,8 +1,8 @@
 """`Training`, and all else that an adapter may use. Importing it imports no Paddle."""
 
 from ..runs.keys import Keys, SharedKey
-from ..runs.meanings import Axis
 from ..runs.run import Run
+from ..runs.tags import Axis
 from .best import Rule
 from .context import Purpose, RunRequest
 from .core import Result, Training

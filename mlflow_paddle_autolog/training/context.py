@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from ..delivery.tasks import Bell, Task
 from ..options import Options
 from ..runs.keys import Party
-from ..runs.meanings import Axis
 from ..runs.position import Position
 from ..runs.recording import Recording
 from ..runs.run import Run
+from ..runs.tags import Axis
 from .counter import Counter
 from .events import Events
 from .metrics import MetricLog

@@ -13,12 +13,13 @@ from ..delivery.client import WriteFiles
 from ..export import process as exporter
 from ..options import Options
 from ..runs.files import writer_of
-from ..runs.meanings import SUMMARY, Axis, Meaning
+from ..runs.params import as_yaml
+from ..runs.tags import SUMMARY, Axis, Meaning
 from . import observers
 from .best import Rule
 from .checkpoints import Kind
-from .config_file import as_yaml
 from .context import RunRequest
+from .counter import Thinning
 from .events import (
     Began,
     Completed,
@@ -37,13 +38,12 @@ from .models import ModelLog
 from .observers.divergence import is_loss
 from .outcomes import Outcome, note
 from .selection import Selection, Whose
-from .thinning import Thinning
 
 if TYPE_CHECKING:
     from ..model.facts import Description, GraphFiles
     from ..reports.predictions import Report
     from .datasets import DatasetLog
-    from .model_info import LoggedModelInfo
+    from .models import LoggedModelInfo
     from .network import TrainedNetwork, Weights
     from .optimizers import RateReaders
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from time import sleep
 from typing import Generic, TypeVar
 
-from ..signals.locks import held_if_possible
+from ..signals.interruptions import held_if_possible
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from ..model.facts import facts_of
 from ..model.state import TrainState
 from ..options import Options
 from ..reports.predictions import Report
-from ..runs.meanings import SUMMARY, Axis
 from ..runs.run import Run
+from ..runs.tags import SUMMARY, Axis
 from .context import Purpose, RunRequest
 from .core import Training
 from .events import Completed, Evaluated, Metrics, Reported, WeightsChosen

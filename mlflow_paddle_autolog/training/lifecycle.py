@@ -12,10 +12,9 @@ from ..faults import Reporter
 from ..internals import mlflow_fluent
 from ..model.model_config import ready_for_saving
 from ..options import Options, options_in_force
-from ..runs.choice import Outer, Source, choose_run
-from ..runs.meanings import Axis
 from ..runs.recording import Part, Recording
-from ..runs.run import Run
+from ..runs.run import Outer, Run, RunSource, choose_run
+from ..runs.tags import Axis
 from ..signals.shutdown import ExitWatch, Shutdown
 from .context import Context, Purpose, RunRequest
 from .counter import Counter
@@ -76,14 +75,14 @@ class Lifecycle:
         source = choose_run(active_id, as_outer, can_resume=request.earlier is not None)
         if outer and outer.purpose is Purpose.STANDBY:
             patience = None if outer._recording.client.stored_run else 0
-            outer._end("FINISHED", patience, None, sets_status=source is not Source.HANDED_OVER)
-        if source is Source.ACTIVE:
+            outer._end("FINISHED", patience, None, sets_status=source is not RunSource.HANDED_OVER)
+        if source is RunSource.ACTIVE:
             return Run.started_by_user(active), Part.GUEST, False
-        if outer and source is Source.OUTER:
+        if outer and source is RunSource.OUTER:
             return outer.run, Part.ADDITION, False
-        if outer and source is Source.HANDED_OVER:
+        if outer and source is RunSource.HANDED_OVER:
             return outer.run, Part.OWNER, True
-        if request.earlier and source is Source.EARLIER:
+        if request.earlier and source is RunSource.EARLIER:
             return request.earlier, Part.OWNER, True
         return Run.new(self.options.extra_tags, request.name, request.start_time), Part.OWNER, False
 

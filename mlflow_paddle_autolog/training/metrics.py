@@ -9,10 +9,10 @@ from typing import Any
 
 from ..journal.operations import Points
 from ..runs.keys import Party
-from ..runs.meanings import Meaning
 from ..runs.params import flatten
 from ..runs.recording import Recording
 from ..runs.scalars import holds_one_number, to_number
+from ..runs.tags import Meaning
 from ..split_tensors import REASON, holds_split
 from .deferred import Deferred
 from .events import Metrics

@@ -26,8 +26,7 @@ from .context import Context
 from .evaluated_rows import EvaluatedRows
 from .events import Ending
 from .media import file_name
-from .model_info import LoggedModelInfo
-from .models import ModelLog
+from .models import LoggedModelInfo, ModelLog
 
 Weights = Mapping[str, np.ndarray]
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 from ..options import NotGiven
 from ..runs import keys, tags
-from ..runs.meanings import SUMMARY
 from ..runs.scalars import to_number
+from ..runs.tags import SUMMARY
 from .best import Judge, Rule, Scores, Verdict
 from .checkpoints import FOLDER, LATEST, Checkpointer
 from .context import Context

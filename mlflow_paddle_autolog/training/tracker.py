@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import ranks
-from ..internals import mlflow_validation
+from ..internals import mlflow_store
 from ..model.state import TrainState, optimizers_by_name
 from ..options import NotGiven, OptionError, Options, options_in_force
 from ..runs.params import flatten
@@ -16,7 +16,7 @@ from .context import RunRequest
 from .core import Training
 from .lifecycle import options_for_one_training, status_after, warn_of_idle_options
 from .media import file_name
-from .model_info import LoggedModelInfo
+from .models import LoggedModelInfo
 
 # With the thread that made each.
 _unfinished: "weakref.WeakKeyDictionary[Tracker, threading.Thread]" = weakref.WeakKeyDictionary()
@@ -203,7 +203,7 @@ class Tracker(ArtifactCalls):
             The `ModelInfo`. It is None on ranks that do not log, and for weights that diverged.
         """
         model, name = self._network_for(model, name)
-        mlflow_validation.check_call("model", "create", {"name": name})
+        mlflow_store.check_call("model", "create", {"name": name})
         self._options.updated({"registered_model_name": registered_model_name})
         if (training := self._training()) is None:
             return None

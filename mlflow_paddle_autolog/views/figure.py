@@ -1,11 +1,14 @@
 """Draws learning curves. Uses no pyplot, so it leaves the user's figures and backend alone."""
 
+import base64
+import gc
 import io
 import math
 import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +16,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..reports.text import text_style
-from ..runs.meanings import eval_name
-from .series import AXES, RunSeries, Series
+from ..journal.operations import Tags
+from ..journal.reader import Journal
+from ..reports.drawing import text_style
+from ..runs.reader import as_series, points_by_key
+from ..runs.tags import eval_name
+from .series import AXES, RunSeries, Series, make_series
 
 _BUCKETS = 600
 _MOST_PANELS = 12
@@ -27,6 +33,11 @@ _BOOKKEEPING = re.compile(
 # A last batch's loss gives way to the mean, and a Trainer's closing average to its curve.
 _SUPERSEDED = {"loss": "loss_mean", "eval_loss": "eval_loss_mean", "train_loss": "loss"}
 _X_LABELS = {"step": "step", "epoch": "epoch", "elapsed": "elapsed (s)"}
+# Thinned as it grows, so that a long run takes no longer to draw than a short one.
+_BUCKETS_KEPT = 4000
+
+_followed: dict[Path, tuple[RunSeries, int]] = {}  # with the offset that has been read
+gc.freeze()  # or the collection after each drawing would walk all of MLflow
 
 
 class CurvesFigure(Figure):
@@ -179,3 +190,25 @@ def draw(
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def read_new_points(journal: Journal, offset: int, run: RunSeries) -> int:
+    entries, grown = list(journal.entries(offset)), {}
+    tags = [entry.operation for entry in entries if isinstance(entry.operation, Tags)]
+    for key, points in as_series(points_by_key(entry.operation for entry in entries)).items():
+        parts = [*filter(None, [run.metrics.get(key)]), make_series(points)]
+        joined = Series(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+        grown[key] = joined.in_order().thinned(_BUCKETS_KEPT)
+    run.update(grown, tags)
+    return entries[-1].end if entries else offset
+
+
+def draw_journal(folder: Path, x: str | None, is_last: bool) -> str:
+    """Follow a journal, in the process that draws. Returns a PNG of its curves, as base64."""
+    journal = Journal(folder)
+    new = RunSeries(journal.header.run_name, journal.header.start_time), 0
+    run, offset = _followed.pop(folder, new)
+    offset = read_new_points(journal, offset, run)
+    if not is_last:
+        _followed[folder] = run, offset
+    return base64.b64encode(draw([run], x)._repr_png_()).decode()

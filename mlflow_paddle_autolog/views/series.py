@@ -8,8 +8,7 @@ import numpy as np
 
 from ..journal import operations, stamps
 from ..runs import guesses
-from ..runs.meanings import Axis, Meaning
-from ..runs.tags import FRONT_END
+from ..runs.tags import FRONT_END, Axis, Meaning
 
 AXES = ("step", "epoch", "elapsed")
 

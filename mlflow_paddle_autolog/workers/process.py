@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from ..credentials import mask_credentials
 from ..faults import describe
-from . import detached, pipes, server
+from . import detached, server
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {server.__name__} import serve; serve()"
 _NO_DEVICES = (
@@ -83,8 +83,8 @@ class Worker:
                 with self._launch(errors) as process, suppress(EOFError, OSError):
                     for message, replies in iter(self._requests.get, None):
                         unanswered = [replies]
-                        pipes.send(process.stdin, message)
-                        replies.put(pipes.receive(process.stdout))
+                        server.send(process.stdin, message)
+                        replies.put(server.receive(process.stdout))
                     return
                 lost = WorkerLost(_cause_of_end(self._name, process, errors))
         except Exception as error:

@@ -1,4 +1,4 @@
-"""A worker's main loop. The training process imports it too, to name its functions."""
+"""A worker's main loop, and its messages. The training process imports it too."""
 
 import gc
 import io
@@ -13,7 +13,27 @@ from functools import partial
 from queue import SimpleQueue
 
 from ..signals.limits import end_before_parent
-from . import pipes
+
+
+def send(pipe: io.RawIOBase, message: bytes) -> None:
+    """The pipes have no buffers, whose locks a fork could leave held."""
+    for part in (len(message).to_bytes(8, "big"), message):
+        rest = memoryview(part)
+        while rest:
+            rest = rest[pipe.write(rest) :]
+
+
+def _read(pipe: io.RawIOBase, size: int) -> bytearray:
+    rest = memoryview(data := bytearray(size))
+    while rest:
+        if not (count := pipe.readinto(rest)):
+            raise EOFError
+        rest = rest[count:]
+    return data
+
+
+def receive(pipe: io.RawIOBase) -> bytearray:
+    return _read(pipe, int.from_bytes(_read(pipe, 8), "big"))
 
 
 def prepare(warm_up: Callable[[], object]) -> None:
@@ -49,7 +69,7 @@ def reply_of(work: Callable[[], object]) -> bytes:
 def _read_requests(pipe: io.RawIOBase, requests: SimpleQueue[bytearray]) -> None:
     try:
         while True:
-            requests.put(pipes.receive(pipe))
+            requests.put(receive(pipe))
     finally:
         os._exit(0)  # the parent is gone, or has no more use for us
 
@@ -65,5 +85,5 @@ def serve() -> None:
     threading.Thread(target=_read_requests, args=(incoming, requests), daemon=True).start()
     while True:
         os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # only its last words are of use
-        pipes.send(outgoing, reply_of(partial(_do, requests.get())))
+        send(outgoing, reply_of(partial(_do, requests.get())))
         gc.collect()

@@ -10,7 +10,7 @@ from servers import wait_for
 
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.faults import describe
-from mlflow_paddle_autolog.journal import shell
+from mlflow_paddle_autolog.journal import writer
 from mlflow_paddle_autolog.script.session import Session
 
 
@@ -91,7 +91,7 @@ def test_the_printed_command_delivers(store, offline, tmp_path, monkeypatch, sai
 def test_a_path_is_quoted_for_cmd_on_windows(monkeypatch, path, quoted):
     with monkeypatch.context() as on_windows:
         on_windows.setattr(sys, "platform", "win32")
-        found = shell.quoted(path)
+        found = writer.shell_quoted(path)
     assert found == quoted
 
 

@@ -14,7 +14,7 @@ from servers import wait_for
 from training import fit, prepared, weights
 
 from mlflow_paddle_autolog import cli
-from mlflow_paddle_autolog.delivery import revisions
+from mlflow_paddle_autolog.delivery import artifacts
 from mlflow_paddle_autolog.delivery.artifacts import Uploader
 from mlflow_paddle_autolog.delivery.progress import Progress
 from mlflow_paddle_autolog.delivery.retries import Retries
@@ -126,7 +126,7 @@ def test_a_file_that_cannot_be_replaced_gets_revisions(remote, proxy, uploader, 
     proxy.fault = refusing_overwrites(proxy, status)
     for text in ("first", "second", "third"):
         uploader().send_text("notes/a.txt", text)
-    newest = revisions.newest("notes/a.txt", remote.run.data.tags)
+    newest = artifacts.newest_revision("notes/a.txt", remote.run.data.tags)
     assert [remote.file(path).read_text() for path in ("notes/a.txt", newest)] == ["first", "third"]
     assert len(said) == 1 and "does not replace files" in said[0]
 
@@ -148,7 +148,7 @@ def add_row(number):
 
 
 def rows_in(remote, path="rows.json"):
-    newest = remote.file(revisions.newest(path, remote.run.data.tags))
+    newest = remote.file(artifacts.newest_revision(path, remote.run.data.tags))
     return [number for [number] in json.loads(newest.read_text())["data"]]
 
 

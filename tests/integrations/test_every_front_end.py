@@ -16,7 +16,7 @@ from mlflow_paddle_autolog import cli, integrations
 from mlflow_paddle_autolog.integrations import FrontEnd
 from mlflow_paddle_autolog.local.catalog import Catalog
 from mlflow_paddle_autolog.model import example_batches
-from mlflow_paddle_autolog.runs import meanings
+from mlflow_paddle_autolog.runs import tags
 
 # The test id, and the package that it needs: the module in `front_ends`.
 FRONT_ENDS = {
@@ -69,7 +69,7 @@ def test_success_logs_each_point_once(front_end, store, spool, said):
     assert [model.status for model in store.models()] == ["READY"] * front_end.MODELS
     for model in store.models():
         assert model.metrics and {m.key for m in model.metrics} <= run.data.metrics.keys()
-    assert meanings.read(run.data.tags).keys() == run.data.metrics.keys()
+    assert tags.meanings_in(run.data.tags).keys() == run.data.metrics.keys()
     assert (mlflow.active_run(), list(spool.iterdir())) == (None, [])
     assert said == []
     read_back = mlflow.paddle.history()

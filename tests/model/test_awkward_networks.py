@@ -13,8 +13,6 @@ from mlflow.exceptions import MlflowException
 from saved_models import kind, served_or_refusal
 from training import fit, floats, live, prepared, table
 
-from mlflow_paddle_autolog.export import busy_threads
-
 
 @pytest.mark.long
 def test_networks_of_awkward_parts(request, store, monkeypatch, swallowed):
@@ -24,7 +22,7 @@ def test_networks_of_awkward_parts(request, store, monkeypatch, swallowed):
         for seed in range(request.config.getoption("--networks")):
             choose = random.Random(seed)
             parts, can_fork = choose.sample(awkward.PARTS, choose.randint(1, 3)), seed % 4 > 0
-            monkeypatch.setattr(busy_threads, "are_quiet", lambda answer=can_fork: answer)
+            monkeypatch.setattr(live, "other_threads_are_quiet", lambda answer=can_fork: answer)
             mlflow.paddle.autolog(silent=True, log_evaluation_report=False)
             evaluated = choose.choice([None, table(8, seed=1)])
             model = fit(prepared(awkward.network_of(*parts)), table(24), evaluated, epochs=1)

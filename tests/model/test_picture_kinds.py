@@ -9,9 +9,9 @@ import pytest
 from pictures import described, encoded, folder, picture, usual
 from PIL import Image, ImageOps
 
-from mlflow_paddle_autolog.export import made_up_pictures
+from mlflow_paddle_autolog.export import picture_files
 from mlflow_paddle_autolog.integrations.vision.picture_steps import images_of
-from mlflow_paddle_autolog.model import opencv_use
+from mlflow_paddle_autolog.model import training_data
 from mlflow_paddle_autolog.serving import pictures
 
 cv2 = pytest.importorskip("cv2")
@@ -126,7 +126,7 @@ def test_pictures_in_memory_without_their_files(monkeypatch, said):
     data = Reading(lambda pixels: pixels)
     data.files = np.stack([np.asarray(picture(seed)) for seed in range(12)])
     assert "OpenCV may have read" in described(data)["refusal"] and "tensors only" in said[0]
-    monkeypatch.setattr(opencv_use, "is_near", lambda kind: False)
+    monkeypatch.setattr(training_data, "is_opencv_near", lambda kind: False)
     assert described(data)["reading"] == {"library": "pillow", "mode": "RGB"}
 
 
@@ -166,7 +166,7 @@ def test_a_phones_second_picture_is_no_page():
 
 
 def test_each_made_up_file_is_of_the_kind_that_it_proves():
-    for kind, data in made_up_pictures.of_each_kind("RGB"):
+    for kind, data in picture_files.of_each_kind("RGB"):
         reading = {"library": "pillow", "mode": "RGB", "kinds": {"other": "plain", kind: "refuse"}}
         with pytest.raises(pictures.BadPicture, match=repr(kind)):
             pictures.decode(data, reading, 10**6)

@@ -11,11 +11,11 @@ from tqdm import tqdm
 from training import fit
 
 from mlflow_paddle_autolog.gate import public_text
-from mlflow_paddle_autolog.training.observers import console, transcript
+from mlflow_paddle_autolog.training.observers import console
 
 
 def shown(*texts):
-    screen = transcript.Transcript()
+    screen = console.Transcript()
     for text in texts:
         screen.write(text)
     return public_text(screen.text())

@@ -13,7 +13,7 @@ from sklearn import metrics
 from training import Arrays, cnn, fit, floats, integers, live, on, prepared, scripted_loss, table
 
 from mlflow_paddle_autolog.local.catalog import Catalog
-from mlflow_paddle_autolog.reports import charts, drawing
+from mlflow_paddle_autolog.reports import drawing, findings
 from mlflow_paddle_autolog.reports.findings import NoReport
 from mlflow_paddle_autolog.reports.predictions import Predictions, ReportKind
 
@@ -187,7 +187,7 @@ def test_a_thousand_classes_stay_readable():
 
 def test_names_are_drawn_as_text():
     names = [*NAMES, r"$\frac$", "x" * 10_000]
-    figure = drawing._draw(charts.ConfusionMatrix(np.eye(7, dtype=int), names, ""))
+    figure = drawing._draw(findings.ConfusionMatrix(np.eye(7, dtype=int), names, ""))
     labels = [text for text in figure.texts if text.get_text() in names]
     assert [label.get_text() for label in labels[::2]] == names[:-1]
     assert not any(label.get_parse_math() for label in labels) and figure.get_figwidth() < 8

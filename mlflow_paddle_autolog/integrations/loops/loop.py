@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from ...internals import paddle_core, paddle_losses
+from ...internals import paddle_autograd, paddle_core
 from ...model.example_batches import default_names
 from ...model.facts import facts_of
 from ...options import Options
@@ -133,7 +133,7 @@ class Loop:
 
     def see_loss(self, loss: Any) -> None:
         """It tells the model's task only if all its terms have always been of one kind."""
-        self._loss_functions |= paddle_losses.functions_of(loss)
+        self._loss_functions |= paddle_autograd.loss_functions_of(loss)
         only, *others = self._loss_functions
         self.training.describe(loss=None if others else only)
 

@@ -14,7 +14,7 @@ import paddle
 
 from ...export.sample import LABELS
 from ...internals import paddle_core, paddle_gradients
-from ...internals.frames import nearest_caller
+from ...internals.callers import nearest_caller
 from ...model.example_batches import forward_arguments
 from ...patching import Patch
 from ...serving import nesting

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from ... import ranks
-from ...internals.frames import nearest_caller
+from ...internals.callers import nearest_caller
 
 
 class UnknownLoop(Exception):

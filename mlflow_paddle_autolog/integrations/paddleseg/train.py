@@ -1,8 +1,10 @@
 """`paddleseg.core.train`, which has no hooks: we listen where it reports its progress."""
 
+import gc
 import inspect
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -16,10 +18,51 @@ from ...reports.segmentation import ClassScores
 from ...training import Result, Rule
 from ..adapter import Adapter, Function
 from ..front_end import FrontEnd
-from . import configs, snapshot
+from . import snapshot
 from .snapshot import Snapshot
 
+# Each is both a cached property of `SegBuilder` and an argument of `train`.
+_PARTS = ("model", "train_dataset", "optimizer")
+
+# By the part's id, while it lives: a data set need not be hashable. Outlasts the patches.
+_configs: dict[int, Any] = {}
 _NOT_PARAMS = ("model", "train_dataset", "val_dataset", "optimizer", "losses", "logger")
+
+
+def _remember(part: object, config: Any) -> None:
+    if id(part) not in _configs:
+        weakref.finalize(part, _configs.pop, id(part), None)
+    _configs[id(part)] = config
+
+
+def _build(original: Callable[[Any], Any], builder: Any) -> Any:
+    part = original(builder)
+    if options := options_in_force():
+        with Reporter(options.silent).guard("PaddleSeg's config"):
+            _remember(part, builder.config)
+    return part
+
+
+def _instances(kind: type[Any]) -> Iterator[Any]:
+    yield from (each for each in gc.get_referrers(kind) if type(each) is kind)
+    for subclass in kind.__subclasses__():
+        yield from _instances(subclass)
+
+
+def follow_configs(builder_class: type, front_end: FrontEnd) -> None:
+    """Note what builders build from now on, and what those that exist have built already."""
+    for name in _PARTS:
+        front_end.wrap(vars(builder_class)[name], "func", _build)
+    for builder in _instances(builder_class):
+        built = vars(builder)  # asking the builder itself would build the part
+        for name in built.keys() & _PARTS:
+            _remember(built[name], builder.config)
+
+
+def config_behind(arguments: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """The settings of the config that built all the parts among `train`'s arguments, if one did."""
+    first, *others = (_configs.get(id(arguments[name])) for name in _PARTS)
+    return first.dic if first is not None and all(each is first for each in others) else None
 
 
 def _find_hooks(module: ModuleType, loop: CodeType, warn: Callable[[str], None]) -> dict[str, Any]:
@@ -59,7 +102,7 @@ class PaddleSegAdapter(Adapter):
             params["loss_coef"] = list(losses["coef"])
         config = None
         with training.guard("PaddleSeg's config"):
-            if config := configs.behind(arguments):
+            if config := config_behind(arguments):
                 params["config"] = config  # apart, since `train` may be given other `iters`, say
         self._data = {"train": arguments["train_dataset"], "eval": arguments["val_dataset"]}
         training.begin(
@@ -123,4 +166,4 @@ def install(module: ModuleType, front_end: FrontEnd) -> None:
     builders, options = sys.modules.get("paddleseg.cvlibs.builder"), options_in_force()
     if builders and options:
         with Reporter(options.silent).guard("PaddleSeg's config"):
-            configs.follow(builders.SegBuilder, front_end)
+            follow_configs(builders.SegBuilder, front_end)

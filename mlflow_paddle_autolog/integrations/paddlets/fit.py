@@ -16,7 +16,7 @@ from ...training import Result, Rule, new_predictions
 from ...training.optimizers import settings_of
 from ..adapter import Adapter, Arguments, Function, bind
 from ..front_end import FrontEnd
-from . import forecasting, view
+from . import inspection
 
 _LABELS = ("future_target", "label")
 _NOT_PARAMS = ("optimizer_fn", "optimizer_params", "callbacks")
@@ -119,7 +119,7 @@ class PaddleTSAdapter(Adapter):
             monitor, mode = stopping.monitor, stopping.mode
             settings |= {"monitor": _key(monitor), "early_stopping_mode": mode}
         trained = parts.network_of(model)
-        self._view = view.view_of(trained)
+        self._view = inspection.view_of(trained)
         rule = Rule(_key(monitor), mode)
         training.begin(
             settings, self._view, self._optimizer, rule=rule, ends_with_best=bool(stopping)
@@ -134,7 +134,7 @@ class PaddleTSAdapter(Adapter):
         self._inputs = []
         # A network of the user's own gets the dictionary that it would get without us.
         is_watched = type(batch) is dict and parts.is_paddlets_own(parts.network_of(self._model))
-        watched = view.WatchedBatch(batch) if is_watched else batch
+        watched = inspection.WatchedBatch(batch) if is_watched else batch
         logs = step(watched, *others)
         with self.training.guard("the model's inputs"):
             read = watched.read if is_watched else batch
@@ -189,7 +189,7 @@ class PaddleTSAdapter(Adapter):
             )
             return bare
         source = self._source
-        if others := [type(t).__name__ for t in source.transforms if not forecasting.is_scaler(t)]:
+        if others := [type(t).__name__ for t in source.transforms if not inspection.is_scaler(t)]:
             source = self._data
             training.warn(
                 f"The logged model has none of the pipeline's transforms, because it cannot hold "
@@ -197,18 +197,18 @@ class PaddleTSAdapter(Adapter):
                 "if that scales them, and its forecast needs `pipeline.inverse_transform`."
             )
         time = self._source.first.target.time_index.name
-        forecast = forecasting.describe(
+        forecast = inspection.describe(
             model, self._data.first, self._inputs or (), time, source.transforms
         )
         is_wanted = training.options.log_input_examples
-        example = forecasting.example(source.first, forecast) if is_wanted else None
+        example = inspection.example(source.first, forecast) if is_wanted else None
         return Description(self._kind, forecast, example=example)
 
     def result(self) -> Result | None:
         if self._view is None:
             return None
         stopping = parts.stopping_of(self._callbacks)
-        view.refresh(self._view, parts.network_of(self._model))
+        inspection.refresh(self._view, parts.network_of(self._model))
         if hasattr(self._view, "predicting"):  # or DeepAR expects to be given the future
             self._view.predicting = True
         return Result(

@@ -5,8 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...parsing.settings_file import read_settings
-from ...parsing.text import decode
+from ...parsing.settings_file import decode, read_settings
 
 RESULT_NAMES = ("train_results.json", "train_result.json")
 LOG_NAME = "train.log"

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...internals.paddle_core import to_numpy
 from ...model.state import TrainState
-from ...training import Ending, Training, saved_checkpoints
+from ...training import Ending, Training, resume
 from ...training.checkpoints import BEST, FOLDER, POSITION_FILE, Kind
 
 # At the end no further step shows that the other ranks have saved, so their files must rest.
@@ -164,7 +164,7 @@ class CheckpointFolders:
     def _best_weights(self, best: Path) -> dict[str, np.ndarray] | None:
         if found := best if best.is_dir() else self._earlier_best:
             return self._read(found)
-        stored = saved_checkpoints.find(self._training.run.copy.id).get(BEST)
+        stored = resume.find_checkpoints(self._training.run.copy.id).get(BEST)
         if not (stored and self._is_best(stored.position)):
             return None
         with tempfile.TemporaryDirectory() as scratch:

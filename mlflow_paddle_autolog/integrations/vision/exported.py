@@ -1,20 +1,54 @@
-"""The files that a suite's exporter wrote, and the model that is made of them."""
+"""The files that a suite wrote, and the model that is made of them."""
 
+import pickle
 import shutil
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ...faults import describe
 from ...training import Training
-from .weights_file import read_weights
 
 if TYPE_CHECKING:
     from ...model.facts import Description
 
+# What a pickle of arrays names. It may be anyone's, and nothing here does more than fill an array.
+_MEANINGS: dict[tuple[str, str], Any] = {
+    ("numpy", "_reconstruct"): lambda *_: np.empty(0),
+    ("numpy", "ndarray"): None,
+    ("numpy", "dtype"): lambda code, *_: np.dtype(np.dtype(code).str.replace("O", "V"), copy=True),
+    ("numpy", "scalar"): lambda dtype, data: np.frombuffer(data, dtype)[0].item(),
+    ("collections", "OrderedDict"): OrderedDict,
+    ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
+}
 GRAPH_SUFFIXES = (".json", ".pdmodel")
 SETTINGS_NAMES = ("inference.yml", "infer_cfg.yml")
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (key := (module.partition(".")[0], name)) not in _MEANINGS:
+            raise pickle.UnpicklingError(f"it holds a {module}.{name}, which is no array")
+        return _MEANINGS[key]
+
+
+def _read(path: Path) -> dict[Any, Any]:
+    with open(path, "rb") as file:
+        return _ArraysOnly(file, encoding="latin1").load()
+
+
+def read_numbers(path: Path) -> dict[str, float]:
+    return {key: value for key, value in _read(path).items() if isinstance(value, (int, float))}
+
+
+def read_weights(path: Path) -> dict[str, np.ndarray]:
+    found = _read(path)
+    arrays = {key: value for key, value in found.items() if isinstance(value, np.ndarray)}
+    return {str(key): array for key, array in arrays.items() if array.dtype.kind in "biufc"}
 
 
 def description_of(

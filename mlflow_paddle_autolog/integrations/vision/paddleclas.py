@@ -9,10 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from ...internals import suite_exports
-from ...internals.frames import nearest_caller
+from ...internals.callers import nearest_caller
 from ...model.facts import Description, NetworkFacts
-from ...parsing.settings_file import section
-from ...parsing.text import decode
+from ...parsing.settings_file import decode, section
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...training import Result, new_predictions

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ...internals import suite_exports
-from ...internals.frames import nearest_caller
+from ...internals.callers import nearest_caller
 from ...parsing.settings_file import section
 from ..adapter import Function
 from ..front_end import FrontEnd

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from mlflow.types import ColSpec, DataType, Schema
 
-from .. import batches, inputs, missing_values, padding, picture_input, tables, text_detection
+from .. import batches, inputs, padding, picture_input, tables, transforms
 from ..batches import Batch
 from ..config import Config, Setting, count, is_count, is_integer, one_of
 from ..engines import Arrays
@@ -56,11 +56,11 @@ def to_arrays(data: Any, graph: Graph, config: Config, first_row: int = 0) -> Ar
         )
     parts = inputs.split(data, graph.input_names, graph.columns)
     for part, spec in () if config["allow_missing"] else zip(parts, graph.inputs, strict=True):
-        if missing_values.has_any(part):
+        if inputs.has_missing(part):
             table = None if parts[1:] else tables.as_table(data)
             headers = None if table is None else table.columns.tolist()
             shaped = inputs.conform(part, spec | {"dtype": part.dtype.name})
-            raise missing_values.refusal(shaped, spec["name"], graph.columns or headers, first_row)
+            raise inputs.missing_refusal(shaped, spec["name"], graph.columns or headers, first_row)
     arrays = [inputs.conform(*pair) for pair in zip(parts, graph.inputs, strict=True)]
     if graph.largest_value and not config["raw_pixels"]:
         picture_input.refuse_raw_pixels(parts[0], graph)
@@ -80,9 +80,7 @@ def _is_ready(array: np.ndarray, network: Network, config: Config) -> bool:
         if len(array) > batches.size(config, batches.values_in_a_row(array)):
             return False
         network.ready = array.dtype, array.shape
-    return array.flags.c_contiguous and (
-        config["allow_missing"] or not missing_values.has_any(array)
-    )
+    return array.flags.c_contiguous and (config["allow_missing"] or not inputs.has_missing(array))
 
 
 class Tensors(Task):
@@ -206,7 +204,7 @@ class Tensors(Task):
             return []
         used = {part.get("library") for part in [graph.images["reading"], *graph.images["steps"]]}
         if "paddlex" in used:  # it brings a build of OpenCV, and accepts no other
-            return ["pillow", text_detection.REQUIREMENT]
+            return ["pillow", transforms.REQUIREMENT]
         return ["pillow", *["opencv-python-headless"] * ("opencv" in used)]
 
     def refusal(self, output: str, graph: Graph) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .. import text_detection
+from .. import transforms
 from ..batches import Batch
 from ..config import Config
 from ..graphs import Graph
@@ -25,5 +25,5 @@ class TextRegions(Decoding):
         settings = {**self.decoding, "box_thresh": config["threshold"]}
         for row, chances in enumerate(batch.outputs[0]):
             size = batch.histories[row][0][:2] if batch.histories else chances.shape[1:]
-            polygons, scores = text_detection.polygons(chances, size, settings)
+            polygons, scores = transforms.text_polygons(chances, size, settings)
             yield {"polygons": polygons, "scores": scores}

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...reports import charts
+from ...reports import findings
 from ...runs import tags
-from ...runs.meanings import eval_name
+from ...runs.tags import eval_name
 from ..context import Context
 from ..events import LayerDiverged
 from .drawing import log_charts
@@ -41,9 +41,9 @@ class _Curve:
                 self._earlier, self._stride = self._earlier[::2], 2 * self._stride
         self._count += 1
 
-    def as_chart(self, name: str) -> charts.Curve:
+    def as_chart(self, name: str) -> findings.Curve:
         steps, values = np.transpose(sorted(dict([*self._earlier, *self.latest]).items()))
-        return charts.Curve(name, steps, values)
+        return findings.Curve(name, steps, values)
 
 
 class DivergenceWatch:
@@ -86,4 +86,4 @@ class DivergenceWatch:
             f"{path} has the curve up to there.{advice}"
         )
         curves = [c.as_chart(name.removesuffix("_step")) for name, c in self._curves.items()]
-        log_charts(context, {path: charts.Divergence(curves, "step", step)}, path)
+        log_charts(context, {path: findings.Divergence(curves, "step", step)}, path)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ...reports import charts
+from ...reports import findings
 from ...runs.files import writer_of
 from ...workers.process import Keeper, WorkerLost
 from ...workers.server import call_by_name
@@ -24,7 +24,7 @@ def start() -> None:
 
 
 def draw(function: str, *arguments: object) -> Any:
-    """Call a function of this package there, such as `views.renderer:draw_journal`."""
+    """Call a function of this package there, such as `views.figure:draw_journal`."""
     with _keeper.lend() as worker:
         assert worker
         replies = worker.request(call_by_name, f"{_PACKAGE}.{function}", *arguments)
@@ -36,7 +36,7 @@ def draw(function: str, *arguments: object) -> Any:
     return drawn
 
 
-def log_charts(context: Context, named: Mapping[str, charts.Chart], what: str) -> None:
+def log_charts(context: Context, named: Mapping[str, findings.Chart], what: str) -> None:
     """`named` has the charts by their paths in the run."""
 
     def draw_and_log() -> None:

@@ -64,9 +64,7 @@ class LiveCurvesView:
                 while self._wake.wait(0):  # one drawing answers all that have rung
                     pass
                 is_last, began = self._status is not None, time.monotonic()
-                self._image = drawing.draw(
-                    "views.renderer:draw_journal", journal, wanted.x, is_last
-                )
+                self._image = drawing.draw("views.figure:draw_journal", journal, wanted.x, is_last)
                 if is_last:
                     return
                 self._output.update(self._bundle(), raw=True)

@@ -14,8 +14,8 @@ from ...model.model_config import read_config
 from ...options import Options
 from ...reports.findings import Findings, NoReport, as_array
 from ...reports.predictions import Predictions, ReportKind
-from ...runs.meanings import SUMMARY
 from ...runs.run import Run
+from ...runs.tags import SUMMARY
 from .. import media
 from ..context import Context
 from ..events import Evaluated, Reported, WeightsChosen

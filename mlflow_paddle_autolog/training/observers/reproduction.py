@@ -4,7 +4,9 @@ import json
 import os
 import platform
 import re
+import subprocess
 import sys
+import tempfile
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -15,14 +17,50 @@ from ...gate import public_command, public_settings
 from ...runs.files import writer_of
 from ...runs.run import Run
 from ..context import Context
-from .git import Git
 
+_SECONDS = 20
 LARGEST_FILE = 10 * 2**20
 _INSTALLED = re.compile(r"([^-]+)-([^-]+?)(-py.*)?\.(dist|egg)-info")
 _VARIABLES = re.compile(r"\w+_VISIBLE_DEVICES|(OMP|MKL|OPENBLAS)_NUM_THREADS|PYTHONHASHSEED")
 
 # By run: what its last training logged, so that the next logs only what differs.
 _logged: "weakref.WeakKeyDictionary[Run, dict[str, object]]" = weakref.WeakKeyDictionary()
+
+
+class Git:
+    """One command. It starts at once, on this thread: a loader that forked could hold it up."""
+
+    def __init__(self, folder: Path, *arguments: str) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process: subprocess.Popen[bytes] | None = None
+        with suppress(OSError):  # git is not installed
+            self._process = subprocess.Popen(
+                ["git", "--no-optional-locks", *arguments],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=subprocess.DEVNULL,
+            )
+
+    def output(self, most_bytes: int) -> bytes | None:
+        """None outside a repository, and without an answer in time."""
+        with self._output, suppress(subprocess.TimeoutExpired):
+            if self._process and self._process.wait(_SECONDS) == 0:
+                self._output.seek(0)
+                return self._output.read(most_bytes)
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        return None
+
+    def as_state(self) -> dict[str, Any] | None:
+        """For `status --porcelain=v2 --branch`."""
+        text = (self.output(10_000) or b"").decode(errors="replace")
+        if not (commit := re.search(r"(?m)^# branch.oid (\w+)$", text)):
+            return None
+        branch = re.search(r"(?m)^# branch.head ([^(].*)$", text)
+        is_dirty = bool(re.search(r"(?m)^[^#]", text))
+        return {"commit": commit[1], "branch": branch and branch[1], "dirty": is_dirty}
 
 
 def _packages() -> dict[str, str]:
@@ -45,9 +83,9 @@ def _environment() -> dict[str, Any]:
         "variables": {k: v for k, v in sorted(os.environ.items()) if _VARIABLES.fullmatch(k)},
     }
     if "paddle" in sys.modules:
-        from ...internals import paddle_settings
+        from ...internals import paddle_modes
 
-        found["paddle"] = public_settings(paddle_settings.in_force())
+        found["paddle"] = public_settings(paddle_modes.settings_in_force())
     return found
 
 

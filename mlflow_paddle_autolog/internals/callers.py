@@ -1,10 +1,18 @@
-"""Tells which of MLflow's functions the script has called, from within a store's method."""
+"""Finds on the stack the loop that is calling us, or what the script has called of MLflow."""
 
 import sys
+from collections.abc import Callable
 from types import FrameType
 
 _ON_THE_WAY = ("mlflow", __name__.partition(".")[0], "contextlib")
 _QUESTIONS = ("list_", "search_", "get_metric_history", "download_artifacts", "load_table")
+
+
+def nearest_caller(is_wanted: Callable[[FrameType], bool]) -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_wanted(frame):
+        frame = frame.f_back
+    return frame
 
 
 def _functions() -> list[str]:
