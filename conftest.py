@@ -24,9 +24,9 @@ from stores import Store
 
 from mlflow_paddle_autolog import faults
 from mlflow_paddle_autolog.delivery import client
-from mlflow_paddle_autolog.delivery.outage import Watch
-from mlflow_paddle_autolog.local.catalog import Catalog
-from mlflow_paddle_autolog.script.session import Session
+from mlflow_paddle_autolog.delivery.outage import StoreHealth
+from mlflow_paddle_autolog.offline.local.catalog import Catalog
+from mlflow_paddle_autolog.offline.script.session import Session
 
 # PaddleTS's wheel imports this from where Python 3.9 had it.
 collections.Iterable = collections.abc.Iterable
@@ -67,7 +67,12 @@ def spool(tmp_path, monkeypatch):
     with monkeypatch.context() as ending:
         ending.setenv("MLFLOW_PADDLE_OFFLINE", "1")
         Session.finish_all()
-    for known in (Session._all, Catalog._all, Watch._all, client.QueueingClient._unfinished):
+    for known in (
+        Session._all,
+        Catalog._all,
+        StoreHealth._all,
+        client.QueueingClient._unfinished,
+    ):
         known.clear()
     mlflow.paddle.autolog(disable=True)
     AUTOLOGGING_INTEGRATIONS["paddle"] = {}

@@ -20,11 +20,11 @@ from mlflow.utils.autologging_utils import (
 
 from . import FLAVOR_NAME, integrations
 from .faults import Reporter
-from .internals import mlflow_store, version_range
 from .model.model_config import ready_for_saving
 from .model.requirements import INSTALL_HINT
 from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
 from .training.observers import console
+from .upstream import mlflow_store, version_range
 
 # Nothing could be delivered without it, so this import fails and leaves the work to stock.
 mlflow_store.store_opener()

@@ -16,8 +16,8 @@ from mlflow.data.dataset import Dataset
 from mlflow.utils.import_hooks import register_post_import_hook
 
 import mlflow_paddle_autolog as package
-from mlflow_paddle_autolog.internals import mlflow_seam, version_range
 from mlflow_paddle_autolog.patching import Patch
+from mlflow_paddle_autolog.upstream import store_hooks, version_range
 
 
 def from_paddle(dataset: Any, name: str | None = None, digest: str | None = None) -> Dataset:
@@ -93,15 +93,15 @@ def _autolog_all(original: Callable[..., None], /, *args: Any, **kwargs: Any) ->
 
 
 def _set_experiment(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    experiment = mlflow_seam.choose_experiment(original, *args, **kwargs)
-    mlflow_seam.remember_experiment(experiment)
+    experiment = store_hooks.choose_experiment(original, *args, **kwargs)
+    store_hooks.remember_experiment(experiment)
     return experiment
 
 
 def _join_fluent_api(fluent: ModuleType) -> None:
     Patch(fluent, "autolog", _autolog_all)
     Patch(fluent, "set_experiment", _set_experiment)
-    mlflow_seam.install(fluent, partial(importlib.import_module, f"{package.__name__}.script"))
+    store_hooks.install(fluent, partial(importlib.import_module, f"{package.__name__}.script"))
 
 
 def is_switched_off() -> bool:

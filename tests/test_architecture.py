@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from mlflow_paddle_autolog.journal.methods import METHODS
 
 PACKAGE = ROOT / "mlflow_paddle_autolog"
-BASE = {"", "credentials", "faults", "internals", "offline", "options", "patching", "signals"}
+BASE = {"", "credentials", "faults", "upstream", "offline", "options", "patching", "signals"}
 BASE |= {"ranks", "split_tensors"}
 MODELS = {"serving", "export", "model"}
 MAY_IMPORT = {
@@ -24,15 +24,15 @@ MAY_IMPORT = {
     "split_tensors": set(),
     "options": {""},
     "faults": {"credentials", "signals"},
-    "internals": {"", "faults", "offline", "patching", "split_tensors"},
+    "upstream": {"", "faults", "offline", "patching", "split_tensors"},
     "plugin": BASE | {"autologging", "training"},
     "parsing": set(),
     "gate": {"credentials", "parsing"},
     "journal": BASE,
     "delivery": BASE | {"journal"},
-    "local": BASE | {"journal", "delivery"},
-    "runs": BASE | {"gate", "journal", "delivery", "local"},
-    "script": BASE | {"journal", "delivery", "local", "runs"},
+    "offline/local": BASE | {"journal", "delivery"},
+    "runs": BASE | {"gate", "journal", "delivery", "offline/local"},
+    "offline/script": BASE | {"journal", "delivery", "offline/local", "runs"},
     "workers": BASE,
     "reports": {"split_tensors"},  # the process that draws imports it, and must start quickly
     "serving": set(),
@@ -52,11 +52,11 @@ ADAPTERS = sorted((PACKAGE / "integrations").rglob("*.py"))
 
 # Where the private names of MLflow, Paddle and the suites may be used.
 MAY_USE_PRIVATE_NAMES = (
-    "internals/",
-    "serving/",  # it ships inside each model, where `internals` is not
+    "upstream/",
+    "serving/",  # it ships inside each model, where `upstream` is not
 )
 # Their functions go into pickled networks, which are served without this package.
-IN_PICKLES = ("internals/stand_ins.py", "internals/paddle_graphs.py")
+IN_PICKLES = ("upstream/stand_ins.py", "upstream/paddle_graphs.py")
 # The standard library's documented names that only look private, and the one that MLflow asks for.
 NOT_PRIVATE = {"_asdict", "_replace", "_getframe", "_exit", "_repr_png_", "_load_pyfunc"}
 NOT_PRIVATE |= {"_current_frames"}
@@ -85,8 +85,8 @@ def calls_in(path):
 
 
 def layer_of(parts):
-    name = parts[1].removesuffix(".py") if len(parts) > 1 else ""
-    return name if name in MAY_IMPORT else ""
+    names = ["/".join(parts[1:end]).removesuffix(".py") for end in (3, 2)]
+    return next((name for name in names if name in MAY_IMPORT), "")
 
 
 def test_imports_point_one_way():
@@ -119,13 +119,15 @@ def test_observers_know_events_and_not_the_training():
 
 def test_one_table_knows_the_stores_methods_by_name():
     # The others mean functions of MLflow's client, or of one of its stores.
-    exempt = ("journal/methods.py", "internals/", "integrations/loops/hint.py")
+    exempt = ("journal/methods.py", "upstream/", "integrations/loops/patches.py")
     for path in (path for path in MODULES if not name_of(path).startswith(exempt)):
         texts = {node.value for node in nodes_of(path) if isinstance(node, ast.Constant)}
         assert not texts & METHODS.keys(), path
 
 
-@pytest.mark.parametrize("layer", ["journal", "delivery", "local", "runs", "script"])
+@pytest.mark.parametrize(
+    "layer", ["journal", "delivery", "offline/local", "runs", "offline/script"]
+)
 def test_the_lower_layers_know_nothing_of_paddle(layer):
     for path in (PACKAGE / layer).glob("*.py"):
         assert not [n for n in imports_of(path) if n[0] == "paddle" or "paddle_" in n[-1]], path

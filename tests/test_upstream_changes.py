@@ -8,11 +8,12 @@ import pytest
 from mlflow.exceptions import MlflowException
 from training import assert_close, floats, mlp
 
-INTERNALS = "".join(
+UPSTREAM = "".join(
     path.read_text(encoding="utf-8")
-    for path in (jobs.ROOT / "mlflow_paddle_autolog/internals").glob("mlflow_*.py")
+    for path in (jobs.ROOT / "mlflow_paddle_autolog/upstream").glob("*.py")
+    if path.name.startswith(("mlflow_", "store_hooks"))
 )
-LOOKED_UP = re.findall(r'(?:find\(\s*"mlflow[\w.]*\.|attribute\([\w.]+, ")(\w+)"', INTERNALS)
+LOOKED_UP = re.findall(r'(?:find\(\s*"mlflow[\w.]*\.|attribute\([\w.]+, ")(\w+)"', UPSTREAM)
 # Without this one, nothing can be delivered.
 ESSENTIAL = "_get_store"
 

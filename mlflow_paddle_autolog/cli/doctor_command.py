@@ -21,10 +21,10 @@ from mlflow.exceptions import MlflowException
 from .. import __version__, offline
 from ..credentials import mask_credentials
 from ..delivery import failures, targets
-from ..delivery.tasks import Bell, Task
+from ..delivery.background import BackgroundJob, Wakeup
 from ..faults import describe
-from ..internals import mlflow_store
 from ..journal import spool
+from ..upstream import mlflow_store
 from . import terminal
 from .spool_commands import describe_journal
 
@@ -116,8 +116,8 @@ def _store(uri: str, seconds: float) -> Finding:
         return Finding(f"{shown} was not asked, because {offline.VARIABLE} forbids sending.")
     if (path := targets.local_path(uri)) and not os.path.exists(path):  # opening would make it
         return Finding(f"{shown} does not exist yet. The first run makes it.")
-    task = Task(partial(_has_logged_models, uri, seconds), bell := Bell())
-    if not bell.wait(seconds):
+    task = BackgroundJob(partial(_has_logged_models, uri, seconds), wakeup := Wakeup())
+    if not wakeup.wait(seconds):
         return Finding(f"{shown} does not answer within {seconds:g} s.", True)
     if task.error:
         is_away = failures.classify(task.error) is failures.Failure.AWAY

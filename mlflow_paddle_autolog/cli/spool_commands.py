@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from ..delivery import delivered_runs, progress, targets, waiting
-from ..delivery.courier import Outcome
 from ..delivery.progress import Progress
-from ..delivery.sync import Result, sync_journal
+from ..delivery.sync import SyncResult, sync_journal
+from ..delivery.uploader import UploadState
 from ..journal import offline_ids, spool
 from ..journal.reader import Journal, JournalError
 from .terminal import age, printable, size
 
 EXIT_REFUSED = 1
 EXIT_TRY_AGAIN = 3  # 2 is argparse's
-_REFUSALS = {Outcome.REFUSED, Outcome.BLOCKED}
+_REFUSALS = {UploadState.REFUSED, UploadState.BLOCKED}
 
 
 def add_to(commands: Any) -> None:
@@ -122,7 +122,7 @@ def _label(journal: Journal) -> str:
     return printable((journal.is_readable() and journal.header.run_name) or journal.name)
 
 
-def _send(journal: Journal, given: argparse.Namespace, away: dict[str, Result]) -> Result:
+def _send(journal: Journal, given: argparse.Namespace, away: dict[str, SyncResult]) -> SyncResult:
     """`away` has the stores that did not answer: each costs one timeout, not one for each run."""
     header = journal.header if journal.is_readable() else None
     target = targets.storable(given.tracking_uri or (header.tracking_uri if header else ""))
@@ -149,7 +149,7 @@ def _new_ids(journal: Journal, receipts: Progress) -> Iterator[str]:
         yield f"registered as models:/{name}/{number}"
 
 
-def _print_result(journal: Journal, result: Result) -> None:
+def _print_result(journal: Journal, result: SyncResult) -> None:
     receipts = result.receipts
     run = f" (run {receipts.run_id})" if receipts and receipts.run_id else ""
     detail = f": {printable(result.detail)}" if result.detail else ""
@@ -167,16 +167,16 @@ def _sync(given: argparse.Namespace) -> int:
     journals = spool.journals(folder)
     if not journals:
         print(f"Nothing waits in {folder}.")
-    outcomes: set[Outcome] = set()
-    away: dict[str, Result] = {}
+    outcomes: set[UploadState] = set()
+    away: dict[str, SyncResult] = {}
     # A journal may need what a later one makes, such as the model that it registers.
     while journals:
-        held_up: dict[Journal, Result] = {}
+        held_up: dict[Journal, SyncResult] = {}
         has_moved = False
         for journal in journals:
             result = _send(journal, given, away)
             has_moved |= result.has_moved
-            if result.outcome is Outcome.WAITING:
+            if result.outcome is UploadState.WAITING:
                 held_up[journal] = result
             else:
                 outcomes.add(result.outcome)
@@ -187,4 +187,4 @@ def _sync(given: argparse.Namespace) -> int:
             _print_result(journal, result)
     if outcomes & _REFUSALS:
         return EXIT_REFUSED
-    return 0 if outcomes <= {Outcome.DELIVERED, Outcome.CAUGHT_UP} else EXIT_TRY_AGAIN
+    return 0 if outcomes <= {UploadState.DELIVERED, UploadState.CAUGHT_UP} else EXIT_TRY_AGAIN

@@ -18,9 +18,9 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from ..faults import describe, once_per_process
-from ..internals import mlflow_store
 from ..journal.operations import MAX_KEY_LENGTH
 from ..journal.reader import JournalError, sizes_in
+from ..upstream import mlflow_store
 from . import failures, upload_progress
 from .destination import Destination
 from .points import MAX_TAGS
@@ -51,7 +51,7 @@ def newest_revision(path: str, run_tags: Mapping[str, str]) -> str:
     return run_tags.get(revision_tag(path), path)
 
 
-class NotHeld(Exception):
+class UploadIncomplete(Exception):
     """The store does not hold a file that it seemed to take."""
 
 
@@ -170,7 +170,7 @@ class Uploader:
             self._send_files(_joined(folder, self._path), files)
         except Taken as error:  # by an attempt that was cut off, so the next needs another folder
             self._retries.forget_requests()
-            raise NotHeld(str(error)) from None
+            raise UploadIncomplete(str(error)) from None
         paths = [_joined(self._path, name) for name in files]
         self._point_at({path: f"{folder}/{path}" for path in paths})
         once_per_process.warn(
@@ -196,7 +196,7 @@ class Uploader:
                 self._retries.forget(("file", each))
         if lacking is not None:
             self._retries.forget(("file", lacking))
-            raise NotHeld(f"the store does not hold {lacking!r} whole")
+            raise UploadIncomplete(f"the store does not hold {lacking!r} whole")
 
     def _send_file(self, path: str, file: Path) -> None:
         parent, name = posixpath.split(path)

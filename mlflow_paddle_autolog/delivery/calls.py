@@ -4,10 +4,10 @@ from typing import Any
 
 from mlflow.entities import LoggedModelStatus
 
-from ..internals import mlflow_store
 from ..journal import methods, offline_ids
 from ..journal.operations import Call
 from ..journal.reader import JournalError
+from ..upstream import mlflow_store
 from . import failures, models, versions
 from .destination import Destination
 

@@ -17,9 +17,9 @@ from ..journal.operations import Header, Leave
 from ..journal.reader import Journal, sizes_in
 from ..journal.writer import JournalWriter
 from . import targets, waiting
-from .courier import Outcome
-from .outage import Watch
+from .outage import StoreHealth
 from .sender import Sender
+from .uploader import UploadState
 
 SECONDS_TO_OPEN = 3.5
 # A local store is away only while it is locked, but its first use builds the schema.
@@ -65,7 +65,7 @@ class QueueingClient:
         """`left_behind` are earlier journals of the run that no process is sending any more."""
         self._target = target
         self._clock = clock
-        self._watch = Watch.of(target.tracking_uri)
+        self._health = StoreHealth.of(target.tracking_uri)
         self._is_offline = offline.is_forced()
         self.journal = JournalWriter(spool.default_folder(), header, clock, reporter)
         self._new_sender = partial(
@@ -73,8 +73,8 @@ class QueueingClient:
         )
         self._sender: Sender | None = None
         self._starting = threading.RLock()
-        if offline.is_auto() and self._watch.is_away:
-            self._watch.when_back(self._catch_up)
+        if offline.is_auto() and self._health.is_away:
+            self._health.when_back(self._catch_up)
         else:
             self._start_sending()
 
@@ -88,19 +88,19 @@ class QueueingClient:
         self.flush(SECONDS_FOR_EACH_IN_BACKLOG)
 
     def _is_hopeless(self) -> bool:
-        return offline.is_auto() and not self._watch.check()
+        return offline.is_auto() and not self._health.check()
 
     @property
     def stored_run(self) -> StoredRun | None:
         """The run as it was when opened; None until the store has answered."""
-        return self._sender.courier.run if self._sender else None
+        return self._sender.uploader.run if self._sender else None
 
     def model_id(self, model: str) -> str | None:
-        return self._sender.courier.progress.models.get(model) if self._sender else None
+        return self._sender.uploader.progress.models.get(model) if self._sender else None
 
     def version_of(self, model: str) -> str | None:
         """The number that a model got in the registry."""
-        receipts = self._sender.courier.progress.versions.copy() if self._sender else {}
+        receipts = self._sender.uploader.progress.versions.copy() if self._sender else {}
         made = offline_ids.of_version(None, f"models:/{offline_ids.of_model(model)}")
         return next((number for key, (_, number) in receipts.items() if key.endswith(made)), None)
 
@@ -121,7 +121,7 @@ class QueueingClient:
             self._sender.hurry()
 
     def flush(self, patience: float, limit: float = math.inf) -> None:
-        if not (offline.is_auto() and self._watch.is_away):
+        if not (offline.is_auto() and self._health.is_away):
             self._start_sending()
             if self._sender:
                 self._sender.wait_until_sent(patience, limit)
@@ -134,11 +134,11 @@ class QueueingClient:
         return is_done
 
     @classmethod
-    def send_unfinished(cls, watch: Watch, patience: float) -> None:
+    def send_unfinished(cls, health: StoreHealth, patience: float) -> None:
         """The process is ending: if the store is back, deliver what its outage left behind."""
         for client in cls._unfinished:
-            if client._watch is watch and not client.journal.was_removed():
-                if watch.is_away and not watch.check_again():
+            if client._health is health and not client.journal.was_removed():
+                if health.is_away and not health.check_again():
                     return
                 client.flush(patience)
 
@@ -172,7 +172,7 @@ class QueueingClient:
     def report_leftovers(self, reporter: Reporter) -> None:
         """Say that the run waits in the spool, unless that has been said."""
         journal, sender, header = self.journal, self._sender, self.journal.header
-        if sender and sender.outcome in (Outcome.REFUSED, Outcome.BLOCKED):
+        if sender and sender.outcome in (UploadState.REFUSED, UploadState.BLOCKED):
             sender.report_refusal(reporter)
             return
         if reporter.silent or any(each.covers(journal, reporter) for each in self._warnings):
@@ -180,7 +180,7 @@ class QueueingClient:
         self._warnings.append(_Warning(journal, journal.length(), reporter, journal.is_durable))
         if self._is_offline and journal.is_durable and self._follows_open_journal():
             return  # its writer will say so
-        why = (sender and sender.courier.last_error) or self._watch.why_away or "no answer"
+        why = (sender and sender.uploader.last_error) or self._health.why_away or "no answer"
         what = f"Run {header.run_name!r}" if header.has_run else "What belongs to no run"
         held = "" if journal.is_durable else " Part of it lasts only while this process does."
         reporter.warn(

@@ -16,10 +16,10 @@ from urllib.parse import quote
 
 from mlflow import entities
 
-from ..internals import mlflow_store
 from ..journal import offline_ids
 from ..journal.operations import Header
 from ..journal.reader import open_regular
+from ..upstream import mlflow_store
 
 FORMAT_VERSION = 1
 DAYS_KEPT, MOST_KEPT = 90, 1000

@@ -13,10 +13,10 @@ from mlflow.entities import RunStatus, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.abstract_store import AbstractStore
 
-from ..internals import mlflow_store
 from ..journal import offline_ids
 from ..journal.offline_ids import KEY_TAG
 from ..journal.reader import Journal, JournalError
+from ..upstream import mlflow_store
 from . import failures, targets, waiting
 from .ids import Found, Ids, key_filter
 from .progress import Progress

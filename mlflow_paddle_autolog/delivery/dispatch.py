@@ -8,11 +8,11 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param
 
 from ..faults import describe
-from ..internals import mlflow_store
-from ..internals.mlflow_store import Point
 from ..journal import operations as ops
 from ..journal import stamps, tables
 from ..journal.reader import Journal, JournalError
+from ..upstream import mlflow_store
+from ..upstream.mlflow_store import Point
 from . import artifacts, calls, models, run_files, table_rows, versions
 from .destination import Destination
 from .failures import Failure, classify, is_rate_limit

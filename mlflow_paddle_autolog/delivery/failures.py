@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import requests
 from mlflow.exceptions import MlflowException, RestException
 
-from ..internals import mlflow_http
-from ..internals.private_names import MissingName
 from ..journal.reader import JournalError
+from ..upstream import mlflow_http
+from ..upstream.private_names import MissingName
 
 
 class Failure(enum.Enum):
@@ -19,11 +19,11 @@ class Failure(enum.Enum):
     UNCLEAR = "an internal error, of the store or of this one item"
 
 
-class NotYet(Exception):
+class DependencyPending(Exception):
     """An operation needs something that another journal has yet to send."""
 
 
-class NotReady(NotYet):
+class VersionPending(DependencyPending):
     """The registry is still working on a version."""
 
 

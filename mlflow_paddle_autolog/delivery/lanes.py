@@ -121,7 +121,7 @@ class Lane:
         progress.last_time = max(progress.last_time, operations[-1].time)
         try:
             why = self.dispatcher.send(list(filter(None, map(self.late_tags.still_wanted, batch))))
-        except failures.NotYet:
+        except failures.DependencyPending:
             raise
         except Exception as error:
             failure = classify(error)

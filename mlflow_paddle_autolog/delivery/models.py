@@ -21,11 +21,11 @@ from mlflow.entities import (
 from mlflow.exceptions import MlflowException
 
 from ..faults import once_per_process
-from ..internals import mlflow_store
 from ..journal import offline_ids
 from ..journal.offline_ids import KEY_TAG
 from ..journal.operations import ModelFiles
 from ..journal.reader import Journal, JournalError
+from ..upstream import mlflow_store
 from . import artifacts, failures
 from .destination import Destination
 from .ids import MODEL_FOLDER_TAG, Found, key_filter
@@ -186,7 +186,7 @@ def upload(to: Destination, files: ModelFiles, folder: Path) -> None:
             # The folder cannot be mended, so it stays taken and the next attempt gets another.
             progress.model_folders[f"spoiled {in_run}"] = progress.model_folders.pop(key)
             to.retries.forget_requests()
-            raise artifacts.NotHeld(str(error)) from None
+            raise artifacts.UploadIncomplete(str(error)) from None
     if model is None:
         mlflow_store.log_batch(to.store, to.run_id, [], {MODEL_FOLDER_TAG + key: str(in_run)})
         to.ids.note(offline_ids.of_model(key), Found(None, location, to.run_id))

@@ -11,10 +11,10 @@ from typing import ClassVar, TypeVar
 
 from .. import offline
 from ..faults import describe
-from ..internals import mlflow_seam, mlflow_store
+from ..upstream import mlflow_store, store_hooks
 from . import failures, targets
+from .background import BackgroundJob, Wakeup
 from .failures import Failure
-from .tasks import Bell, Task
 
 T = TypeVar("T")
 
@@ -29,13 +29,13 @@ class NoAnswer(Exception):
     """A request failed on its way, and may or may not have been carried out."""
 
 
-class Watch:
+class StoreHealth:
     """Knows whether one store is away, and asks it until it is back."""
 
-    _all: ClassVar[dict[tuple[str, int], "Watch"]] = {}
+    _all: ClassVar[dict[tuple[str, int], "StoreHealth"]] = {}
 
     @classmethod
-    def of(cls, tracking_uri: str) -> "Watch":
+    def of(cls, tracking_uri: str) -> "StoreHealth":
         key = tracking_uri, os.getpid()  # a forked process lacks its parent's threads
         return cls._all.get(key) or cls._all.setdefault(key, cls(tracking_uri))
 
@@ -66,32 +66,32 @@ class Watch:
                 raise NoAnswer(describe(task.error)) from task.error
             time.sleep(pause)
 
-    def _wait_for(self, request: Callable[[], T]) -> Task[T]:
+    def _wait_for(self, request: Callable[[], T]) -> BackgroundJob[T]:
         def send() -> T:
-            with mlflow_store.single_attempts(), mlflow_seam.bypassed(self._uri):
+            with mlflow_store.single_attempts(), store_hooks.bypassed(self._uri):
                 return request()
 
-        bell = Bell()
-        task = Task(send, bell)
+        wakeup = Wakeup()
+        task = BackgroundJob(send, wakeup)
         while not task.is_done:
-            if not bell.wait(SECONDS_BEFORE_PROBE) and not self._answers(bell, unless=task):
+            if not wakeup.wait(SECONDS_BEFORE_PROBE) and not self._answers(wakeup, unless=task):
                 raise NoAnswer(self.why_away)
         return task
 
     def check(self) -> bool:
         """Ask the store now, unless it is known to be away. Returns whether it answers."""
-        return not self.is_away and self._answers(Bell())
+        return not self.is_away and self._answers(Wakeup())
 
     def check_again(self) -> bool:
-        if self._answers(Bell()):
+        if self._answers(Wakeup()):
             self.why_away = None
         return not self.is_away
 
-    def _answers(self, bell: Bell, unless: Task[T] | None = None) -> bool:
-        probe = Task(partial(self._probe, SECONDS_TO_ANSWER), bell)
+    def _answers(self, wakeup: Wakeup, unless: BackgroundJob[T] | None = None) -> bool:
+        probe = BackgroundJob(partial(self._probe, SECONDS_TO_ANSWER), wakeup)
         deadline = time.monotonic() + SECONDS_TO_ANSWER
         while not (probe.is_done or (unless and unless.is_done)):
-            if not bell.wait(max(deadline - time.monotonic(), 0)):
+            if not wakeup.wait(max(deadline - time.monotonic(), 0)):
                 break
         if unless and unless.is_done:
             return True

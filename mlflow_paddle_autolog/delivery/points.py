@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from mlflow.entities import Metric
 from mlflow.store.tracking.abstract_store import AbstractStore
 
-from ..internals import mlflow_store
-from ..internals.mlflow_store import Point
 from ..journal.operations import Points
+from ..upstream import mlflow_store
+from ..upstream.mlflow_store import Point
 from .destination import Destination
 
 MAX_ENTITIES = 1000

@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from ..internals import mlflow_store
 from ..journal import operations as ops
 from ..journal import own_files
 from ..journal.reader import sizes_in
+from ..upstream import mlflow_store
 from . import artifacts, failures
 from .destination import Destination
 

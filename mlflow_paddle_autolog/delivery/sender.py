@@ -12,10 +12,10 @@ from ..faults import Reporter
 from ..journal import offline_ids, spool
 from ..journal.reader import Journal
 from ..journal.writer import JournalWriter
-from .courier import Courier, Outcome
+from .background import Wakeup
 from .progress import Progress
 from .targets import Target
-from .tasks import Bell
+from .uploader import JournalUploader, UploadState
 
 # Sending holds the GIL, and a request costs milliseconds however little it carries. So the
 # busier the sender is, the longer it lets points gather.
@@ -41,32 +41,32 @@ class Sender:
         header = journal.header
         # The script has seen such a run, so it or another process may have made it already.
         is_fresh = header.after is None and offline_ids.RUN_TAG not in header.tags
-        self.courier = Courier(
+        self.uploader = JournalUploader(
             journal, target, is_fresh=is_fresh, on_step=self._on_step, on_open=on_open
         )
         # Their run has been resumed, so how they ended is no longer its status.
-        self._earlier = [Courier(j, target, sets_status=False) for j in left_behind]
+        self._earlier = [JournalUploader(j, target, sets_status=False) for j in left_behind]
         self._target = target
-        self._later: list[Courier] = []
-        self.outcome: Outcome | None = None
+        self._later: list[JournalUploader] = []
+        self.outcome: UploadState | None = None
         self._is_awaited = False
         self._refusals_told: set[str] = set()
         self._blocked_at = -math.inf  # when the last attempt that the store refused began
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._thread = threading.Thread(target=self._work, name="mlflow-paddle-sender", daemon=True)
         with suppress(RuntimeError):  # Python 3.12 starts no thread at exit
             self._thread.start()
 
     @property
     def _moved_at(self) -> float:
-        return max(courier.moved_at for courier in (*self._earlier, self.courier, *self._later))
+        return max(uploader.moved_at for uploader in (*self._earlier, self.uploader, *self._later))
 
-    def _deliver(self, closed: bool) -> Outcome:
+    def _deliver(self, closed: bool) -> UploadState:
         self._journal.restore_if_deleted()
-        if self.outcome in (None, Outcome.WAITING):
-            for courier in self._earlier:
-                courier.deliver()
-        return self.courier.deliver(retry_refused=closed)
+        if self.outcome in (None, UploadState.WAITING):
+            for uploader in self._earlier:
+                uploader.deliver()
+        return self.uploader.deliver(retry_refused=closed)
 
     def _deliver_for_children(self) -> None:
         """Send what processes that were forked from this one wrote to the run, and left behind."""
@@ -77,49 +77,49 @@ class Sender:
             if (header := journal.header).after in family and header.run_id and not header.ends_run:
                 family.add(journal.name)
                 if not journal.is_being_written():
-                    self._later.append(Courier(journal, self._target))
+                    self._later.append(JournalUploader(journal, self._target))
                     self._later[-1].deliver(retry_refused=True)
 
     def _on_step(self, progress: Progress) -> None:
         self._journal.forget_before(progress.needed_from)
 
     def _work(self) -> None:
-        retries = self.courier.retries
+        retries = self.uploader.retries
         with self._reporter.guard("to MLflow"):
             while True:
                 closed = not self._journal.is_being_written()
                 began, tried_at = time.thread_time(), time.monotonic()
                 self.outcome = outcome = self._deliver(closed)
-                if outcome is Outcome.DELIVERED:
+                if outcome is UploadState.DELIVERED:
                     with suppress(OSError):
                         self._deliver_for_children()
                     return
-                if closed and outcome in (Outcome.REFUSED, Outcome.BLOCKED):
+                if closed and outcome in (UploadState.REFUSED, UploadState.BLOCKED):
                     return
                 self._journal.sync_to_disk()
                 if self._journal.is_being_written():
                     self.report_refusal(self._reporter)
                 if self._moved_at > tried_at:
                     retries.reset_pauses()
-                if outcome is Outcome.BLOCKED:
+                if outcome is UploadState.BLOCKED:
                     self._blocked_at = tried_at
-                    if not self._bell.wait(retries.pause_after_refusal()):
+                    if not self._wakeup.wait(retries.pause_after_refusal()):
                         retries.count_pause_after_refusal()
-                elif outcome in (Outcome.CAUGHT_UP, Outcome.REFUSED):
+                elif outcome in (UploadState.CAUGHT_UP, UploadState.REFUSED):
                     interval = (time.thread_time() - began) / SHARE_OF_TIME
-                    self._bell.wait(min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL))
+                    self._wakeup.wait(min(max(interval, SHORTEST_INTERVAL), LONGEST_INTERVAL))
                 else:
                     longest = LONGEST_PAUSE_WHILE_AWAITED if self._is_awaited else LONGEST_PAUSE
-                    self._bell.wait(retries.next_pause(longest))
+                    self._wakeup.wait(retries.next_pause(longest))
 
     def hurry(self) -> None:
         """Send what has gathered now. A store that is away or refuses is not asked any sooner."""
-        if self.outcome is Outcome.CAUGHT_UP:
-            self._bell.ring()
+        if self.outcome is UploadState.CAUGHT_UP:
+            self._wakeup.set()
 
     def report_refusal(self, reporter: Reporter) -> None:
         """Once for the journal, by the first of its writers that is not silent."""
-        progress = self.courier.progress
+        progress = self.uploader.progress
         what = "this run" if progress.blocked else "part of this run"
         if (problem := progress.problem) and not (reporter.silent or what in self._refusals_told):
             self._refusals_told.add(what)
@@ -130,11 +130,11 @@ class Sender:
 
     def has_sent(self, end: int | None) -> bool:
         """Whether the store has the whole journal, or has been offered all up to `end`."""
-        has_reached_end = end is not None and self.courier.progress.has_offered(end)
-        return has_reached_end or self.outcome is Outcome.DELIVERED
+        has_reached_end = end is not None and self.uploader.progress.has_offered(end)
+        return has_reached_end or self.outcome is UploadState.DELIVERED
 
     def wait_for_run(self, seconds: float) -> None:
-        self._wait(lambda: self.courier.run is not None, patience=seconds, limit=seconds)
+        self._wait(lambda: self.uploader.run is not None, patience=seconds, limit=seconds)
 
     def wait_until_sent(self, patience: float, limit: float = math.inf) -> None:
         """Wait for all that has been written, unless `patience` seconds pass with no progress."""
@@ -147,8 +147,8 @@ class Sender:
     def _wait(self, done: Callable[[], bool], patience: float, limit: float) -> None:
         began = asked = time.monotonic()
         self._is_awaited = True
-        self._bell.ring()
-        self.courier.hurry()
+        self._wakeup.set()
+        self.uploader.hurry()
         try:
             while self._thread.is_alive() and not done():
                 if self._blocked_at >= began and self._journal.is_being_written():

@@ -11,16 +11,16 @@ from mlflow.environment_variables import MLFLOW_REGISTRY_URI
 
 from ..journal.reader import Journal, JournalError
 from . import progress, targets
-from .courier import Courier, Outcome
 from .failures import Failure
 from .progress import Progress
+from .uploader import JournalUploader, UploadState
 
-_MAY_PASS = (Outcome.AWAY, Outcome.BUSY, Outcome.PENDING)
+_MAY_PASS = (UploadState.AWAY, UploadState.BUSY, UploadState.PENDING)
 
 
 @dataclass
-class Result:
-    outcome: Outcome
+class SyncResult:
+    outcome: UploadState
     receipts: Progress | None = None
     detail: str | None = None
     store_is_away: bool = False  # as opposed to failing on this journal alone
@@ -55,28 +55,28 @@ def sync_journal(
     tracking_uri: str | None = None,
     patience: float = 30,
     on_step: Callable[[Progress], None] = lambda progress: None,
-) -> Result:
+) -> SyncResult:
     """Deliver a journal, giving up after `patience` seconds with no progress."""
     try:
         target = _target(journal, tracking_uri)
         if why := not tracking_uri and _why_unsafe(target):
-            return Result(Outcome.BLOCKED, detail=why)
-        courier = Courier(journal, target, leaves_note=True, on_step=on_step)
+            return SyncResult(UploadState.BLOCKED, detail=why)
+        uploader = JournalUploader(journal, target, leaves_note=True, on_step=on_step)
     except JournalError as error:
         if journal.was_removed():
-            return Result(Outcome.DELIVERED)
-        return Result(Outcome.BLOCKED, detail=f"cannot be read: {error}")
-    retries, began = courier.retries, time.monotonic()
-    before = progress.load(journal, courier.progress.target).position
+            return SyncResult(UploadState.DELIVERED)
+        return SyncResult(UploadState.BLOCKED, detail=f"cannot be read: {error}")
+    retries, began = uploader.retries, time.monotonic()
+    before = progress.load(journal, uploader.progress.target).position
     while True:
         tried_at = time.monotonic()
-        outcome = courier.deliver(retry_refused=True)
-        if courier.moved_at > tried_at:
+        outcome = uploader.deliver(retry_refused=True)
+        if uploader.moved_at > tried_at:
             retries.reset_pauses()
-        if outcome not in _MAY_PASS or time.monotonic() - max(began, courier.moved_at) >= patience:
-            receipts = courier.progress
-            is_away = retries.last_failure is Failure.AWAY and courier.moved_at < began
+        if outcome not in _MAY_PASS or time.monotonic() - max(began, uploader.moved_at) >= patience:
+            receipts = uploader.progress
+            is_away = retries.last_failure is Failure.AWAY and uploader.moved_at < began
             has_moved = receipts.visits > 0 and receipts.position != before
-            detail = courier.last_error or receipts.problem
-            return Result(outcome, receipts, detail, is_away, has_moved)
+            detail = uploader.last_error or receipts.problem
+            return SyncResult(outcome, receipts, detail, is_away, has_moved)
         time.sleep(retries.next_pause(longest=1.0))

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..faults import once_per_process
-from ..internals import mlflow_store
 from ..journal import operations as ops
 from ..journal import own_files, tables
 from ..journal.reader import Journal, JournalError
+from ..upstream import mlflow_store
 from . import artifacts, run_files
 from .destination import Destination
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from ..credentials import url_without_credentials
-from ..internals import mlflow_seam, sql_transactions
+from ..upstream import sql_transactions, store_hooks
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,7 +27,7 @@ class Target:
 def anchored(uri: str) -> str:
     """The same store from any folder, for a script may change its own while it trains."""
     is_path = not ("://" in uri or urlsplit(uri).scheme or uri.startswith("databricks"))
-    return os.path.abspath(uri) if is_path else mlflow_seam.pinned(uri)
+    return os.path.abspath(uri) if is_path else store_hooks.pinned(uri)
 
 
 def storable(uri: str) -> str:

@@ -106,7 +106,7 @@ def register(to: Destination, request: Register) -> None:
         version = to.find_or_create(find, create)
         receipts[receipt] = [name, str(version.version)]
     if version.status == _PENDING:
-        raise failures.NotReady(f"version {version.version} of {name!r} is pending")
+        raise failures.VersionPending(f"version {version.version} of {name!r} is pending")
     if version.status != "READY":
         del receipts[receipt]
         raise JournalError(

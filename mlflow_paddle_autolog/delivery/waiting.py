@@ -5,7 +5,7 @@ from pathlib import Path
 from ..journal import offline_ids, spool
 from ..journal.reader import Journal
 from . import progress
-from .failures import NotYet
+from .failures import DependencyPending
 
 
 def journals_of(run: str) -> list[Journal]:
@@ -44,10 +44,12 @@ def _makes(journal: Journal, offline_id: str) -> bool:
 
 
 def wait_for_maker(offline_id: str, folder: Path, target: str, asker: str | None = None) -> None:
-    """Raise `NotYet` if a journal in the spool `folder` has yet to send what has this id."""
+    """Raise `DependencyPending` if a journal in `folder` has yet to send what has this id."""
     for journal in filter(Journal.is_readable, spool.journals(folder)):
         if journal.name != asker and _makes(journal, offline_id):
             receipts = progress.load(journal, target)
             is_idle = receipts.offset >= journal.length() and not receipts.lanes
             if not (receipts.closed or is_idle):
-                raise NotYet(f"it needs {offline_id}, which {journal.name} has yet to send")
+                raise DependencyPending(
+                    f"it needs {offline_id}, which {journal.name} has yet to send"
+                )

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..internals import paddle_modes
 from ..serving import nesting
 from ..serving.engines import VALUES_FOR_AN_ID, Arrays, Kernels, agree, have_same_shapes
 from ..serving.nesting import InputPath
+from ..upstream import paddle_modes
 from .sample import Sample
 
 DRAWS = 16  # of a network that answers otherwise each time
@@ -23,7 +23,7 @@ class Answers:
 
 
 @dataclass
-class Evaluation:
+class EvaluationSample:
     """A few rows of an evaluation. The paths begin with an argument's place or its keyword."""
 
     inputs: dict[InputPath, np.ndarray]

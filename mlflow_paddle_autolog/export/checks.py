@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from ..internals import paddle_operators
 from ..serving.engines import Arrays, Kernels, agree, have_same_shapes, within_noise
+from ..upstream import paddle_operators
 from .answers import questions_for
 from .messages import Disagrees, NotExportable
 from .sample import Sample

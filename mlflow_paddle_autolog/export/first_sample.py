@@ -16,10 +16,10 @@ import numpy as np
 import paddle
 from PIL import Image
 
-from ..internals.paddle_core import to_numpy
 from ..patching import Patch
 from ..serving import picture_kinds, pictures
 from ..serving.graphs import short_reason
+from ..upstream.paddle_core import to_numpy
 from . import picture_files
 from .messages import DatasetParts
 from .transform_steps import UnsupportedTransform
@@ -28,7 +28,7 @@ NO_LIMIT = 2**40
 _CHANGED_BEFORE = "its data set changes each picture before the transform gets it"
 
 
-class Source(NamedTuple):
+class PictureSource(NamedTuple):
     """How a picture reaches a transform."""
 
     reading: dict[str, Any]
@@ -36,7 +36,7 @@ class Source(NamedTuple):
     real: Any = None  # one of the user's pictures
 
 
-class Files(ExitStack):
+class OpenedPictures(ExitStack):
     """While its block runs, it notes the pictures that are opened, and can replace one."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Files(ExitStack):
         self.opened: list[tuple[str, bytes]] = []  # the library, and the file's content
         self._replacements: dict[bytes, bytes] = {}
 
-    def __enter__(self) -> "Files":
+    def __enter__(self) -> "OpenedPictures":
         self._folder = self.enter_context(tempfile.TemporaryDirectory())
         self.enter_context(Patch(Image, "open", partial(self._open, "pillow")))
         with suppress(ImportError):
@@ -141,7 +141,9 @@ def _given_to_transform(parts: DatasetParts, transform: Any, index: int = 0) -> 
     return calls[0]
 
 
-def _read_instead(parts: DatasetParts, files: Files, real: bytes, other: bytes) -> np.ndarray:
+def _read_instead(
+    parts: DatasetParts, files: OpenedPictures, real: bytes, other: bytes
+) -> np.ndarray:
     files.opened.clear()
     with files.replacing(real, other):
         return to_numpy(_given_to_transform(parts, None))
@@ -167,7 +169,7 @@ def _treatments(
     return found
 
 
-def _by_files(parts: DatasetParts, form: str, known: list[bytes]) -> Source:
+def _by_files(parts: DatasetParts, form: str, known: list[bytes]) -> PictureSource:
     """For pictures in memory. One of the first must be a known file's, and not a grey one."""
     for index in range(picture_files.FIRST_ENTRIES):
         with suppress(UnsupportedTransform, OSError):
@@ -181,13 +183,13 @@ def _by_files(parts: DatasetParts, form: str, known: list[bytes]) -> Source:
                     for reading in _readings_of(pixels, library, data):
                         reading["kinds"] = dict(picture_files.TREATMENTS)
                         if _reads_so(pixels, data, reading):
-                            return Source(reading, form, data)
+                            return PictureSource(reading, form, data)
     raise UnsupportedTransform(
         "its data set holds pictures in memory, and its files do not show how they were read"
     )
 
 
-def _in_memory(parts: DatasetParts, given: Any, form: str) -> Source:
+def _in_memory(parts: DatasetParts, given: Any, form: str) -> PictureSource:
     """Without a file to compare with, only pixels that were not scaled count as a picture."""
     pixels = to_numpy(given)
     is_scaled = pixels.dtype.kind == "f" and pixels.max() <= pictures.LARGEST_NORMALISED
@@ -199,10 +201,10 @@ def _in_memory(parts: DatasetParts, given: Any, form: str) -> Source:
             "its data set holds pictures in memory that OpenCV may have read, in BGR order, and "
             "has no paths of their files to show it"
         )
-    return Source({"library": "pillow", "mode": _mode_of(pixels)}, form, np.uint8(pixels))
+    return PictureSource({"library": "pillow", "mode": _mode_of(pixels)}, form, np.uint8(pixels))
 
 
-def observe(parts: DatasetParts, transform: Any, files: Files) -> Source | None:
+def observe(parts: DatasetParts, transform: Any, files: OpenedPictures) -> PictureSource | None:
     """Read the first sample, with `transform` in the data set. None if that gets a path."""
     given = _given_to_transform(parts, transform)
     if isinstance(given, Mapping) and isinstance(given.get("img"), str):
@@ -225,7 +227,7 @@ def observe(parts: DatasetParts, transform: Any, files: Files) -> Source | None:
             large = picture_files.tall_and_large(_mode_of(pixels))
             as_it_is = {**reading, "kinds": {"other": "plain"}}
             if _reads_so(pixels, data, reading) and _reads_so(read(large), large, as_it_is):
-                return Source(reading, form, data)
+                return PictureSource(reading, form, data)
     if files.opened:
         raise UnsupportedTransform(_CHANGED_BEFORE)
     known = [data for _, data in opened] + picture_files.files_named_in(parts.attributes)

@@ -14,9 +14,9 @@ from typing import Any
 
 import paddle
 
-from ..internals import paddle_tracing
 from ..serving.graphs import short_reason
 from ..serving.pickles import unpickle
+from ..upstream import paddle_tracing
 from .copying.users_code import is_users
 from .messages import SCRATCH, BadCopy, Change, NetworkCopy
 

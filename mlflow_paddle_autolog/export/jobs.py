@@ -13,16 +13,6 @@ from typing import Any
 import numpy as np
 import paddle
 
-from ..internals import (
-    paddle_autograd,
-    paddle_core,
-    paddle_graphs,
-    paddle_operators,
-    paddle_static,
-    paddle_tracing,
-)
-from ..internals.paddle_static import Declaration
-from ..internals.paddle_tracing import weights_streamed
 from ..serving import nesting
 from ..serving.engines import Arrays, named_tensors
 from ..serving.graphs import (
@@ -39,8 +29,18 @@ from ..serving.graphs import (
 from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle, read_pickle
 from ..signals.limits import OutOfTime, cpu_time_limit
+from ..upstream import (
+    paddle_autograd,
+    paddle_core,
+    paddle_graphs,
+    paddle_operators,
+    paddle_static,
+    paddle_tracing,
+)
+from ..upstream.paddle_static import Declaration
+from ..upstream.paddle_tracing import weights_streamed
 from . import checks
-from .answers import Answers, Evaluation, draws_of
+from .answers import Answers, EvaluationSample, draws_of
 from .job_environment import as_in_training_process, opening
 from .messages import (
     SCRATCH,
@@ -83,7 +83,10 @@ def _refusing() -> Iterator[None]:
 
 
 def trial_of(
-    network: Any, candidates: list[Sample], evaluations: list[Evaluation], with_layer_shapes: bool
+    network: Any,
+    candidates: list[Sample],
+    evaluations: list[EvaluationSample],
+    with_layer_shapes: bool,
 ) -> Trial:
     """Find the first batch that the network runs on, and what it gives for that."""
     paddle_operators.replaced.clear()

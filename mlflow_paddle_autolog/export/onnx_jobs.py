@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from ..internals import onnx_converter, paddle_tracing
-from ..internals.paddle_json_graph import JsonGraph
-from ..internals.paddle_weights_file import read_part, tensors_in
 from ..serving.engines import agree
 from ..serving.graphs import graph_inputs, open_graph
 from ..serving.onnx_engine import OnnxEngine
 from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle
+from ..upstream import onnx_converter, paddle_tracing
+from ..upstream.paddle_json_graph import JsonGraph
+from ..upstream.paddle_weights_file import read_part, tensors_in
 from . import checks, onnx_repairs
 from .job_environment import as_in_training_process
 from .messages import Disagrees, NetworkCopy, NotExportable

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ..faults import Reporter
 from ..workers.fork import Fork
-from ..workers.process import Keeper, Replies, WorkerLost
+from ..workers.process import Replies, WorkerLost, WorkerPool
 from . import start_up
 
 T = TypeVar("T")
@@ -16,8 +16,8 @@ T = TypeVar("T")
 SECONDS_BEFORE_NOTICE = 10.0
 _SECONDS_BETWEEN_NOTICES = 60.0
 
-_keeper = Keeper("exporter", start_up.warm_up)
-start = _keeper.start
+_pool = WorkerPool("exporter", start_up.warm_up)
+start = _pool.start
 
 
 class Export:
@@ -34,7 +34,7 @@ class Export:
 
         `is_last` is for a function that leaves the process unfit for any other.
         """
-        with _keeper.lend() as exporter:
+        with _pool.lend() as exporter:
             assert exporter
             try:
                 value, error = pickle.loads(self._wait_for(exporter.request(function, *arguments)))

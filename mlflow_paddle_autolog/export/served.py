@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..internals.paddle_tracing import leaving_nothing
 from ..serving import predictor
 from ..serving.engines import Arrays
 from ..serving.snapshot import Snapshot
+from ..upstream.paddle_tracing import leaving_nothing
 from .answers import Answers, draws_of
 from .job_environment import as_in_training_process
 from .messages import SCRATCH, NetworkCopy

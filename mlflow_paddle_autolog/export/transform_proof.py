@@ -11,12 +11,12 @@ import numpy as np
 import paddle
 from PIL import Image
 
-from ..internals.paddle_core import to_numpy
 from ..serving import pictures, transforms
 from ..serving.geometry import row_fits
 from ..serving.pickles import read_pickle
+from ..upstream.paddle_core import to_numpy
 from . import first_sample, transform_steps
-from .first_sample import NO_LIMIT, Source
+from .first_sample import NO_LIMIT, PictureSource
 from .job_environment import as_in_training_process, opening
 from .messages import NetworkCopy, StoredTransform
 from .transform_steps import UnsupportedTransform
@@ -25,7 +25,7 @@ from .transform_steps import UnsupportedTransform
 _SIZES = ((300, 421), (391, 278), (37, 54))
 
 
-def _probes(source: Source, shape: Sequence[int] | None) -> Iterator[Any]:
+def _probes(source: PictureSource, shape: Sequence[int] | None) -> Iterator[Any]:
     if source.real is not None:
         yield source.real
     sides = tuple(side for side in shape or () if side > 4)
@@ -35,7 +35,7 @@ def _probes(source: Source, shape: Sequence[int] | None) -> Iterator[Any]:
         yield file.getvalue()
 
 
-def _users_result(transform: Any, source: Source, picture: Any) -> np.ndarray:
+def _users_result(transform: Any, source: PictureSource, picture: Any) -> np.ndarray:
     if source.form == "path":
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "picture.bmp")).write_bytes(picture)
@@ -45,7 +45,7 @@ def _users_result(transform: Any, source: Source, picture: Any) -> np.ndarray:
     return to_numpy(transform(given))
 
 
-def _proved_steps(transform: Any, source: Source, shape: Sequence[int] | None) -> list[Any]:
+def _proved_steps(transform: Any, source: PictureSource, shape: Sequence[int] | None) -> list[Any]:
     steps = transform_steps.steps_of(transform, source.form)
     made: list[tuple[int, ...]] = []
     has_fitted = False
@@ -73,14 +73,14 @@ def _proved_steps(transform: Any, source: Source, shape: Sequence[int] | None) -
     return steps
 
 
-def _usual_sources(transform: Any, backend: str) -> list[Source]:
+def _usual_sources(transform: Any, backend: str) -> list[PictureSource]:
     """How a picture would reach this transform in Paddle's own data sets."""
     if transform_steps.is_of_paddleseg(transform):
         colour = "RGB" if transform.to_rgb else "BGR"
         mode = "L" if getattr(transform, "img_channels", 3) == 1 else colour
-        return [Source({"library": "opencv", "mode": mode}, "path")]
+        return [PictureSource({"library": "opencv", "mode": mode}, "path")]
     library, form = ("opencv", "uint8") if backend == "cv2" else ("pillow", "image")
-    return [Source({"library": library, "mode": mode}, form) for mode in ("RGB", "L")]
+    return [PictureSource({"library": library, "mode": mode}, form) for mode in ("RGB", "L")]
 
 
 def _as_one(transform: Any) -> Any:
@@ -96,7 +96,7 @@ def store(
     `shape` is that of one row of the network's input, if it is known. Otherwise `is_grey` says
     what the network is likely to take.
     """
-    with as_in_training_process(copy), first_sample.Files() as files:
+    with as_in_training_process(copy), first_sample.OpenedPictures() as files:
         paddle.vision.set_image_backend(backend)
         with opening():
             parts, given = read_pickle(copy.prefix)

@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 import paddle
 
-from ..internals import paddle_autograd
-from ..internals.stand_ins import Absent
 from ..serving.engines import Arrays, agree, named_tensors, within_noise
 from ..serving.graphs import Spec, short_reason, spec_of
 from ..serving.paddle_engines import PlainEngine
 from ..signals.limits import OutOfTime, cpu_time_limit
-from .answers import Answers, Evaluation, questions_for
+from ..upstream import paddle_autograd
+from ..upstream.stand_ins import Absent
+from .answers import Answers, EvaluationSample, questions_for
 from .messages import BadCopy, Behaviour, InputRefused, NoTensor
 from .sample import LABELS, Sample
 
@@ -117,7 +117,7 @@ class TriedNetwork:
         taken = self.first_taken(questions_for(self.sample, self.outputs))
         return Answers(*taken or (self.sample, self.outputs))
 
-    def repeats(self, evaluation: Evaluation) -> bool:
+    def repeats(self, evaluation: EvaluationSample) -> bool:
         sample = evaluation.laid_out_as(self.sample)
         found = None if sample is None else self.try_on(sample)
         return found is not None and evaluation.includes(found)

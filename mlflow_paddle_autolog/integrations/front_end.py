@@ -15,10 +15,10 @@ from packaging.version import InvalidVersion, Version
 
 from .. import FLAVOR_NAME, ranks
 from ..faults import once_per_process
-from ..internals import mlflow_fluent
 from ..options import Options, options_in_force
 from ..patching import Patch, Redirect
 from ..signals.interruptions import is_interruption
+from ..upstream import mlflow_fluent
 from .adapter import Adapter, run
 
 _OF_A_CHECKOUT = "0.0.0"

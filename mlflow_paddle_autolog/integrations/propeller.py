@@ -8,10 +8,10 @@ from typing import Any
 
 import paddle
 
-from ..internals import propeller_parts
 from ..model.facts import Description, GraphFiles
 from ..options import Options
 from ..training import Result, Training
+from ..upstream import propeller_parts
 from .adapter import Adapter, Arguments
 from .front_end import FrontEnd
 

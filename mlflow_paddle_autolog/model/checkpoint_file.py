@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from mlflow.exceptions import MlflowException
 
-from ..internals import paddle_core
+from ..upstream import paddle_core
 from .state import TrainState
 
 FORMAT_VERSION = 2

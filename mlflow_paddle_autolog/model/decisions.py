@@ -13,13 +13,13 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema, Tens
 from mlflow.types.schema import AnyType, Array
 
 from ..faults import Reporter
-from ..internals import paddle_core
 from ..serving import inputs, tasks
 from ..serving.config import AS_CONFIGURED, Config
 from ..serving.errors import refuse
 from ..serving.graphs import Graph, Spec
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
+from ..upstream import paddle_core
 from . import example_batches, picture_transform
 from .facts import NetworkFacts
 from .network_writer import Source

@@ -11,10 +11,10 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from ..export.sample import ROWS, Axis, Sample
-from ..internals import paddle_core, paddle_static
 from ..serving import inputs, nesting, tables
 from ..serving.graphs import Graph, Spec, dtype_name, spec_of
 from ..split_tensors import holds_split
+from ..upstream import paddle_core, paddle_static
 from .facts import NetworkFacts
 
 if TYPE_CHECKING:

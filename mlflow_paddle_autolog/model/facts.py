@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from ..export.sample import Sample
     from ..serving.tasks.base import Task
     from .training_data import TrainingData
-    from .weights_index import Keys
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Origin:
     uri: str
     model_id: str | None  # None for a model that was saved, and not logged
     # For a graph: where its files were, or what was kept of a temporary copy.
-    folder: "Path | Keys | None" = field(compare=False)
+    folder: "Path | StoredKeys | None" = field(compare=False)
 
 
 @dataclass
@@ -68,7 +67,7 @@ class NetworkFacts:
 
     def see_model(self, model: Any) -> None:
         """`model` is the `paddle.Model` around it, or None."""
-        from ..internals import paddle_hapi
+        from ..upstream import paddle_hapi
 
         self.see_loss(model and paddle_hapi.loss_of(model))
         self.has_accuracy = model is not None and paddle_hapi.has_accuracy(model)

@@ -15,7 +15,7 @@ from ..serving.graphs import short_reason
 from ..serving.pickles import CAUSES
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
-from .live import LiveNetwork, NoAnswer, can_fork
+from .live import LiveNetwork, NotRunnable, can_fork
 from .paddles_export import ExportResult
 
 
@@ -53,7 +53,7 @@ def fault_of(folder: Path, result: ExportResult, live: LiveNetwork, export: Expo
                 )
             if not is_right:
                 return f"its {form} answers otherwise than it does. {CAUSES}"
-    except (WorkerLost, NoAnswer):
+    except (WorkerLost, NotRunnable):
         pass  # that says nothing against a model whose parts have passed their own checks
     except Exception as error:
         if is_interruption(error):

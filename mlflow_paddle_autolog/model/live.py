@@ -19,12 +19,12 @@ from ..export.copying import copies
 from ..export.copying.users_code import is_installed
 from ..export.process import Export
 from ..export.sample import Sample
-from ..internals import paddle_core, paddle_hapi, paddle_modes, paddle_operators, stand_ins
 from ..patching import Patch
 from ..serving.engines import Arrays, Kernels, agree
 from ..serving.graphs import dynamic_mode, short_reason
 from ..serving.paddle_engines import PlainEngine
 from ..signals.interruptions import is_interruption
+from ..upstream import paddle_core, paddle_hapi, paddle_modes, paddle_operators, stand_ins
 from ..workers import fork
 from ..workers.fork import Unforkable
 from .state import TrainState, assign
@@ -62,7 +62,7 @@ def other_threads_are_quiet() -> bool:
     return False
 
 
-class NoAnswer(Exception):
+class NotRunnable(Exception):
     """The network cannot be run. The text follows the word "because"."""
 
 
@@ -179,21 +179,21 @@ class LiveNetwork:
             here: Whether it may run in this process, if it cannot in a child.
         """
         if self._is_sliced:
-            raise NoAnswer("other ranks hold parts of its weights")
+            raise NotRunnable("other ranks hold parts of its weights")
         if self._state and self._is_static and (call or not self._state.model):
-            raise NoAnswer("in static mode only a paddle.Model can be run")
+            raise NotRunnable("in static mode only a paddle.Model can be run")
         try:
             if can_fork(self._network):
                 with suppress(Unforkable):
                     return self.in_fork(export, self._run, sample, count, call, True)
             if not (here and self._state):
-                raise NoAnswer("no child could be forked to run it")
+                raise NotRunnable("no child could be forked to run it")
             with self._borrowed(self._state):
                 return self._run(sample, count, call, seeds=False)  # other threads may be drawing
         except Exception as error:
             if is_interruption(error):
                 raise
-            raise NoAnswer(short_reason(error)) from None
+            raise NotRunnable(short_reason(error)) from None
 
     def answers_so(
         self, export: Export, sample: Sample, found: Arrays, again: Callable[[int], list[Arrays]]

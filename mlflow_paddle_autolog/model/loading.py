@@ -18,7 +18,6 @@ from mlflow.models import Model
 from .. import FLAVOR_NAME
 from ..credentials import mask_credentials
 from ..faults import logger
-from ..internals import mlflow_models, paddle_core
 from ..serving import pickles, predictor
 from ..serving.graphs import open_graph
 from ..serving.paddle_engines import PlainEngine
@@ -27,6 +26,7 @@ from ..serving.snapshot import Snapshot
 from ..serving.spec import ModelSpec, read_spec, require_trust
 from ..serving.tasks import CHOICES
 from ..signals.shutdown import at_exit
+from ..upstream import mlflow_models, paddle_core
 from . import weights_index
 from .facts import Description, Origin, facts_of
 from .load_weights import fill

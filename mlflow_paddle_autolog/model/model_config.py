@@ -5,9 +5,9 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from ..internals import mlflow_models
 from ..options import OptionError, Options
 from ..serving.config import Config
+from ..upstream import mlflow_models
 from .requirements import obstacle_to_onnx
 
 

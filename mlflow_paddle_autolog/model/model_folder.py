@@ -14,12 +14,12 @@ from mlflow.models import Model
 from mlflow.protos.databricks_pb2 import RESOURCE_ALREADY_EXISTS
 
 from .. import FLAVOR_NAME, serving
-from ..internals import mlflow_models
 from ..serving import tasks
 from ..serving.engine_choice import prefers_onnx
 from ..serving.graphs import PREFIX
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
+from ..upstream import mlflow_models
 from . import requirements
 from .save_options import SaveOptions
 

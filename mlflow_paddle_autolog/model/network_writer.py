@@ -14,7 +14,7 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from ..export import jobs
-from ..export.answers import Evaluation
+from ..export.answers import EvaluationSample
 from ..export.copying import copies
 from ..export.messages import (
     BadCopy,
@@ -28,15 +28,15 @@ from ..export.messages import (
 from ..export.process import Export
 from ..export.sample import Sample
 from ..faults import Reporter
-from ..internals import paddle_core, paddle_graphs, paddle_hapi, paddle_static
 from ..options import Options
 from ..serving.engines import Arrays, Kernels
 from ..serving.graphs import GRAPH_FILES, PREFIX, Graph, Spec
 from ..serving.pickles import CAUSES
+from ..upstream import paddle_core, paddle_graphs, paddle_hapi, paddle_static
 from ..workers.process import WorkerLost
 from . import example_batches, paddles_export, pickle_writer, weights_index
 from .facts import GraphFiles, NetworkFacts, origins_of
-from .live import LiveNetwork, NoAnswer
+from .live import LiveNetwork, NotRunnable
 from .paddles_export import ExportResult
 from .save_options import RESHAPING, SaveOptions
 from .state import TrainState, write_paddle_file
@@ -65,7 +65,7 @@ class Source:
     optimizer: Any = None
     weights: Mapping[str, np.ndarray] | None = None  # in place of its own
     layer_shapes: dict[str, str] | None = None  # filled, if one is given
-    evaluations: Sequence[Evaluation] = ()  # some of which may be of these weights
+    evaluations: Sequence[EvaluationSample] = ()  # some of which may be of these weights
 
     @property
     def state(self) -> TrainState | None:
@@ -250,7 +250,7 @@ class NetworkWriter:
         try:
             if trial.repeats_evaluation or self.live.answers_so(self.export, sample, found, again):
                 return
-        except (NoAnswer, InputRefused, WorkerLost) as reason:
+        except (NotRunnable, InputRefused, WorkerLost) as reason:
             self.reporter.warn(
                 f"The model of {self._name} is checked only against a copy, because the network "
                 f"itself could not be run ({reason}). Compare a prediction before you rely on it."

@@ -19,16 +19,16 @@ from ..export.copying import copies
 from ..export.messages import BadCopy, InputRefused, NetworkCopy
 from ..export.process import Export
 from ..export.sample import Sample
-from ..internals import paddle_graphs, paddle_static
-from ..internals.paddle_static import Declaration
 from ..serving import inputs
 from ..serving.engines import Kernels
 from ..serving.graphs import Graph, graph_inputs
 from ..serving.pickles import CAUSES
+from ..upstream import paddle_graphs, paddle_static
+from ..upstream.paddle_static import Declaration
 from ..workers.process import WorkerLost
 from . import example_batches
 from .facts import GraphFiles
-from .live import LiveNetwork, NoAnswer
+from .live import LiveNetwork, NotRunnable
 from .state import Diverged
 
 
@@ -133,7 +133,7 @@ def _differs(
         if is_among(asked.outputs, given, kernels):
             return False
         others = live.answers(export, asked.sample, DRAWS, call)
-    except (MlflowException, WorkerLost, InputRefused, BadCopy, NoAnswer):
+    except (MlflowException, WorkerLost, InputRefused, BadCopy, NotRunnable):
         return False
     return is_steady(others, live.kernels)  # or it draws random numbers
 

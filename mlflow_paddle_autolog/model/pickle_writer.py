@@ -16,7 +16,7 @@ from ..serving import pickles
 from ..serving.engines import Arrays, Kernels
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
-from .live import NoAnswer
+from .live import NotRunnable
 from .state import TrainState
 
 _MOST_VALUES_TO_ADD = 64
@@ -72,7 +72,7 @@ def probe_for(
     made_up = replace(like, arrays=pickles.probe_inputs(shapes, dtypes))
     try:
         drawn = ask(made_up, 4)
-    except (NoAnswer, InputRefused, BadCopy, WorkerLost):
+    except (NotRunnable, InputRefused, BadCopy, WorkerLost):
         return None
     return (
         pickles.record_probe(made_up.arrays, drawn[0], kernels)

@@ -10,8 +10,8 @@ from mlflow.exceptions import MlflowException
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from ..internals import mlflow_models
 from ..serving.onnx_engine import CPU, CUDA
+from ..upstream import mlflow_models
 
 INSTALL_HINT = (
     "PaddlePaddle is not installed. Install `paddlepaddle` for the CPU or `paddlepaddle-gpu` "

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from ..internals import mlflow_models
 from ..options import Options
 from ..serving.config import Config
 from ..serving.errors import refuse
+from ..upstream import mlflow_models
 from .model_config import read_config, ready_for_saving
 from .requirements import Environment
 from .training_data import class_names

@@ -10,8 +10,8 @@ from mlflow.models import Model
 import mlflow_paddle_autolog
 
 from ..faults import Reporter
-from ..internals import mlflow_models
 from ..options import Options, options_in_force
+from ..upstream import mlflow_models
 from .facts import NetworkFacts, facts_of
 from .model_config import ready_for_saving
 from .model_folder import whole_or_nothing

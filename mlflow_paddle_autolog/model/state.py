@@ -14,9 +14,9 @@ import paddle
 from mlflow.exceptions import MlflowException
 
 from .. import ranks
-from ..internals import paddle_core, paddle_hapi, paddle_state
 from ..serving.graphs import dtype_name, dynamic_mode
 from ..split_tensors import holds_split
+from ..upstream import paddle_core, paddle_hapi, paddle_state
 from .weights_index import widened
 
 NAME_TABLE = "StructuredToParameterName@@"

@@ -12,7 +12,7 @@ from ..export.messages import BadCopy, InputRefused
 from ..export.process import Export
 from ..export.sample import Sample
 from ..faults import Reporter
-from ..internals import paddle_core
+from ..upstream import paddle_core
 from ..workers.process import WorkerLost
 from . import example_batches
 from .state import TrainState

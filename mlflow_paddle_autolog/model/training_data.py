@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..export.copying.users_code import codes_in, home_of, is_installed
 from ..export.messages import DatasetParts
-from ..internals import paddle_core
+from ..upstream import paddle_core
 from . import column_names
 
 _TRANSFORM_NAMES = ("transform", "transforms")

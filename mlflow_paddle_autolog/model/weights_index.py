@@ -17,8 +17,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from mlflow.exceptions import MlflowException
 
-from ..internals.paddle_weights_file import read_part, tensors_in
 from ..serving.graphs import PREFIX
+from ..upstream.paddle_weights_file import read_part, tensors_in
 
 INDEX, REST = "weights.json", "weights.bin"
 _OF_THE_GRAPH = f"{PREFIX}.pdiparams"
@@ -105,7 +105,7 @@ def _digests(folder: Path) -> dict[int, bytes]:
         }
 
 
-class Keys(NamedTuple):
+class StoredKeys(NamedTuple):
     """What a model's folder knows of its weights, without those of the graph."""
 
     entries: bytes
@@ -113,14 +113,14 @@ class Keys(NamedTuple):
     digests: dict[int, bytes]
 
 
-def keys_in(folder: Path) -> Keys | None:
+def keys_in(folder: Path) -> StoredKeys | None:
     if not all((folder / name).exists() for name in (INDEX, _OF_THE_GRAPH)):
         return None
     rest = (folder / REST).read_bytes() if (folder / REST).exists() else b""
-    return Keys((folder / INDEX).read_bytes(), rest, _digests(folder))
+    return StoredKeys((folder / INDEX).read_bytes(), rest, _digests(folder))
 
 
-def carry_over(source: Path | Keys | None, folder: Path) -> None:
+def carry_over(source: Path | StoredKeys | None, folder: Path) -> None:
     """Index a graph that was loaded from `source`, if it still has the same weights."""
     if not (keys := keys_in(source) if isinstance(source, Path) else source):
         return

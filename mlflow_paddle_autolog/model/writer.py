@@ -12,11 +12,11 @@ from mlflow.models import Model
 from ..export.messages import SCRATCH
 from ..faults import Reporter
 from ..gate import clean_files
-from ..internals import mlflow_models
 from ..serving import tasks
 from ..serving.graphs import PREFIX, Graph
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
+from ..upstream import mlflow_models
 from . import (
     decisions,
     example_batches,

@@ -9,12 +9,12 @@ import numpy as np
 from ..split_tensors import holds_split
 from .classification import OneLabel, SeveralLabels, yes_or_no
 from .findings import Findings, NoReport, as_array
-from .regression import Regression
+from .regression import RegressionScores
 from .samples import Inputs, WorstRows
-from .segmentation import Segmentation
+from .segmentation import SegmentationScores
 
 _MOST_CLASSES_IN_DOUBLE = 100  # which tells sure answers apart, and takes twice the time
-_Tally = OneLabel | SeveralLabels | Regression | Segmentation
+_Tally = OneLabel | SeveralLabels | RegressionScores | SegmentationScores
 
 
 class Report(Protocol):
@@ -93,7 +93,7 @@ class Predictions:
         if not np.isfinite(scores if kind == "regression" else scores.max(axis=1)).all():
             raise NoReport
         if kind == "regression":
-            self._of_kind(Regression, width, worst).add(scores, labels, inputs)
+            self._of_kind(RegressionScores, width, worst).add(scores, labels, inputs)
         elif width > 1 and kind == "multiclass":
             self._of_kind(OneLabel, width, worst, self._kind.ignored).add(scores, labels, inputs)
         elif width > 1:
@@ -115,7 +115,7 @@ class Predictions:
                 raise NoReport
         else:
             raise NoReport
-        tally = self._of_kind(Segmentation, max(classes, 2), self._worst, self._kind.ignored)
+        tally = self._of_kind(SegmentationScores, max(classes, 2), self._worst, self._kind.ignored)
         tally.add(masks.astype("int64"), labels, inputs)
 
     def findings(self, classes: Sequence[Any] | None) -> Findings:

@@ -48,7 +48,7 @@ def _values(row: np.ndarray) -> float | str:
     return float(row[0]) if len(row) == 1 else ", ".join(f"{value:.4g}" for value in row[:64])
 
 
-class Regression:
+class RegressionScores:
     def __init__(self, targets: int, worst: WorstRows) -> None:
         self._rows, self._largest, self._worst, self._grid = 0, 0.0, worst, _Grid()
         self._sums = np.zeros((4, targets))

@@ -46,7 +46,7 @@ class ClassScores:
         return of_class_scores(self._scores, names_of(classes, len(self._scores["iou"])))
 
 
-class Segmentation:
+class SegmentationScores:
     def __init__(self, classes: int, worst: WorstRows, ignored: int | None) -> None:
         self._confusion, self._worst, self._ignored = Confusion(classes), worst, ignored
 

@@ -11,7 +11,7 @@ from ..delivery.client import QueueingClient, WriteFiles
 from ..journal import own_files
 from ..journal.operations import Files, Tags
 from ..journal.reader import sizes_in
-from ..local.copies import RunCopy
+from ..offline.local.copies import RunCopy
 
 _MOST_DIGESTS = 380  # that fit into a tag
 

@@ -11,9 +11,9 @@ from contextlib import suppress
 
 from mlflow.entities import Run as StoredRun
 
-from ..internals import mlflow_store
 from ..journal.operations import MAX_TAG_LENGTH, Points
 from ..journal.reader import Journal
+from ..upstream import mlflow_store
 from . import tags
 from .position import Position
 from .tags import SUMMARY, Axis, Meaning

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from ..journal.operations import MAX_KEY_LENGTH
-from ..local.owners import MetricOwners, Party, warn_of_moved
+from ..offline.local.owners import MetricOwners, Party, warn_of_moved
 
 T = TypeVar("T")
 

@@ -21,12 +21,12 @@ from .. import offline
 from ..delivery import failures, ids, targets, waiting
 from ..delivery.points import read_history
 from ..faults import describe, logger
-from ..internals import mlflow_store
 from ..journal import offline_ids, spool, stamps
 from ..journal.operations import Files, Points, Tags
 from ..journal.reader import Journal
-from ..local.catalog import Catalog
-from ..local.copies import RunCopy, as_metric
+from ..offline.local.catalog import Catalog
+from ..offline.local.copies import RunCopy, as_metric
+from ..upstream import mlflow_store
 from . import guesses, tags
 from .position import Position
 

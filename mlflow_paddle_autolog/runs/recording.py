@@ -16,10 +16,10 @@ from mlflow.entities import LoggedModelInput
 from .. import __version__, gate, offline
 from ..delivery.client import WriteFiles
 from ..faults import Reporter
-from ..internals import mlflow_fluent
 from ..journal import methods, offline_ids
 from ..journal import operations as ops
-from ..local.owners import Party
+from ..offline.local.owners import Party
+from ..upstream import mlflow_fluent
 from . import tags
 from .files import writer_of
 from .keys import MetricKeys

@@ -18,14 +18,14 @@ from ..delivery import targets, waiting
 from ..delivery.client import QueueingClient
 from ..faults import Reporter
 from ..gate import public_settings
-from ..internals import mlflow_fluent, mlflow_seam, mlflow_store
 from ..journal import offline_ids
 from ..journal.clock import Clock
 from ..journal.operations import Header, Tags
 from ..journal.reader import Journal
-from ..local import effects
-from ..local.catalog import Catalog
-from ..local.copies import RunCopy
+from ..offline.local import effects
+from ..offline.local.catalog import Catalog
+from ..offline.local.copies import RunCopy
+from ..upstream import mlflow_fluent, mlflow_store, store_hooks
 from . import guesses, tags
 from .files import RunFiles
 from .keys import Keys
@@ -174,7 +174,7 @@ class Run:
         if run_id:
             effects.read_spool(catalog)
         if run_id and (is_offline_id or offline.is_forced()):
-            mlflow_seam.engage()
+            store_hooks.engage()
             with suppress(MlflowException):
                 mlflow.get_run(run_id)  # no sender will say how far the store's run has come
         if run_id and (copy := catalog.runs.get(run_id)) and copy.is_known:
@@ -182,7 +182,7 @@ class Run:
             run.is_position_known = copy.stored_id is None  # another process may have moved it
             return run
         experiment_id = mlflow_fluent.chosen_experiment_id()
-        experiment_name = mlflow_seam.experiment_name(experiment_id)
+        experiment_name = store_hooks.experiment_name(experiment_id)
         if experiment_id is None:
             experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
             experiment_id = None if experiment_name else os.environ.get("MLFLOW_EXPERIMENT_ID")
@@ -255,7 +255,7 @@ class Run:
 
     def join(self, writer: Reporter, *, ends_run: bool) -> tuple[QueueingClient, bool]:
         """Add a writer, known by its reporter. Returns the client, and whether it is the first."""
-        mlflow_seam.engage()
+        store_hooks.engage()
         Run.latest, self.copy.is_recorded = self, True
         mlflow_store.forget_artifact_repository(self.copy.id)
         with self._own_lock():

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from .. import FLAVOR_NAME
 from ..journal.operations import MAX_TAG_LENGTH
-from ..local.owners import OWN_MARK, TAG, MetricOwners, listed_keys, listing_tags
+from ..offline.local.owners import OWN_MARK, TAG, MetricOwners, listed_keys, listing_tags
 from .keys import Keys
 from .params import to_text
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..delivery.tasks import Bell, Task
+from ..delivery.background import BackgroundJob, Wakeup
 from ..options import Options
 from ..runs.keys import Party
 from ..runs.position import Position
@@ -49,8 +49,8 @@ class Context:
         self.counter = Counter(Position(), axis)  # until the run has told where it stands
         self.thread = threading.current_thread()
         self.is_finished = False
-        self._background: list[tuple[Task[None], str]] = []
-        self._background_ended = Bell()
+        self._background: list[tuple[BackgroundJob[None], str]] = []
+        self._background_ended = Wakeup()
 
     def in_background(self, work: Callable[[], object], what: str) -> None:
         """Do `work` on another thread. The end of the training waits for it."""
@@ -59,7 +59,7 @@ class Context:
             with self.guard(what):
                 work()
 
-        self._background.append((Task(guarded, self._background_ended), what))
+        self._background.append((BackgroundJob(guarded, self._background_ended), what))
 
     def wait_for_background(self, seconds: float) -> None:
         until = time.monotonic() + seconds

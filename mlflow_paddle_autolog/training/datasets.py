@@ -13,7 +13,7 @@ from mlflow.data.code_dataset_source import CodeDatasetSource
 from mlflow.data.dataset import Dataset
 from mlflow.types import Schema, TensorSpec
 
-from ..internals import paddle_core
+from ..upstream import paddle_core
 from .context import Context
 from .events import Ending
 from .fingerprint import Fingerprint

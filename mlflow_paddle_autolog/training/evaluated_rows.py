@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 import paddle
 
-from ..export.answers import Evaluation, rows_to_ask
-from ..internals import paddle_core
+from ..export.answers import EvaluationSample, rows_to_ask
 from ..model.live import kernels_of
 from ..patching import Patch
 from ..serving import nesting
 from ..serving.engines import named_tensors, to_numpy
+from ..upstream import paddle_core
 
 # More in one row is a picture at its full size, which takes a CPU long.
 _MOST_VALUES_IN_A_ROW = 2**22
 _FEWEST_ROWS = 2
 
 
-def _joined(first: Evaluation, other: Evaluation) -> Evaluation:
+def _joined(first: EvaluationSample, other: EvaluationSample) -> EvaluationSample:
     """Raises if their shapes differ."""
     inputs = {key: np.concatenate([rows, other.inputs[key]]) for key, rows in first.inputs.items()}
     outputs = list(map(np.concatenate, zip(first.outputs, other.outputs, strict=True)))
-    return Evaluation(inputs, outputs, first.kernels)
+    return EvaluationSample(inputs, outputs, first.kernels)
 
 
 class EvaluatedRows:
@@ -35,8 +35,8 @@ class EvaluatedRows:
         self._network = network
         self._patch: Patch | None = None
         self._thread = threading.current_thread()
-        self._seen: Evaluation | None = None
-        self._by_place: dict[int, Evaluation] = {}
+        self._seen: EvaluationSample | None = None
+        self._by_place: dict[int, EvaluationSample] = {}
 
     def begin(self) -> None:
         self.stop()
@@ -56,7 +56,7 @@ class EvaluatedRows:
             self._by_place[at] = seen
 
     @property
-    def kept(self) -> list[Evaluation]:
+    def kept(self) -> list[EvaluationSample]:
         """Those of the weights that the model may get, the latest first."""
         return list(self._by_place.values())[::-1]
 
@@ -91,6 +91,6 @@ class EvaluatedRows:
             return to_numpy(tensor if rows[0] <= wanted else tensor[:wanted])
 
         arrays = {path: first_rows(tensor) for path, tensor in inputs.items()}
-        new = Evaluation(arrays, list(map(first_rows, outputs)), kernels_of(self._network))
+        new = EvaluationSample(arrays, list(map(first_rows, outputs)), kernels_of(self._network))
         self._seen = _joined(self._seen, new) if self._seen else new
         return rows[0] < wanted

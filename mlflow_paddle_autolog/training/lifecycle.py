@@ -9,13 +9,13 @@ from typing import TypeVar
 import mlflow
 
 from ..faults import Reporter
-from ..internals import mlflow_fluent
 from ..model.model_config import ready_for_saving
 from ..options import Options, options_in_force
 from ..runs.recording import Part, Recording
 from ..runs.run import Outer, Run, RunSource, choose_run
 from ..runs.tags import Axis
 from ..signals.shutdown import ExitWatch, Shutdown
+from ..upstream import mlflow_fluent
 from .context import Context, Purpose, RunRequest
 from .counter import Counter
 from .events import Ended, Ending

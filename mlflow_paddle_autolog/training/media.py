@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_IMAGES
 
-from ..internals import mlflow_fluent
 from ..journal import tables
 from ..reports.findings import as_array
 from ..reports.pictures import as_pixels
 from ..runs import keys
 from ..runs.files import writer_of
 from ..runs.recording import Recording
+from ..upstream import mlflow_fluent
 
 _LONGEST_NAME = 120  # in bytes, so that a step and an id still fit into a file's name
 _THUMBNAIL_SIDE = 256

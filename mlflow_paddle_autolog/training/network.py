@@ -31,7 +31,7 @@ from .models import LoggedModelInfo, ModelLog
 Weights = Mapping[str, np.ndarray]
 
 
-class _Kept(NamedTuple):
+class _BestWeights(NamedTuple):
     """A copy of the best weights."""
 
     weights: Weights
@@ -56,7 +56,7 @@ class TrainedNetwork:
         self.facts.see_model(state.model)  # an earlier training's loss goes
         self.batches = BatchWatcher(state.network, self.facts)
         self.evaluated_rows = EvaluatedRows(state.network)
-        self.best: _Kept | None = None
+        self.best: _BestWeights | None = None
         self._recording, self._options = context.recording, context.options
         self._metrics, self._models = context.metrics, models
         self._evaluated: dict[str, bytes] = {}  # by key: the weights of its last evaluation
@@ -89,7 +89,7 @@ class TrainedNetwork:
     def keep_as_best(self, at: int) -> None:
         if not self.state.has_split_weights():
             self.best = None  # freed before its successor is copied
-            self.best = _Kept(self.state.copy_weights(), self.state.weights_sample(), at)
+            self.best = _BestWeights(self.state.copy_weights(), self.state.weights_sample(), at)
 
     def note_best_points(self) -> None:
         if self.best and not self._models.expected:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..internals import paddle_core
 from ..model.state import optimizers_by_name
+from ..upstream import paddle_core
 
 RateReaders = dict[str, Callable[[], float]]
 

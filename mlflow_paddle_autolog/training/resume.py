@@ -14,12 +14,12 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 
 from ..faults import Reporter
-from ..internals import mlflow_store
 from ..model import checkpoint_file
 from ..model.state import TrainState
 from ..options import Options, options_in_force
 from ..runs.position import Position
 from ..runs.reader import RunReader
+from ..upstream import mlflow_store
 from .checkpoints import BEST, FOLDER, LATEST, POSITION_FILE
 from .lifecycle import default_run
 

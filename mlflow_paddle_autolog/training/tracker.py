@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import ranks
-from ..internals import mlflow_store
 from ..model.state import TrainState, optimizers_by_name
 from ..options import NotGiven, OptionError, Options, options_in_force
 from ..runs.params import flatten
+from ..upstream import mlflow_store
 from .artifacts import ArtifactCalls, checked_step
 from .context import RunRequest
 from .core import Training

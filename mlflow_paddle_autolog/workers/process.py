@@ -122,7 +122,7 @@ class Worker:
             detached.disown(self._process)
 
 
-class Keeper:
+class WorkerPool:
     """Keeps one worker for the whole process, and lends it to one job at a time."""
 
     def __init__(self, name: str, warm_up: Callable[[], object], delay: float = 0) -> None:

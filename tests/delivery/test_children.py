@@ -37,7 +37,7 @@ POOL = """
             pool.map(score, [(run_id, 4 * epoch + each) for each in range(4)])
 
     if "impatient" in sys.argv:
-        from mlflow_paddle_autolog.script import session, writes
+        from mlflow_paddle_autolog.offline.script import session, writes
         session.SECONDS_FOR_BACKLOG = writes.SECONDS_FOR_BACKLOG = 0.2
     mlflow.paddle.autolog(log_models=False)
     fit(callbacks=on(epoch_end=in_pool))

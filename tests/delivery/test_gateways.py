@@ -16,7 +16,7 @@ from training import floats, mlp
 
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.delivery.progress import Progress
-from mlflow_paddle_autolog.internals import mlflow_http
+from mlflow_paddle_autolog.upstream import mlflow_http
 
 pytestmark = pytest.mark.delivery
 

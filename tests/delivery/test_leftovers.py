@@ -11,7 +11,7 @@ from servers import wait_for
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.faults import describe
 from mlflow_paddle_autolog.journal import writer
-from mlflow_paddle_autolog.script.session import Session
+from mlflow_paddle_autolog.offline.script.session import Session
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from mlflow_paddle_autolog.delivery import artifacts
 from mlflow_paddle_autolog.delivery.artifacts import Uploader
 from mlflow_paddle_autolog.delivery.progress import Progress
 from mlflow_paddle_autolog.delivery.retries import Retries
-from mlflow_paddle_autolog.internals import mlflow_store
+from mlflow_paddle_autolog.upstream import mlflow_store
 
 pytestmark = pytest.mark.delivery
 FILES = "/api/2.0/mlflow-artifacts/artifacts"

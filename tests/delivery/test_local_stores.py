@@ -68,7 +68,7 @@ def test_a_store_that_our_own_request_keeps_locked_is_not_away(monkeypatch, hold
                 time.sleep(seconds)
         return "made"
 
-    watch = outage.Watch(f"sqlite:///{Path.cwd()}/new.db")
+    watch = outage.StoreHealth(f"sqlite:///{Path.cwd()}/new.db")
     assert (watch.call(make_tables, may_repeat=False), watch.is_away) == ("made", False)
 
 

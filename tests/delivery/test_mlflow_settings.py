@@ -6,7 +6,7 @@ from servers import Service, wait_for
 from stores import Store
 
 from mlflow_paddle_autolog import cli
-from mlflow_paddle_autolog.internals import mlflow_store
+from mlflow_paddle_autolog.upstream import mlflow_store
 
 
 def test_system_metrics_continue_when_a_run_is_resumed(store, monkeypatch):

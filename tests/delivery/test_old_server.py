@@ -12,7 +12,7 @@ from stores import Store
 from training import assert_close, fit, floats, live, prepared, table
 
 from mlflow_paddle_autolog import cli
-from mlflow_paddle_autolog.script.session import Session
+from mlflow_paddle_autolog.offline.script.session import Session
 
 pytestmark = pytest.mark.slow
 X = floats(2, 4)

@@ -14,8 +14,8 @@ from training import assert_close
 
 from mlflow_paddle_autolog import cli, integrations
 from mlflow_paddle_autolog.integrations import FrontEnd
-from mlflow_paddle_autolog.local.catalog import Catalog
 from mlflow_paddle_autolog.model import example_batches
+from mlflow_paddle_autolog.offline.local.catalog import Catalog
 from mlflow_paddle_autolog.runs import tags
 
 # The test id, and the package that it needs: the module in `front_ends`.

@@ -154,7 +154,7 @@ def test_an_export_that_failed_harms_no_later_one():
     mlflow.paddle.save_model(network := mlp(), "model", input_example=X)
     assert (kind("failed"), kind()) == ("pickle", "graph")
     assert_predicts(network)
-    process._keeper._idle.stop()  # so that no other test gets that exporter
+    process._pool._idle.stop()  # so that no other test gets that exporter
 
 
 def test_weights_survive_when_nothing_else_can(said):

@@ -7,7 +7,7 @@ import pytest
 from paddle import nn
 from training import fit, on, prepared, scripted_loss, table
 
-from mlflow_paddle_autolog.local.catalog import Catalog
+from mlflow_paddle_autolog.offline.local.catalog import Catalog
 
 
 def best(run):

@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn import metrics
 from training import Arrays, cnn, fit, floats, integers, live, on, prepared, scripted_loss, table
 
-from mlflow_paddle_autolog.local.catalog import Catalog
+from mlflow_paddle_autolog.offline.local.catalog import Catalog
 from mlflow_paddle_autolog.reports import drawing, findings
 from mlflow_paddle_autolog.reports.findings import NoReport
 from mlflow_paddle_autolog.reports.predictions import Predictions, ReportKind

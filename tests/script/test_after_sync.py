@@ -11,10 +11,10 @@ from training import fit
 
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.delivery import delivered_runs
-from mlflow_paddle_autolog.delivery.outage import Watch
-from mlflow_paddle_autolog.local.catalog import Catalog
+from mlflow_paddle_autolog.delivery.outage import StoreHealth
+from mlflow_paddle_autolog.offline.local.catalog import Catalog
+from mlflow_paddle_autolog.offline.script.session import Session
 from mlflow_paddle_autolog.runs.run import Run
-from mlflow_paddle_autolog.script.session import Session
 
 pytestmark = pytest.mark.delivery
 LONG = pytest.mark.long
@@ -24,7 +24,7 @@ def end_job_and_sync(proxy):
     Session.finish_all()
     proxy.down(), proxy.up()
     assert cli.main(["sync"]) == 0
-    for known in (Session._all, Catalog._all, Watch._all, Run._of_copy):
+    for known in (Session._all, Catalog._all, StoreHealth._all, Run._of_copy):
         known.clear()
     mlflow.tracking.fluent._active_experiment_id = None
 

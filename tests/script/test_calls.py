@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.delivery import outage
 from mlflow_paddle_autolog.journal import spool as spools
-from mlflow_paddle_autolog.script import session
+from mlflow_paddle_autolog.offline.script import session
 
 pytestmark = pytest.mark.delivery
 

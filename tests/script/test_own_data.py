@@ -17,9 +17,9 @@ from training import fit, floats, mlp, on, table
 from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.journal.operations import Files
 from mlflow_paddle_autolog.journal.writer import JournalWriter
-from mlflow_paddle_autolog.local.catalog import Catalog
+from mlflow_paddle_autolog.offline.local.catalog import Catalog
+from mlflow_paddle_autolog.offline.script.session import Session
 from mlflow_paddle_autolog.runs.run import Run
-from mlflow_paddle_autolog.script.session import Session
 
 
 @pytest.fixture(params=["online", "offline"])

@@ -241,7 +241,7 @@ UNTOUCHED = """
         mlflow.log_metric("a", 1)
         mlflow.log_text("text", "a.txt")
     print(type(mlflow.MlflowClient()._tracking_client.store).__name__)
-    print(*(name for name in sys.modules if name.startswith("mlflow_paddle_autolog.script")))
+    print(*(name for name in sys.modules if "mlflow_paddle_autolog.offline.script" in name))
 """
 
 

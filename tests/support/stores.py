@@ -4,14 +4,14 @@ from pathlib import Path
 
 import mlflow
 
-from mlflow_paddle_autolog.internals import mlflow_seam
+from mlflow_paddle_autolog.upstream import store_hooks
 
 
 class DirectClient:
     """An `MlflowClient` that sees the store alone, and none of what waits for it."""
 
     def __init__(self, uri):
-        with mlflow_seam.bypassed():
+        with store_hooks.bypassed():
             self._client = mlflow.MlflowClient(uri, uri)
 
     def __getattr__(self, name):
@@ -19,7 +19,7 @@ class DirectClient:
             cache = mlflow.tracking._tracking_service.utils._artifact_repos_cache
             cache.clear()
             try:
-                with mlflow_seam.bypassed():
+                with store_hooks.bypassed():
                     return getattr(self._client, name)(*args, **kwargs)
             finally:
                 cache.clear()

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import paddle
 
-from ...internals import paddle_core, paddle_state
+from ...upstream import paddle_core, paddle_state
 from ...workers.process import environment as worker_environment
 from .. import process, start_up
 from ..messages import NetworkCopy

@@ -16,8 +16,8 @@ import cloudpickle
 import numpy as np
 import paddle
 
-from ...internals import paddle_core, paddle_graphs, paddle_static, stand_ins
 from ...signals.interruptions import is_interruption
+from ...upstream import paddle_core, paddle_graphs, paddle_static, stand_ins
 from . import unpicklable, users_code
 from .unpicklable import Reduction
 
@@ -51,7 +51,7 @@ class _Stored:
 
 
 @dataclass
-class Call:
+class CallOnLoad:
     reduction: Reduction
 
 
@@ -110,12 +110,12 @@ class NetworkPickler(cloudpickle.CloudPickler):
                 self._copy_module(stand_ins)
                 self._copy_module(paddle_graphs)
                 states = [(layer, self._layer_state(layer)) for layer in layers]
-                self.dump(self._finished(Call((stand_ins.filled, (source, states)))))
+                self.dump(self._finished(CallOnLoad((stand_ins.filled, (source, states)))))
             finally:
                 for module in self._copied_modules:
                     cloudpickle.unregister_pickle_by_value(module)
 
-    def _finished(self, source: Call) -> Call:
+    def _finished(self, source: CallOnLoad) -> CallOnLoad:
         return source
 
     def _copy_module(self, module: ModuleType) -> None:
@@ -147,7 +147,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
 
     def _reduce(self, value: Any) -> Any:
         kind = type(value)
-        if kind is Call:
+        if kind is CallOnLoad:
             return value.reduction
         if kind is CodeType:
             return self._code(value)

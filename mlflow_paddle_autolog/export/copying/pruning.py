@@ -25,15 +25,16 @@ import numpy as np
 import paddle
 
 from ...credentials import MASK
-from ...internals import paddle_core, paddle_graphs, paddle_static, stand_ins
+from ...upstream import paddle_core, paddle_graphs, paddle_static, stand_ins
 from . import unpicklable, users_code
 from .needs import Needs, is_generated, is_installed, package_of
-from .pickling import Call, NetworkPickler, References, leaves_it_to_pickle
+from .pickling import CallOnLoad, NetworkPickler, References, leaves_it_to_pickle
 from .reads import Use, reads_of, without_docstrings
 from .secret_entries import SecretEntries
 from .unpicklable import Reduction
 
-_OURS = (stand_ins.__name__, paddle_graphs.__name__)
+_OURS = {module.__name__ for module in (stand_ins, paddle_graphs)}
+_OURS |= {name.replace(".upstream.", ".internals.") for name in _OURS}  # as stored pickles have it
 _WITHOUT_DATA = (
     *(type(None), bool, np.dtype, paddle.dtype, types.MemberDescriptorType, types.EllipsisType),
     type(vars(inspect.ArgInfo)["args"]),  # a field of a named tuple
@@ -122,16 +123,18 @@ class _PruningPickler(NetworkPickler):
         self._needs.names.update(paddle_static.static_functions(network))  # each would be a graph
         super().write(source, network)
 
-    def _finished(self, source: Call) -> Call:
-        return Call((stand_ins.watched, (source, self._used))) if self._needs.catches else source
+    def _finished(self, source: CallOnLoad) -> CallOnLoad:
+        return (
+            CallOnLoad((stand_ins.watched, (source, self._used))) if self._needs.catches else source
+        )
 
-    def _left_out(self, label: str, value: Any) -> Call:
+    def _left_out(self, label: str, value: Any) -> CallOnLoad:
         known = ("builtins", "numpy", "paddle")
         kinds = type(value).__mro__
         kind = next(k for k in kinds if id(k) in self._found.needed or package_of(k) in known)
         is_named = getattr(inspect.getmodule(kind), kind.__name__, None) is kind
         is_usable = is_named or id(kind) in self._found.needed
-        return Call((stand_ins.left_out, (label, kind if is_usable else object, self._used)))
+        return CallOnLoad((stand_ins.left_out, (label, kind if is_usable else object, self._used)))
 
     def _is_harmless(self, value: Any) -> bool:
         kind = type(value)
@@ -156,11 +159,11 @@ class _PruningPickler(NetworkPickler):
         if self._is_harmless(value) or _is_ours(value):
             return value
         if kind in (staticmethod, classmethod):
-            return Call((kind, (again(value.__func__),)))
+            return CallOnLoad((kind, (again(value.__func__),)))
         if kind is property:
-            return Call((kind, tuple(map(again, (value.fget, value.fset, value.fdel)))))
+            return CallOnLoad((kind, tuple(map(again, (value.fget, value.fset, value.fdel)))))
         if kind is MethodType:
-            return Call((kind, (again(value.__func__), again(value.__self__))))
+            return CallOnLoad((kind, (again(value.__func__), again(value.__self__))))
         if paddle_static.is_static_function(value):
             return again(paddle_static.dynamic_function(value))
         if kind is FunctionType:
@@ -312,7 +315,7 @@ class _PruningPickler(NetworkPickler):
             if id(value) in self._found.needed or id(value) in self._written:
                 return stand_ins.as_it_is, (value,)
             self._judged_spare.add(id(value))
-        elif type(value) is not Call:
+        elif type(value) is not CallOnLoad:
             self._found.needed[id(value)] = value
         return super().reducer_override(value)
 

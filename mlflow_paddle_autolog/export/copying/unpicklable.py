@@ -14,7 +14,7 @@ from typing import Any
 
 import paddle
 
-from ...internals import paddle_core, stand_ins
+from ...upstream import paddle_core, stand_ins
 from .users_code import home_of
 
 Reduction = tuple[Any, ...]

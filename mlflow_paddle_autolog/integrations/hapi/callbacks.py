@@ -7,10 +7,10 @@ import paddle
 
 from ... import ranks
 from ...faults import Reporter
-from ...internals import paddle_hapi
 from ...options import OptionError, Options, options_in_force
 from ...training import CurvesWanted, Training, options_for_one_training, warn_of_idle_options
 from ...training.observers import live_curves
+from ...upstream import paddle_hapi
 from ..adapter import complete
 from .fit import FitAdapter, in_progress
 

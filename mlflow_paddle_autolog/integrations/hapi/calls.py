@@ -7,9 +7,9 @@ import paddle
 from mlflow.utils.autologging_utils import ExceptionSafeClass
 
 from ...faults import Reporter
-from ...internals import paddle_hapi
 from ...options import Options
 from ...training import later_evaluations
+from ...upstream import paddle_hapi
 from ..adapter import Arguments, Function, bind, call_with, run
 from .callbacks import MlflowCallback
 from .fit import FitAdapter

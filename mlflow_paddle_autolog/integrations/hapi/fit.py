@@ -14,9 +14,9 @@ import numpy as np
 import paddle
 
 from ... import ranks
-from ...internals import paddle_core, paddle_hapi
 from ...reports.predictions import Predictions
 from ...training import Ending, Result, SharedKey, expect_report, later_evaluations
+from ...upstream import paddle_core, paddle_hapi
 from ..adapter import Adapter
 from .passes import Pass, PredictionWatch, add, facts_of_model, keys_added_by
 

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ... import ranks
-from ...internals import paddle_core, paddle_hapi
 from ...model.facts import NetworkFacts, facts_of
 from ...options import Options
 from ...training import new_predictions
+from ...upstream import paddle_core, paddle_hapi
 
 _HOOKS_WITH_LOGS = ("on_train_batch_end", "on_epoch_end", "on_eval_batch_end", "on_eval_end")
 

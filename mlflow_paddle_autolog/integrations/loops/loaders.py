@@ -11,8 +11,8 @@ import numpy as np
 import paddle
 
 from ...export.sample import LABELS
-from ...internals import paddle_core
 from ...serving.nesting import InputPath, leaves
+from ...upstream import paddle_core
 from ..front_end import FrontEnd
 
 _MOST_PASSES = 4  # that are looked at together

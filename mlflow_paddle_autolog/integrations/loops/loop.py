@@ -9,11 +9,11 @@ from typing import Any
 
 import paddle
 
-from ...internals import paddle_autograd, paddle_core
 from ...model.example_batches import default_names
 from ...model.facts import facts_of
 from ...options import Options
 from ...training import Ending, Result, RunRequest, Training
+from ...upstream import paddle_autograd, paddle_core
 from ..visualdl.patches import run_of_first_points
 from . import networks
 from .loaders import Feed

@@ -13,11 +13,11 @@ from typing import Any
 import paddle
 
 from ...export.sample import LABELS
-from ...internals import paddle_core, paddle_gradients
-from ...internals.callers import nearest_caller
 from ...model.example_batches import forward_arguments
 from ...patching import Patch
 from ...serving import nesting
+from ...upstream import paddle_core, paddle_gradients
+from ...upstream.callers import nearest_caller
 from ..front_end import FrontEnd, is_inside_front_end
 from .loaders import Feed, Loaders
 
@@ -30,7 +30,7 @@ def alive(kind: type) -> list[Any]:
 
 
 @dataclass
-class Batch:
+class CallInputs:
     values: list[Any]  # tensors, or lists and dictionaries of them
     keywords: list[str] | None
 
@@ -43,7 +43,7 @@ def _is_input(value: Any) -> bool:
     )
 
 
-def _batch(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Batch | None:
+def _batch(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> CallInputs | None:
     """Without a label that `forward` can do without, since a request has none."""
     names, required = forward_arguments(layer)
     optional = LABELS - set(required)
@@ -54,7 +54,7 @@ def _batch(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Batch | N
         return None
     paths, found = zip(*nesting.leaves(values), strict=True)
     detached = [each.detach() if isinstance(each, paddle.Tensor) else each for each in found]
-    return Batch(nesting.nested(paths, detached), list(given) or None)
+    return CallInputs(nesting.nested(paths, detached), list(given) or None)
 
 
 def _direct_caller() -> tuple[Any, list[Any], dict[str, Any]] | None:
@@ -72,7 +72,9 @@ class Calls:
     """
 
     def __init__(self, front_end: FrontEnd, on_evaluation: Callable[[Any, Feed], None]) -> None:
-        self.batches: weakref.WeakKeyDictionary[Any, Batch | None] = weakref.WeakKeyDictionary()
+        self.batches: weakref.WeakKeyDictionary[Any, CallInputs | None] = (
+            weakref.WeakKeyDictionary()
+        )
         self.loaders = Loaders(front_end, self._glance, on_evaluation)
         self._lock = threading.RLock()
         self._patch: Patch | None = None

@@ -11,11 +11,11 @@ import mlflow
 
 from ... import ranks
 from ...faults import once_per_process
-from ...internals import paddle_steps, python_exit
 from ...options import FLAGS_VARIABLE, Options, options_in_force
 from ...patching import Patch, Redirect
 from ...signals.shutdown import ExitWatch, at_exit
 from ...training import outcomes, shutdown
+from ...upstream import paddle_steps, python_exit
 from ..front_end import FrontEnd
 
 

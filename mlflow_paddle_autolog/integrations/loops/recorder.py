@@ -10,11 +10,11 @@ import mlflow
 import paddle
 
 from ...faults import Reporter
-from ...internals import paddle_core, paddle_gradients, paddle_steps
 from ...options import Options
 from ...split_tensors import is_split
 from ...training import Purpose, Training
 from ...training.tracker import Tracker
+from ...upstream import paddle_core, paddle_gradients, paddle_steps
 from ..front_end import FrontEnd, is_inside_front_end
 from . import networks
 from .loaders import Feed

@@ -18,8 +18,8 @@ from ...reports.segmentation import ClassScores
 from ...training import Result, Rule
 from ..adapter import Adapter, Function
 from ..front_end import FrontEnd
-from . import snapshot
-from .snapshot import Snapshot
+from . import loop_state
+from .loop_state import LoopState
 
 # Each is both a cached property of `SegBuilder` and an argument of `train`.
 _PARTS = ("model", "train_dataset", "optimizer")
@@ -125,13 +125,13 @@ class PaddleSegAdapter(Adapter):
             self.training.begin_evaluation()
         result = original(*args, **kwargs)
         with self.training.guard("PaddleSeg's metrics"):
-            if loop := snapshot.take(self._loop, with_report=name == "calculate_eta"):
+            if loop := loop_state.take(self._loop, with_report=name == "calculate_eta"):
                 self._on_iteration(loop)
                 if name == "evaluate":
                     self._on_evaluation(result, is_averaged=args[0] is loop.averaged_model)
         return result
 
-    def _on_iteration(self, loop: Snapshot) -> None:
+    def _on_iteration(self, loop: LoopState) -> None:
         training = self.training
         if not self._has_begun:
             self._has_begun = True

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from ...internals import paddlets_parts as parts
 from ...model.facts import Description, facts_of
 from ...model.training_data import class_names
 from ...reports.predictions import Report
 from ...serving.graphs import Graph
 from ...training import Result, Rule, new_predictions
 from ...training.optimizers import settings_of
+from ...upstream import paddlets_parts as parts
 from ..adapter import Adapter, Arguments, Function, bind
 from ..front_end import FrontEnd
 from . import inspection

@@ -9,8 +9,8 @@ import numpy as np
 import paddle
 import pandas as pd
 
-from ...internals import paddlets_parts as parts
 from ...serving.tasks.forecast import Forecast
+from ...upstream import paddlets_parts as parts
 
 _SCALERS = ("StandardScaler", "MinMaxScaler")
 

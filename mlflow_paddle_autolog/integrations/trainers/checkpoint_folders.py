@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ...internals.paddle_core import to_numpy
 from ...model.state import TrainState
 from ...training import Ending, Training, resume
 from ...training.checkpoints import BEST, FOLDER, POSITION_FILE, Kind
+from ...upstream.paddle_core import to_numpy
 
 # At the end no further step shows that the other ranks have saved, so their files must rest.
 SECONDS_OF_REST = 3.0

@@ -8,12 +8,12 @@ import numpy as np
 
 from ... import ranks
 from ...faults import Reporter
-from ...internals.paddle_core import to_numpy
 from ...model.facts import facts_of
 from ...options import Options
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...training import new_predictions
+from ...upstream.paddle_core import to_numpy
 
 _WHAT = "the evaluation report"
 

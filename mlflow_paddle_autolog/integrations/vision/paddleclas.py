@@ -8,13 +8,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...internals import suite_exports
-from ...internals.callers import nearest_caller
 from ...model.facts import Description, NetworkFacts
 from ...parsing.settings_file import decode, section
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...training import Result, new_predictions
+from ...upstream import suite_exports
+from ...upstream.callers import nearest_caller
 from ..adapter import Function
 from ..front_end import FrontEnd
 from . import inference_settings, picture_steps

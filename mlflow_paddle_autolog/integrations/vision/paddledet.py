@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from ...internals import suite_exports
 from ...training.media import as_csv
+from ...upstream import suite_exports
 from ..adapter import Function
 from ..front_end import FrontEnd
 from .suite import Evaluation, SuiteAdapter, progress_metrics

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...internals import suite_exports
-from ...internals.callers import nearest_caller
 from ...parsing.settings_file import section
+from ...upstream import suite_exports
+from ...upstream.callers import nearest_caller
 from ..adapter import Function
 from ..front_end import FrontEnd
 from .suite import Evaluation, SuiteAdapter, progress_metrics

@@ -76,7 +76,7 @@ class SuiteAdapter(Adapter, ABC):
 
     @abstractmethod
     def export_job(self) -> tuple[Callable[..., None], Any]:
-        """The function of `internals.suite_exports`, and the settings that it takes."""
+        """The function of `upstream.suite_exports`, and the settings that it takes."""
 
     def meanings(self, exported: dict[str, Any]) -> tuple[Mapping[str, Any], list[Any] | None]:
         """The settings of `inference.yml` as they apply, and the names of the classes."""

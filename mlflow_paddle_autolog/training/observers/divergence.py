@@ -25,7 +25,7 @@ def is_loss(key: str) -> bool:
     return bool(_LOSS.search(key)) and not _RECORD.search(key) and eval_name(key) is None
 
 
-class _Curve:
+class _LossHistory:
     """The latest points, and evenly spaced ones from before."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class DivergenceWatch:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._curves: dict[str, _Curve] = {}
+        self._curves: dict[str, _LossHistory] = {}
         self._first = threading.Lock()
         self._layer_note = ""
         context.metrics.watch_steps = self._see
@@ -69,7 +69,7 @@ class DivergenceWatch:
             if key in curves:
                 curves[key].add((step, value))
             elif len(curves) < _MOST_CURVES:
-                curves.setdefault(key, _Curve()).add((step, value))
+                curves.setdefault(key, _LossHistory()).add((step, value))
 
     def _note_layer(self, event: LayerDiverged) -> None:
         if not self._layer_note:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...reports import findings
 from ...runs.files import writer_of
-from ...workers.process import Keeper, WorkerLost
+from ...workers.process import WorkerLost, WorkerPool
 from ...workers.server import call_by_name
 from ..context import Context
 
@@ -15,17 +15,17 @@ from ..context import Context
 _PACKAGE = __name__.partition(".")[0]
 _WARM_UP = partial(call_by_name, f"{_PACKAGE}.reports.drawing:warm_up")
 # It lets the exporter import first: on two cores, both at once would take time from the training.
-_keeper = Keeper("drawing process", _WARM_UP, delay=2.5)
+_pool = WorkerPool("drawing process", _WARM_UP, delay=2.5)
 
 
 def start() -> None:
     """Let it import matplotlib while nobody waits."""
-    _keeper.start()
+    _pool.start()
 
 
 def draw(function: str, *arguments: object) -> Any:
     """Call a function of this package there, such as `views.figure:draw_journal`."""
-    with _keeper.lend() as worker:
+    with _pool.lend() as worker:
         assert worker
         replies = worker.request(call_by_name, f"{_PACKAGE}.{function}", *arguments)
     if isinstance(reply := replies.get(), WorkerLost):

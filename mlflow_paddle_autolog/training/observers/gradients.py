@@ -5,9 +5,9 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from ...internals import paddle_core, paddle_gradients, paddle_steps
 from ...model.state import TrainState
 from ...split_tensors import REASON, SplitTensorError, is_split
+from ...upstream import paddle_core, paddle_gradients, paddle_steps
 from ..context import Context
 from ..deferred import Deferred
 from ..events import Ending, LayerDiverged, StepEnded

@@ -7,7 +7,7 @@ import time
 from datetime import timedelta
 from urllib.parse import quote
 
-from ...delivery.tasks import Bell
+from ...delivery.background import Wakeup
 from ...faults import once_per_process
 from ..context import Context
 from ..events import CurvesWanted, Ended, Evaluated
@@ -48,12 +48,12 @@ class LiveCurvesView:
             return
         from IPython.display import display
 
-        self._began, self._wake = time.monotonic(), Bell()
+        self._began, self._wake = time.monotonic(), Wakeup()
         drawing.start()  # from this thread: a loader that forked meanwhile would hold its pipes
         self._output = display(self._bundle(), raw=True, display_id=True)
         self._thread = threading.Thread(target=self._work, name="mlflow-paddle-curves", daemon=True)
         self._thread.start()
-        self._context.events.subscribe(Evaluated, lambda event: self._wake.ring(), _WHAT)
+        self._context.events.subscribe(Evaluated, lambda event: self._wake.set(), _WHAT)
         self._context.events.subscribe(Ended, self._finish, _WHAT)
 
     def _work(self) -> None:
@@ -75,7 +75,7 @@ class LiveCurvesView:
 
     def _finish(self, ended: Ended) -> None:
         self._status = ended.status
-        self._wake.ring()
+        self._wake.set()
         self._thread.join(SECONDS_FOR_LAST_FIGURE)
         # From the cell's own thread, so that it is sure to be in the saved notebook.
         self._output.update(self._bundle(), raw=True)

@@ -83,7 +83,7 @@ def _environment() -> dict[str, Any]:
         "variables": {k: v for k, v in sorted(os.environ.items()) if _VARIABLES.fullmatch(k)},
     }
     if "paddle" in sys.modules:
-        from ...internals import paddle_modes
+        from ...upstream import paddle_modes
 
         found["paddle"] = public_settings(paddle_modes.settings_in_force())
     return found

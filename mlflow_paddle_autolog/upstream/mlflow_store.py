@@ -18,7 +18,7 @@ from mlflow.tracking.default_experiment import registry as default_experiment
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 
-from . import mlflow_http, mlflow_seam, sql_transactions
+from . import mlflow_http, sql_transactions, store_hooks
 from .private_names import MissingName, attribute, find, if_missing
 
 try:
@@ -63,12 +63,12 @@ def store_opener() -> Callable[[str], AbstractStore]:
 
 def open_store(uri: str) -> AbstractStore:
     """The store itself. `MlflowClient` prints to standard output and links the active model."""
-    with mlflow_seam.bypassed():
+    with store_hooks.bypassed():
         return sql_transactions.guarded(lambda: store_opener()(uri))
 
 
 def open_registry(tracking_uri: str, registry_uri: str | None) -> Any:
-    with mlflow_seam.bypassed():
+    with store_hooks.bypassed():
         open_client = attribute(MlflowClient(tracking_uri, registry_uri), "_get_registry_client")
         return sql_transactions.guarded(lambda: open_client().store)
 
@@ -79,7 +79,7 @@ def default_experiment_id() -> str:
 
 def artifact_repository(location: str, tracking_uri: str) -> Any:
     location = add_databricks_profile_info_to_artifact_uri(location, tracking_uri)
-    with mlflow_seam.bypassed():
+    with store_hooks.bypassed():
         if "tracking_uri" in inspect.signature(get_artifact_repository).parameters:
             return get_artifact_repository(location, tracking_uri=tracking_uri)
         if location.startswith("mlflow-artifacts:"):
@@ -89,7 +89,7 @@ def artifact_repository(location: str, tracking_uri: str) -> Any:
 
 @if_missing("An artifact that the script logs in an outage may wait for the server.")
 def forget_artifact_repository(run_id: str) -> None:
-    """MLflow keeps each run's, so it would never open this one through the seam."""
+    """MLflow keeps each run's, so it would never open this one through our hooks."""
     find("mlflow.tracking._tracking_service.utils._artifact_repos_cache").pop(run_id, None)
 
 

@@ -9,12 +9,12 @@ from mlflow import MlflowClient
 from mlflow.store.model_registry.abstract_store import AbstractStore as AbstractRegistry
 from mlflow.store.tracking.abstract_store import AbstractStore
 
-from .. import offline
-from ..delivery import versions
-from ..delivery.failures import NotYet
-from ..delivery.outage import NoAnswer
-from ..journal import offline_ids
-from ..journal.methods import METHODS, UNKNOWN, name_of
+from ... import offline
+from ...delivery import versions
+from ...delivery.failures import DependencyPending
+from ...delivery.outage import NoAnswer
+from ...journal import offline_ids
+from ...journal.methods import METHODS, UNKNOWN, name_of
 from ..local import effects
 from ..local.copies import Copy, run_of
 from . import reads
@@ -127,7 +127,7 @@ class _StandIn:
 
         try:
             return perform(send)
-        except (NoAnswer, NotYet) as error:
+        except (NoAnswer, DependencyPending) as error:
             if must_pass_here:
                 raise session.unavailable(method, error) from error
         return perform(lambda request, _: request.made_on(self._real))  # with MLflow's own patience

@@ -8,16 +8,16 @@ from mlflow.entities import LoggedModelTag, RunStatus, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import RESOURCE_ALREADY_EXISTS
 
-from ..delivery.failures import NotYet
-from ..delivery.outage import NoAnswer
-from ..internals import mlflow_fluent, mlflow_store
-from ..journal import methods, offline_ids
-from ..journal import operations as ops
-from ..journal.offline_ids import KEY_TAG, RUN_TAG
+from ...delivery.failures import DependencyPending
+from ...delivery.outage import NoAnswer
+from ...journal import methods, offline_ids
+from ...journal import operations as ops
+from ...journal.offline_ids import KEY_TAG, RUN_TAG
+from ...runs.reader import metric_history
+from ...upstream import mlflow_fluent, mlflow_store
 from ..local import effects
 from ..local.catalog import Catalog
 from ..local.copies import Copy, ModelCopy, RunCopy
-from ..runs.reader import metric_history
 from .request import Request, batch_of, of_batch, operations_of, with_keys_placed
 from .session import SECONDS_FOR_BACKLOG, Session, reporter
 
@@ -59,7 +59,7 @@ class Write:
                 return self._journal(may_have_arrived=False)
             try:
                 result = send(self._with_key(), self._is_repeatable())
-            except (NoAnswer, NotYet) as error:
+            except (NoAnswer, DependencyPending) as error:
                 may_have_arrived = isinstance(error, NoAnswer)
             else:
                 with reporter().guard("a copy for use offline"):

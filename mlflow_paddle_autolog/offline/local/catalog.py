@@ -7,12 +7,12 @@ from typing import ClassVar
 from mlflow import entities
 from mlflow.entities import model_registry
 
-from ..delivery import delivered_runs, targets
-from ..internals import mlflow_fluent, mlflow_seam, mlflow_store
-from ..journal import offline_ids
-from ..journal.offline_ids import KEY_TAG
-from ..journal.operations import Header
-from ..journal.reader import Journal
+from ...delivery import delivered_runs, targets
+from ...journal import offline_ids
+from ...journal.offline_ids import KEY_TAG
+from ...journal.operations import Header
+from ...journal.reader import Journal
+from ...upstream import mlflow_fluent, mlflow_store, store_hooks
 from .copies import ArtifactOwner, ExperimentCopy, ModelCopy, RunCopy
 from .registry import RegisteredCopy, Version
 
@@ -57,7 +57,7 @@ class Catalog:
     def experiment(self, identifier: str, name: str | None = None) -> ExperimentCopy:
         if identifier not in self.experiments:
             offline_name = offline_ids.experiment_name(identifier)
-            name = offline_name or name or mlflow_seam.experiment_name(identifier) or ""
+            name = offline_name or name or store_hooks.experiment_name(identifier) or ""
             copy = self.experiments.get(offline_ids.of_experiment(name)) if name else None
             copy = copy if copy and not copy.stored_id else ExperimentCopy(name)
             self.experiments[identifier] = copy
@@ -123,7 +123,7 @@ class Catalog:
             run_id=copy.stored_id,
             tags={key: value for key, value in copy.tags.items() if key != KEY_TAG},
             experiment_id=experiment.id,
-            experiment_name=experiment.name or mlflow_seam.experiment_name(experiment.id),
+            experiment_name=experiment.name or store_hooks.experiment_name(experiment.id),
         )
 
     def follow(self, journal: Journal, copy: RunCopy) -> None:

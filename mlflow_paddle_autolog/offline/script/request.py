@@ -10,10 +10,10 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, RunStatus, RunTag
 
-from ..delivery.versions import VERSIONS_TAG
-from ..journal import methods, offline_ids
-from ..journal import operations as ops
-from ..journal.methods import METHODS, UNKNOWN, Method
+from ...delivery.versions import VERSIONS_TAG
+from ...journal import methods, offline_ids
+from ...journal import operations as ops
+from ...journal.methods import METHODS, UNKNOWN, Method
 from ..local.catalog import Catalog
 from ..local.copies import RunCopy
 from ..local.owners import warn_of_moved

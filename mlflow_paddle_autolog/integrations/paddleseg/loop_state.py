@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from ... import ranks
-from ...internals.callers import nearest_caller
+from ...upstream.callers import nearest_caller
 
 
 class UnknownLoop(Exception):
@@ -17,7 +17,7 @@ class UnknownLoop(Exception):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class LoopState:
     iteration: int  # from 1
     resumed_at: int
     last_iteration: int
@@ -54,7 +54,7 @@ def _report(variables: Mapping[str, Any], iterations_left: int, epoch: float) ->
     return metrics
 
 
-def take(loop: CodeType, *, with_report: bool) -> Snapshot | None:
+def take(loop: CodeType, *, with_report: bool) -> LoopState | None:
     """Read the loop that is calling us. None if the caller is some other code."""
     if (frame := nearest_caller(lambda each: each.f_code is loop)) is None:
         return None
@@ -64,7 +64,7 @@ def take(loop: CodeType, *, with_report: bool) -> Snapshot | None:
         for name in ("iter", "start_iter", "iters", "iters_per_epoch")
     )
     left = last_iteration - iteration
-    return Snapshot(
+    return LoopState(
         iteration=iteration,
         resumed_at=resumed_at,
         last_iteration=last_iteration,

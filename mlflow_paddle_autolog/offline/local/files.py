@@ -11,8 +11,8 @@ from pathlib import Path
 
 from mlflow.entities import FileInfo
 
-from ..journal import own_files, tables
-from ..signals.interruptions import held_if_possible
+from ...journal import own_files, tables
+from ...signals.interruptions import held_if_possible
 
 
 @dataclass

@@ -5,9 +5,9 @@ from typing import Any
 
 from mlflow.entities import model_registry as entities
 
-from .. import offline
-from ..journal import offline_ids
-from ..journal.methods import Method
+from ... import offline
+from ...journal import offline_ids
+from ...journal.methods import Method
 from .copies import Copy, ModelCopy, change_tags
 
 # In an outage, the script may still mean the registry's own versions by their numbers.

@@ -8,24 +8,24 @@ from functools import partial
 from mlflow.entities import Run as StoredRun
 from mlflow.exceptions import MlflowException
 
-from ..internals import mlflow_seam, mlflow_store
 from ..journal import operations as ops
 from ..journal.reader import Journal
+from ..upstream import mlflow_store, store_hooks
 from . import delivered_runs, duplicates, failures, progress
+from .background import BackgroundJob, Wakeup
 from .destination import Destination
 from .failures import Failure
 from .lanes import Lane
 from .progress import Progress
 from .retries import Retries
 from .targets import Target
-from .tasks import Bell, Task
 
 SECONDS_BETWEEN_BATCHES = 1.0  # while another lane is at work
 # A run ends after its files have arrived, but not after an upload that has stalled for so long.
 SECONDS_OF_STALL = 1.0
 
 
-class Outcome(enum.Enum):
+class UploadState(enum.Enum):
     DELIVERED = "delivered"
     CAUGHT_UP = "sent so far; still training"
     REFUSED = "partly refused"
@@ -36,7 +36,7 @@ class Outcome(enum.Enum):
     PENDING = "waits for the registry"
 
 
-class Courier:
+class JournalUploader:
     def __init__(
         self,
         journal: Journal,
@@ -57,7 +57,7 @@ class Courier:
         self._tracking = self._lanes["tracking"]
         self.retries = self._to.retries
         self._on_step, self._on_open = on_step, on_open
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._visited, self._leaves_note = False, leaves_note
 
     def _destination_for(self, lane: ops.Lane, is_fresh: bool) -> Destination:
@@ -83,25 +83,25 @@ class Courier:
 
     def hurry(self) -> None:
         """Send what has gathered without waiting for the next turn beside an upload."""
-        self._bell.ring()
+        self._wakeup.set()
 
-    def deliver(self, *, retry_refused: bool = False) -> Outcome:
+    def deliver(self, *, retry_refused: bool = False) -> UploadState:
         """Send all that can be sent now. A journal that is wholly delivered is removed."""
         lock = self.journal.sender_lock()
         if not lock.acquire():
-            return Outcome.BUSY
+            return UploadState.BUSY
         try:
             if self.journal.was_removed():
-                return Outcome.DELIVERED
+                return UploadState.DELIVERED
             if self._predecessor_is_waiting():
-                return Outcome.WAITING
+                return UploadState.WAITING
             self._take_over_receipts()
             outcome = self._attempt(retry_refused)
-            if outcome is Outcome.DELIVERED and self.progress.run_id:
+            if outcome is UploadState.DELIVERED and self.progress.run_id:
                 self._try(self._tracking, self._leave_note)
         finally:
             lock.release()
-        if outcome is Outcome.DELIVERED:
+        if outcome is UploadState.DELIVERED:
             self.journal.remove()  # only now: Windows renames no folder that has an open file
         return outcome
 
@@ -136,13 +136,13 @@ class Courier:
             self.progress.visits += 1
             self.progress.save(self.journal)
 
-    def _attempt(self, retry_refused: bool) -> Outcome:
+    def _attempt(self, retry_refused: bool) -> UploadState:
         # Asked first: a writer that is dead now cannot add to what we are about to read.
         abandoned = not self.journal.is_being_written()
         if self.progress.blocked:
             self._note_blocked()  # more may have been written since
         trouble = self._try(self._tracking, self._open_run) or self._send_lanes()
-        if trouble is Outcome.BLOCKED:
+        if trouble is UploadState.BLOCKED:
             self._note_blocked()
         if trouble is None and retry_refused:
             resend = partial(self._tracking.resend_refused, holds_others_up=False)
@@ -152,17 +152,17 @@ class Courier:
         if trouble is None and self.progress.closed:
             trouble = self._try(self._tracking, partial(duplicates.remove, self._to))
         if trouble or not self.progress.closed:
-            return trouble or Outcome.CAUGHT_UP
-        return Outcome.REFUSED if self.progress.refused else Outcome.DELIVERED
+            return trouble or UploadState.CAUGHT_UP
+        return UploadState.REFUSED if self.progress.refused else UploadState.DELIVERED
 
     def _note_blocked(self) -> None:
         if self.journal.header.has_run:
             self._try(self._tracking, self._tracking.late_tags.note_blocked)
 
-    def _send_lanes(self) -> Outcome | None:
+    def _send_lanes(self) -> UploadState | None:
         """Keep the metrics going while other lanes work. One that fails waits for the next call."""
-        tasks: dict[ops.Lane, Task[Outcome | None]] = {}
-        troubles: dict[ops.Lane, Outcome] = {}
+        tasks: dict[ops.Lane, BackgroundJob[UploadState | None]] = {}
+        troubles: dict[ops.Lane, UploadState] = {}
         while True:
             for name in [name for name, task in tasks.items() if task.is_done]:
                 if trouble := tasks.pop(name).result():
@@ -171,15 +171,17 @@ class Courier:
             uploads_stalled = self._has_stalled(upload) if upload else "files" in troubles
             trouble = self._try(self._tracking, partial(self._send_tracking, uploads_stalled))
             # What waits for another journal may be waiting, in turn, for an upload of this one.
-            for name in ops.LANES[1:] if trouble in (None, Outcome.WAITING) else ():
+            for name in ops.LANES[1:] if trouble in (None, UploadState.WAITING) else ():
                 if name not in tasks and name not in troubles and (end := self.progress.due(name)):
                     work = partial(self._lanes[name].send_until, end)
-                    tasks[name] = Task(partial(self._try, self._lanes[name], work), self._bell)
+                    tasks[name] = BackgroundJob(
+                        partial(self._try, self._lanes[name], work), self._wakeup
+                    )
             if not tasks:
                 return trouble or next(iter(troubles.values()), None)
-            self._bell.wait(SECONDS_BETWEEN_BATCHES / (4 if self.progress.due_status else 1))
+            self._wakeup.wait(SECONDS_BETWEEN_BATCHES / (4 if self.progress.due_status else 1))
 
-    def _has_stalled(self, upload: Task[Outcome | None]) -> bool:
+    def _has_stalled(self, upload: BackgroundJob[UploadState | None]) -> bool:
         moved_at = max(upload.began_at, self._lanes["files"].retries.moved_at)
         return time.monotonic() - moved_at > SECONDS_OF_STALL
 
@@ -189,26 +191,30 @@ class Courier:
             self._tracking.dispatcher.send_due_status()
             self._tracking.keep_receipt()
 
-    def _try(self, lane: Lane, work: Callable[[], None]) -> Outcome | None:
+    def _try(self, lane: Lane, work: Callable[[], None]) -> UploadState | None:
         """Returns what stopped the work, if anything did."""
         try:
             with (
                 mlflow_store.single_attempts(lane.retries.timeout),
-                mlflow_seam.bypassed(self._to.target.tracking_uri),
+                store_hooks.bypassed(self._to.target.tracking_uri),
             ):
                 mlflow_store.in_workspace(self.journal.header.workspace, work)
-        except failures.NotYet as error:
+        except failures.DependencyPending as error:
             lane.retries.last_error = str(error)
             self.progress.save(self.journal)
-            return Outcome.PENDING if isinstance(error, failures.NotReady) else Outcome.WAITING
+            return (
+                UploadState.PENDING
+                if isinstance(error, failures.VersionPending)
+                else UploadState.WAITING
+            )
         except Exception as error:
             lane.retries.note_failure(error)
             if lane.retries.last_failure is not Failure.REFUSED:
-                return Outcome.AWAY
+                return UploadState.AWAY
             lane.retries.forget_requests()  # later journals no longer wait, and will change the run
             self.progress.blocked = lane.retries.last_error
             self.progress.save(self.journal)
-            return Outcome.BLOCKED
+            return UploadState.BLOCKED
         return None
 
     def _keep_receipt(self) -> None:

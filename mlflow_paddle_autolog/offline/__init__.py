@@ -1,4 +1,4 @@
-"""The variable `MLFLOW_PADDLE_OFFLINE`."""
+"""Working while the store is away, and the variable `MLFLOW_PADDLE_OFFLINE` that asks for it."""
 
 import os
 

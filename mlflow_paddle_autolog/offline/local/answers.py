@@ -8,7 +8,7 @@ from mlflow.entities import LifecycleStage, ViewType
 from mlflow.store.entities import PagedList
 from mlflow.utils import search_utils
 
-from ..journal import offline_ids
+from ...journal import offline_ids
 from .catalog import Catalog
 from .copies import ArtifactOwner, Copy, RunCopy
 from .registry import RegisteredCopy, Version

@@ -15,13 +15,13 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from mlflow.store.artifact.artifact_repo import ArtifactRepository, verify_artifact_path
 
-from .. import offline
-from ..delivery.failures import NotYet
-from ..delivery.outage import NoAnswer
-from ..internals import callers, mlflow_seam
-from ..journal import offline_ids, tables
-from ..journal.operations import ModelFiles
-from ..journal.reader import sizes_in
+from ... import offline
+from ...delivery.failures import DependencyPending
+from ...delivery.outage import NoAnswer
+from ...journal import offline_ids, tables
+from ...journal.operations import ModelFiles
+from ...journal.reader import sizes_in
+from ...upstream import callers, store_hooks
 from ..local import effects
 from ..local.copies import ArtifactOwner, RunCopy, run_of
 from ..local.files import joined
@@ -66,7 +66,7 @@ class _Artifacts(ArtifactRepository):
         if self._real is None:
             uri = self._session.ids.in_text(self.artifact_uri)
             if uri.startswith(offline_ids.SCHEME):
-                raise NotYet(f"it does not have {self._owner.id}")
+                raise DependencyPending(f"it does not have {self._owner.id}")
             self._real = self._open_real(uri)
         return request(self._real)
 
@@ -78,13 +78,13 @@ class _Artifacts(ArtifactRepository):
         owner = self._owner
         try:
             return self._send(request)
-        except (NoAnswer, NotYet) as error:
+        except (NoAnswer, DependencyPending) as error:
             # For `runs:/<id>/model` MLflow asks the run first, and only then its models.
             copies = [owner, *owner.outputs] if isinstance(owner, RunCopy) else [owner]
             is_waiting = any(copy.waits() for copy in copies)
             if offline.covers_script() or is_waiting or callers.is_logging_table():
                 raise self._session.unavailable(what, error) from error
-        with mlflow_seam.bypassed():
+        with store_hooks.bypassed():
             return self._ask(request)  # with MLflow's own patience
 
     def _is_behind(self) -> bool:
@@ -110,7 +110,7 @@ class _Artifacts(ArtifactRepository):
         with suppress(OSError):  # MLflow has its own words for that
             sizes = _files_at(Path(source))[1]
         if not self._is_behind():
-            with index.uploading(path, sizes) as is_free, suppress(NoAnswer, NotYet):
+            with index.uploading(path, sizes) as is_free, suppress(NoAnswer, DependencyPending):
                 if is_free:
                     return self._send(methodcaller(method, source, artifact_path))
         self._journal(source, artifact_path)
@@ -145,7 +145,7 @@ class _Artifacts(ArtifactRepository):
         index = self._owner.files
         held = index.listing(joined(self._path, path))
         if not (self._is_behind() or any(map(index.is_waiting, held))):
-            with suppress(NoAnswer, NotYet):
+            with suppress(NoAnswer, DependencyPending):
                 stored = self._send(methodcaller("list_artifacts", path))
                 own = set(filter(index.is_own, held))
                 _table.was_shown = lambda name: name not in own
@@ -166,7 +166,7 @@ class _Artifacts(ArtifactRepository):
         elif not (session.is_offline and owner.is_written_here):
             try:
                 stored = self._send(ask)
-            except (NoAnswer, NotYet) as error:
+            except (NoAnswer, DependencyPending) as error:
                 if not owner.is_written_here:
                     raise session.unavailable(what, error) from error
         is_waiting = any(map(owner.files.is_waiting, owner.files.under(folder)))
@@ -196,7 +196,7 @@ class _Artifacts(ArtifactRepository):
         self._wait_for_rows(names := owner.files.under(path))
         if any(map(owner.files.has_content, names)):
             if not (self._is_behind() or any(map(owner.files.is_waiting, names))):
-                with suppress(NoAnswer, NotYet):
+                with suppress(NoAnswer, DependencyPending):
                     return self._send(download)
             return super().download_artifacts(artifact_path, dst_path)
         if not (names or owner.stored_id) and owner.waits():

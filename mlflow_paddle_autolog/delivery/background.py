@@ -11,31 +11,31 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Bell:
+class Wakeup:
     """Wakes a waiting thread. Unlike an `Event`, it is safe inside a signal handler."""
 
     def __init__(self) -> None:
-        self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()
 
-    def ring(self) -> None:
-        self._rings.put(None)
+    def set(self) -> None:
+        self._calls.put(None)
 
     def wait(self, seconds: float | None) -> bool:
-        """Returns whether it rang."""
+        """Returns whether it was set."""
         with suppress(queue.Empty):
-            self._rings.get(timeout=seconds)
+            self._calls.get(timeout=seconds)
             return True
         return False
 
 
-class Task(Generic[T]):
+class BackgroundJob(Generic[T]):
     """Not a `Future`: the interpreter waits at exit for a pool's threads, however stuck."""
 
-    def __init__(self, work: Callable[[], T], bell: Bell) -> None:
+    def __init__(self, work: Callable[[], T], wakeup: Wakeup) -> None:
         self.began_at = time.monotonic()
         self.is_done = False
         self.error: BaseException | None = None
-        self._work, self._bell = work, bell
+        self._work, self._wakeup = work, wakeup
         run = contextvars.copy_context().run
         try:
             threading.Thread(
@@ -50,7 +50,7 @@ class Task(Generic[T]):
         except BaseException as error:
             self.error = error
         self.is_done = True
-        self._bell.ring()
+        self._wakeup.set()
 
     def result(self) -> T:
         if self.error:

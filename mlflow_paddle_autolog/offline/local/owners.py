@@ -8,7 +8,7 @@ from typing import Literal
 
 from mlflow.entities import RunData
 
-from ..journal.operations import MAX_KEY_LENGTH, MAX_TAG_LENGTH, SCRIPT_PREFIX, Params
+from ...journal.operations import MAX_KEY_LENGTH, MAX_TAG_LENGTH, SCRIPT_PREFIX, Params
 
 Party = Literal["script", "autolog"]
 

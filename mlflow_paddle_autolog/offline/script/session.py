@@ -13,21 +13,21 @@ from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
 from mlflow.store.tracking.abstract_store import AbstractStore
 from mlflow.utils.autologging_utils import get_autologging_config
 
-from .. import FLAVOR_NAME, offline
-from ..delivery import targets, waiting
-from ..delivery.client import QueueingClient
-from ..delivery.failures import NotYet
-from ..delivery.ids import Found, Ids
-from ..delivery.outage import Watch
-from ..faults import Reporter
-from ..internals import mlflow_fluent, mlflow_store
-from ..journal import methods, offline_ids, spool
-from ..journal.clock import Clock
-from ..journal.operations import Call, Header
+from ... import FLAVOR_NAME, offline
+from ...delivery import targets, waiting
+from ...delivery.client import QueueingClient
+from ...delivery.failures import DependencyPending
+from ...delivery.ids import Found, Ids
+from ...delivery.outage import StoreHealth
+from ...faults import Reporter
+from ...journal import methods, offline_ids, spool
+from ...journal.clock import Clock
+from ...journal.operations import Call, Header
+from ...runs.run import Run, current_target
+from ...signals.shutdown import at_exit, may_end_unnoticed
+from ...upstream import mlflow_fluent, mlflow_store
 from ..local.catalog import Catalog
 from ..local.copies import ExperimentCopy, RunCopy
-from ..runs.run import Run, current_target
-from ..signals.shutdown import at_exit, may_end_unnoticed
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class _Ids(Ids):
         copy = self._catalog.experiment(offline_ids.of_experiment(name))
         if copy.stored_id is None:
             if offline.is_forced() and self._store().get_experiment_by_name(name) is None:
-                raise NotYet(f"it has no experiment {name!r} yet")
+                raise DependencyPending(f"it has no experiment {name!r} yet")
             self._catalog.link_experiment(copy, super().experiment(name))
             copy.is_promised = False
         return copy.id
@@ -105,7 +105,7 @@ class Session:
     def __init__(self, uri: str) -> None:
         self.uri = uri
         self.catalog = Catalog.of(uri)
-        self.watch = Watch.of(uri)
+        self.health = StoreHealth.of(uri)
         self.ids = _Ids(uri, self.catalog)
         self.clock = Clock()
         self.queue: AbstractStore | None = None
@@ -115,7 +115,7 @@ class Session:
 
     @property
     def is_offline(self) -> bool:
-        return offline.is_forced() or self.watch.is_away
+        return offline.is_forced() or self.health.is_away
 
     def start_queue(self, log_batch: Callable[..., None]) -> AbstractStore:
         self.queue = self.queue or _Queue(log_batch)
@@ -129,16 +129,16 @@ class Session:
         return copy if copy and copy.is_recorded else None
 
     def call(self, request: Callable[[], T], *, may_repeat: bool = True) -> T:
-        """Straight to the store. Raises `NoAnswer`, or `NotYet` if it lacks what is meant."""
+        """To the store. Raises `NoAnswer`, or `DependencyPending` if it lacks what is meant."""
 
         def send() -> T:
             # MLflow compares the chosen experiment's id with those in the store's answers.
             if name := offline_ids.experiment_name(mlflow_fluent.chosen_experiment_id()):
-                with suppress(NotYet):
+                with suppress(DependencyPending):
                     self.ids.experiment(name)
             return request()
 
-        return self.watch.call(send, may_repeat=may_repeat)
+        return self.health.call(send, may_repeat=may_repeat)
 
     def unavailable(self, what: str, why: object) -> MlflowException:
         mode = f" ({offline.VARIABLE} is set)" if offline.covers_script() else ""
@@ -202,7 +202,7 @@ class Session:
                 client.journal.append(make)
         for run in sorted(self._open, key=lambda each: not each.header.has_run):
             self.let_go(run.copy)
-        QueueingClient.send_unfinished(self.watch, SECONDS_FOR_BACKLOG)
+        QueueingClient.send_unfinished(self.health, SECONDS_FOR_BACKLOG)
 
 
 at_exit(Session.finish_all)

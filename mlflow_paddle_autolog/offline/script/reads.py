@@ -7,15 +7,15 @@ from typing import Any
 from mlflow.exceptions import MlflowException
 from mlflow.store.entities import PagedList
 
-from .. import offline
-from ..delivery.failures import NotYet, is_unknown_route
-from ..delivery.outage import NoAnswer
-from ..internals import callers, mlflow_seam
-from ..journal import offline_ids
+from ... import offline
+from ...delivery.failures import DependencyPending, is_unknown_route
+from ...delivery.outage import NoAnswer
+from ...journal import offline_ids
+from ...runs.reader import metric_history
+from ...upstream import callers, store_hooks
 from ..local import answers
 from ..local.answers import SEARCHES, NotHeld, runs_in
 from ..local.copies import Copy, ExperimentCopy
-from ..runs.reader import metric_history
 from .request import Request
 from .session import Session, reporter
 
@@ -32,21 +32,21 @@ def _warn_of_gaps(session: Session, method: str) -> None:
 
 def _get(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
     catalog, kind, given = session.catalog, request.what.kind, request.given
-    is_choosing = mlflow_seam.is_choosing_experiment()
+    is_choosing = store_hooks.is_choosing_experiment()
     try:
         is_offline = session.is_offline and not any(each.may_be_stale for each in subjects)
         if is_offline or any(each.waits() for each in subjects):
             with suppress(NotHeld):
                 return answers.ANSWERS[kind](catalog, given)
             if is_choosing and session.is_offline:
-                raise NoAnswer(session.watch.why_away)
+                raise NoAnswer(session.health.why_away)
         found = send(request, True)
         with reporter().guard("a copy for use offline"):
             if kind == ("run", "get"):
                 catalog.run(given["run_id"])  # so that an offline id goes on naming it
             catalog.note(found)
         return found
-    except (NoAnswer, NotYet):
+    except (NoAnswer, DependencyPending):
         with suppress(NotHeld):
             return answers.ANSWERS[kind](catalog, given)
         if kind == ("experiment", "find"):
@@ -67,7 +67,7 @@ def _history(session: Session, request: Request, send: Send) -> Any:
     is_stored = run.stored_id is not None or any(each.was_removed() for each in run.journals)
     needs_store = is_stored and callers.is_scripts_question()
     if needs_store or not session.is_offline:
-        with nullcontext() if needs_store else suppress(NoAnswer, NotYet):
+        with nullcontext() if needs_store else suppress(NoAnswer, DependencyPending):
             stored = send(request, True)
             if getattr(stored, "token", None) or given.get("page_token") or not run.waits():
                 return stored
@@ -96,7 +96,7 @@ def _search(session: Session, request: Request, send: Send) -> Any:
             if not (runs and is_unknown_route(error)):
                 raise
             return PagedList([], None)  # a server without logged models
-        except (NoAnswer, NotYet):
+        except (NoAnswer, DependencyPending):
             if needs_store or not (any(is_own) or held() or request.mentions_offline_ids()):
                 raise
     if not (offline.is_forced() or runs):
@@ -110,7 +110,7 @@ def _search(session: Session, request: Request, send: Send) -> Any:
 
 
 def perform(session: Session, request: Request, subjects: list[Copy], send: Send) -> Any:
-    """Raises `NoAnswer` or `NotYet` for what only the store has."""
+    """Raises `NoAnswer` or `DependencyPending` for what only the store has."""
     if request.what.action == "search":
         return _search(session, request, send)
     if request.what.kind in answers.ANSWERS:

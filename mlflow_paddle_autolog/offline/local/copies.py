@@ -6,11 +6,11 @@ from typing import Any
 from mlflow import entities
 from mlflow.entities import LoggedModelStatus, Metric
 
-from ..delivery import waiting
-from ..internals import mlflow_store
-from ..journal import offline_ids, stamps
-from ..journal import operations as ops
-from ..journal.reader import Journal
+from ...delivery import waiting
+from ...journal import offline_ids, stamps
+from ...journal import operations as ops
+from ...journal.reader import Journal
+from ...upstream import mlflow_store
 from .files import FileIndex
 from .owners import MetricOwners, RunParams
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelStatus
 
-from .. import offline
-from ..delivery import delivered_runs
-from ..journal import methods, offline_ids, spool
-from ..journal import operations as ops
-from ..journal.reader import Journal, JournalError, sizes_in
+from ... import offline
+from ...delivery import delivered_runs
+from ...journal import methods, offline_ids, spool
+from ...journal import operations as ops
+from ...journal.reader import Journal, JournalError, sizes_in
 from .catalog import Catalog
 from .copies import ModelCopy, RunCopy, change_tags
 from .files import joined
