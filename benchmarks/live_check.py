@@ -12,11 +12,11 @@ def added_seconds(has_evaluation):
     import mlflow
     from training import fit, prepared, table
 
-    from mlflow_paddle_autolog.model import final_check, live
+    from mlflow_paddle_autolog.model import live, writer
     from mlflow_paddle_autolog.patching import Patch
     from mlflow_paddle_autolog.training import Training
 
-    checks = [(final_check, "fault_of", None), (live.LiveNetwork, "answers_so", True)]
+    checks = [(writer, "fault_of", None), (live.LiveNetwork, "answers_so", True)]
     checks += [(Training, "begin_evaluation", None)]
     mlflow.paddle.autolog()
     times = {True: [], False: []}

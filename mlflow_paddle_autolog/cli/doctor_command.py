@@ -25,7 +25,7 @@ from ..delivery.background import BackgroundJob, Wakeup
 from ..faults import describe
 from ..journal import spool
 from ..upstream import mlflow_store
-from . import terminal
+from . import spool_commands
 from .spool_commands import describe_journal
 
 _SECONDS_FOR_PADDLE = 60
@@ -159,7 +159,7 @@ def _spool() -> Finding:
         return Finding(f"Nothing waits in {folder}.")
     states = Counter(journal["state"].partition(":")[0] for journal in journals)
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
-    size = terminal.size(sum(journal["bytes"] for journal in journals))
+    size = spool_commands.as_size(sum(journal["bytes"] for journal in journals))
     return Finding(
         f"{folder} holds {size}: {counts}. `mlflow-paddle status` lists the runs, and "
         "`mlflow-paddle sync` sends them.",
@@ -186,7 +186,7 @@ def _doctor(given: argparse.Namespace) -> int:
         has_problem |= is_problem
         start = f"{'!' if is_problem else ' '} {label:{_LABEL_WIDTH}}"
         lines = textwrap.fill(
-            terminal.printable(mask_credentials(text)),
+            spool_commands.printable(mask_credentials(text)),
             width,
             initial_indent=start,
             subsequent_indent=" " * len(start),

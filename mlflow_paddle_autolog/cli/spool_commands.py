@@ -15,11 +15,30 @@ from ..delivery.sync import SyncResult, sync_journal
 from ..delivery.uploader import UploadState
 from ..journal import offline_ids, spool
 from ..journal.reader import Journal, JournalError
-from .terminal import age, printable, size
 
+_BYTES = [("B", 1), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9)]
+_SECONDS = [("s", 1), ("min", 60), ("h", 3600), ("d", 86400)]
 EXIT_REFUSED = 1
 EXIT_TRY_AGAIN = 3  # 2 is argparse's
 _REFUSALS = {UploadState.REFUSED, UploadState.BLOCKED}
+
+
+def printable(text: Any) -> str:
+    """Escape control characters, so that a run's name cannot send commands to the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+def _scaled(amount: float, units: list[tuple[str, Any]]) -> str:
+    unit, as_size = next((u for u in reversed(units) if amount >= u[1]), units[0])
+    return f"{amount / as_size:.0f} {unit}"
+
+
+def as_size(count: int) -> str:
+    return _scaled(count, _BYTES)
+
+
+def as_age(seconds: float) -> str:
+    return _scaled(seconds, _SECONDS)
 
 
 def add_to(commands: Any) -> None:
@@ -92,8 +111,8 @@ def _status(given: argparse.Namespace) -> int:
             facts["run"] or facts["journal"],
             facts["run_id"] or "-",
             facts["target"] or "-",
-            age(facts["age_seconds"] or 0),
-            size(facts["bytes"]),
+            as_age(facts["age_seconds"] or 0),
+            as_size(facts["bytes"]),
             facts["state"],
         ]
         rows.append([printable(cell) for cell in cells])

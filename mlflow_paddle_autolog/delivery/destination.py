@@ -8,8 +8,8 @@ from functools import partial
 from typing import TypeVar
 
 from mlflow import MlflowClient
+from mlflow.entities import LoggedModelStatus, RunStatus, RunTag, ViewType
 from mlflow.entities import Run as StoredRun
-from mlflow.entities import RunStatus, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.abstract_store import AbstractStore
 
@@ -23,6 +23,7 @@ from .progress import Progress
 from .retries import Retries
 
 T = TypeVar("T")
+_MOST = 100
 
 
 class Destination:
@@ -183,3 +184,39 @@ class Destination:
             return  # the run was resumed and ended since
         end_time = None if status == "RUNNING" else at
         self.store.update_run_info(self.run_id, RunStatus.from_string(status), end_time, None)
+
+
+def _is_unused_copy(to: Destination, run: StoredRun) -> bool:
+    info, data = run.info, run.data
+    is_copy = info.run_id != to.run_id and info.start_time == to.header.start_time
+    return is_copy and info.status == "RUNNING" and not (data.metrics or data.params)
+
+
+def _remove_runs(to: Destination) -> None:
+    where, query = [to.progress.experiment_id], key_filter(to.header.run_key)
+    search = partial(to.store.search_runs, where, query, ViewType.ACTIVE_ONLY, _MOST)
+    for run in to.retries.once("duplicate runs", search):
+        if _is_unused_copy(to, run):
+            # The run's next journal may look for the key, and among deleted runs too.
+            with failures.unless(failures.is_missing):
+                to.store.delete_tag(run.info.run_id, KEY_TAG)
+            to.store.delete_run(run.info.run_id)
+
+
+def _remove_models(to: Destination, key: str, model_id: str) -> None:
+    for model in to.store.search_logged_models([to.progress.experiment_id], key_filter(key)):
+        is_copy = model.model_id != model_id and model.source_run_id == to.run_id
+        if is_copy and model.status == LoggedModelStatus.PENDING and not model.metrics:
+            to.store.delete_logged_model(model.model_id)
+
+
+def remove_duplicates(to: Destination) -> None:
+    """For the end of a journal, which gives the server the longest time to have made them."""
+    if not (to.header.has_run and any(each.may_create_late for each in to.retries_of_lanes)):
+        return
+    keyed = [(key, made) for key, made in to.progress.models.items() if key.isalnum()]
+    steps = [partial(_remove_runs, to)] if to.progress.made_run else []
+    for index, step in enumerate([*steps, *(partial(_remove_models, to, *each) for each in keyed)]):
+        # A store that cannot search or delete must not keep the journal from ending.
+        with failures.unless(lambda error: failures.classify(error) is not failures.Failure.AWAY):
+            to.retries.once(("duplicates", index), step)

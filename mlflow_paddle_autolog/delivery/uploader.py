@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from ..journal import operations as ops
 from ..journal.reader import Journal
 from ..upstream import mlflow_store, store_hooks
-from . import delivered_runs, duplicates, failures, progress
+from . import delivered_runs, destination, failures, progress
 from .background import BackgroundJob, Wakeup
 from .destination import Destination
 from .failures import Failure
@@ -150,7 +150,7 @@ class JournalUploader:
         if trouble is None and abandoned and not self.progress.closed:
             trouble = self._try(self._tracking, self._end_abandoned)
         if trouble is None and self.progress.closed:
-            trouble = self._try(self._tracking, partial(duplicates.remove, self._to))
+            trouble = self._try(self._tracking, partial(destination.remove_duplicates, self._to))
         if trouble or not self.progress.closed:
             return trouble or UploadState.CAUGHT_UP
         return UploadState.REFUSED if self.progress.refused else UploadState.DELIVERED

@@ -12,8 +12,7 @@ from ..serving.onnx_engine import OnnxEngine
 from ..serving.paddle_engines import PlainEngine
 from ..serving.pickles import open_pickle
 from ..upstream import onnx_converter, paddle_tracing
-from ..upstream.paddle_json_graph import JsonGraph
-from ..upstream.paddle_weights_file import read_part, tensors_in
+from ..upstream.paddle_graph_files import JsonGraph, read_part, tensors_in
 from . import checks, onnx_repairs
 from .job_environment import as_in_training_process
 from .messages import Disagrees, NetworkCopy, NotExportable

@@ -32,7 +32,7 @@ def _special_tokens(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _clean_settings(path: Path) -> None:
-    from ..parsing.settings_file import UnreadableFile, read_settings
+    from ..parsing import UnreadableFile, read_settings
 
     try:
         settings, is_json = read_settings(path), path.suffix.lower() == ".json"

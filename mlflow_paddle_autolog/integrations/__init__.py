@@ -10,15 +10,13 @@ from ..faults import Reporter
 from ..options import options_in_force
 from .front_end import FrontEnd
 
-_PADDLE = FrontEnd("paddle", "2.6", "4")
 _PADDLETS = FrontEnd("paddlets", "1.1", "1.2")
 _PADDLEX = FrontEnd("paddlex", "3.0", "3.8")
 _PADDLEDET = FrontEnd("ppdet", "2.6", "3")
 
 # The module to wait for, its adapter, and the versions that the adapter knows.
 ADAPTERS = {
-    "paddle": ("framework", _PADDLE),
-    "paddle.distributed": ("spawn", _PADDLE),
+    "paddle": ("framework", FrontEnd("paddle", "2.6", "4")),
     "paddlenlp.trainer.trainer": ("trainers.train", FrontEnd("paddlenlp", "2.8", "2.9")),
     "paddleformers.trainer.trainer": ("trainers.train", FrontEnd("paddleformers", "1.2", "1.3")),
     "paddleseg.core.train": ("paddleseg.train", FrontEnd("paddleseg", "2.8", "2.9")),

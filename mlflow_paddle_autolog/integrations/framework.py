@@ -1,12 +1,26 @@
-"""The two ways of training that come with Paddle itself: `paddle.Model`, and loops."""
+"""What comes with Paddle itself: `paddle.Model`, loops, and the processes of `spawn`."""
 
+import functools
 import importlib
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
 
+from ..options import options_in_force
+from ..spawned import run_logged
 from .front_end import FrontEnd
 from .loops import patches as loops
+
+
+def _spawn(
+    original: Callable[..., Any], func: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Carries autologging into the processes, which start afresh."""
+    if options := options_in_force():
+        tags = {str(key): str(value) for key, value in (options.extra_tags or {}).items()}
+        func = functools.partial(run_logged, options.given() | {"extra_tags": tags}, func)
+    return original(func, *args, **kwargs)
 
 
 def _hapi_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -18,4 +32,6 @@ def _hapi_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
 def install(module: ModuleType, front_end: FrontEnd) -> None:
     for name in ("fit", "evaluate"):
         front_end.patch(module.Model, name, partial(_hapi_call, name))
+    # With `exclusive` and an active run, `safe_patch` would skip this; the ranks have no such run.
+    front_end.wrap(module.distributed, "spawn", _spawn)
     loops.install(module, front_end)

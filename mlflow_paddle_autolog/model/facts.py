@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ..export.sample import Sample
     from ..serving.tasks.base import Task
     from .training_data import TrainingData
+    from .weights_index import StoredKeys
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from ..serving.graphs import PREFIX
-from ..upstream.paddle_weights_file import read_part, tensors_in
+from ..upstream.paddle_graph_files import read_part, tensors_in
 
 INDEX, REST = "weights.json", "weights.bin"
 _OF_THE_GRAPH = f"{PREFIX}.pdiparams"

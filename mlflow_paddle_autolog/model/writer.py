@@ -2,33 +2,83 @@
 
 import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import paddle
 from mlflow.models import Model
 
+from ..export import served
+from ..export.answers import DRAWS, are_alike, is_steady
 from ..export.messages import SCRATCH
+from ..export.process import Export
 from ..faults import Reporter
 from ..gate import clean_files
 from ..serving import tasks
-from ..serving.graphs import PREFIX, Graph
+from ..serving.engines import Arrays, agree
+from ..serving.graphs import PREFIX, Graph, short_reason
+from ..serving.pickles import CAUSES
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
+from ..signals.interruptions import is_interruption
 from ..upstream import mlflow_models
-from . import (
-    decisions,
-    example_batches,
-    final_check,
-    onnx_graph,
-    picture_examples,
-    weights_index,
-)
+from ..workers.process import WorkerLost
+from . import decisions, example_batches, onnx_graph, picture_transform, weights_index
+from .live import LiveNetwork, NotRunnable, can_fork
 from .model_folder import write_package
 from .network_writer import NetworkWriter, Source
 from .paddles_export import ExportResult
 from .save_options import SaveOptions
+
+
+def _served_answers(
+    export: Export, folder: Path, engine: str, result: ExportResult, count: int
+) -> list[Arrays]:
+    copy = result.checked_copy if result.graph.kind == "pickle" else None
+    arguments: tuple[Any, ...] = folder, engine, result.answers, count
+    # A child has MLflow imported already. But in it, a pickle would find all that this process has.
+    if copy is None and can_fork():
+        with suppress(WorkerLost):
+            return export.call_forked(partial(served.answers, *arguments), in_any_child=True)
+    return export.call(served.answers_in_exporter, copy, *arguments)
+
+
+def fault_of(folder: Path, result: ExportResult, live: LiveNetwork, export: Export) -> str | None:
+    """What is wrong with the model, in words that follow "since"."""
+    if (asked := result.answers) is None:
+        return None
+    export.renew()
+    form = "pickle" if result.graph.kind == "pickle" else "graph"
+    try:
+        for engine in ["plain", "onnx"] if result.graph.onnx else ["plain"]:
+            ask = partial(_served_answers, export, folder.absolute(), engine, result)
+            if agree(ask(1)[0], asked.outputs, "other"):
+                continue
+            drawn = live.draws(export, asked.sample)
+            if form == "pickle":
+                is_right = are_alike(ask(DRAWS), drawn, live.kernels)
+            else:  # a graph draws in its own way
+                is_random = not is_steady(drawn, "other")
+                is_right = is_random or any(
+                    agree(one, asked.outputs, "other") or agree(one, drawn[0], "other")
+                    for one in ask(DRAWS)
+                )
+            if not is_right:
+                return f"its {form} answers otherwise than it does. {CAUSES}"
+    except (WorkerLost, NotRunnable):
+        pass  # that says nothing against a model whose parts have passed their own checks
+    except Exception as error:
+        if is_interruption(error):
+            raise
+        is_unlike = CAUSES in str(error)
+        fault = f"answers otherwise than it does. {CAUSES}" if is_unlike else "does not serve"
+        return f"its {form} {fault}" + f" ({short_reason(error)})." * (not is_unlike)
+    finally:
+        shutil.rmtree(folder / SCRATCH, ignore_errors=True)
+    return None
 
 
 def _write_network(
@@ -77,8 +127,8 @@ def _write(
     facts, known, model = source.facts, source.facts.known, options.mlflow_model or Model()
     signature, is_refused = options.signature or model.signature, options.signature is False
     example, params = example_batches.without_params(options.input_example)
-    if pictures := picture_examples.pictures_in(example, facts, options.transform):
-        example = picture_examples.as_tensor(pictures, source.network, facts, options.transform)
+    if pictures := picture_transform.pictures_in(example, facts, options.transform):
+        example = picture_transform.as_tensor(pictures, source.network, facts, options.transform)
     example = example_batches.without_tensors(example, source.network)
     batch = None if example_batches.is_for_task(example, known.task) else example
     options = replace(options, input_example=batch, signature=signature)
@@ -108,7 +158,7 @@ def _write(
     stored = example_batches.as_request(example, spec.graph.inputs)
     is_for_tensors = signature and signature.inputs and signature.inputs.is_tensor_spec()
     if pictures and spec.graph.takes_pictures and not is_for_tensors:
-        stored = picture_examples.as_table(pictures, spec.graph)
+        stored = picture_transform.as_table(pictures, spec.graph)
     if options.keeps_batch and result.sample:
         stored = result.sample.as_model_input() if known.example is None else known.example
     mlflow_models.save_example(model, (stored, params) if params else stored, folder)
@@ -119,7 +169,7 @@ def _write(
     if options.metadata is not None:
         model.metadata = options.metadata
     write_package(folder, spec, model, options, imported, reporter.warn)
-    fault = final_check.fault_of(folder, result, writer.live, writer.export)
+    fault = fault_of(folder, result, writer.live, writer.export)
     for notice in () if fault else filter(None, notices):
         reporter.warn(notice)
     return spec, fault

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...faults import describe
 from ...model.facts import GraphFiles
-from ...parsing.settings_file import UnreadableFile, decode, section
+from ...parsing import UnreadableFile, decode, section
 from ...training import Result, Training, imports
 from ..vision.exported import GRAPH_SUFFIXES, description_of
 from . import importer

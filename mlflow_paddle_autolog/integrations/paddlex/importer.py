@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...options import Options
-from ...parsing.settings_file import UnreadableFile, decode, section
+from ...parsing import UnreadableFile, decode, section
 from ...training import RunRequest, Training, imports
 from ..vision.exported import SETTINGS_NAMES, read_numbers
 from .folder_reader import FolderReader, has_ended

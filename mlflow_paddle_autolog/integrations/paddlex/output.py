@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...parsing.settings_file import decode, read_settings
+from ...parsing import decode, read_settings
 
 RESULT_NAMES = ("train_results.json", "train_result.json")
 LOG_NAME = "train.log"

@@ -13,7 +13,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Literal, cast
 
-from ...parsing.settings_file import LineReader
+from ...parsing import LineReader
 
 Kind = Literal["step", "epoch", "eval"]
 

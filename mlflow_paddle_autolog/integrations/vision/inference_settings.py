@@ -7,7 +7,7 @@ from typing import Any
 
 from ...model.facts import Description
 from ...model.training_data import class_names
-from ...parsing.settings_file import section
+from ...parsing import section
 from ...serving.graphs import Graph
 from ...serving.tasks.text_lines import TextLines
 from ...serving.tasks.text_regions import TextRegions

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ...model.facts import Description, NetworkFacts
-from ...parsing.settings_file import decode, section
+from ...parsing import decode, section
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...training import Result, new_predictions

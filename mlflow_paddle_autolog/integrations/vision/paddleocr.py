@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...parsing.settings_file import section
+from ...parsing import section
 from ...upstream import suite_exports
 from ...upstream.callers import nearest_caller
 from ..adapter import Function

@@ -18,7 +18,7 @@ from ...export.process import Export
 from ...faults import Reporter
 from ...model.facts import Description, GraphFiles
 from ...options import DEFAULT_MONITOR, Options
-from ...parsing.settings_file import read_settings
+from ...parsing import read_settings
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...serving.graphs import Graph

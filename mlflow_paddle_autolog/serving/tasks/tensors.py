@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from mlflow.types import ColSpec, DataType, Schema
 
-from .. import batches, inputs, padding, picture_input, tables, transforms
+from .. import batches, inputs, picture_input, tables, transforms
 from ..batches import Batch
 from ..config import Config, Setting, count, is_count, is_integer, one_of
 from ..engines import Arrays
@@ -134,8 +134,8 @@ class Tensors(Task):
             stacks = picture_input.in_batches(pictures, graph, config)
             return len(pictures), ((self.inputs_for(*each, graph), each[1]) for each in stacks)
         request = inputs.named(request, graph.inputs)
-        if padding.takes_tokens(graph.inputs):
-            request = padding.pad(request, graph.inputs, config)
+        if batches.takes_tokens(graph.inputs):
+            request = batches.pad(request, graph.inputs, config)
         convert = partial(to_arrays, graph=graph, config=config)
         parts = batches.of_inputs(request, convert, config, graph.by_row)
         return batches.row_count(request), ((arrays, None) for arrays in parts)

@@ -1,11 +1,13 @@
-"""Reads and edits the JSON file of a Paddle 3 graph, whose layout Paddle does not document."""
+"""Reads and edits the files of a graph, whose layouts Paddle does not document."""
 
 import json
+import math
 import re
+import struct
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 Node = dict[str, Any]
 
@@ -13,6 +15,9 @@ _PREFIX = "1."  # of the operators that compute, as opposed to those that hold a
 _INPUT, _OUTPUT, _WEIGHT = "1.data", "1.fetch", "p"
 # Their numbers stand for values of any type, so they were always doubles.
 _CONSTANTS = ("1.full", "1.assign_value")
+# Before each tensor: two versions, a count of sequence levels, and the size of its description.
+_TENSOR_HEADER = struct.Struct("<IQIi")
+_BYTES_BY_TYPE = {0: 1, 1: 2, 2: 4, 3: 8, 4: 2, 5: 4, 6: 8, 20: 1, 21: 1, 22: 2, 23: 8, 24: 16}
 
 
 class Value(NamedTuple):
@@ -155,3 +160,31 @@ class JsonGraph:
                 self._add_output(lengths, name, len(self._outputs()))
             names += [name] * _attribute(rnn, "num_layers")["D"]
         return names
+
+
+def _varints(data: bytes) -> Iterator[int]:
+    value = shift = 0
+    for byte in data:
+        value, shift = value | (byte & 0x7F) << shift, shift + 7
+        if byte < 0x80:
+            yield value
+            value = shift = 0
+
+
+def tensors_in(file: IO[bytes]) -> Iterator[tuple[int, int]]:
+    """Offsets and sizes in a `.pdiparams` file, by the order of the names, as far as understood."""
+    end = 0
+    while len(header := read_part(file, end, _TENSOR_HEADER.size)) == _TENSOR_HEADER.size:
+        _, levels, _, length = _TENSOR_HEADER.unpack(header)
+        # A protocol buffer, in which each number follows its tag: the type, and then the shape.
+        numbers = list(_varints(file.read(length)))[1::2] if not levels and length > 0 else []
+        if not numbers or numbers[0] not in _BYTES_BY_TYPE:
+            return
+        offset, size = file.tell(), math.prod(numbers[1:]) * _BYTES_BY_TYPE[numbers[0]]
+        end = offset + size
+        yield offset, size
+
+
+def read_part(file: IO[bytes], offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)

@@ -1,1 +1,0 @@
-"""Reads the text files and the files of settings that suites and people write."""
