@@ -101,7 +101,9 @@ def _set_experiment(original: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 def _join_fluent_api(fluent: ModuleType) -> None:
     Patch(fluent, "autolog", _autolog_all)
     Patch(fluent, "set_experiment", _set_experiment)
-    store_hooks.install(fluent, partial(importlib.import_module, f"{package.__name__}.script"))
+    store_hooks.install(
+        fluent, partial(importlib.import_module, f"{package.__name__}.offline.script")
+    )
 
 
 def is_switched_off() -> bool:

@@ -153,7 +153,7 @@ class Sender:
             while self._thread.is_alive() and not done():
                 if self._blocked_at >= began and self._journal.is_being_written():
                     return
-                self._thread.join(0.005)
+                time.sleep(0.005)
                 now, moved = time.monotonic(), max(began, self._moved_at)
                 if now - moved >= patience or now - began >= limit:
                     return

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
+from ..delivery.artifacts import newest_revision
 from ..faults import Reporter
 from ..model import checkpoint_file
 from ..model.state import TrainState
@@ -35,7 +36,7 @@ class Checkpoint:
 
     def _download(self, name: str, to: Path) -> Path:
         artifacts = self.run.artifacts()
-        path = artifacts.newest_revision(f"{FOLDER}/{self.name}/{name}", self.run.tags)
+        path = newest_revision(f"{FOLDER}/{self.name}/{name}", self.run.tags)
         if name == POSITION_FILE:
             return Path(mlflow_store.download_quietly(artifacts, path, str(to)))
         return Path(artifacts.download_artifacts(path, str(to)))
