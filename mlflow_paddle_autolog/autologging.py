@@ -22,7 +22,7 @@ from . import FLAVOR_NAME, integrations
 from .faults import Reporter
 from .model.model_config import ready_for_saving
 from .model.requirements import INSTALL_HINT
-from .options import DEFAULT_MONITOR, FLAGS_VARIABLE, Options
+from .options import DEFAULT_MODE, DEFAULT_MONITOR, FLAGS_VARIABLE, Options
 from .training.observers import console
 from .upstream import mlflow_store, version_range
 
@@ -50,7 +50,7 @@ def autolog(
     log_post_training_metrics: bool = True,
     checkpoint: bool = False,
     checkpoint_monitor: str = DEFAULT_MONITOR,
-    checkpoint_mode: str = "min",
+    checkpoint_mode: str = DEFAULT_MODE,
     checkpoint_save_best_only: bool = True,
     checkpoint_save_weights_only: bool = False,
     checkpoint_save_freq: str | int = "epoch",

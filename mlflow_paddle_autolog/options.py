@@ -28,7 +28,7 @@ class NotGiven(str):
     """A default that equals its text, but can be told from the same text given by the user."""
 
 
-DEFAULT_MONITOR = NotGiven("eval_loss_mean")
+DEFAULT_MONITOR, DEFAULT_MODE = NotGiven("eval_loss_mean"), NotGiven("min")
 
 
 def _is_count(value: Any) -> bool:
@@ -90,7 +90,7 @@ class Options:
     log_post_training_metrics: bool = True
     checkpoint: bool = False
     checkpoint_monitor: str = DEFAULT_MONITOR
-    checkpoint_mode: str = "min"
+    checkpoint_mode: str = DEFAULT_MODE
     checkpoint_save_best_only: bool = True
     checkpoint_save_weights_only: bool = False
     checkpoint_save_freq: str | int = "epoch"
@@ -123,12 +123,6 @@ class Options:
     def given(self) -> dict[str, Any]:
         """The arguments that make these options again."""
         return {k: v for k, v in vars(self).items() if not isinstance(v, NotGiven)}
-
-    def with_default_monitor(self, monitor: str, mode: str) -> "Options":
-        """For a front end that has no `eval_loss_mean`. A monitor that the user chose stays."""
-        if "checkpoint_monitor" in self.given():
-            return self
-        return replace(self, checkpoint_monitor=monitor, checkpoint_mode=mode)
 
     def updated(self, changes: Mapping[str, Any]) -> "Options":
         for name in changes:

@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
     for_run: Scores | None = None  # if it is the run's best too, the scores that are news of it
 
 
-def _guess(keys: Collection[str]) -> Rule | None:
+def _rule_by_names(keys: Collection[str]) -> Rule | None:
     """A score before an error, and never one of the training data. `top1_error` is an error."""
     keys = [key for key in keys if not key.startswith("eval_train")]
     errors = [key for key in keys if re.search(_ERROR, key)]
@@ -54,7 +54,9 @@ class Judge:
     """
 
     def __init__(self, rule: Rule, records: dict[str, float], *, may_guess: bool = False) -> None:
-        self.rule, self._records, self._may_guess = rule, records, may_guess
+        self.rule, self._default, self._records = rule, rule, records
+        self._may_guess = may_guess and str(rule) not in records
+        self._guessed: set[str] = set()
         self.best: Best | None = None
         self.scores: dict[int, float] = {}  # the latest, by their places
         self._at: int | None = None  # of the evaluation in hand, which may come in parts
@@ -78,10 +80,12 @@ class Judge:
         if at != self._at or not scores.keys().isdisjoint(self._parts):
             self._at, self._parts, self._verdict = at, {}, Verdict()
         self._parts |= scores
+        if self._may_guess and (rule := self._guess()) != self.rule:
+            self.rule, self.best, self.scores, self._verdict = rule, None, {}, Verdict()
         if self._verdict.is_best:
             return Verdict(True, False, None if self._verdict.for_run is None else scores)
         self._is_told |= told is not None
-        if (score := self._score() if told is None else told) is None:
+        if (score := self._parts.get(self.rule.monitor) if told is None else told) is None:
             return Verdict()
         self.scores[at] = score
         if len(self.scores) > _SCORES_KEPT:
@@ -98,11 +102,16 @@ class Judge:
         """The weights have changed, so what comes next is no part of the last evaluation."""
         self._at = None
 
-    def _score(self) -> float | None:
-        if self._may_guess and self.rule.monitor not in self._parts:
-            self.rule = _guess(self._parts) or self.rule
-        self._may_guess &= self.rule.monitor not in self._parts
-        return self._parts.get(self.rule.monitor)
+    def _guess(self) -> Rule:
+        """A guess yields to the default, and to another if its key came once, as a baseline's."""
+        if self._default.monitor in self._parts:
+            self._may_guess = False
+            return self._default
+        if self.rule.monitor in self._parts or len(self.scores) > 1:
+            return self.rule
+        rule = _rule_by_names([key for key in self._parts if key not in self._guessed]) or self.rule
+        self._guessed.add(rule.monitor)
+        return rule
 
     def _beats(self, name: str, score: float | None) -> bool:
         record = self._records.get(name)

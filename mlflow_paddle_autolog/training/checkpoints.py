@@ -23,7 +23,8 @@ POSITION_FILE = "position.json"
 # "periodic": it is the front end's newest, and is the best if its score says so.
 # "best": it was saved only because of its score.
 # "last": the newest, where the best is saved apart. It stands in for that until there is one.
-# "unjudged": the newest, where nothing is the best. It is kept as the latest instead.
+# "unjudged": the newest, of a front end that has no best. It is the latest, unless a user's monitor
+# scores it.
 Kind = Literal["periodic", "best", "last", "unjudged"]
 
 
@@ -33,10 +34,11 @@ class Checkpointer:
     def __init__(self, context: Context, judge: Judge, state: "TrainState | None") -> None:
         self._context, self._judge, self._state = context, judge, state
         self._options = options = context.options
-        self.saves_best = bool(state) and options.checkpoint and options.checkpoint_save_best_only
+        self.wants_best = options.checkpoint and options.checkpoint_save_best_only
+        self.saves_best = bool(state) and self.wants_best
         self.saves_last = bool(state) and options.checkpoint_save_last
         self._is_on = bool(state) and (options.checkpoint or options.checkpoint_save_last)
-        self.has_had_a_turn = False
+        self.has_had_a_turn = self._keeps_latest = False
 
     def save(self, metrics: Metrics, step: int, at: int, *, is_turn: bool) -> None:
         """`is_turn` says that `checkpoint_save_freq` asks for one now. The best needs no turn."""
@@ -82,8 +84,11 @@ class Checkpointer:
         position = {"epoch": None, "global_step": step, "score": score}
         names = [] if kind == "best" else self._periodic_names(position)
         wants_best = options.checkpoint and (options.checkpoint_save_best_only or kind == "best")
-        if wants_best and kind == "unjudged":
-            names = [LATEST]
+        if wants_best and kind in ("periodic", "unjudged"):
+            is_judged = kind == "periodic" or "checkpoint_monitor" in options.given()
+            kind = "periodic" if is_judged and score is not None else "unjudged"
+            self._keeps_latest |= kind == "unjudged"  # from then on, or it would be a stale one
+            names = [LATEST] if self._keeps_latest else names
         elif wants_best and kind == "last" and record is None:
             names.append(BEST)
         elif wants_best and kind == "best" and score and judge.rule.prefers(record, score):

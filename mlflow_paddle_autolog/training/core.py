@@ -401,7 +401,12 @@ class Training(Lifecycle):
         elif not is_models or (counter.axis == "epoch" and not network):
             model = None
         points = self._metrics.log(metrics, at, Meaning(counter.axis, role), time=time, model=model)
-        if network and role == "eval":
+        best = network.best if network else None  # which may be from the middle of this epoch
+        if (
+            network
+            and role == "eval"
+            and not (best and best.at == at and best.sample != network.state.weights_sample())
+        ):
             self._models.hold(points, self._selection.candidates)
 
     def _save_position(self) -> None:

@@ -6,6 +6,7 @@ its methods name, and the files that its paths lead to.
 """
 
 import argparse
+import dis
 import hashlib
 import io
 import logging
@@ -46,11 +47,11 @@ def _spread(length: int, most: int) -> Sequence[int]:
     return np.linspace(0, length - 1, max(most, 2)).astype(int).tolist()
 
 
-def _names_and_numbers(code: CodeType) -> Iterator[str | float]:
-    yield from code.co_names
+def _globals_and_numbers(code: CodeType) -> Iterator[str | float]:
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_and_numbers(constant)
+            yield from _globals_and_numbers(constant)
         elif isinstance(constant, (int, float)):
             yield constant
 
@@ -68,7 +69,6 @@ class Fingerprint:
         self._seen: dict[int, Any] = {}
         self._bytes, self._objects, self._files = MOST_BYTES, MOST_OBJECTS, MOST_FILES
         self._arrow_rows = MOST_ARROW_ROWS
-        self._attributes: set[str] = set()  # the names of all that have been met
         self._met_a_stream = False  # whose content is unknown
 
     @classmethod
@@ -173,7 +173,6 @@ class Fingerprint:
         elif not hasattr(value, "__dict__"):
             self._met_a_stream |= hasattr(value, "__getitem__") or hasattr(value, "__iter__")
         elif not isinstance(value, paddle.nn.Layer):
-            self._attributes.update(vars(value))
             self._add_attributes(vars(value), depth)
             for kind in type(value).__mro__ if hasattr(value, "__getitem__") else ():
                 if not kind.__module__.startswith(("paddle", "builtins", "typing", "abc")):
@@ -212,8 +211,7 @@ class Fingerprint:
         if _LIBRARY_CODE.search(code.co_filename):
             self._note(function.__qualname__)
             return
-        # A name is a global's or an attribute's, and `self.x` says nothing of the script's `x`.
-        used = set(_names_and_numbers(code)) - self._attributes
+        used = set(_globals_and_numbers(code))
         self._note(sorted(repr(each) for each in used if not isinstance(each, str)))
         self._add_attributes(
             {k: v for k, v in list(function.__globals__.items()) if k in used}, depth

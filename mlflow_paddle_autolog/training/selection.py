@@ -3,12 +3,11 @@
 import re
 from typing import TYPE_CHECKING, Literal
 
-from ..options import NotGiven
 from ..runs import keys, tags
 from ..runs.scalars import to_number
 from ..runs.tags import SUMMARY
 from .best import Judge, Rule, Scores, Verdict
-from .checkpoints import FOLDER, LATEST, Checkpointer
+from .checkpoints import BEST, FOLDER, LATEST, Checkpointer
 from .context import Context
 from .events import Metrics
 from .models import ModelLog
@@ -42,9 +41,10 @@ class Selection:
         self._context, self._models, self._network = context, models, network
         options, records = context.options, context.recording.run.position.best_scores
         self._rule = rule = rule and Rule(keys.clean(rule.monitor), rule.mode)
-        is_chosen = not isinstance(options.checkpoint_monitor, NotGiven)
+        is_chosen, has_mode = (f"checkpoint_{n}" in options.given() for n in ("monitor", "mode"))
         chosen = Rule(keys.clean(options.checkpoint_monitor), options.checkpoint_mode)
-        in_force = chosen if is_chosen or rule is None else rule
+        is_other = rule and is_chosen and (has_mode or chosen.monitor != rule.monitor)
+        in_force = chosen if is_other or rule is None else rule
         self._judge = Judge(in_force, records, may_guess=not (is_chosen or rule))
         state = network.state if network else None
         self._keeps_best = bool(state and options.model_weights == "best" and not state.is_sliced())
@@ -54,7 +54,9 @@ class Selection:
         if rule and rule != in_force and ends_with_best and not self._keeps_best:
             self._chooser = Judge(rule, {})
         self._needs_best = self._keeps_best or self.checkpoints.saves_best
-        is_wanted = self._needs_best or self.checkpoints.saves_last
+        self._copies_best = not saves_checkpoints and self.checkpoints.wants_best
+        self._needs_monitor = self._needs_best or (self._copies_best and is_chosen)
+        is_wanted = self._needs_monitor or self.checkpoints.saves_last
         frequency = options.checkpoint_save_freq
         self._by_epoch = frequency == "epoch"
         self._follows_training = is_wanted  # whose metrics may be tensors that are yet to be read
@@ -176,7 +178,7 @@ class Selection:
 
     def warn_if_monitor_is_missing(self, *, may_come_by_step: bool = False) -> None:
         monitor = self._judge.rule.monitor
-        is_due = self._needs_best and not (may_come_by_step and monitor.endswith("_step"))
+        is_due = self._needs_monitor and not (may_come_by_step and monitor.endswith("_step"))
         if is_due and monitor not in self._keys_seen:
             there_are = ", ".join(sorted(self._keys_seen.union(self._context.metrics.latest)))
             self._context.warn(
@@ -195,6 +197,10 @@ class Selection:
                 f"{FOLDER}/{LATEST} is saved after each epoch or evaluation, and there was none. "
                 "Set checkpoint_save_freq to a number of steps."
             )
+        best, saved = judge.best, judge.checkpoint_score
+        is_own = self._copies_best and best and best.at != self._earlier_at and saved is not None
+        if best and is_own and judge.rule.prefers(best.score, saved):
+            warn(f"{FOLDER}/{BEST} is the best that was saved. Step {best.at} scored better.")
         if self._keeps_best and judge.best and (better := judge.better_in_run) is not None:
             advice = ": load_checkpoint restores that" * (judge.checkpoint_score == better)
             warn(

@@ -60,7 +60,8 @@ class Tracker(ArtifactCalls):
         **options: Any,
     ) -> None:
         defaults = options_in_force() or Options()
-        defaults = defaults.with_default_monitor(NotGiven("eval_loss"), defaults.checkpoint_mode)
+        if "checkpoint_monitor" not in defaults.given():
+            defaults = defaults.updated({"checkpoint_monitor": NotGiven("eval_loss")})
         self._options = options_for_one_training(defaults, options)
         warn_of_idle_options(options, "Tracker", "log_samples")
         saves = options.get("checkpoint") or options.get("checkpoint_save_last")

@@ -69,14 +69,36 @@ def test_a_front_end_that_chooses_is_followed_but_the_run_keeps_a_better_one():
         (["eval_top1_error", "eval_train_acc", "eval_f1"], ("eval_f1", "max")),
         (["eval_top1_error"], ("eval_top1_error", "min")),
         (["eval_f1", "eval_loss"], ("eval_loss", "min")),
-        (["eval_mystery"], ("eval_loss", "min")),
+        (["eval_mystery"], ("eval_acc", "max")),
     ],
 )
-def test_a_guess_is_made_once_and_only_without_the_monitor(keys, rule):
+def test_a_guess_is_made_only_without_the_monitor(keys, rule):
     judge = Judge(Rule("eval_loss", "min"), {}, may_guess=True)
     judge.judge(0, dict.fromkeys(keys, 1))
-    judge.judge(1, {"eval_acc": 1, "eval_loss": 1})
+    judge.judge(1, dict.fromkeys(["eval_acc", *keys], 1))
     assert judge.rule == rule
+
+
+@pytest.mark.parametrize(
+    ("evaluations", "monitor", "best"),
+    [
+        ([(0, "acc", 9), (0, "loss", 8), (1, "acc", 5), (1, "loss", 1)], "loss", (1, 1)),
+        ([(0, "base_acc", 9), (1, "loss", 8), (2, "loss", 1)], "loss", (2, 1)),
+        ([(0, "base_acc", 9), (1, "acc", 1), (2, "acc", 2)], "acc", (2, 2)),
+        ([(0, "a_acc", 1), (1, "b_acc", 3), (2, "a_acc", 9), (3, "b_acc", 2)], "b_acc", (1, 3)),
+    ],
+    ids=["in parts", "a baseline", "a baseline and no default", "two data sets in turn"],
+)
+def test_a_guess_yields_to_what_is_really_evaluated(evaluations, monitor, best):
+    judge = Judge(Rule("eval_loss", "min"), {}, may_guess=True)
+    for at, name, score in evaluations:
+        judge.judge(at, {f"eval_{name}": score})
+    assert (judge.rule.monitor, judge.best) == (f"eval_{monitor}", best)
+
+
+def test_nothing_is_guessed_in_a_run_that_the_default_has_judged():
+    judge = Judge(Rule("eval_loss", "min"), {"eval_loss (min)": 1}, may_guess=True)
+    assert judge.judge(0, {"eval_acc": 1}) == Verdict()
 
 
 @pytest.mark.parametrize("seed", range(20))

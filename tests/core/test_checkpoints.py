@@ -237,3 +237,12 @@ def test_one_ranks_part_of_a_network_is_no_checkpoint(store, said, monkeypatch):
         tracker.log_eval({"loss": 1})
     assert said == ["No checkpoint is saved: the weights are split between ranks."]
     assert "checkpoints" not in store.artifacts()
+
+
+def test_weights_from_the_middle_of_an_epoch_do_not_get_its_evaluation(store):
+    options = {"checkpoint_monitor": "loss", "checkpoint_save_freq": 3}
+    mlflow.paddle.autolog(model_weights="best", checkpoint=True, **options)
+    fit(prepared(), table(16), table(4), epochs=1, batch_size=4)
+    assert mlflow.paddle.list_checkpoints()["step"].tolist() == [3]
+    linked = {metric.key for metric in mlflow.last_logged_model().metrics}
+    assert "best/loss" in linked and not [key for key in linked if key.startswith("eval")]

@@ -213,3 +213,19 @@ def test_a_digest_is_the_same_in_every_python(monkeypatch):
     assert digest(Scaled()) == "6e759ed6"
     monkeypatch.setitem(globals(), "PIXELS", [[1, 2], [3, 5]])
     assert digest(Scaled()) != "6e759ed6"
+
+
+def test_a_global_and_an_attribute_of_one_name_are_told_apart(monkeypatch):
+    class Rows(paddle.io.Dataset):
+        def __init__(self):
+            self.labels = ["cat", "dog"]
+
+        def __getitem__(self, row):
+            return labels[row.label]  # noqa: F821
+
+    def digest_with(**variables):
+        for name, value in variables.items():
+            monkeypatch.setitem(globals(), name, value)
+        return mlflow.data.from_paddle(Rows()).digest
+
+    assert digest_with(labels=[0], label=0) == digest_with(label=1) != digest_with(labels=[1])

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.delivery
 DRIVER = """
     import json, os, random, signal, sys, threading, time, traceback
     import mlflow
-    from mlflow_paddle_autolog import cli, script as _
+    from mlflow_paddle_autolog import cli
+    from mlflow_paddle_autolog.offline import script as _
     from mlflow_paddle_autolog.options import Options
     from mlflow_paddle_autolog.training import Training
 

@@ -315,3 +315,38 @@ def test_a_checkpoint_is_copied_only_once_it_is_whole(trainers, store, said, mon
     else:
         copies = [store.file(f"checkpoints/global_step_{step}/late.pdopt") for step in (2, 4)]
         assert ([copy.read_text() for copy in copies], said) == (["xxxx"] * 2, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "kept", "warning"),
+    [
+        ({"checkpoint_monitor": "eval_score"}, {}, {"best": 4}, None),
+        (
+            {"checkpoint_monitor": "eval_score", "checkpoint_mode": "max"},
+            {"load_best_model_at_end": False, "metric_for_best_model": None},
+            {"best": 4},
+            None,
+        ),
+        ({"checkpoint_monitor": "eval_f1"}, {}, {"latest": 6}, "is not among the metrics"),
+        (
+            {},
+            {"load_best_model_at_end": False, "save_steps": 3},
+            {"best": 6, "latest": 6},
+            "Step 4 scored better",
+        ),
+    ],
+    ids=["its own metric", "only a monitor", "a missing monitor", "the best is not saved"],
+)
+def test_its_checkpoints_follow_the_monitor(trainers, said, options, arguments, kept, warning):
+    mlflow.paddle.autolog(checkpoint=True, log_models=False, **options)
+    trainers.scored([0.5, 0.9, 0.1], **arguments).train()
+    assert dict(mlflow.paddle.list_checkpoints()[["name", "step"]].values) == kept
+    assert [warning in each for each in said] == [True] * bool(warning)
+
+
+def test_a_training_metric_can_choose_its_checkpoint(trainers, store):
+    mlflow.paddle.autolog(checkpoint=True, checkpoint_monitor="loss", log_models=False)
+    trainers.scored([0.5, 0.9, 0.1], logging_steps=2).train()
+    loss, step = min(zip(store.values("loss"), store.steps("loss"), strict=True))
+    found = mlflow.paddle.list_checkpoints()[["name", "step", "score"]].values.tolist()
+    assert found == [["best", step, loss]]

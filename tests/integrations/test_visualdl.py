@@ -172,3 +172,15 @@ def test_the_trials_of_a_sweep_keep_their_own_runs(store):
         with LogWriter(f"vdl/{rate}") as writer:
             writer.add_scalar("acc", rate, 0), writer.add_hparams({"rate": rate}, ["acc"])
     assert [run.data.params for run in store.runs()] == [{"rate": "1"}, {"rate": "2"}]
+
+
+def test_a_trial_that_has_ended_takes_nothing_further(store):
+    mlflow.paddle.autolog(log_visualdl=True, log_loops=True, log_models=False)
+    for folder, tag in [("trial", "acc"), ("other", "f1")]:
+        with LogWriter(folder) as writer:
+            writer.add_scalar(tag, 1, 0), writer.add_hparams({"rate": 7}, [tag])
+    network = paddle.nn.Linear(4, 1)
+    optimizer = paddle.optimizer.SGD(parameters=network.parameters())
+    network(paddle.ones([3, 4])).mean().backward(), optimizer.step()
+    mlflow.paddle.autolog(disable=True)
+    assert [set(run.data.metrics) for run in store.runs()] == [{"acc"}, {"f1"}, {"loss", "lr"}]

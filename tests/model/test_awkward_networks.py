@@ -13,6 +13,8 @@ from mlflow.exceptions import MlflowException
 from saved_models import kind, served_or_refusal
 from training import fit, floats, live, prepared, table
 
+from mlflow_paddle_autolog.model import live as live_network
+
 
 @pytest.mark.long
 def test_networks_of_awkward_parts(request, store, monkeypatch, swallowed):
@@ -22,7 +24,9 @@ def test_networks_of_awkward_parts(request, store, monkeypatch, swallowed):
         for seed in range(request.config.getoption("--networks")):
             choose = random.Random(seed)
             parts, can_fork = choose.sample(awkward.PARTS, choose.randint(1, 3)), seed % 4 > 0
-            monkeypatch.setattr(live, "other_threads_are_quiet", lambda answer=can_fork: answer)
+            monkeypatch.setattr(
+                live_network, "other_threads_are_quiet", lambda answer=can_fork: answer
+            )
             mlflow.paddle.autolog(silent=True, log_evaluation_report=False)
             evaluated = choose.choice([None, table(8, seed=1)])
             model = fit(prepared(awkward.network_of(*parts)), table(24), evaluated, epochs=1)

@@ -21,6 +21,7 @@ from saved_models import X, assert_predicts, kind
 from training import assert_close, fit, floats, live, mlp, prepared, scripted_loss, table, weights
 
 from mlflow_paddle_autolog.export import answers
+from mlflow_paddle_autolog.model import live as live_network
 from mlflow_paddle_autolog.serving.engines import agree
 from mlflow_paddle_autolog.serving.tasks import tensors
 
@@ -121,7 +122,7 @@ def test_what_paddle_exports_in_its_own_way_is_compared_too(no_fork, monkeypatch
     network = Methods()
     with pytest.raises(MlflowException, match="its copy answers otherwise"):
         mlflow.paddle.save_model(network, "model")
-    monkeypatch.setattr(live, "other_threads_are_quiet", lambda: True)
+    monkeypatch.setattr(live_network, "other_threads_are_quiet", lambda: True)
     mlflow.paddle.save_model(network, "model")
     x = paddle.to_tensor(X)
     expected = awkward.ById.forward(network, x).numpy()
@@ -338,10 +339,10 @@ def test_no_fork_while_another_thread_computes():
         while not done.is_set():
             matrix @ matrix
 
-    assert live.other_threads_are_quiet()
+    assert live_network.other_threads_are_quiet()
     (thread := threading.Thread(target=multiply)).start()
     done.wait(0.3)
-    is_quiet = live.other_threads_are_quiet()
+    is_quiet = live_network.other_threads_are_quiet()
     done.set(), thread.join()
     assert not is_quiet
 

@@ -24,8 +24,8 @@ _MOST_PENDING = 10_000  # a script may call `backward` for something else, and n
 _STEPS_TRACED = 3  # enough to learn whether the losses of several optimizers come in turn
 _MOST_COPIES = 10  # that are recorded one after another, as the folds of a cross-validation are
 _INNER_LOOPS = (
-    "The training of a deepcopy of a network is not recorded, because it looks like an inner loop "
-    "of meta-learning. To log it, use mlflow.paddle.Tracker."
+    "A deepcopy of a network is trained as in an inner loop of meta-learning, so such trainings "
+    "were left out of the record. To log them, use mlflow.paddle.Tracker."
 )
 
 

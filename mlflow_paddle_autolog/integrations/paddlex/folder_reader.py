@@ -12,7 +12,7 @@ from ...model.facts import GraphFiles
 from ...parsing import UnreadableFile, decode, section
 from ...training import Result, Training, imports
 from ..vision.exported import GRAPH_SUFFIXES, description_of
-from . import importer
+from . import output
 from .output import LOG_NAME, OutputFolder
 from .train_log import TrainLog, progress_in
 
@@ -71,7 +71,7 @@ class FolderReader:
             self._has_begun = True
             settings, log = self._mapping(self._folder.config_name()), self._folder.file(LOG_NAME)
             if log and not settings:
-                settings = importer.printed_settings(log)
+                settings = output.printed_settings(log)
             self._training.begin(settings, expects_model=expects_model)
 
     def read_log(self, *, to_the_end: bool = False) -> None:
@@ -95,7 +95,7 @@ class FolderReader:
 
     def _read_saved_scores(self) -> None:
         """PaddleDetection writes no log of its own."""
-        scores = importer.saved_scores(self._folder)
+        scores = output.saved_scores(self._folder)
         for epoch, score in scores.items():
             self._training.begin_epoch(epoch)
             self._training.log_eval({"eval_map": score})
@@ -110,7 +110,7 @@ class FolderReader:
         training, folder = self._training, self._folder
         found = Result(tags={imports.FOLDER: folder.identity()})
         result_name = folder.result_file()
-        result = self._mapping(result_name) if result_name else importer.as_result(folder)
+        result = self._mapping(result_name) if result_name else output.as_result(folder)
         best = section(result, "models", "best")
         if error is None and result.get("err_msg") is not None:
             error = f"{result.get('err_type', '')}: {result['err_msg']}".lstrip(": ")

@@ -42,8 +42,10 @@ class Written:
             return False
         if (logdir, tag) in self.steps:
             return step > self.steps[logdir, tag]
-        if tag in self.logdirs:  # unless it is a sweep's next trial
-            return step >= self.steps[self.logdirs[tag], tag] and not self.has_params
+        if self.has_params and all(logdir != each for each, _ in self.steps):
+            return False  # a sweep's trial has ended
+        if tag in self.logdirs:
+            return step >= self.steps[self.logdirs[tag], tag]
         return after_brief or step >= max(self.steps.values())
 
     def name_for(self, logdir: str, tag: str, step: int) -> str:

@@ -140,7 +140,8 @@ _router = _Router()
 
 def run_of_first_points() -> Run | None:
     """The run of a writer that has written at one step alone, as before a loop's first."""
-    return ended.training.run if (ended := _router.last_ended()) and ended.is_brief else None
+    ended = _router.last_ended()
+    return ended.training.run if ended and ended.is_brief and not ended.written.has_params else None
 
 
 def install(module: ModuleType, front_end: FrontEnd) -> None:
