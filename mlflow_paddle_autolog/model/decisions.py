@@ -115,7 +115,7 @@ def task_of(
     return graph, task, task.head.name if is_sure and task.head.name in tasks.CHOICES else "auto"
 
 
-def _pad_value(network: Any) -> int | None:
+def _pad_value(network: paddle.nn.Layer) -> int | None:
     """The one `padding_idx` on which the network's embeddings agree."""
     layers = [] if network is None else network.sublayers(include_self=True)
     embeddings = [layer for layer in layers if isinstance(layer, paddle.nn.Embedding)]

@@ -71,7 +71,7 @@ def can_fork(network: Any = None) -> bool:
     return sys.platform == "linux" and paddle_modes.is_on_cpu(network) and other_threads_are_quiet()
 
 
-def kernels_of(network: Any) -> Kernels:
+def kernels_of(network: paddle.nn.Layer) -> Kernels:
     """How far its answers may be from those of float32 on a CPU."""
     weights = [] if network is None else network.parameters()
     if paddle_modes.is_casting() or any(map(paddle_core.is_half, weights)):

@@ -124,7 +124,7 @@ def _fetched(model_uri: str, dst_path: str | None) -> Iterator[_Saved]:
         yield _Saved(folder / spec.graph.pickled_model, spec, described.flavors, origin, download)
 
 
-def _note_origin(network: Any, origin: Origin) -> None:
+def _note_origin(network: paddle.nn.Layer, origin: Origin) -> None:
     for layer in network.sublayers(include_self=True):
         facts_of(layer).origin = origin
 

@@ -19,6 +19,7 @@ BEST_BY = "paddle.best_by"  # the key and the mode that chose the metrics under 
 DIVERGED_AT, DIVERGED_LAYER = "paddle.diverged_at_step", "paddle.diverged_layer"
 ERROR = "paddle.error"
 Axis = Literal["step", "epoch"]
+Role = Literal["train", "eval", "summary"]
 
 _EVAL_PREFIX = re.compile(
     r"(eval|val|validation)_|(eval|evaluate|val|valid|validation|dev|test)/", re.IGNORECASE
@@ -35,7 +36,7 @@ def of_autologging(extra_tags: Mapping[str, object] | None) -> dict[str, object]
 
 class Meaning(NamedTuple):
     axis: Axis | Literal["none"]  # what the metric's steps count
-    role: Literal["train", "eval", "summary"]
+    role: Role
 
 
 SUMMARY = Meaning("none", "summary")

@@ -14,7 +14,7 @@ from ..export import process as exporter
 from ..options import Options
 from ..runs.files import writer_of
 from ..runs.params import as_yaml
-from ..runs.tags import SUMMARY, Axis, Meaning
+from ..runs.tags import SUMMARY, Axis, Meaning, Role
 from . import observers
 from .best import Rule
 from .checkpoints import Kind
@@ -390,7 +390,7 @@ class Training(Lifecycle):
             self.events.tell(Evaluated(at, scores, report, weights, selection.candidates))
 
     def _log_at(
-        self, at: int, metrics: Metrics, role: Any, time: int | None, is_models: bool
+        self, at: int, metrics: Metrics, role: Role, time: int | None, is_models: bool
     ) -> None:
         counter, network, model = self._counter, self._network, self._models.expected
         if counter.axis == "epoch" and (at - counter.first_epoch) % self.options.log_every_n_epoch:

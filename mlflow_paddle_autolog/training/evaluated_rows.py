@@ -31,7 +31,7 @@ def _joined(first: EvaluationSample, other: EvaluationSample) -> EvaluationSampl
 class EvaluatedRows:
     """It sees the network's first calls in an evaluation, and changes nothing in the network."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: paddle.nn.Layer) -> None:
         self._network = network
         self._patch: Patch | None = None
         self._thread = threading.current_thread()

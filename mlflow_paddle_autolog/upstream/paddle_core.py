@@ -129,7 +129,7 @@ def assign(tensor: Any, array: np.ndarray) -> None:
         tensor.set_value(array)
 
 
-def unwrap(network: Any) -> Any:
+def unwrap(network: paddle.nn.Layer) -> Any:
     """The network inside `DataParallel` and fleet's wrappers."""
     while isinstance(vars(network).get("_sub_layers", {}).get("_layers"), paddle.nn.Layer) and any(
         kind.__module__.startswith("paddle.distributed") for kind in type(network).__mro__
@@ -138,17 +138,17 @@ def unwrap(network: Any) -> Any:
     return network
 
 
-def own_parameters(layer: Any) -> list[Any]:
+def own_parameters(layer: paddle.nn.Layer) -> list[Any]:
     return [parameter for parameter in layer._parameters.values() if parameter is not None]
 
 
-def is_sliced(network: Any) -> bool:
+def is_sliced(network: paddle.nn.Layer) -> bool:
     """Whether sharding stage 3 holds its parameters, of which each rank then has a slice."""
     dynamic = (p for p in network.parameters() if not is_static(p))
     return any("fw_storage" in vars(p) or not (p.stop_gradient or has_value(p)) for p in dynamic)
 
 
-def state_for_export(layer: Any, state: Mapping[str, Any]) -> dict[str, Any]:
+def state_for_export(layer: paddle.nn.Layer, state: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes of a dynamic copy of the layer, on one rank and on any device."""
     # Paddle exports only layers that believe they were built in dynamic mode.
     changed: dict[str, Any] = {"_init_in_dynamic_mode": True, "_original_funcs": {}}

@@ -13,43 +13,43 @@ from ..patching import Patch
 from .callers import nearest_caller
 
 
-def optimizer_of(model: Any) -> Any:
+def optimizer_of(model: paddle.Model) -> Any:
     return model._optimizer
 
 
-def loss_of(model: Any) -> Any:
+def loss_of(model: paddle.Model) -> Any:
     return model._loss
 
 
-def amp_level_of(model: Any) -> str:
+def amp_level_of(model: paddle.Model) -> str:
     return model._adapter._amp_level
 
 
-def scaler_of(model: Any, create: bool = False) -> Any:
+def scaler_of(model: paddle.Model, create: bool = False) -> Any:
     if create and amp_level_of(model) != "O0" and getattr(model, "_scaler", True) is None:
         model._scaler = paddle.amp.GradScaler(**model._adapter._amp_configs)
     return getattr(model, "_scaler", None)
 
 
-def metric_names(model: Any) -> list[str]:
+def metric_names(model: paddle.Model) -> list[str]:
     return model._metrics_name()
 
 
-def input_names(model: Any) -> list[str]:
+def input_names(model: paddle.Model) -> list[str]:
     return [spec.name for spec in model._inputs]
 
 
-def input_specs(model: Any) -> list[Any] | None:
+def input_specs(model: paddle.Model) -> list[Any] | None:
     """As declared, or else as the first batch was. None if neither is known."""
     is_dynamic = type(model._adapter).__name__.startswith("Dynamic")
     return None if is_dynamic and model._input_info is None else list(model._inputs)
 
 
-def inputs_were_inferred(model: Any) -> bool:
+def inputs_were_inferred(model: paddle.Model) -> bool:
     return model._is_shape_inferred
 
 
-def _caller(model: Any, name: str, with_local: str) -> FrameType | None:
+def _caller(model: paddle.Model, name: str, with_local: str) -> FrameType | None:
     def is_wanted(frame: FrameType) -> bool:
         code = frame.f_code
         has_local = with_local in code.co_varnames or with_local in code.co_cellvars
@@ -58,7 +58,7 @@ def _caller(model: Any, name: str, with_local: str) -> FrameType | None:
     return nearest_caller(is_wanted)
 
 
-def fit_locals(model: Any) -> dict[str, Any] | None:
+def fit_locals(model: paddle.Model) -> dict[str, Any] | None:
     """The variables of the `fit` that is calling us: its arguments, loaders and callbacks."""
     frame = _caller(model, "fit", "train_loader")
     return dict(frame.f_locals) if frame else None
@@ -71,7 +71,7 @@ class EpochLoop:
     shared between models and threads. Reading the loop's variables changes nothing in it.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: paddle.Model) -> None:
         self._frame = _caller(model, "_run_one_epoch", "data")
 
     def read(self) -> tuple[list[Any] | None, list[Any] | None, int | None]:
@@ -86,7 +86,7 @@ class EvaluatedBatches:
     It keeps the frame of `eval_batch`, whose variables outlast the call. A static graph has none.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: paddle.Model) -> None:
         self._adapter, self._thread = model._adapter, threading.current_thread()
         self._frame: FrameType | None = None
         self._patch = Patch(paddle.hapi.model, "_update_input_info", self._note_caller)
@@ -126,11 +126,11 @@ def predict_in_static_mode(model: Any, arrays: list[np.ndarray]) -> list[np.ndar
         adapter.mode = mode
 
 
-def has_accuracy(model: Any) -> bool:
+def has_accuracy(model: paddle.Model) -> bool:
     return any(isinstance(metric, paddle.metric.Accuracy) for metric in model._metrics)
 
 
-def global_batch_size(model: Any, mode: str, size: int, world_size: int) -> int:
+def global_batch_size(model: paddle.Model, mode: str, size: int, world_size: int) -> int:
     merged = model._adapter._merge_count.get(f"{mode}_batch", 0) if mode != "train" else 0
     return merged if merged > 0 else size * world_size
 

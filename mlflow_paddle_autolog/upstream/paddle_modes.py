@@ -21,7 +21,7 @@ def _tracer() -> Any:
     return (getattr(paddle, "base", None) or paddle.fluid).framework._dygraph_tracer()
 
 
-def place_of(network: Any) -> Any:
+def place_of(network: paddle.nn.Layer) -> Any:
     """None for a network without parameters, or in static mode."""
     dynamic = (each for each in network.parameters() if not paddle_core.is_static(each))
     return next((each.place for each in dynamic if paddle_core.has_value(each)), None)

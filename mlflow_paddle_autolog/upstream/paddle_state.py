@@ -12,7 +12,7 @@ import paddle
 from .paddle_core import is_tensor
 
 
-def tensors_of(network: Any) -> dict[str, Any]:
+def tensors_of(network: paddle.nn.Layer) -> dict[str, Any]:
     """Its parameters and persistable buffers, and any other tensor that an override lists."""
     found = dict(network._state_dict_impl(use_hook=False))
     if getattr(network.state_dict, "__func__", None) is not paddle.nn.Layer.state_dict:
@@ -24,7 +24,7 @@ def tensors_of(network: Any) -> dict[str, Any]:
     return found
 
 
-def tensors_for(network: Any, keys: Collection[str]) -> dict[str, Any]:
+def tensors_for(network: paddle.nn.Layer, keys: Collection[str]) -> dict[str, Any]:
     """As `tensors_of`, or as its `state_dict` renames and chooses them, if that gave these keys."""
     own = tensors_of(network)
     if not keys or all(key in keys for key in own):

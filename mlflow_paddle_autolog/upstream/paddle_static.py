@@ -11,13 +11,13 @@ def is_static_function(value: Any) -> bool:
     return type(value).__name__.endswith("StaticFunction")
 
 
-def static_functions(layer: Any) -> dict[str, Any]:
+def static_functions(layer: paddle.nn.Layer) -> dict[str, Any]:
     """The layer's methods that are static functions."""
     members = {k: v for kind in reversed(type(layer).__mro__) for k, v in vars(kind).items()}
     return {k: v for k, v in (members | vars(layer)).items() if is_static_function(v)}
 
 
-def dynamic_functions(layer: Any) -> dict[str, Any]:
+def dynamic_functions(layer: paddle.nn.Layer) -> dict[str, Any]:
     """The plain functions behind the methods that `to_static` or an export has replaced."""
     originals = {**vars(layer).get("_original_funcs", {})}
     originals.update({k: v._dygraph_function for k, v in static_functions(layer).items()})
@@ -40,7 +40,7 @@ def bound_to(layer: Any, function: Any) -> Any:
     return function._descriptor_cache.get(layer, function)
 
 
-def declared_input_spec(layer: Any) -> Any:
+def declared_input_spec(layer: paddle.nn.Layer) -> Any:
     forward = static_functions(layer).get("forward")
     return forward._input_spec if forward is not None else None
 

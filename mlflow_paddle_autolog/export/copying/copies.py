@@ -35,7 +35,7 @@ class _Limited:
         return self._file.write(data)
 
 
-def can_widen(network: Any) -> bool:
+def can_widen(network: paddle.nn.Layer) -> bool:
     halves = filter(paddle_core.is_half, network.parameters())
     return 0 < sum(math.prod(parameter.shape) for parameter in halves) <= MOST_HALVES_TO_WIDEN
 
@@ -46,7 +46,7 @@ def _installed_classes(network: Any) -> set[type]:
     return {kind for kind in classes if users_code.is_installed(users_code.home_of(kind))}
 
 
-def start_exporter(network: Any) -> None:
+def start_exporter(network: paddle.nn.Layer) -> None:
     """Let the exporter import, in the background, what it will need for this network."""
     classes = _installed_classes(network)
     modules = {kind.__module__ for kind in classes} | changes.modules_that_changed(classes)

@@ -168,7 +168,7 @@ class NetworkPickler(cloudpickle.CloudPickler):
             return stand_ins.as_it_is, (paddle_static.dynamic_function(value),)
         return NotImplemented if kind in self.dispatch_table else self._object(value)
 
-    def _layer_state(self, layer: Any) -> dict[str, Any]:
+    def _layer_state(self, layer: paddle.nn.Layer) -> dict[str, Any]:
         restores_itself = type(layer).__setstate__ is not paddle.nn.Layer.__setstate__
         state = paddle_core.state_for_export(
             layer, layer.__getstate__() if restores_itself else vars(layer)

@@ -60,7 +60,7 @@ def _batch_size_of(loader: Any) -> int | None:
     return getattr(sampler, "batch_size", None) or getattr(loader, "batch_size", None)
 
 
-def _fit_params(model: Any, fit: Logs) -> Logs:
+def _fit_params(model: paddle.Model, fit: Logs) -> Logs:
     """From the loaders, since `fit` ignores its own arguments when it is given a `DataLoader`."""
     loader = fit.get("train_loader")
     sampler = getattr(loader, "batch_sampler", None)

@@ -116,7 +116,7 @@ class Loaders:
         for each in self.passes:
             each.batch = {}
 
-    def see_call(self, network: Any, arguments: Any) -> None:
+    def see_call(self, network: paddle.nn.Layer, arguments: Any) -> None:
         """Only an unchanged batch counts: a model would lack what the loop did to it."""
         given = list(_dense_tensors(arguments).values())
         for each in self.passes:
@@ -128,7 +128,7 @@ class Loaders:
                     each.feeds.setdefault(id(network), (network, feed, None))
                     self._on_evaluation(network, feed)
 
-    def see_step(self, network: Any) -> list[Feed] | None:
+    def see_step(self, network: paddle.nn.Layer) -> list[Feed] | None:
         """What trains it, the main one first. Empty if that is unknown; None if nothing is new."""
         # A pass that has been dropped was only a look at the data, unless there is no other.
         passes = [each for each in self.passes if each.iterator()] or self.passes[-1:]

@@ -158,7 +158,7 @@ class Loop:
             for feed in feeds or ():
                 self._see(name, "train", feed)
 
-    def see_evaluation(self, network: Any, feed: Feed) -> None:
+    def see_evaluation(self, network: paddle.nn.Layer, feed: Feed) -> None:
         for name in (name for name, each in self._networks.items() if each is network):
             self._see(name, "eval", feed)
 

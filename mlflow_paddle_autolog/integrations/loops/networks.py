@@ -108,7 +108,7 @@ class Calls:
     def owners(self, optimizer: Any) -> list[Any]:
         return _owners(optimizer, list(self.batches))
 
-    def _note(self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def _note(self, layer: paddle.nn.Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if self._notes_batches and layer not in self.batches:
             self.batches[layer] = _batch(layer, args, kwargs)
         if self.loaders.passes:
@@ -132,7 +132,7 @@ def parameter_ids(optimizer: Any) -> set[int]:
     return set(map(id, paddle_gradients.parameters_of(optimizer)))
 
 
-def ids_in(layer: Any) -> set[int]:
+def ids_in(layer: paddle.nn.Layer) -> set[int]:
     try:
         return set(map(id, layer.parameters()))
     except AttributeError:  # its constructor has not run
@@ -150,7 +150,7 @@ def _owners(optimizer: Any, called: list[Any]) -> list[Any]:
     return [paddle_core.unwrap(layer) for layer in whole[:1] or sharing]
 
 
-def name_of(network: Any) -> str:
+def name_of(network: paddle.nn.Layer) -> str:
     """The outermost variable that the script holds it in, which tells two of one class apart."""
     for frame, _ in reversed(list(traceback.walk_stack(None))):
         package = frame.f_globals.get("__name__", "").partition(".")[0]

@@ -110,7 +110,7 @@ class Recorder(paddle_steps.Listener):
             self._new[optimizer] = threading.current_thread()
             self._calls.watch()
 
-    def _on_evaluation(self, network: Any, feed: Feed) -> None:
+    def _on_evaluation(self, network: paddle.nn.Layer, feed: Feed) -> None:
         if (loop := self._loop) and not self._is_anothers():
             loop.see_evaluation(network, feed)
 
