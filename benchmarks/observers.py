@@ -18,7 +18,7 @@ def network_and_batch(subject):
     if subject == "ResNet-18":
         network, x = paddle.vision.models.resnet18(num_classes=3), floats(8, 3, 32, 32)
     else:
-        layers = nn.Linear(64, 320), nn.ReLU(), nn.Linear(320, 320), nn.Linear(320, 3)
+        layers = nn.Linear(64, 480), nn.ReLU(), nn.Linear(480, 480), nn.Linear(480, 3)
         network, x = nn.Sequential(*layers), floats(64, 64)
     return network, [paddle.to_tensor(x), paddle.to_tensor(integers(3, len(x), 1))]
 

@@ -32,7 +32,7 @@ def time_runs(is_started_by_script, spool):
 
 def report():
     for name, is_started in [("Runs of a Tracker", False), ("Runs of start_run", True)]:
-        sweeps = [measure(time_runs, is_started, f"{is_started}{index}") for index in range(3)]
+        sweeps = [measure(time_runs, is_started, f"{is_started}{index}") for index in range(5)]
         first, last = map(median, zip(*sweeps, strict=True))
         print(f"{name}: {first * 1e3:.1f} ms, later {last * 1e3:.1f} ms, {last / first:.2f}x")
 
