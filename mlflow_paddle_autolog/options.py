@@ -28,7 +28,8 @@ class NotGiven(str):
     """A default that equals its text, but can be told from the same text given by the user."""
 
 
-DEFAULT_MONITOR, DEFAULT_MODE = NotGiven("eval_loss_mean"), NotGiven("min")
+DEFAULT_MONITOR = NotGiven("eval_loss_mean")
+DEFAULT_MODE = NotGiven("min")
 
 
 def _is_count(value: Any) -> bool:
