@@ -220,8 +220,8 @@ def test_what_a_signal_raises_in_our_work_comes_through(
 def test_a_signal_that_is_someone_elses_does_not_end_the_process(store):
     jobs.run("""
         import multiprocessing, signal, time, mlflow
-        from mlflow_paddle_autolog.signals import watchdog
-        watchdog.SECONDS_FOR_MAIN_THREAD = 0.2
+        from mlflow_paddle_autolog.signals import handlers
+        handlers.SECONDS_FOR_MAIN_THREAD = 0.2
         with mlflow.paddle.Tracker():
             for _ in range(20):
                 child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
