@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from ..credentials import url_without_credentials
-from ..upstream import sql_transactions, store_hooks
+from ..upstream import forks, store_hooks
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +60,7 @@ def is_locked(uri: str, seconds: float = 1) -> bool:
     written_at = os.path.getmtime(path)
     try:
         with (
-            sql_transactions.between_forks(),
+            forks.between_forks(),
             closing(sqlite3.connect(path, timeout=seconds)) as db,
         ):
             db.execute("BEGIN IMMEDIATE")

@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 from .. import ranks
 from ..serving.graphs import dtype_name, dynamic_mode
 from ..split_tensors import holds_split
-from ..upstream import paddle_core, paddle_hapi, paddle_state
+from ..upstream import paddle_core, paddle_hapi
 from .weights_index import widened
 
 NAME_TABLE = "StructuredToParameterName@@"
@@ -119,11 +119,11 @@ class TrainState:
 
     def weights(self) -> dict[str, Any]:
         """The network's own tensors, and no copies."""
-        return paddle_state.tensors_of(self.network)
+        return paddle_core.tensors_of(self.network)
 
     def weights_for(self, saved: Collection[str]) -> dict[str, Any]:
         """As `weights`, under the keys of saved ones, which may come from a `state_dict`."""
-        return paddle_state.tensors_for(self.network, saved)
+        return paddle_core.tensors_for(self.network, saved)
 
     def has_split_weights(self) -> bool:
         return holds_split([*self.network.parameters(), *self.network.buffers()])

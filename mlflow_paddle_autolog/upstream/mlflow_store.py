@@ -18,7 +18,7 @@ from mlflow.tracking.default_experiment import registry as default_experiment
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 
-from . import mlflow_http, sql_transactions, store_hooks
+from . import forks, mlflow_http, store_hooks
 from .private_names import MissingName, attribute, find, if_missing
 
 try:
@@ -64,13 +64,13 @@ def store_opener() -> Callable[[str], AbstractStore]:
 def open_store(uri: str) -> AbstractStore:
     """The store itself. `MlflowClient` prints to standard output and links the active model."""
     with store_hooks.bypassed():
-        return sql_transactions.guarded(lambda: store_opener()(uri))
+        return forks.guarded(lambda: store_opener()(uri))
 
 
 def open_registry(tracking_uri: str, registry_uri: str | None) -> Any:
     with store_hooks.bypassed():
         open_client = attribute(MlflowClient(tracking_uri, registry_uri), "_get_registry_client")
-        return sql_transactions.guarded(lambda: open_client().store)
+        return forks.guarded(lambda: open_client().store)
 
 
 def default_experiment_id() -> str:

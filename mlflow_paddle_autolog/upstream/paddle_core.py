@@ -1,7 +1,7 @@
 """Paddle's tensors, layers, optimizers and random streams, in both graph modes."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import MethodType
 from typing import Any
 
@@ -345,3 +345,28 @@ def restore_portable_random_states(states: list[Any]) -> None:
 def padding_index(embedding: Any) -> int | None:
     index = getattr(embedding, "_padding_idx", None)
     return None if index is None else int(index) % embedding.weight.shape[0]
+
+
+def tensors_of(network: paddle.nn.Layer) -> dict[str, Any]:
+    """Its parameters and persistable buffers, and any other tensor that an override lists.
+
+    A hook or an override may cast, copy, rename or drop those of `state_dict`, as AMP's does.
+    """
+    found = dict(network._state_dict_impl(use_hook=False))
+    if getattr(network.state_dict, "__func__", None) is not paddle.nn.Layer.state_dict:
+        known, again = set(map(id, found.values())), network.state_dict()
+        for key, value in network.state_dict().items():
+            is_kept = is_tensor(value) and again.get(key) is value  # and not made for the call
+            if is_kept and id(value) not in known:
+                found.setdefault(key, value)
+    return found
+
+
+def tensors_for(network: paddle.nn.Layer, keys: Collection[str]) -> dict[str, Any]:
+    """As `tensors_of`, or as its `state_dict` renames and chooses them, if that gave these keys."""
+    own = tensors_of(network)
+    if not keys or all(key in keys for key in own):
+        return own
+    listed, known = dict(network.state_dict()), set(map(id, own.values()))
+    fits = listed and all(key in keys and id(value) in known for key, value in listed.items())
+    return listed if fits else own

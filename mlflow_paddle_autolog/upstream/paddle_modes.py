@@ -14,7 +14,6 @@ from . import paddle_core
 
 _OWN_TABLES = ("_parameters", "_buffers", "_sub_layers", "_non_persistable_buffer_names_set")
 _STREAMS = (np.random.Generator, np.random.RandomState, random.Random)
-_core = (getattr(paddle, "base", None) or paddle.fluid).core
 
 
 def _tracer() -> Any:
@@ -113,7 +112,7 @@ def without_collectives() -> Iterator[None]:
 
 
 def _changed_flags() -> dict[str, Any]:
-    flags = _core.globals()
+    flags = (getattr(paddle, "base", None) or paddle.fluid).core.globals()
     values = {name: flags[name] for name in sorted(flags.keys())}
     return {name: value for name, value in values.items() if value != flags.get_default(name)}
 

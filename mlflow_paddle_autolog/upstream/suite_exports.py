@@ -11,7 +11,7 @@ from typing import Any
 import paddle
 
 from ..patching import Patch
-from .paddle_state import tensors_for
+from .paddle_core import tensors_for
 
 
 def as_dict(value: Any, kind: Callable[..., Any] = dict) -> Any:

@@ -62,6 +62,33 @@ def test_what_a_pool_logged_in_an_outage_arrives_with_the_run(remote, proxy, spo
     assert (remote.steps("score"), os.listdir(spool)) == (list(range(8)), [])
 
 
+IMPORTING = """
+    import multiprocessing, pathlib, sys, threading, mlflow
+    pathlib.Path("slow.py").write_text("import __main__; __main__.wait(); VALUE = 7")
+    sys.path.insert(0, ".")
+    inside, may_end = threading.Event(), threading.Event()
+
+    def wait():
+        if threading.current_thread().name == "importer":
+            inside.set(), may_end.wait()
+
+    def value():
+        import slow
+        return slow.VALUE
+
+    mlflow.paddle.autolog()
+    threading.Thread(target=value, name="importer", daemon=True).start()
+    inside.wait()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(pool.apply_async(value).get(20))
+    may_end.set()
+"""
+
+
+def test_a_child_imports_what_another_thread_was_importing_at_the_fork():
+    assert jobs.run(IMPORTING).stdout.split()[-1] == "7"
+
+
 def test_an_offline_run_with_a_pool_warns_once(store, spool):
     said = jobs.run(POOL, MLFLOW_TRACKING_URI=store.uri, MLFLOW_PADDLE_OFFLINE="1").stderr
     assert said.count("mlflow-paddle sync") == 1

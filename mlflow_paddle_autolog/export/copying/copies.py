@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import paddle
 
-from ...upstream import paddle_core, paddle_state
+from ...upstream import paddle_core
 from ...workers.process import environment as worker_environment
 from .. import process, start_up
 from ..messages import NetworkCopy
@@ -83,7 +83,7 @@ def write_pickle(
         limit: The bytes past which the pickle raises `OverflowError`.
     """
     references = References()
-    weights = None if network is None else paddle_state.tensors_of(network)
+    weights = None if network is None else paddle_core.tensors_of(network)
     with open(prefix.with_suffix(".pkl"), "wb") as file:
         limited: Any = _Limited(file, limit)
         NetworkPickler(limited, references, weights, widen=widen).write(source, network)

@@ -2,24 +2,28 @@
 
 import gc
 import inspect
+import numbers
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+import paddle
+
+from ... import ranks
 from ...faults import Reporter
 from ...model.facts import Description
 from ...model.state import TrainState
 from ...options import options_in_force
 from ...reports.segmentation import ClassScores
 from ...training import Result, Rule
+from ...upstream.callers import nearest_caller
 from ..adapter import Adapter, Function
 from ..front_end import FrontEnd
-from . import loop_state
-from .loop_state import LoopState
 
 # Each is both a cached property of `SegBuilder` and an argument of `train`.
 _PARTS = ("model", "train_dataset", "optimizer")
@@ -27,6 +31,69 @@ _PARTS = ("model", "train_dataset", "optimizer")
 # By the part's id, while it lives: a data set need not be hashable. Outlasts the patches.
 _configs: dict[int, Any] = {}
 _NOT_PARAMS = ("model", "train_dataset", "val_dataset", "optimizer", "losses", "logger")
+
+
+class UnknownLoop(Exception):
+    """This version of PaddleSeg has other variables than those that we know."""
+
+
+@dataclass(frozen=True)
+class LoopState:
+    iteration: int  # from 1
+    resumed_at: int
+    last_iteration: int
+    images: paddle.Tensor
+    labels: paddle.Tensor
+    averaged_model: paddle.nn.Layer | None
+    report: dict[str, float] | None  # the metrics of the logging interval that has just ended
+
+
+def _checked(variables: Mapping[str, Any], name: str, kind: type) -> Any:
+    if not isinstance(value := variables.get(name), kind):
+        found = f"a {type(value).__name__}" if name in variables else "missing"
+        raise UnknownLoop(f"the variable `{name}` of paddleseg.core.train is {found}")
+    return value
+
+
+def _number(variables: Mapping[str, Any], name: str) -> float:
+    return float(_checked(variables, name, numbers.Real))
+
+
+def _report(variables: Mapping[str, Any], iterations_left: int, epoch: float) -> dict[str, float]:
+    loss, losses = _number(variables, "avg_loss"), _checked(variables, "avg_loss_list", list)
+    metrics = {
+        "loss": loss,
+        "lr": _number(variables, "lr"),
+        "batch_cost": (batch_cost := _number(variables, "avg_train_batch_cost")),
+        "reader_cost": _number(variables, "avg_train_reader_cost"),
+        "samples_per_sec": variables["batch_cost_averager"].get_ips_average() * ranks.world_size(),
+        "eta_seconds": iterations_left * batch_cost,
+        "epoch": epoch,
+    }
+    if len(losses) > 1:
+        metrics |= {f"loss_{index}": each for index, each in enumerate(losses)}
+    return metrics
+
+
+def read_loop(loop: CodeType, *, with_report: bool) -> LoopState | None:
+    """Read the loop that is calling us. None if the caller is some other code."""
+    if (frame := nearest_caller(lambda each: each.f_code is loop)) is None:
+        return None
+    variables = frame.f_locals
+    iteration, resumed_at, last_iteration, per_epoch = (
+        int(_checked(variables, name, numbers.Real))
+        for name in ("iter", "start_iter", "iters", "iters_per_epoch")
+    )
+    left = last_iteration - iteration
+    return LoopState(
+        iteration=iteration,
+        resumed_at=resumed_at,
+        last_iteration=last_iteration,
+        images=_checked(variables, "images", paddle.Tensor),
+        labels=_checked(variables, "labels", paddle.Tensor),
+        averaged_model=variables.get("ema_model"),
+        report=_report(variables, left, iteration / per_epoch) if with_report else None,
+    )
 
 
 def _remember(part: object, config: Any) -> None:
@@ -125,7 +192,7 @@ class PaddleSegAdapter(Adapter):
             self.training.begin_evaluation()
         result = original(*args, **kwargs)
         with self.training.guard("PaddleSeg's metrics"):
-            if loop := loop_state.take(self._loop, with_report=name == "calculate_eta"):
+            if loop := read_loop(self._loop, with_report=name == "calculate_eta"):
                 self._on_iteration(loop)
                 if name == "evaluate":
                     self._on_evaluation(result, is_averaged=args[0] is loop.averaged_model)

@@ -1,10 +1,12 @@
-"""Keeps a fork from landing in the middle of another thread's transaction.
+"""Keeps a forked child from being stuck in another thread's transaction or import.
 
 SQLite notes its locks in the memory of the process. A child that inherits such a note finds the
 database locked for ever, since the thread that would unlock it is not in the child.
 """
 
+import importlib._bootstrap
 import os
+import sys
 import threading
 import time
 import weakref
@@ -77,6 +79,13 @@ def _in_parent() -> None:
 def _in_child() -> None:
     _forks.clear()
     _transactions.clear()
+    # MLflow imports in many of its calls, so our threads do too. Their locks would never open.
+    locks = vars(importlib._bootstrap).get("_module_locks", {})
+    for name, lock in list(locks.items()):
+        if getattr(lock(), "owner", None) != threading.get_ident():
+            locks.pop(name, None)
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
     # The parent's sender goes on using these connections. A database in memory lives in its own.
     for engine in filter(None, (getattr(store, "engine", None) for store in _guarded)):
         if engine.url.database not in (None, "", ":memory:"):
