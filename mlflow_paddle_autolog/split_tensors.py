@@ -17,7 +17,8 @@ class SplitTensorError(ValueError):
 
 def is_distributed(value: Any) -> bool:
     tensor = getattr(sys.modules.get("paddle"), "Tensor", None)
-    return tensor is not None and issubclass(type(value), tensor) and value.is_dist()
+    is_tensor = tensor is not None and issubclass(type(value), tensor)
+    return is_tensor and getattr(value, "is_dist", bool)()  # which propeller's Paddle lacks
 
 
 def is_split(value: Any, *, rows_suffice: bool = False) -> bool:

@@ -111,8 +111,10 @@ def without_collectives() -> Iterator[None]:
         group.process_group = own
 
 
-def _changed_flags() -> dict[str, Any]:
+def _changed_flags() -> dict[str, Any] | None:
     flags = (getattr(paddle, "base", None) or paddle.fluid).core.globals()
+    if not hasattr(flags, "get_default"):  # propeller's Paddle cannot tell
+        return None
     values = {name: flags[name] for name in sorted(flags.keys())}
     return {name: value for name, value in values.items() if value != flags.get_default(name)}
 
