@@ -8,6 +8,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -106,6 +107,27 @@ def _join_fluent_api(fluent: ModuleType) -> None:
     )
 
 
+def _report(method: str, module: str, /, *args: Any, **kwargs: Any) -> Any:
+    original, trainer, *others = args
+    if "mlflow" not in getattr(getattr(trainer, "args", None), "report_to", ()):
+        return original(trainer, *others, **kwargs)
+    from mlflow_paddle_autolog.integrations.trainers.report_to import report
+
+    return report(method, module, *args, **kwargs)
+
+
+def _offer_report_to(module: ModuleType) -> None:
+    """Now and for good, so that these patches lie under autologging's, which come and go."""
+    suite = module.__name__.partition(".")[0]
+    with suppress(AttributeError, KeyError):  # the suite then says that it has no "mlflow"
+        names = sys.modules[f"{suite}.trainer.integrations"].INTEGRATION_TO_CALLBACK
+        if "mlflow" not in names:
+            for method in ("train", "evaluate", "predict"):
+                Patch(module.Trainer, method, partial(_report, method, module.__name__))
+            # A callback never sees its Trainer, nor a failure, so it has nothing to do.
+            names["mlflow"] = module.TrainerCallback
+
+
 def is_switched_off() -> bool:
     return os.environ.get("MLFLOW_PADDLE_PLUGIN", "").strip().lower() in ("0", "false", "no", "off")
 
@@ -114,3 +136,5 @@ if not is_switched_off():
     version_range.drop(package.FLAVOR_NAME)
     register_post_import_hook(_take_over, "mlflow.paddle")
     register_post_import_hook(_join_fluent_api, "mlflow.tracking.fluent")
+    register_post_import_hook(_offer_report_to, "paddlenlp.trainer.trainer")
+    register_post_import_hook(_offer_report_to, "paddleformers.trainer.trainer")

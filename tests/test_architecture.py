@@ -34,7 +34,7 @@ MAY_IMPORT = {
     "runs": BASE | {"gate", "journal", "delivery", "offline/local"},
     "offline/script": BASE | {"journal", "delivery", "offline/local", "runs"},
     "workers": BASE,
-    "reports": {"split_tensors"},  # the process that draws imports it, and must start quickly
+    "reports": {"split_tensors", "serving"},  # the process that draws imports it, and must be quick
     "serving": set(),
     "export": BASE | {"serving", "workers"},
     "model": BASE | {"export", "gate", "serving", "workers"},

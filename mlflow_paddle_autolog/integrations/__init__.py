@@ -17,7 +17,7 @@ _PADDLEDET = FrontEnd("ppdet", "2.6", "3")
 # The module to wait for, its adapter, and the versions that the adapter knows.
 ADAPTERS = {
     "paddle": ("framework", FrontEnd("paddle", "2.6", "4")),
-    "paddlenlp.trainer.trainer": ("trainers.train", FrontEnd("paddlenlp", "2.8", "2.9")),
+    "paddlenlp.trainer.trainer": ("trainers.train", FrontEnd("paddlenlp", "2.8", "3.1")),
     "paddleformers.trainer.trainer": ("trainers.train", FrontEnd("paddleformers", "1.2", "1.3")),
     "paddleseg.core.train": ("paddleseg.train", FrontEnd("paddleseg", "2.8", "2.9")),
     "paddlets.models.anomaly": ("paddlets.fit", _PADDLETS),

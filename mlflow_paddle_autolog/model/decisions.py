@@ -19,6 +19,7 @@ from ..serving.errors import refuse
 from ..serving.graphs import Graph, Spec
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
+from ..serving.tasks.embedding import needs_pooling
 from ..upstream import paddle_core
 from . import example_batches, picture_transform
 from .facts import NetworkFacts
@@ -103,7 +104,14 @@ def task_of(
     """The graph, which may lose its pictures, the task, and its name for `model_config`."""
     told = options.model_config.get("task", "auto")
     task, is_sure = detect_task(facts, graph, told)
-    if (reason := task.head.misfit(graph)) and told != "auto":
+    if task.needs_text and task is not task.head and (reason := task.misfit(graph)):
+        if options.tokenizer is not None:
+            raise refuse(f"The model cannot take text, because {reason}.")
+        reporter.warn(f"The model takes token ids and no text, because {reason}.")
+        task = task.head
+    lacks_text = task.head.needs_text and task is task.head
+    reason = task.head.misfit(graph) or ("it has no `tokenizer`" if lacks_text else None)
+    if reason and told != "auto":
         if options.task:
             raise refuse(f"The task cannot be {told!r}, because {reason}.")
         reporter.warn(f"The task {told!r} of model_config is ignored, because {reason}.")
@@ -141,6 +149,12 @@ def defaults_of(
     known, outputs, warn = source.facts.known, task.head.outputs, reporter.warn
     config = {name: each.default for name, each in {**task.head.settings, **task.settings}.items()}
     found = {"pad_value": _pad_value(source.network), **known.defaults}
+    if task.needs_text and needs_pooling(graph):
+        found = {"pooling": "mean", "normalize": True} | {
+            k: v for k, v in found.items() if v is not None
+        }
+    if task.head.needs_text and options.model_config.get("task") == task.head.name:
+        found["output"] = task.head.outputs[-1]  # or else `forward`'s, as for any Trainer's model
     if _has_met_missing_values(result, source, options):
         found["allow_missing"] = True
     config |= {name: value for name, value in found.items() if name in config and value is not None}

@@ -16,6 +16,7 @@ from ..serving.graphs import Graph, Spec, dtype_name, spec_of
 from ..split_tensors import holds_split
 from ..upstream import paddle_core, paddle_static
 from .facts import NetworkFacts
+from .token_batches import TokenBatches
 
 if TYPE_CHECKING:
     from ..serving.tasks.base import Task
@@ -45,16 +46,19 @@ class BatchWatcher:
         self._network, self._facts = network, facts
         self.sample: Sample | None = None
         self._shapes: list[Any] = []
-        self._count, facts.has_missing_values = 0, False
+        self._count, facts.has_missing_values, facts.tokens = 0, False, None
 
     def _read(self, tensors: list[Any], shapes: list[Any]) -> None:
         """A picture has no gaps, and takes long to read."""
-        for tensor, shape in zip(tensors, shapes, strict=True):
+        arrays = {}
+        for at, (tensor, shape) in enumerate(zip(tensors, shapes, strict=True)):
             if len(shape) < 4 and math.prod(shape) <= _MOST_VALUES_READ:
-                array = paddle_core.own_part(tensor)
+                array = arrays[at] = paddle_core.own_part(tensor)
                 self._facts.has_missing_values |= inputs.has_missing(array)
                 if len(tensors) == 1 and array.ndim == 2 and self._facts.data:
                     self._facts.data.see_rows(array)
+        if self._facts.tokens:
+            self._facts.tokens.see(arrays)
 
     def see(
         self,
@@ -65,20 +69,25 @@ class BatchWatcher:
     ) -> None:
         tensors = [each for _, each in nesting.leaves(values) if hasattr(each, "shape")]
         shapes = paddle_core.shapes_of(tensors)
+        if shapes != self._shapes and not holds_split(tensors, rows_suffice=True):
+            if self.sample is None:
+                names = default_names(self._network, len(values)) if names is None else names
+                sample = _sample_of(dict(zip(names, values, strict=True)), by_keyword)
+                sample.preferably_free, sample.is_from_training = preferably_free or set(), True
+                self.sample = self._facts.batch = sample
+                self._facts.tokens = TokenBatches.like(sample)
+            self._note_shapes(self.sample, shapes)
         self._count += 1
         if self._count <= _BATCHES_READ or self._count % _BATCHES_READ == 0:
             self._read(tensors, shapes)
-        if shapes == self._shapes or holds_split(tensors, rows_suffice=True):
-            return
+
+    def _note_shapes(self, sample: Sample, shapes: list[Any]) -> None:
         self._shapes = shapes
-        if self.sample is None:
-            names = default_names(self._network, len(values)) if names is None else names
-            sample = _sample_of(dict(zip(names, values, strict=True)), by_keyword)
-            sample.preferably_free, sample.is_from_training = preferably_free or set(), True
-            self.sample = self._facts.batch = sample
-        for index, (first, shape) in enumerate(zip(self.sample.arrays, shapes, strict=False)):
+        for index, (first, shape) in enumerate(zip(sample.arrays, shapes, strict=False)):
             sizes = enumerate(zip(first.shape, shape, strict=False))
-            self.sample.free.update((index, axis) for axis, (a, b) in sizes if axis and a != b)
+            sample.free.update((index, axis) for axis, (a, b) in sizes if axis and a != b)
+        if self._facts.tokens:
+            self._facts.tokens.see_shapes(shapes)
 
 
 def forward_arguments(network: Any) -> tuple[list[str], list[str]]:
@@ -110,7 +119,7 @@ def from_signature(network: Any, schema: Any) -> list[Spec]:
         for spec, name in zip(schema.inputs, names, strict=True)
     }
     # A signature's order is that of whatever dictionary it was inferred from.
-    ordered, by_keyword = _call_style(network, list(specs))
+    ordered, by_keyword = call_style(network, list(specs))
     return [{"name": name, **specs[name], "by_keyword": by_keyword} for name in ordered]
 
 
@@ -124,7 +133,7 @@ def _open_axes(specs: Sequence[Spec], arrays: Sequence[np.ndarray]) -> set[Axis]
     }
 
 
-def _call_style(network: Any, names: list[str]) -> tuple[list[str], bool]:
+def call_style(network: Any, names: list[str]) -> tuple[list[str], bool]:
     """The names in `forward`'s order, and whether they skip any of its arguments."""
     taken, _ = forward_arguments(network)
     if not set(names) <= set(taken):
@@ -177,12 +186,11 @@ def as_request(example: Any, specs: Sequence[Spec]) -> Any:
 
 
 def is_for_task(example: Any, task: "Task | None") -> bool:
-    """Whether it is what a task makes the network's tensors of, such as text or a history."""
+    """Whether it is what a task makes the network's tensors of, such as a history."""
     if task is None or (schema := task.input_schema(Graph())) is None:
         return False
-    if (table := tables.as_table(example)) is not None:
-        return not set(table).isdisjoint(schema.input_names())
-    return isinstance(example[0] if isinstance(example, list) and example else example, str)
+    table = tables.as_table(example)
+    return table is not None and not set(table).isdisjoint(schema.input_names())
 
 
 def _nested(network: Any, example: Any) -> Sample | None:
@@ -191,7 +199,7 @@ def _nested(network: Any, example: Any) -> Sample | None:
         return None
     arguments, by_keyword = {default_names(network)[0]: example}, False
     if isinstance(example, Mapping) and set(example) <= set(forward_arguments(network)[0]):
-        names, by_keyword = _call_style(network, list(example))
+        names, by_keyword = call_style(network, list(example))
         arguments = {name: example[name] for name in names}
     with suppress(ValueError):  # rows of different lengths
         sample = _sample_of(_as_arrays(arguments, lists_too=True), by_keyword)
@@ -207,7 +215,7 @@ def _from_example(network: Any, example: Any, specs: list[Spec] | None) -> Sampl
     keys = list(example) if isinstance(example, Mapping) else []
     is_table = all(tables.is_column(example[key]) for key in keys)
     if keys and (set(keys) <= set(forward_arguments(network)[0]) or not (specs or is_table)):
-        names, by_keyword = _call_style(network, keys)
+        names, by_keyword = call_style(network, keys)
     arrays = inputs.split(as_request(example, ()), names)
     if specs and len(specs) == len(arrays):
         arrays = [inputs.conform(array, spec) for array, spec in zip(arrays, specs, strict=True)]
@@ -324,4 +332,6 @@ def candidates(
     weights = [dtype_name(parameter.dtype) for parameter in network.parameters()]
     for sample in found:
         for typed in _retyped(sample, "float64" if "float64" in weights else "float32"):
+            if trained and trained.names == typed.names:
+                typed = replace(typed, preferably_free=trained.preferably_free)
             yield typed if are_declared or trained else _with_free_length(typed)

@@ -11,6 +11,7 @@ from ..serving.graphs import Graph
 if TYPE_CHECKING:
     from ..export.sample import Sample
     from ..serving.tasks.base import Task
+    from .token_batches import TokenBatches
     from .training_data import TrainingData
     from .weights_index import StoredKeys
 
@@ -28,6 +29,7 @@ class Description:
     example: Any = None  # a request, if that is not a batch
     is_suites: bool = False  # it has come from a vision suite's export
     gives_results: bool = False  # by default, as its suite's own tools do
+    tokenizer: Any = None
 
 
 class GraphFiles(NamedTuple):
@@ -52,6 +54,7 @@ class NetworkFacts:
     known: Description = field(default_factory=Description)
     batch: "Sample | None" = None  # the first that it trained on
     data: "TrainingData | None" = None
+    tokens: "TokenBatches | None" = None  # of its training, if it takes sequences of ids
     loss: str = ""  # its name, in lower case
     ignored_label: int | None = None
     has_accuracy: bool = False  # among its metrics

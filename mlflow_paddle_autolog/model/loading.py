@@ -27,7 +27,7 @@ from ..serving.spec import ModelSpec, read_spec, require_trust
 from ..serving.tasks import CHOICES
 from ..signals.shutdown import at_exit
 from ..upstream import mlflow_models, paddle_core
-from . import weights_index
+from . import pretrained, weights_index
 from .facts import Description, Origin, facts_of
 from .state import NAME_TABLE, TrainState, assign, read_paddle_file
 
@@ -133,6 +133,7 @@ def _description(spec: ModelSpec, folder: Path) -> Description:
     """So that a model which is loaded and saved again does what it did."""
     _, *others = spec.networks.items()
     files = [*spec.task.files(), *(str(Path(graph.pickled_model).parent) for _, graph in others)]
+    files += [name for name in pretrained.FOLDERS if name not in files and (folder / name).is_dir()]
     return Description(
         spec.defaults.get("task", "auto"),
         None if spec.task.name in CHOICES else spec.task,

@@ -54,11 +54,15 @@ def _ship_loader(code: Path, task: Task) -> str:
     root = Path(serving.__file__).parent
     sources = {p.relative_to(root).as_posix(): p.read_bytes() for p in sorted(root.rglob("*.py"))}
     sources["__init__.py"] = sources.pop("shipped_init.py")
-    for name in tasks.BY_NAME.keys() - tasks.CHOICES if task.name in tasks.CHOICES else ():
-        # No setting can choose it, and each file takes time to load.
-        sources.pop(f"tasks/{tasks.BY_NAME[name].__module__.rpartition('.')[2]}.py", None)
+    # What no setting can choose stays out, since each file takes time to load.
+    for name, kind in tasks.BY_NAME.items():
+        is_unreachable = name not in tasks.CHOICES and task.name in tasks.CHOICES
+        if is_unreachable or (kind.needs_text and not task.needs_text):
+            sources.pop(f"tasks/{kind.__module__.rpartition('.')[2]}.py", None)
+    sources = {k: v for k, v in sources.items() if task.needs_text or not k.startswith("text/")}
     name = f"mlflow_paddle_loader_{hashlib.sha256(b''.join(sources.values())).hexdigest()[:12]}"
-    (code / name / "tasks").mkdir(parents=True, exist_ok=True)
+    for room in {Path(file_name).parent for file_name in sources}:
+        (code / name / room).mkdir(parents=True, exist_ok=True)
     for file_name, source in sources.items():
         (code / name / file_name).write_bytes(source)
     return name

@@ -1,5 +1,6 @@
 """What must be installed where a model is served."""
 
+import sys
 from collections.abc import Callable, Collection, Iterable
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +21,11 @@ INSTALL_HINT = (
 _OF_EVERY_MODEL = {"mlflow", "mlflow_paddle_autolog", "paddle", "setuptools"}
 _NEWEST_GPU_BUILD_ON_PYPI = Version("2.6.2")
 _OLDEST_CONVERTER = "2.1"
+# Each with those of its requirements whose newest versions it cannot be imported with.
+_SUITES = {
+    "paddlenlp": ["aistudio-sdk", "datasets", "huggingface-hub", "protobuf", "tokenizers"],
+    "paddleformers": ["numpy", "pyarrow", "tokenizers", "transformers"],
+}
 _BUILDS_OF_OPENCV = [
     f"opencv{extra}-python{kind}" for extra in ("", "-contrib") for kind in ("-headless", "")
 ]
@@ -96,6 +102,17 @@ def onnx_flavor(file: str) -> dict[str, Any]:
     return {"data": file, "onnx_version": _installed_version("onnx"), "providers": [CUDA, CPU]}
 
 
+def _of_suite(name: str) -> list[str]:
+    """The suite that is in use, which may be a checkout, and what it needs to be imported."""
+    version = getattr(sys.modules.get(name), "__version__", None) or _installed_version(name)
+    own = (
+        f"{name}=={version.partition('.post')[0]}" if version else name
+    )  # a checkout adds the date
+    found = {each: _installed_version(each) for each in _SUITES[name]}
+    pins = [f"{each}=={Version(version).public}" for each, version in found.items() if version]
+    return [*get_default_pip_requirements(), own, *pins, "pip"]
+
+
 def _providing(modules: Collection[str]) -> list[str]:
     """The installed packages that a pickled network imports, besides those of every model."""
     if not modules:
@@ -109,11 +126,17 @@ def _providing(modules: Collection[str]) -> list[str]:
         for module in set(modules) - _OF_EVERY_MODEL
         for name in providers.get(module, ())
     }
-    return [f"{name}=={Version(metadata.version(name)).public}" for name in sorted(names)]
+    pins = {name: f"{name}=={Version(metadata.version(name)).public}" for name in sorted(names)}
+    return [line for k, pin in pins.items() for line in (_of_suite(k) if k in _SUITES else [pin])]
 
 
 def _pinned(line: str, imported: Collection[str]) -> list[str]:
-    """The libraries for pictures are pinned, since their versions resize and decode differently."""
+    """The libraries for pictures and text are pinned, since their versions read differently."""
+    if line == "tokenizers":
+        version = _installed_version(line)
+        return [f"{line}=={version}" if version and version.startswith("0.") else f"{line}<1"]
+    if line in _SUITES:
+        return _of_suite(line)
     if line != _BUILDS_OF_OPENCV[0]:
         return [f"pillow=={metadata.version(line)}" if line == "pillow" else line]
     # The headless build needs no graphics libraries, and each build fits only some NumPys.

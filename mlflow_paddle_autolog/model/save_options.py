@@ -34,6 +34,7 @@ class SaveOptions:
     transform: Any = None
     classes: list[Any] | None = None
     task: str | None = None
+    tokenizer: Any = None
     export_onnx: bool = False
     for_paddle: Mapping[str, Any] = field(default_factory=dict)  # for `paddle.jit.save`
     is_autologged: bool = False  # it then must predict, and has a signature

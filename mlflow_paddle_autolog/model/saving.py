@@ -53,6 +53,7 @@ def save_model(
     transform: Any = None,
     classes: Any = None,
     task: str | None = None,
+    tokenizer: Any = None,
     export_onnx: bool = False,
     **kwargs: Any,
 ) -> None:
@@ -74,6 +75,9 @@ def save_model(
             saw the network train, this and `transform` default to those of its data sets.
         task: What the model does, such as "multilabel" or "embedding". By default, training or
             else the shape of the network's output decides.
+        tokenizer: A tokenizer of PaddleNLP, PaddleFormers or the `tokenizers` library, so that the
+            model takes text. `input_example` can then be text too. If autologging saw a Trainer
+            train the network, it defaults to the Trainer's.
         export_onnx: Also save an ONNX graph. The model then serves on ONNX Runtime, without
             Paddle. It needs this package's extra `onnx`.
         **kwargs: These go to `paddle.jit.save`. An example is `input_spec`.

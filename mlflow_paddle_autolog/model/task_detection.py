@@ -8,6 +8,7 @@ from ..serving import tasks
 from ..serving.graphs import Graph
 from ..serving.tasks.base import Preparing, Task
 from ..serving.tasks.boxes import Boxes
+from ..serving.text.tags import are_tags
 from .facts import NetworkFacts
 
 _BY_LOSS = {
@@ -17,6 +18,7 @@ _BY_LOSS = {
 }
 _LIKELY_MULTICLASS = r"cross_?entropy|^ce_?loss$|focal"  # or a user's own for several labels
 _TAKING_PROBABILITIES = ("bceloss", "binary_cross_entropy")
+_TAGGING = "token-classification"
 
 
 def fits_scores(names: list[Any], graph: Graph) -> bool:
@@ -45,6 +47,9 @@ def _task_name(facts: NetworkFacts, graph: Graph, told: str) -> str:
     by_loss, labels = task_of_loss(facts.loss), facts.data and facts.data.labels
     if told != "auto":
         return told
+    is_by_token = len(graph.scores["shape"] or ()) == 3 and are_tags(graph.classes or ())
+    if facts.known.kind == _TAGGING or (is_by_token and facts.known.kind == "auto"):
+        return _TAGGING
     if facts.known.kind != "auto" and not by_loss:
         return facts.known.kind
     if "distribution." in graph.scores.get("name", ""):

@@ -26,7 +26,7 @@ from ..serving.tasks.base import Task
 from ..signals.interruptions import is_interruption
 from ..upstream import mlflow_models
 from ..workers.process import WorkerLost
-from . import decisions, example_batches, onnx_graph, picture_transform, weights_index
+from . import decisions, example_batches, onnx_graph, picture_transform, pretrained, weights_index
 from .live import LiveNetwork, NotRunnable, can_fork
 from .model_folder import write_package
 from .network_writer import NetworkWriter, Source
@@ -124,13 +124,19 @@ def _write(
     fault: str | None = None,
 ) -> tuple[ModelSpec, str | None]:
     """Returns the fault that the finished model shows. Given one, it writes only the weights."""
-    facts, known, model = source.facts, source.facts.known, options.mlflow_model or Model()
+    facts, model = source.facts, options.mlflow_model or Model()
     signature, is_refused = options.signature or model.signature, options.signature is False
     example, params = example_batches.without_params(options.input_example)
     if pictures := picture_transform.pictures_in(example, facts, options.transform):
         example = picture_transform.as_tensor(pictures, source.network, facts, options.transform)
     example = example_batches.without_tensors(example, source.network)
-    batch = None if example_batches.is_for_task(example, known.task) else example
+    batch = None if example_batches.is_for_task(example, facts.known.task) else example
+    if pretrained.may_take_text(facts, options.tokenizer, example):
+        from . import text_task
+
+        facts, batch, example = text_task.write(folder, source, options, example, reporter)
+        source = replace(source, facts=facts)
+    known = facts.known
     options = replace(options, input_example=batch, signature=signature)
 
     writer, result, task, name = _write_network(
@@ -168,6 +174,8 @@ def _write(
     model.signature = signature
     if options.metadata is not None:
         model.metadata = options.metadata
+    if task.head.name.startswith("llm/"):  # where MLflow and its gateways look for it
+        model.metadata = {"task": task.head.name, **(model.metadata or {})}
     write_package(folder, spec, model, options, imported, reporter.warn)
     fault = fault_of(folder, result, writer.live, writer.export)
     for notice in () if fault else filter(None, notices):

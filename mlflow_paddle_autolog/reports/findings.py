@@ -9,6 +9,7 @@ import numpy as np
 from ..split_tensors import require_whole
 
 Table = dict[str, Sequence[Any]]  # by column
+MOST_BARS = 30
 
 
 @dataclass

@@ -8,13 +8,14 @@ import numpy as np
 
 from ..split_tensors import holds_split
 from .classification import OneLabel, SeveralLabels, yes_or_no
+from .entities import EntityScores
 from .findings import Findings, NoReport, as_array
 from .regression import RegressionScores
 from .samples import Inputs, WorstRows
 from .segmentation import SegmentationScores
 
 _MOST_CLASSES_IN_DOUBLE = 100  # which tells sure answers apart, and takes twice the time
-_Tally = OneLabel | SeveralLabels | RegressionScores | SegmentationScores
+_Tally = OneLabel | SeveralLabels | RegressionScores | SegmentationScores | EntityScores
 
 
 class Report(Protocol):
@@ -29,6 +30,7 @@ class ReportKind:
     task: str | None  # the name of the model's; None if nothing decides
     gives_logits: bool = False  # for "multilabel"; without it, the values tell
     ignored: int | None = None  # a label that does not count
+    classes: Sequence[Any] | None = None
 
 
 def _is_float(tensor: Any) -> bool:
@@ -66,7 +68,7 @@ class Predictions:
             if self._tally is None:
                 self._kind = self._judge(outputs)
                 self._gives_logits = self._kind.gives_logits
-            add = self._add_masks if len(outputs.shape) == 4 else self._add_rows
+            add = {3: self._add_tags, 4: self._add_masks}.get(len(outputs.shape), self._add_rows)
             add(outputs, labels, inputs or {})
             self.is_unclear = False
         except NoReport:
@@ -102,6 +104,13 @@ class Predictions:
             positive = self._sigmoid(scores)
             both = np.hstack([1 - positive, positive])
             self._of_kind(OneLabel, 2, worst, None).add(both, yes_or_no(labels).ravel() * 1, inputs)
+
+    def _add_tags(self, outputs: Any, labels: Any, inputs: Inputs) -> None:
+        kind = self._kind
+        if kind.task != "token-classification" or len(kind.classes or ()) != outputs.shape[2]:
+            raise NoReport
+        tally = self._of_kind(EntityScores, kind.classes, self._worst, kind.ignored)
+        tally.add(as_array(outputs), as_array(labels), inputs)
 
     def _add_masks(self, outputs: Any, labels: Any, inputs: Inputs) -> None:
         kind, axis = self._kind.task, _class_axis(outputs, labels)

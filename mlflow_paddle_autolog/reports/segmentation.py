@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from .confusion import Confusion, class_scores
-from .findings import Bars, Findings, NoReport, names_of, ratio
+from .findings import MOST_BARS, Bars, Findings, NoReport, names_of, ratio
 from .samples import Inputs, Picture, WorstRows
-
-_MOST_BARS = 30
 
 
 def _coloured(mask: np.ndarray) -> Picture:
@@ -27,8 +25,8 @@ def of_class_scores(scores: Mapping[str, Sequence[float]], names: list[str]) -> 
     found = Findings({"miou": float(iou[ranked].mean())})
     found.tables["per_class.csv"] = {"class": names, **scores}
     note = f"mean {found.metrics['miou']:.3f}"
-    if len(ranked) > _MOST_BARS:
-        ranked, note = ranked[:_MOST_BARS], f"{note}. The {_MOST_BARS} weakest of {len(ranked):,}"
+    if len(ranked) > MOST_BARS:
+        ranked, note = ranked[:MOST_BARS], f"{note}. The {MOST_BARS} weakest of {len(ranked):,}"
     shown = [names[index] for index in ranked]
     found.charts["iou.png"] = Bars("IoU of each class", shown, iou[ranked], note)
     return found

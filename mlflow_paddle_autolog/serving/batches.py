@@ -15,6 +15,7 @@ from .config import Config
 from .engines import VALUES_FOR_AN_ID, Arrays
 from .errors import refuse
 from .geometry import GeometryHistory
+from .graphs import Graph
 
 _MOST_ROWS = 1024
 _MOST_VALUES = 2**22  # about 28 pictures of 224 x 224
@@ -27,6 +28,17 @@ class Batch(NamedTuple):
     outputs: Arrays
     histories: list[GeometryHistory] | None = None  # if it was made of pictures
     first_row: int = 0  # in the request
+
+
+class PreparedRequest:
+    """One that runs the network by itself, as texts do."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def batches(self, keep: Callable[[Arrays], Arrays]) -> Iterator[Batch]:
+        """In the request's order, with what `keep` makes of each row's outputs."""
+        raise NotImplementedError
 
 
 def values_in_a_row(array: np.ndarray) -> int:
@@ -162,3 +174,21 @@ def pad(data: Any, specs: Sequence[Mapping[str, Any]], config: Config) -> Any:
     found = {s["name"]: _padded(parts[s["name"]], s, config) for s in specs if parts}
     padded = {name: rows for name, rows in found.items() if rows}
     return parts | padded if padded else data
+
+
+def unpadded(outputs: Arrays, mask: np.ndarray, graph: Graph) -> list[Arrays]:
+    """The outputs of each row. Those that have an item for each token lose the padding's."""
+    specs = graph.outputs if len(graph.outputs) == len(outputs) else [{}] * len(outputs)
+    is_fixed = any((spec["shape"] or [])[1:2] == [mask.shape[1]] for spec in graph.inputs)
+    by_token = [
+        array.shape[1:2] == mask.shape[1:]
+        and (shape[1] == -1 if (shape := spec.get("shape")) and not is_fixed else array.ndim > 2)
+        for array, spec in zip(outputs, specs, strict=True)
+    ]
+    return [
+        [
+            array[row][own] if cuts else array[row]
+            for array, cuts in zip(outputs, by_token, strict=True)
+        ]
+        for row, own in enumerate(mask)
+    ]

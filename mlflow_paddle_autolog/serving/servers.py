@@ -1,5 +1,6 @@
 """What MLflow's server and MLServer, which KServe and Seldon run, each need of a model."""
 
+import json
 import re
 import sys
 from collections.abc import Callable
@@ -14,8 +15,28 @@ from .errors import refuse
 from .nesting import TOO_DEEP
 
 
-def _with_commas(body: bytes | str, schema: Any) -> str:
-    text = body.decode("utf-8-sig") if isinstance(body, bytes) else body
+def _texts_as_json(text: str, schema: Any) -> str | None:
+    """MLflow would read 007 as 7, and NA as no value. None if it is a table of ids."""
+    names = schema.input_names() if schema and schema.has_input_names() else []
+    text = text.lstrip("\r\n")
+    table = tables.read_cells(text)
+    if table.shape[1] == 1:  # an empty line is an empty text
+        table = tables.read_cells(text.rstrip("\r\n"), skip_blank_lines=False)
+    if found := tables.matched(table.columns, [*names, "text", "text_pair"]):
+        table = table.loc[:, ~table.columns.duplicated()].rename(columns=found)
+        return json.dumps(
+            {"dataframe_split": {"columns": list(table), "data": table.to_numpy().tolist()}}
+        )
+    if (
+        all(re.fullmatch(r"[\d\s.]+", cell) for cell in table[:1].to_numpy().flat)
+        and table.shape[1] > 1
+    ):
+        return None
+    # Or the first text would be taken for a header.
+    raise tables.missing_columns(names[:1] or ["text"], names or ["text"], table.columns)
+
+
+def _with_commas(text: str, schema: Any) -> str:
     if tables.separator_of(text.lstrip()[: 2**20].partition("\n")[0]) != ",":
         text = tables.read_csv(text).to_csv(index=False)
     # Pandas would make an index of a first row's surplus cells, and rename a repeated column.
@@ -30,13 +51,17 @@ def answered(
     invocations: Callable[..., Any], body: Any, kind: str | None, model: Any, *others: Any
 ) -> Any:
     try:
-        is_csv = (kind or "").partition(";")[0].strip() == "text/csv"
-        return invocations(
-            _with_commas(body, model.metadata.get_input_schema()) if is_csv else body,
-            kind or "none",
-            model,
-            *others,
-        )
+        if (kind or "").partition(";")[0].strip() == "text/csv":
+            text = body.decode("utf-8-sig") if isinstance(body, bytes) else body.lstrip("\ufeff")
+            schema, task = (
+                model.metadata.get_input_schema(),
+                model.metadata.flavors["paddle"]["task"],
+            )
+            texts = _texts_as_json(text, schema) if task["name"] == "tokenized-text" else None
+            body, kind = (
+                (texts, "application/json") if texts else (_with_commas(text, schema), kind)
+            )
+        return invocations(body, kind or "none", model, *others)
     except MlflowException:
         raise
     except RecursionError:

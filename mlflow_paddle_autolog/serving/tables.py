@@ -47,8 +47,8 @@ def separator_of(header: str) -> str:
     return max((",", *_SEPARATORS), key=bare.count)
 
 
-def read_csv(text: str, **options: Any) -> pd.DataFrame:
-    """Its cells stay text. Beside semicolons, a comma in a number is its decimal point."""
+def read_cells(text: str, **options: Any) -> pd.DataFrame:
+    """A CSV, with each cell as it is written."""
     separator = separator_of(text.lstrip().partition("\n")[0])
     try:
         cells = pd.read_csv(
@@ -56,7 +56,12 @@ def read_csv(text: str, **options: Any) -> pd.DataFrame:
         )
     except ValueError as error:
         raise refuse(f"The CSV cannot be read: {str(error).strip()[:200]}") from None
-    table = cells[1:].set_axis(list(cells.iloc[0]), axis=1).reset_index(drop=True)
+    return cells[1:].set_axis(list(cells.iloc[0]), axis=1).reset_index(drop=True)
+
+
+def read_csv(text: str, **options: Any) -> pd.DataFrame:
+    """Its cells stay text. Beside semicolons, a comma in a number is its decimal point."""
+    table, separator = read_cells(text, **options), separator_of(text.lstrip().partition("\n")[0])
     if separator != ";" or (dotted := table.replace(_DECIMAL_COMMA, r"\1.\2", regex=True)).equals(
         table
     ):

@@ -1,5 +1,6 @@
 """Sends an evaluation that comes after training to the run that trained the model."""
 
+import itertools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from ..runs.tags import SUMMARY, Axis
 from .context import Purpose, RunRequest
 from .core import Training
 from .events import Completed, Evaluated, Metrics, Reported, WeightsChosen
+
+_EVALUATE = "evaluate"
 
 
 @dataclass
@@ -59,8 +62,25 @@ def is_wanted(evaluator: object, options: Options) -> bool:
     return options.log_post_training_metrics and evaluator in _trained
 
 
+def open_run(front_end: str, evaluator: object, options: Options, settings: object) -> None:
+    """For an evaluator that has not trained. It gets the active run, or else one of its own."""
+    with Training(front_end, options) as training:
+        training.log_params(settings)
+        _trained[evaluator] = _Trained(training.run, front_end, "step", lacks_report=False)
+
+
 def lacks_report(evaluator: object) -> bool:
-    return _trained[evaluator].lacks_report
+    return evaluator in _trained and _trained[evaluator].lacks_report
+
+
+def _numbered(prefix: str, metrics: Metrics, run: Run) -> str:
+    """From the second evaluation on, with a number, so that each keeps its own keys."""
+    if prefix == _EVALUATE:
+        run.position.evaluations = count = run.position.evaluations + 1
+        return prefix if count == 1 else f"{prefix}_{count}"
+    taken, others = run.copy.latest_points(), (f"{prefix}_{n}" for n in itertools.count(2))
+    names = itertools.chain([prefix], others)
+    return next(name for name in names if not any(f"{name}_{key}" in taken for key in metrics))
 
 
 def log(
@@ -72,15 +92,15 @@ def log(
     batch: Sequence[Any] = (),
     inputs: int = 1,
     report: Report | None = None,
+    prefix: str = _EVALUATE,
 ) -> None:
     trained = _trained[evaluator]
-    position, request = trained.run.position, RunRequest(Purpose.EVALUATION, earlier=trained.run)
+    request = RunRequest(Purpose.EVALUATION, earlier=trained.run)
     with (
         Training(trained.front_end, options, trained.axis, request) as later,
         later.guard("the evaluation"),
     ):
-        position.evaluations = count = position.evaluations + 1
-        prefix = "evaluate" if count == 1 else f"evaluate_{count}"
+        prefix = _numbered(prefix, metrics, trained.run)
         named = {f"{prefix}_{name}": value for name, value in metrics.items()}
         state = TrainState.of(model)
         is_same = state.weights_sample() == trained.weights

@@ -1,61 +1,33 @@
 """Translates a Trainer's `train` and its later `evaluate`."""
 
-import importlib
 from collections.abc import Mapping
 from contextlib import nullcontext
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
 import paddle
 
+from ...model import pretrained
 from ...model.example_batches import forward_arguments
-from ...model.facts import Description
 from ...model.state import TrainState
-from ...model.training_data import class_names
 from ...options import Options
-from ...serving.graphs import Graph
-from ...serving.tasks.tokenized_text import TokenizedText
-from ...training import Result, Rule, later_evaluations
-from ..adapter import Adapter, Function
+from ...training import Result, Rule, Training, later_evaluations
+from ..adapter import Adapter, Function, bind, run
 from ..front_end import FrontEnd
+from . import tokenizer_calls
 from .checkpoint_folders import CheckpointFolders, step_of
 from .predictions import TrainerPredictions
 
 _LABELS = {"labels", "label", "label_ids", "start_positions", "end_positions"}
-_TASKS: dict[Any, str] = {"multi_label_classification": "multilabel", "regression": "regression"}
 _RENAMED = {"progress_or_epoch": "epoch"}
 
 
-def _kind(network: Any, config: Any, labels: list[Any]) -> str:
-    """As the suite's own classifiers choose their loss."""
-    if told := _TASKS.get(getattr(config, "problem_type", None)):
-        return told
-    if "SequenceClassification" not in type(network).__name__ or len(labels) != 1:
-        return "auto"
-    if getattr(network, "num_labels", None) == 1:
-        return "regression"
-    return "multiclass" if labels[0].is_integer() else "multilabel"
-
-
-def _description(suite: str, network: Any, tokenizer: Any, labels: list[Any]) -> Description:
-    config, task, defaults = getattr(network, "config", None), None, {}
-    names = class_names(getattr(config, "id2label", None))
-    graph = Graph(classes=names if names and names[0] != "LABEL_0" else None)  # or placeholders
-    if tokenizer is not None:
-        module, name = f"{suite}.transformers", type(tokenizer).__name__
-        name = name if hasattr(importlib.import_module(module), name) else "AutoTokenizer"
-        task = TokenizedText(module, name, getattr(config, "max_position_embeddings", None))
-        if tokenizer.pad_token_id is not None:
-            defaults = {"pad_value": tokenizer.pad_token_id, "pad_side": tokenizer.padding_side}
-
-    def write_files(folder: Path) -> None:
-        for name, part in {"config": config, "tokenizer": tokenizer}.items():
-            if hasattr(part, "save_pretrained"):
-                part.save_pretrained(str(folder / name))
-
-    return Description(_kind(network, config, labels), task, graph, defaults, write_files)
+def _settings(args: Any, network: Any) -> dict[str, Any]:
+    settings = {name: value for name, value in vars(args).items() if not name.startswith("_")}
+    if hasattr(config := getattr(network, "config", None), "to_dict"):
+        settings["model"] = config.to_dict()  # type: ignore[union-attr]
+    return settings | {"model_class": type(network).__name__}
 
 
 class TrainerAdapter(Adapter):
@@ -94,13 +66,10 @@ class TrainerAdapter(Adapter):
         )
         key = "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
         self._predictions.monitor = key
-        settings = {name: value for name, value in vars(args).items() if not name.startswith("_")}
-        if hasattr(config := getattr(self._network, "config", None), "to_dict"):
-            settings["model"] = config.to_dict()  # type: ignore[union-attr]
+        settings = _settings(args, self._network)
         if self._stopper:
             settings["early_stopping_patience"] = self._stopper.early_stopping_patience
             settings["early_stopping_threshold"] = self._stopper.early_stopping_threshold
-        settings["model_class"] = type(self._network).__name__
         training.begin(
             *(settings, self._network, self.subject.optimizer),
             data=self._datasets,
@@ -131,8 +100,12 @@ class TrainerAdapter(Adapter):
             batch = [tensors[n] for n in names] + [tensors[n] for n in tensors if n in labels]
             for context, data in self._datasets.items():
                 training.log_dataset(data, context, batch, len(names))
-            given = training.front_end, self._network, trainer.tokenizer, batch[len(names) :]
-            training.describe(_description(*given), getattr(trainer, "criterion", None))
+            # A data collator has the tokenizer in many a script whose Trainer has none.
+            owners = trainer, trainer.data_collator
+            tokenizers = (getattr(owner, "tokenizer", None) for owner in owners)
+            tokenizer = next((each for each in tokenizers if each is not None), None)
+            known = pretrained.describe(self._network, tokenizer, batch[len(names) :])
+            training.describe(known, getattr(trainer, "criterion", None))
         read = [tensors[name] for name in names]
         # Texts of any length must work, whatever lengths training happened to see.
         lengths = {(i, 1) for i, ids in enumerate(read) if ids.ndim == 2 and ids.is_integer()}
@@ -180,18 +153,49 @@ class TrainerAdapter(Adapter):
         return result
 
 
-def _evaluate(options: Options, original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    if not later_evaluations.is_wanted(trainer, options):
+def _score(
+    suite: str,
+    method: str,
+    options: Options,
+    original: Function,
+    trainer: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """`evaluate` or `predict`, outside a training."""
+    is_asked = "mlflow" in trainer.args.report_to and Training.current() is None
+    if not (
+        later_evaluations.is_wanted(trainer, options)
+        or (is_asked and options.log_post_training_metrics)
+    ):
         return original(trainer, *args, **kwargs)
     network = TrainState.of(trainer.model).network
     predictions = TrainerPredictions(trainer, network, options)
-    with predictions.watching() if later_evaluations.lacks_report(trainer) else nullcontext():
-        metrics = original(trainer, *args, **kwargs)
-    named = {k.removeprefix("eval_"): v for k, v in metrics.items() if k not in _RENAMED}
-    later_evaluations.log(trainer, network, options, named, report=predictions.take())
-    return metrics
+    is_reported = method == "evaluate" and later_evaluations.lacks_report(trainer)
+    with predictions.watching() if is_reported else nullcontext():
+        result = original(trainer, *args, **kwargs)
+    metrics, own, prefix = result, "eval", "evaluate"
+    if method == "predict":
+        given = bind(original, trainer, *args, **kwargs) or {}
+        metrics, own = result.metrics, given.get("metric_key_prefix", "test")
+        prefix = own
+    named = {k.removeprefix(f"{own}_"): v for k, v in metrics.items() if k not in _RENAMED}
+    if not later_evaluations.is_wanted(trainer, options):
+        later_evaluations.open_run(suite, trainer, options, _settings(trainer.args, network))
+    later_evaluations.log(
+        trainer, network, options, named, report=predictions.take(), prefix=prefix
+    )
+    return result
+
+
+def logged_call(method: str, suite: str) -> Function:
+    """What takes the place of one of the Trainer's methods, as `FrontEnd.patch` wants it."""
+    return (
+        partial(run, TrainerAdapter, suite) if method == "train" else partial(_score, suite, method)
+    )
 
 
 def install(module: ModuleType, front_end: FrontEnd) -> None:
-    front_end.record(module.Trainer, "train", TrainerAdapter)
-    front_end.patch(module.Trainer, "evaluate", _evaluate)
+    for method in ("train", "evaluate", "predict"):
+        front_end.patch(module.Trainer, method, logged_call(method, front_end.name))
+    tokenizer_calls.watch(front_end)

@@ -36,6 +36,8 @@ class Task:
 
     name: ClassVar[str]
     outputs: ClassVar[tuple[str, ...]] = ("raw",)  # that it can give, the default first
+    needs_text: ClassVar[bool] = False  # and so a tokenizer
+    text_column: ClassVar[str] = "text"
     settings: ClassVar[Mapping[str, Setting]] = {
         "output": one_of("raw", "probabilities", "labels", "results", is_param=True),
         "device": Setting(
@@ -104,12 +106,12 @@ class Preparing(Task):
 
     inner: Task = Task()  # it is chosen at saving
 
-    def prepare(self, request: Any, model: LoadedModel) -> Any:
+    def prepare(self, request: Any, model: LoadedModel, config: Config) -> Any:
         """A request that is tensors already is returned as it is."""
         raise NotImplementedError
 
     def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
-        return self.inner.predict(self.prepare(request, model), model, config)
+        return self.inner.predict(self.prepare(request, model, config), model, config)
 
     @property
     def head(self) -> Task:

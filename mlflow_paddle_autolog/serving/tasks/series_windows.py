@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from mlflow.types import ColSpec, DataType, Schema
 
+from ..config import Config
 from ..errors import refuse
 from ..graphs import Graph
 from ..inputs import table_to_array
@@ -58,7 +59,7 @@ class SeriesWindows(Preparing):
         is_named = hasattr(scaler := model.opened(self.scaler, joblib.load), "feature_names_in_")
         return scaler.transform(pd.DataFrame(values, columns=self.columns) if is_named else values)
 
-    def prepare(self, request: Any, model: LoadedModel) -> Any:
+    def prepare(self, request: Any, model: LoadedModel, config: Config) -> Any:
         if (table := as_table(request)) is None or "features" in table.columns:
             return request
         table = renamed(table, [name for name in (self.group_column, self.time_column) if name])

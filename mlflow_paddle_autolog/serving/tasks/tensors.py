@@ -11,7 +11,7 @@ import pandas as pd
 from mlflow.types import ColSpec, DataType, Schema
 
 from .. import batches, inputs, picture_input, tables, transforms
-from ..batches import Batch
+from ..batches import Batch, PreparedRequest
 from ..config import Config, Setting, count, is_count, is_integer, one_of
 from ..engines import Arrays
 from ..errors import refuse
@@ -44,6 +44,13 @@ def as_raw(outputs: list[Any], graph: Graph) -> Any:
     if isinstance(outputs[0], list) or outputs[0].ndim > 2:
         return outputs[0]
     return _table(outputs[0])
+
+
+def with_index(answer: Any, request: Any) -> Any:
+    has_index = isinstance(request, (pd.DataFrame, pd.Series))
+    if has_index and isinstance(answer, pd.DataFrame) and len(answer) == len(request):
+        answer.index = request.index
+    return answer
 
 
 def to_arrays(data: Any, graph: Graph, config: Config, first_row: int = 0) -> Arrays:
@@ -87,6 +94,7 @@ class Tensors(Task):
     """A subclass lists its `outputs`, and makes all but "raw" in `postprocess`."""
 
     name = "tensors"
+    changes_outputs: ClassVar[bool] = False  # in `run`, so that no request may go round that
     # With those for scores, since `task` can make a classifier of any network when it is loaded.
     settings: ClassVar[Mapping[str, Setting]] = {
         **Task.settings,
@@ -110,17 +118,15 @@ class Tensors(Task):
 
     def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
         network, graph, is_raw = model.network, model.network.graph, config["output"] == "raw"
-        if is_raw and type(request) is np.ndarray and _is_ready(request, network, config):
-            return self.raw(network.run([request]), graph)
+        is_plain = is_raw and type(request) is np.ndarray and not self.changes_outputs
+        if is_plain and _is_ready(request, network, config):
+            return as_raw(network.run([request]), graph)
         rows, run = self.run(request, network, config)
         if is_raw:
-            answer = self.raw(self.joined(run, rows), graph)
+            answer = as_raw(self.joined(run, rows), graph)
         else:
             answer = self._answer(run, rows, graph, config)
-        has_index = isinstance(request, (pd.DataFrame, pd.Series))
-        if has_index and isinstance(answer, pd.DataFrame) and len(answer) == len(request):
-            answer.index = request.index
-        return answer
+        return with_index(answer, request)
 
     def preprocess(
         self, request: Any, graph: Graph, config: Config
@@ -146,6 +152,8 @@ class Tensors(Task):
         return [inputs.conform(pictures, graph.picture_input)]
 
     def run(self, request: Any, network: Network, config: Config) -> tuple[int, Iterator[Batch]]:
+        if isinstance(request, PreparedRequest):
+            return len(request), request.batches(list)
         rows, parts = self.preprocess(request, network.graph, config)
 
         def outputs() -> Iterator[Batch]:
@@ -159,9 +167,6 @@ class Tensors(Task):
 
     def joined(self, run: Iterator[Batch], rows: int) -> list[Any]:
         return batches.joined(((batch.shape[0], batch.outputs) for batch in run), rows)
-
-    def raw(self, outputs: list[Any], graph: Graph) -> Any:
-        return as_raw(outputs, graph)
 
     def postprocess(self, batch: Batch, graph: Graph, config: Config) -> Any:
         """A list, an array or a table, with an item for each row of the batch."""

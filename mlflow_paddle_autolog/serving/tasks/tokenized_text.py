@@ -1,70 +1,93 @@
-"""Text, through the tokenizer of the suite that trained the network."""
+"""Text, through the tokenizer that the network was trained with."""
 
-import importlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import pandas as pd
 from mlflow.types import ColSpec, DataType, Schema
 
+from ..config import Config, Setting, count, is_count, one_of
 from ..errors import refuse
 from ..graphs import Graph
 from ..networks import LoadedModel
-from ..tables import as_table
-from .base import Preparing
+from ..text import running
+from ..text.reading import PAIR, TEXT, Pair, texts_in
+from ..text.running import TextNetwork
+from ..text.texts import Texts
+from ..text.tokenizer import LibraryTokenizer, Row, SuiteTokenizer, Tokenizer
+from .base import Preparing, Task
+from .tensors import with_index
 
-
-def _texts(data: Any) -> list[str] | None:
-    if isinstance(data, str):
-        return [data]
-    if (table := as_table(data)) is not None and (table.shape[1] == 1 or "text" in table):
-        data = table.get("text", table.iloc[:, 0])
-        data = data.explode() if len(data) == 1 else data  # MLflow makes one row of {"text": [...]}
-    is_flat = isinstance(data, (list, pd.Series)) or getattr(data, "ndim", 0) == 1
-    if is_flat and len(data) and all(isinstance(item, str) for item in data):
-        return [str(item) for item in data]
-    return None
+_PROBE = "The sum is 12, 对吗"
+_TOKENS_OF_A_PROBE = 6
 
 
 @dataclass(frozen=True)
 class TokenizedText(Preparing):
     name = "tokenized-text"
+    needs_text = True
+    settings: ClassVar[Mapping[str, Setting]] = {
+        **Task.settings,
+        "max_length": Setting(None, lambda v: v is None or is_count(v), "a positive integer", True),
+        "truncation": one_of("longest_first", "only_first", "only_second"),
+        "truncation_side": one_of("right", "left"),
+        "max_characters": count(1_000_000),
+    }
 
-    module: str
-    class_name: str
-    max_length: int | None
+    module: str | None  # of the suite's tokenizer, which is saved in `path`
+    class_name: str | None
+    max_length: int | None  # that the network can take
     path: str = "tokenizer"
+    file: str | None = None  # for the `tokenizers` library, if that gives the suite's ids
+    whole_tokens: list[str] | None = None  # that the suite's tokenizer never splits
+    takes_pairs: bool = False
+    adds_special_tokens: bool = True
+    favours_longer: bool = False  # of a pair, when one token is left over
+    trained_width: int = 0  # if every training batch was padded to it
 
     def files(self) -> list[str]:
-        return [self.path]
+        return [self.path, *filter(None, [self.file])]
+
+    def requirements(self, graph: Graph) -> list[str]:
+        return ["tokenizers" if self.file else str(self.module).partition(".")[0]]
+
+    def misfit(self, graph: Graph) -> str | None:
+        return running.obstacle(graph.inputs)
 
     def input_schema(self, graph: Graph) -> Schema | None:
-        return Schema([ColSpec(DataType.string, "text")])
-
-    def prepare(self, request: Any, model: LoadedModel) -> Any:
-        if (texts := _texts(request)) is None:
-            return request
-        names = model.network.graph.input_names
-
-        def open_tokenizer(folder: Path) -> Any:
-            try:
-                kind = getattr(importlib.import_module(self.module), self.class_name)
-            except ImportError as error:
-                raise refuse(
-                    f"Text needs {self.module.partition('.')[0]} installed, and Paddle with it "
-                    f"({error}). Without them, pass the inputs {names}."
-                ) from None
-            return kind.from_pretrained(str(folder))
-
-        return dict(
-            model.opened(self.path, open_tokenizer)(
-                texts,
-                padding=len(texts) > 1,
-                truncation=self.max_length is not None,
-                max_length=self.max_length,
-                return_attention_mask="attention_mask" in names,
-                return_token_type_ids="token_type_ids" in names,
-                **({"return_position_ids": True} if "position_ids" in names else {}),
-            )
+        if self.inner.needs_text and (own := self.inner.input_schema(graph)):
+            return own
+        return Schema(
+            [ColSpec(DataType.string, name) for name in [TEXT, PAIR][: 1 + self.takes_pairs]]
         )
+
+    def texts_in(self, request: Any) -> list[Pair] | None:
+        return texts_in(request, self.takes_pairs, self.inner.text_column)
+
+    def open_tokenizer(self, path: Path) -> Tokenizer:
+        if self.file:
+            return LibraryTokenizer.open(path)
+        return SuiteTokenizer.open(path, str(self.module), str(self.class_name), self.whole_tokens)
+
+    def prepare(self, request: Any, model: LoadedModel, config: Config) -> Any:
+        if (pairs := self.texts_in(request)) is None:
+            return request
+        if reason := self.misfit(model.network.graph):
+            raise refuse(f"The model takes no text, because {reason}.")
+
+        def open_both(path: Path) -> tuple[Tokenizer, TextNetwork]:
+            tokenizer = self.open_tokenizer(path)
+            ids = tokenizer.ids(_PROBE)[:_TOKENS_OF_A_PROBE]
+            probe = tokenizer.single.filled(ids) if tokenizer.single else Row(ids, [0] * len(ids))
+            limits = self.max_length, self.trained_width
+            return tokenizer, TextNetwork(model.network, config, probe, *limits)
+
+        tokenizer, network = model.opened(self.file or self.path, open_both)
+        others = request if isinstance(request, Mapping) else {}
+        return Texts(
+            pairs, tokenizer, network, config, self.adds_special_tokens, self.favours_longer, others
+        )
+
+    def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
+        return with_index(super().predict(request, model, config), request)

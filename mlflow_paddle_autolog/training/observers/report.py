@@ -64,7 +64,7 @@ def _kind_of(facts: "NetworkFacts", told: str, outputs: Any) -> ReportKind:
     name = task.head.name if is_sure or task.head.name == "segmentation" else None
     is_known = bool(_OF_LOGITS.search(facts.loss)) or facts.known.kind != "auto"
     name = "regression" if name == "forecast" else name
-    return ReportKind(name, is_known and not graph.activation, facts.ignored_label)
+    return ReportKind(name, is_known and not graph.activation, facts.ignored_label, graph.classes)
 
 
 # By run: a sample of the weights that its report describes, if this process has logged that.
