@@ -25,7 +25,7 @@ MAY_IMPORT = {
     "options": {""},
     "faults": {"credentials", "signals"},
     "upstream": {"", "faults", "offline", "patching", "split_tensors"},
-    "plugin": BASE | {"autologging", "training"},
+    "plugin": BASE | {"autologging", "integrations", "training"},
     "parsing": set(),
     "gate": {"credentials", "parsing"},
     "journal": BASE,

@@ -17,7 +17,7 @@ from servers import free_port
 
 GUIDES = ROOT / "docs/guides"
 CHINESE = [ROOT / "README.zh-CN.md", *GUIDES.glob("*.zh-CN.md")]
-ENGLISH = sorted(set(GUIDES.glob("*.md")) - {*CHINESE, GUIDES / "suite.md"})
+ENGLISH = sorted(set(GUIDES.glob("*.md")) - {*CHINESE, GUIDES / "suite.md", GUIDES / "text.md"})
 FILE_NAME = re.compile(r"# (\w+\.py)\n")
 
 
@@ -88,6 +88,11 @@ def test_the_guide_to_a_vision_suite():
     vision.skip_if_absent()
     shutil.copytree(vision.checkout("paddleclas"), "PaddleClas", symlinks=True)
     follow(blocks(GUIDES / "suite.md"))
+
+
+def test_the_guide_to_a_text_model():
+    pytest.importorskip("paddlenlp")
+    follow(blocks(GUIDES / "text.md"))
 
 
 @pytest.mark.parametrize("page", CHINESE, ids=lambda page: page.stem)

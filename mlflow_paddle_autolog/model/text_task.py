@@ -152,6 +152,7 @@ def _with_tokenizer(
         task, tokenizer = tokenizer_writer.write(folder, own, texts, trained.rows, reporter)
         if (single := tokenizer.single) is None:
             raise UnusableTokenizer("its tokenizer does more than to put tokens around a text")
+        defaults = _defaults(trained, calls, settings, limit) | _pooling(network, own, asked)
         if batch:
             _check_inputs(batch, settings.pad_value)
         elif (
@@ -159,7 +160,8 @@ def _with_tokenizer(
             and not facts.known.graph.inputs
             and (pairs or options.input_example is None)
         ):
-            batch = _sample(network, tokenizer, settings, pairs, limit or _NO_LIMIT)
+            length = asked.get("max_length") or defaults["max_length"] or _NO_LIMIT
+            batch = _sample(network, tokenizer, settings, pairs, length)
         is_bare = calls.leaves_out_special_tokens and trained.lack_special_tokens(single)
         task = replace(
             task,
@@ -168,7 +170,6 @@ def _with_tokenizer(
             adds_special_tokens=not is_bare,
             trained_width=trained.fixed_width,
         )
-    defaults = _defaults(trained, calls, settings, limit) | _pooling(network, own, asked)
     known = replace(facts.known, task=task, defaults={**defaults, **facts.known.defaults})
     return replace(facts, batch=batch, known=known)
 

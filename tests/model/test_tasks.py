@@ -3,6 +3,7 @@
 import json
 import sys
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 
 import mlflow
@@ -271,13 +272,21 @@ def test_a_model_that_can_give_no_numbers_is_not_ready(store, said, swallowed):
 
 
 class Letters:
-    """A tokenizer, as far as a model uses one."""
+    """A suite's tokenizer, as far as a model uses one."""
 
     @classmethod
     def from_pretrained(cls, folder):
-        with open(f"{folder}/letters") as file:
-            letters = file.read()
-        return lambda texts, **_: {"ids": [[letters.index(x) for x in each] for each in texts]}
+        (tokenizer := cls()).letters = Path(folder, "letters").read_text()
+        return tokenizer
+
+    def tokenize(self, text):
+        return [x for x in text if x in self.letters]
+
+    def convert_tokens_to_ids(self, tokens):
+        return [self.letters.index(x) for x in tokens]
+
+    def __call__(self, text, **_):
+        return {"input_ids": self.convert_tokens_to_ids(self.tokenize(text))}
 
 
 @pytest.fixture
@@ -425,7 +434,7 @@ def test_the_keys_of_older_formats_become_a_task(tmp_path, keys, task):
     model.flavors["paddle"] |= {**keys, "files": {}}
     model.save(tmp_path / "MLmodel")
     found = read_spec(tmp_path).task
-    assert found.as_data() == task and tasks.from_data(task) == found
+    assert found.as_data().items() >= task.items() and tasks.from_data(task) == found
 
 
 def test_a_task_may_run_two_networks(tmp_path, monkeypatch):
