@@ -40,6 +40,7 @@ nav:
   - Guides:
       - docs/guides/first-run.md
       - docs/guides/pictures.md
+      - docs/guides/text.md
       - Train a suite: docs/guides/suite.md
       - Run a sweep: docs/guides/sweep.md
       - Train on a cluster: docs/guides/cluster.md
@@ -67,6 +68,7 @@ nav:
           - docs/models.md
           - docs/predicting.md
           - docs/pictures.md
+          - docs/text.md
           - docs/onnx.md
           - docs/exporter.md
           - docs/checks.md

@@ -123,11 +123,11 @@ def _providing(modules: Collection[str]) -> list[str]:
     providers = packages_distributions()
     names = {
         canonicalize_name(name)
-        for module in set(modules) - _OF_EVERY_MODEL
+        for module in set(modules) - _OF_EVERY_MODEL - _SUITES.keys()
         for name in providers.get(module, ())
     }
-    pins = {name: f"{name}=={Version(metadata.version(name)).public}" for name in sorted(names)}
-    return [line for k, pin in pins.items() for line in (_of_suite(k) if k in _SUITES else [pin])]
+    pins = [f"{name}=={Version(metadata.version(name)).public}" for name in sorted(names)]
+    return pins + [line for name in _SUITES if name in modules for line in _of_suite(name)]
 
 
 def _pinned(line: str, imported: Collection[str]) -> list[str]:

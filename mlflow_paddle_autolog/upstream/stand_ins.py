@@ -18,6 +18,11 @@ class Absent:
     def __init__(self, what: str, is_result: bool = False) -> None:
         vars(self).update(_what=what, _is_result=is_result)
 
+    def __setstate__(self, state: object) -> None:
+        """The state of the object that it stands for may be anything, and is of no use."""
+        if isinstance(state, dict) and "_what" in state:
+            vars(self).update(state)
+
     def __getattr__(self, name: str) -> "Absent":
         if name.startswith("_"):
             raise AttributeError(name)

@@ -190,6 +190,8 @@ def test_a_pickle_holds_no_setting_that_the_network_does_not_read(trainers):
     ids = integers(15, 2, 6) + 1
     mlflow.paddle.save_model(network, "model", input_example=ids, export_timeout=0)
     assert b"hunter2" not in Path("model/model.pkl").read_bytes()
+    version = importlib.import_module(trainers.SUITE).__version__.removesuffix(".post")
+    assert f"{trainers.SUITE}=={version}" in Path("model/requirements.txt").read_text().split()
     loaded = mlflow.paddle.load_model("model")
     network.eval()
     assert_close(*(each(paddle.to_tensor(ids))[0].numpy() for each in (loaded, network)))

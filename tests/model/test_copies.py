@@ -296,3 +296,16 @@ def test_a_custom_operator():
         assert kind() == "graph"
         assert_predicts(network)
     """)
+
+
+class DoesNotOpen:
+    def __reduce__(self):
+        return int, ("no number",), (3, "<")
+
+
+def test_an_unused_object_that_does_not_open_may_have_any_state(no_fork):
+    network = nn.Linear(4, 3)
+    network.unused = DoesNotOpen()
+    mlflow.paddle.save_model(network, "model", input_example=X)
+    assert kind() == "graph"
+    assert_predicts(network)
