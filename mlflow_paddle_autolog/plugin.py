@@ -18,7 +18,7 @@ from mlflow.utils.import_hooks import register_post_import_hook
 
 import mlflow_paddle_autolog as package
 from mlflow_paddle_autolog.patching import Patch
-from mlflow_paddle_autolog.upstream import store_hooks, version_range
+from mlflow_paddle_autolog.upstream import store_hooks, tokenizer_calls, version_range
 
 
 def from_paddle(dataset: Any, name: str | None = None, digest: str | None = None) -> Dataset:
@@ -138,3 +138,5 @@ if not is_switched_off():
     register_post_import_hook(_join_fluent_api, "mlflow.tracking.fluent")
     register_post_import_hook(_offer_report_to, "paddlenlp.trainer.trainer")
     register_post_import_hook(_offer_report_to, "paddleformers.trainer.trainer")
+    for _module in tokenizer_calls.BASES:
+        register_post_import_hook(tokenizer_calls.watch, _module)

@@ -12,6 +12,7 @@ import pytest
 from jobs import FIXTURES
 from mlflow.exceptions import MlflowException
 from PIL import Image
+from texts import places
 from training import assert_close, live, prepared
 
 from mlflow_paddle_autolog import cli
@@ -113,6 +114,20 @@ def test_each_model_can_be_saved_again(folder, said):
     assert (after.graph.classes, after.graph.images) == (before.graph.classes, before.graph.images)
     request = [X[:, :1], X[:, 1:]] if "v4" in folder.name else X
     assert_close(mlflow.pyfunc.load_model("again").predict(request), EXPECTED)
+
+
+def test_format_5():
+    pytest.importorskip("tokenizers")
+    mlflow.paddle.save_model(
+        mlflow.paddle.load_model(folder := str(FIXTURES / "text_model_v5")), "again"
+    )
+    for served in (
+        mlflow.pyfunc.load_model(folder),
+        mlflow.paddle._load_pyfunc(folder),
+        mlflow.pyfunc.load_model("again"),
+    ):
+        [record] = served.predict(["a " * 20 + "ann lee, rome"])
+        assert places(record) == [("PER", "ann lee", 40, 47), ("LOC", "rome", 49, 53)]
 
 
 def test_stocks_weights_alone_say_what_to_do():

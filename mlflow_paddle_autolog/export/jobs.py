@@ -134,7 +134,11 @@ class _TakingTensors(paddle.nn.Layer):
 
     def __init__(self, network: Any, sample: Sample) -> None:
         super().__init__()
-        self.network, self.by_keyword, paths = network, sample.by_keyword, sample.paths or []
+        self.network, self.by_keyword, paths = (
+            network,
+            sample.by_keyword,
+            nesting.paths_in(sample.specs()),
+        )
         self.nested = paddle.jit.not_to_static(lambda tensors: nesting.nested(paths, tensors))
         self.flat = paddle.jit.not_to_static(lambda out: [each for _, each in named_tensors(out)])
         self.eval()
@@ -149,11 +153,11 @@ class _TakingTensors(paddle.nn.Layer):
 def _trace(network: Any, sample: Sample, prefix: Path, options: Mapping[str, Any]) -> None:
     named = {spec["name"]: input_spec(spec) for spec in sample.specs()}
     declared = list(named.values())
-    if sample.paths:
+    parameters = inspect.signature(network.forward).parameters if sample.by_keyword else named
+    if sample.paths or not named.keys() <= parameters.keys():  # `**kwargs` takes the others
         network, declared = _TakingTensors(network, sample), [declared]
     elif sample.by_keyword:
         # Paddle takes inputs by position, so the arguments between them get their defaults.
-        parameters = inspect.signature(network.forward).parameters
         taken = list(parameters)[: max(map(list(parameters).index, named)) + 1]
         declared = [named.get(name, parameters[name].default) for name in taken]
     _save(network, prefix, {**options, "input_spec": declared})

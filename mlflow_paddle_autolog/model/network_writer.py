@@ -3,6 +3,7 @@ checked, else as a pickle, else as its weights. The exporter makes them of a cop
 the live network does. Failing that, a forked child makes a graph of the live network itself.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -42,7 +43,7 @@ from .save_options import RESHAPING, SaveOptions
 from .state import TrainState, write_paddle_file
 
 _SECONDS_FOR_A_PROBE = 30
-_NO_TENSORS = ("DataType.binary", "DataType.string")  # columns of pictures, or of text
+_NO_TENSORS = re.compile(r"binary|string|object|<U")  # columns of pictures, or of text
 
 
 def _remove(prefix: Path, *suffixes: str) -> None:
@@ -156,7 +157,7 @@ class NetworkWriter:
             return example_batches.from_input_spec(self._network, declared)
         schema = options.signature and options.signature.inputs
         is_usable = schema and (options.input_example is None or schema.is_tensor_spec())
-        if is_usable and not any(str(each.type) in _NO_TENSORS for each in schema.inputs):
+        if is_usable and not any(_NO_TENSORS.search(str(each.type)) for each in schema.inputs):
             return example_batches.from_signature(self._network, schema)
         are_known = all(spec["shape"] is not None for spec in known.inputs)  # of a loaded pickle
         return [{**spec, "by_keyword": known.by_keyword} for spec in known.inputs if are_known]

@@ -1,5 +1,6 @@
 """What a network of PaddleNLP or PaddleFormers says of itself, in its class and its config."""
 
+import inspect
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,9 +8,12 @@ from typing import Any
 
 from ..serving.config import Config
 from ..serving.graphs import Graph
+from .example_batches import forward_arguments
 from .facts import Description, NetworkFacts
 from .training_data import class_names
 
+SUITES = "paddlenlp", "paddleformers"
+TOKENIZERS_NAMES = "input_ids", "token_type_ids", "attention_mask", "position_ids"
 FOLDERS = "config", "tokenizer"  # in a model, as the suite's `from_pretrained` opens them
 _TASKS: dict[Any, str] = {"multi_label_classification": "multilabel", "regression": "regression"}
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "last", "max_tokens": "max"}
@@ -35,12 +39,27 @@ def describe(network: Any, tokenizer: Any, labels: Sequence[Any] = ()) -> Descri
     names = class_names(getattr(config, "id2label", None))
     graph = Graph(classes=names if names and names[0] != "LABEL_0" else None)  # or placeholders
 
-    def write_config(folder: Path) -> None:
-        if hasattr(config, "save_pretrained"):
-            config.save_pretrained(str(folder / "config"))  # type: ignore[union-attr]
+    # A Trainer may have an image processor in its place.
+    tokenizer, other = (tokenizer, None) if hasattr(tokenizer, "encode") else (None, tokenizer)
+
+    def write_files(folder: Path) -> None:
+        for name, part in zip(FOLDERS, (config, other), strict=True):
+            if hasattr(part, "save_pretrained"):
+                part.save_pretrained(str(folder / name))  # type: ignore[union-attr]
 
     kind = _kind(network, config, labels)
-    return Description(kind, graph=graph, write_files=write_config, tokenizer=tokenizer)
+    return Description(kind, graph=graph, write_files=write_files, tokenizer=tokenizer)
+
+
+def input_names(network: Any, offered: Sequence[str]) -> list[str]:
+    """`forward`'s arguments, and those of a tokenizer's `offered` that its `**kwargs` may read."""
+    named, _ = forward_arguments(network)
+    forward = inspect.unwrap(type(network).forward)
+    is_open = bool(inspect.getfullargspec(forward).varkw) and not forward.__module__.startswith(
+        SUITES
+    )
+    others = [name for name in offered if name in TOKENIZERS_NAMES and name not in named]
+    return [*named, *others * is_open] if named else list(offered)
 
 
 def may_take_text(facts: NetworkFacts, tokenizer: Any, example: Any) -> bool:

@@ -1,11 +1,7 @@
-"""What training has shown of how its texts were made: its batches, and the tokenizer's calls."""
+"""The sequences of ids that a network has trained on."""
 
-import weakref
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,33 +38,3 @@ class TokenBatches:
             self._room -= ids.size
             is_token = mask == 1 if mask is not None and mask.shape == ids.shape else None
             self.batches.append((ids.astype("int32"), is_token))
-
-
-class Cut(NamedTuple):
-    length: int
-    strategy: str = "longest_first"
-
-
-@dataclass
-class TokenizerCalls:
-    texts: int = 0
-    cuts: Counter[Cut] = field(default_factory=Counter)
-    leaves_out_special_tokens: bool = False  # in some call
-    longest_word: int = 0  # of texts that came split already
-
-
-_calls: "weakref.WeakKeyDictionary[Any, TokenizerCalls]" = weakref.WeakKeyDictionary()
-
-
-def calls_of(tokenizer: Any) -> TokenizerCalls:
-    return _calls.get(tokenizer) or _calls.setdefault(tokenizer, TokenizerCalls())
-
-
-@contextmanager
-def own_calls(tokenizer: Any) -> Iterator[TokenizerCalls]:
-    """Yields the script's calls, to which those in the block are not added."""
-    earlier = _calls.pop(tokenizer, None) or TokenizerCalls()
-    try:
-        yield earlier
-    finally:
-        _calls[tokenizer] = earlier

@@ -1,5 +1,6 @@
 """Rebuilds a suite's tokenizer in the `tokenizers` library. Only a proof says that it is right."""
 
+import copy
 import functools
 import sys
 import unicodedata
@@ -17,7 +18,7 @@ _IDEOGRAPHS = (
     r"\x{3400}-\x{4dbf}\x{4e00}-\x{9fff}\x{f900}-\x{faff}\x{20000}-\x{2a6df}\x{2a700}-\x{2ceaf}"
     r"\x{2f800}-\x{2fa1f}"
 )
-_PRIVATE_USE = 0xE000  # cleaning has removed these from the text
+_PRIVATE_USE = 0xE000
 
 
 @functools.cache
@@ -39,21 +40,31 @@ def _any_of(words: Iterable[str]) -> str:
     return "|".join("".join(rf"\x{{{ord(letter):x}}}" for letter in word) for word in words)
 
 
+def _spares_special_tokens(own: Any) -> bool:
+    """Whether one that stands between spaces is not split at its punctuation, as in BERT's."""
+    bare = copy.copy(own)
+    bare.unique_no_split_tokens = []  # those are whole anywhere, which hides the answer
+    return bool(bare.tokenize(str(own.unk_token)) == [str(own.unk_token)])
+
+
 def _word_pieces(own: Any) -> Tokenizer:
     basic, pieces = own.basic_tokenizer, own.wordpiece_tokenizer
+    whole = own.all_special_tokens if _spares_special_tokens(own) else []
     vocabulary = dict(getattr(own.vocab, "token_to_idx", own.vocab))
     longest = {"max_input_chars_per_word": pieces.max_input_chars_per_word}
     core = Tokenizer(models.WordPiece(vocabulary, unk_token=str(pieces.unk_token), **longest))
-    # Some stay whole only between spaces.
-    others = [word for word in own.all_special_tokens if word not in own.unique_no_split_tokens]
-    whole = [word for word in others if own.tokenize(word) == [word]]
-    marks = [(word, chr(_PRIVATE_USE + at)) for at, word in enumerate(whole)]
     splits_chinese = getattr(basic, "tokenize_chinese_chars", True)
     beside = rf"[^\s{_IDEOGRAPHS * splits_chinese}]"
-
-    steps: list[Any] = [normalizers.Replace(Regex(rf"(?![\t\n\r])[{_class('C')}\x{{fffd}}]"), "")]
+    # A mark stands in for each of them that must keep its capitals.
+    cased = [word for word in whole if basic.do_lower_case and word != word.lower()]
+    marks = {chr(_PRIVATE_USE + at): word for at, word in enumerate(cased)}
+    steps: list[Any] = [normalizers.Replace(mark, "\0") for mark in marks]
+    steps += [normalizers.Replace(word, mark) for mark, word in marks.items()]
+    unwanted = rf"(?![\t\n\r{''.join(marks)}])[{_class('C')}\x{{fffd}}]"
+    steps += [normalizers.Replace(Regex(unwanted), "")]
     steps += [
-        normalizers.Replace(Regex(f"(?<!{beside}){_any_of([w])}(?!{beside})"), m) for w, m in marks
+        normalizers.Replace(Regex(f"(?<={beside}){mark}|{mark}(?={beside})"), word)
+        for mark, word in marks.items()
     ]
     strips = getattr(basic, "strip_accents", None)
     if basic.do_lower_case:
@@ -64,7 +75,9 @@ def _word_pieces(own: Any) -> Tokenizer:
         steps += [normalizers.Lowercase()]
     if strips or (basic.do_lower_case and strips is not False):
         steps += [normalizers.NFD(), normalizers.Replace(Regex(f"[{_class('Mn')}]"), "")]
-    core.normalizer = normalizers.Sequence([*steps, *(normalizers.Replace(m, w) for w, m in marks)])
+    core.normalizer = normalizers.Sequence(
+        [*steps, *map(normalizers.Replace, marks, marks.values())]
+    )
 
     alone = f"[{_class('P', 'S')}{_FURTHER_SYMBOLS}]"
     splits: list[Any] = [pre_tokenizers.WhitespaceSplit()]
@@ -89,8 +102,7 @@ def _add_tokens(core: Tokenizer, own: Any) -> None:
     for word in sorted(ids, key=ids.__getitem__):  # a new one gets the next id
         strips = {side: getattr(detailed.get(word), side, True) for side in ("lstrip", "rstrip")}
         is_special = word in own.all_special_tokens
-        is_lowered = word == word.lower() and bool(getattr(own, "do_lower_case", False))
-        core.add_tokens([AddedToken(word, normalized=is_lowered, special=is_special, **strips)])
+        core.add_tokens([AddedToken(word, normalized=False, special=is_special, **strips)])
 
 
 def _processor(single: Template, pair: Template | None) -> Any:
@@ -106,10 +118,10 @@ def _processor(single: Template, pair: Template | None) -> Any:
 
 def copy_of(core: Tokenizer) -> Tokenizer:
     """Without the cutting and padding of its last call, which the model does itself."""
-    copy = Tokenizer.from_str(core.to_str())
-    copy.no_truncation()
-    copy.no_padding()
-    return copy
+    plain = Tokenizer.from_str(core.to_str())
+    plain.no_truncation()
+    plain.no_padding()
+    return plain
 
 
 def converted(suite: SuiteTokenizer) -> Tokenizer | None:

@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice
@@ -16,10 +16,10 @@ from ..serving.graphs import short_reason
 from ..serving.tasks.tokenized_text import TokenizedText
 from ..serving.text.tokenizer import LibraryTokenizer, SuiteTokenizer, Tokenizer
 from ..signals.interruptions import is_interruption
-from .token_batches import TokenizerCalls, own_calls
+from ..upstream.tokenizer_calls import unwatched
+from .pretrained import SUITES
 
 FILE = "tokenizer.json"
-_SUITES = "paddlenlp", "paddleformers"
 _MOST_TRIED, _WORDS_TRIED, _CHARACTERS_TRIED = 32, 200, 2000
 _AWKWARD = [
     "The Quick brown fox doesn't pay $1,234.50 (e.g. at 9:30am) to a_b@example.com!",
@@ -44,6 +44,7 @@ def _trials(own: Any, texts: Iterable[str], rows: Iterable[Sequence[int]]) -> li
     whole = list(dict.fromkeys([*map(str, own.all_special_tokens), *own.get_added_vocab()]))
     whole = whole[:_MOST_TRIED] + whole[_MOST_TRIED:][-_MOST_TRIED:]
     found = [f"{w} a {w} b{w}c {w}, 一{w}二 {w.lower()} {w.upper()} {w}" for w in whole]
+    found += [f"{w[:1]}\u0301{w[1:]} {w[:1]}\u200b{w[1:]}" for w in whole]
     spread = range(0, own.vocab_size, own.vocab_size // _WORDS_TRIED + 1)
     for ids in [spread, *islice(rows, _MOST_TRIED)]:
         with suppress(Exception):  # ids that it does not know
@@ -75,14 +76,14 @@ def is_librarys(tokenizer: Any) -> bool:
 
 
 @contextmanager
-def borrowed(own: Any) -> Iterator[TokenizerCalls]:
-    """Yields the script's calls of it. Those in the block leave no trace."""
+def borrowed(own: Any) -> Iterator[None]:
+    """Calls of it in the block leave no trace."""
     # A fast one keeps the cutting and the padding of its last call.
     core = getattr(own, "backend_tokenizer", None)
     truncation, padding = (core.truncation, core.padding) if core else (None, None)
     try:
-        with nullcontext(TokenizerCalls()) if is_librarys(own) else own_calls(own) as calls:
-            yield calls
+        with unwatched():
+            yield
     finally:
         if core and truncation:
             core.enable_truncation(**truncation)
@@ -93,7 +94,7 @@ def borrowed(own: Any) -> Iterator[TokenizerCalls]:
 def _class_to_open(own: Any) -> tuple[str | None, str | None]:
     """The suite's module and class. The user's subclass is not where the model is served."""
     for kind in type(own).__mro__:
-        for module in (f"{suite}.transformers" for suite in _SUITES if suite in sys.modules):
+        for module in (f"{suite}.transformers" for suite in SUITES if suite in sys.modules):
             if kind.__module__.startswith(module):
                 is_known = hasattr(importlib.import_module(module), kind.__name__)
                 is_generic = "Mixin" in kind.__name__ or not is_known
@@ -101,7 +102,9 @@ def _class_to_open(own: Any) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _write_converted(suite: SuiteTokenizer, file: Path, trials: Sequence[str]) -> str | None:
+def _write_converted(
+    suite: SuiteTokenizer, task: TokenizedText, file: Path, trials: Sequence[str]
+) -> str | None:
     """Returns why it has not."""
     if not _has_library():
         return "this package's extra `text` is not installed"
@@ -111,7 +114,7 @@ def _write_converted(suite: SuiteTokenizer, file: Path, trials: Sequence[str]) -
         if (core := converted(suite)) is None:
             return "the `tokenizers` library has no form of it"
         core.save(str(file), pretty=False)
-        if (text := _difference(LibraryTokenizer.open(file), suite, trials)) is None:
+        if (text := _difference(task.open_tokenizer(file), suite, trials)) is None:
             return None
         reason = f"the `tokenizers` library gives other ids for {text}"
     except Exception as error:  # the library raises no narrower kind
@@ -128,8 +131,10 @@ def _write_suites(
     task = TokenizedText(module, class_name, None, favours_longer=hasattr(own, "backend_tokenizer"))
     own.save_pretrained(str(folder / task.path))
     clean_files(folder / task.path)
-    if (reason := _write_converted(suite, folder / FILE, trials)) is None:
-        return replace(task, file=FILE)
+    lowers = not task.favours_longer and bool(getattr(own, "do_lower_case", False))
+    light = replace(task, file=FILE, lowers_added_tokens=lowers)
+    if (reason := _write_converted(suite, light, folder / FILE, trials)) is None:
+        return light
     if module is None:
         raise UnusableTokenizer(f"{name} belongs to no suite, and {reason}")
     if hasattr(own, "tokens_trie") and hasattr(own, "unique_no_split_tokens"):

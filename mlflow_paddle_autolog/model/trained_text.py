@@ -4,11 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ..serving.text.tokenizer import Template
-from .token_batches import Cut, TokenBatches, TokenizerCalls
+from ..upstream.tokenizer_calls import NO_LIMIT, Calls, Style
+from .token_batches import TokenBatches
 
 _SHORTEST_CUT, _FEWEST_CUT_ROWS = 8, 4
 _ROUND_LENGTH = 32  # the longest text is seldom a multiple of it by chance
 _COLLATORS_MULTIPLE = 8
+_FEWEST_TEXTS = 32  # of a training whose batches were not seen
 
 
 @dataclass
@@ -48,21 +50,30 @@ class TrainedText:
         is_pile = counts[longest] >= max(_FEWEST_CUT_ROWS, 3 * usual)
         return is_pile or longest % _ROUND_LENGTH == 0
 
-    def cut(self, calls: TokenizerCalls) -> Cut | None:
-        """None if nothing shows that a text was cut, or would have been."""
-        if not self.rows:
-            return None
-        # The tokenizer may have cut other texts elsewhere, such as those to evaluate on.
-        if possible := [each for each in calls.cuts if each.length >= self.longest]:
-            return min(possible, key=lambda each: (each.length, -calls.cuts[each]))
-        if self.fixed_width:
-            return Cut(self.fixed_width)
-        is_seen_whole = calls.texts >= len(self.rows) and not calls.leaves_out_special_tokens
-        return Cut(self.longest) if self._piles_up() and not is_seen_whole else None
+    def _scripts_style(self, calls: Calls, template: Template) -> Style | None:
+        """The tokenizer may have served other trainings too, or an evaluation, or a trial."""
+        (first, _), (last, _), longest = template.slots[0], template.slots[-1], self.longest
+        has_special_tokens = any(row[0] == first or row[-1] == last for row in self.rows)
+        may_be_bare = not template.size or (self.rows and not has_special_tokens)
+        count = len(self.rows) or max(_FEWEST_TEXTS, *(use.texts for use in calls.values()), 0)
+        fitting = [
+            style
+            for style, use in calls.items()
+            if 2 * use.texts >= count and style.length >= longest
+            if style.has_special_tokens or may_be_bare
+        ]
+        exact = [style for style in fitting if style.length == longest]
+        return next(reversed(exact or fitting), None)
 
-    def lack_special_tokens(self, template: Template) -> bool:
-        (first, _), (last, _) = template.slots[0], template.slots[-1]
-        return bool(self.rows) and not any(row[0] == first or row[-1] == last for row in self.rows)
+    def style(self, calls: Calls, template: Template) -> Style:
+        """By the script's calls of its tokenizer, or failing those by the batches."""
+        is_piled_up, longest = self._piles_up(), self.longest
+        if style := self._scripts_style(calls, template):
+            is_sliced = is_piled_up and style.length == NO_LIMIT and calls[style].longest > longest
+            style = style._replace(length=longest) if is_sliced else style
+            return style._replace(width=style.width or self.fixed_width)
+        length = self.fixed_width or (longest if is_piled_up else NO_LIMIT)
+        return Style(length, width=length if self.widths == {length} else 0)
 
     def are_pairs(self, single: Template, pair: Template | None) -> bool:
         """Whether most rows have the special tokens that only a pair has."""

@@ -134,7 +134,9 @@ def _write(
     if pretrained.may_take_text(facts, options.tokenizer, example):
         from . import text_task
 
-        facts, batch, example = text_task.write(folder, source, options, example, reporter)
+        facts, batch, example = text_task.write(
+            folder, source, replace(options, signature=signature), example, reporter
+        )
         source = replace(source, facts=facts)
     known = facts.known
     options = replace(options, input_example=batch, signature=signature)

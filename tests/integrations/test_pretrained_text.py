@@ -17,7 +17,6 @@ from texts import places, saved, suites_answer
 
 from mlflow_paddle_autolog.faults import Reporter
 from mlflow_paddle_autolog.model import tokenizer_writer
-from mlflow_paddle_autolog.serving.text.tokenizer import LibraryTokenizer
 
 models = pytest.importorskip("paddlenlp.transformers")
 
@@ -110,7 +109,7 @@ def test_a_fine_tuned_pair_classifier_on_texts_past_its_limit(store):
     network, tokenizer = bert(MINILM, "BertForSequenceClassification", id2label={0: "no", 1: "yes"})
     pairs, cut = [(a, b) for a in NEWS for b in NEWS], {"max_length": 30, "truncation": True}
     rows = [{**tokenizer(a, b, **cut), "labels": int(a == b)} for a, b in pairs]
-    mlflow.paddle.autolog(export_onnx=True)  # too late to see the tokenizer's calls
+    mlflow.paddle.autolog(export_onnx=True)
     arguments = TrainingArguments("output", device="cpu", max_steps=4, save_strategy="no")
     Trainer(
         model=network, args=arguments, train_dataset=MapDataset(rows), tokenizer=tokenizer
@@ -126,8 +125,8 @@ def test_a_fine_tuned_pair_classifier_on_texts_past_its_limit(store):
 
 def with_added_tokens():
     tokenizer = models.BertTokenizer.from_pretrained(downloaded(MINILM))
-    tokenizer.add_tokens(["CoVid19", "飞桨"])
     tokenizer.add_special_tokens({"additional_special_tokens": ["<e1>", "[E2]"]})
+    tokenizer.add_tokens(["CoVid19", "飞桨"])
     return tokenizer
 
 
@@ -152,7 +151,7 @@ TOKENIZERS = {
 def test_the_shipped_tokenizer_gives_the_suites_ids_on_any_text(name, tmp_path):
     own, draw = TOKENIZERS[name](), random.Random(0)
     task, suite = tokenizer_writer.write(tmp_path, own, [], [], Reporter())
-    shipped = LibraryTokenizer.open(tmp_path / task.file)
+    shipped = task.open_tokenizer(tmp_path / task.file)
     letters = [c for c in map(chr, range(0x20000)) if unicodedata.category(c) != "Cs"]
     parts = [
         *" ".join(NEWS).split(),
@@ -160,7 +159,7 @@ def test_the_shipped_tokenizer_gives_the_suites_ids_on_any_text(name, tmp_path):
         *own.get_added_vocab(),
         *" " * 30,
     ]
-    parts += [*"Σσ\n\t\u0301İ'", *draw.sample(letters, 40)]
+    parts += ["COVID19", "cóvid19", "<E1>", "[e2]", *"Σσ\n\t\u0301İ'", *draw.sample(letters, 40)]
     texts = [
         " ".join(f"a{c}b" for c in letters[at : at + 500]) for at in range(0, len(letters), 500)
     ]

@@ -1,5 +1,6 @@
 """From a Trainer to a model that takes text, and `report_to="mlflow"`."""
 
+import copy
 import importlib
 import json
 import random
@@ -62,10 +63,11 @@ def required(uri):
     ],
 )
 def test_texts_are_cut_as_in_training(trainers, store, options, is_seen, longest):
-    mlflow.paddle.autolog(disable=not is_seen)
     network, tokenizer = ernie(trainers)
     tokenizer.truncation_side = "left"
-    rows = [{**tokenizer(t, **options), "labels": len(t) % 2} for t in sentences(64, longest)]
+    tokenizer(sentences(64, 6), max_length=12 if is_seen else 3, truncation=True)  # as in a sweep
+    used = tokenizer if is_seen else copy.deepcopy(tokenizer)  # as in a worker process
+    rows = [{**used(t, **options), "labels": len(t) % 2} for t in sentences(64, longest)]
     mlflow.paddle.autolog()
     trained(trainers, network, tokenizer, rows)
     served = mlflow.pyfunc.load_model(store.model_uri)
@@ -97,7 +99,57 @@ def test_pairs_are_cut_as_in_training(trainers, store, truncation):
     ]
     assert_close(served.predict({"text": firsts, "text_pair": seconds}), wanted)
     mlflow.paddle.save_model(mlflow.paddle.load_model(store.model_uri), "again")
-    assert Path("again/config/config.json").exists() and Path("again/tokenizer/vocab.txt").exists()
+    mlflow.paddle.save_model(mlflow.paddle.load_model("again"), "other", tokenizer=tokenizer)
+    for path in ("again", "other"):
+        assert (
+            Path(path, "config/config.json").exists() and Path(path, "tokenizer/vocab.txt").exists()
+        )
+        assert_close(mlflow.pyfunc.load_model(path).predict([(firsts[0], seconds[0])]), wanted[:1])
+
+
+def test_the_cut_of_a_loop_that_nothing_recorded_is_kept(trainers):
+    trainer = trainers.make_trainer()
+    network, tokenizer = trainer.model, trainer.tokenizer
+    for text in sentences(40, 5):
+        tokenizer.encode(text, max_length=11, truncation=True)
+    assert saved(network, tokenizer, "untrained").model_config["max_length"] == 32
+    network(paddle.to_tensor([[2, 5, 3]]))[0].sum().backward()
+    assert saved(network, tokenizer).model_config["max_length"] == 11
+
+
+@only_paddlenlp
+def test_a_classifier_of_characters_that_reads_its_padding(trainers, store):
+    class Bag(paddle.nn.Embedding):
+        def forward(self, input_ids, labels=None, **others):
+            logits = super().forward(input_ids + others["token_type_ids"] + 1).mean(axis=1)
+            return logits if labels is None else (logits.sum(), logits)
+
+    mlflow.paddle.autolog()
+    network, tokenizer = Bag(len(WORDS) + 1, 2), ernie(trainers)[1]
+    options = {
+        "max_length": 9,
+        "truncation": True,
+        "padding": "max_length",
+        "is_split_into_words": True,
+    }
+    texts = [text.replace(" ", "") for text in sentences(32, 14)]
+    trained(
+        trainers,
+        network,
+        tokenizer,
+        [{**tokenizer(list(t), **options), "labels": 0} for t in texts],
+        4,
+    )
+    wanted = [suites_answer(network, tokenizer, list(text), **options) for text in texts]
+    assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(texts), wanted)
+
+
+@only_paddlenlp
+def test_an_image_processor_is_no_tokenizer(trainers, store, said):
+    mlflow.paddle.autolog()
+    (trainer := trainers.make_trainer(max_steps=2)).tokenizer = trainers.models.CLIPImageProcessor()
+    trainer.train()
+    assert (store.model.status, said) == ("READY", [])
 
 
 def test_a_tokenizer_that_the_library_cannot_match_needs_its_suite(trainers, said):

@@ -14,6 +14,7 @@ import paddle
 import pandas as pd
 import pytest
 from mlflow.exceptions import MlflowException
+from mlflow.models import infer_signature
 from paddle import nn
 from texts import (
     TAGS,
@@ -29,11 +30,13 @@ from texts import (
 )
 from training import Arrays, Tokens, assert_close, fit, live, prepared
 
-from mlflow_paddle_autolog.model.token_batches import Cut, TokenBatches, TokenizerCalls
+from mlflow_paddle_autolog.model.token_batches import TokenBatches
 from mlflow_paddle_autolog.model.trained_text import TrainedText
 from mlflow_paddle_autolog.serving.tables import with_names
 from mlflow_paddle_autolog.serving.text import cutting, tags
 from mlflow_paddle_autolog.serving.text.reading import texts_in
+from mlflow_paddle_autolog.serving.text.tokenizer import Template
+from mlflow_paddle_autolog.upstream.tokenizer_calls import Style, Use
 
 pytest.importorskip("tokenizers")
 
@@ -105,6 +108,8 @@ def test_a_csv_keeps_each_text_as_it_is_written(classifier, separator):
         (["a", None], {}, "Row 1 has no value in 'text'"),
         ({"text": ["a", True]}, {}, "Row 1 has True in 'text', which is not a text"),
         ({"text": []}, {}, "it has no text"),
+        ([], {}, "it has no text"),
+        ({"text": [7.0]}, {}, "Row 0 has 7.0 in 'text'"),
         ({"text": ["a", "b"], "text_pair": ["c"]}, {}, "2 of 'text', and 1 of 'text_pair'"),
         ({"text": ["a"], "second": ["b"]}, {}, r"Missing columns \['text_pair'\]"),
         ({"query": ["a"], "title": ["b"]}, {}, r"Missing columns \['text'\]"),
@@ -139,7 +144,9 @@ def test_any_request_gives_its_texts_or_a_refusal():
     outcomes = set()
     for _ in range(4000):
         try:
-            found = texts_in(with_names(value(3)), draw.random() < 0.5)
+            found = texts_in(
+                with_names(value(3)), ["text", "text_pair"][: draw.randint(1, 2)], ["x"]
+            )
         except MlflowException:
             outcomes.add("refused")
         else:
@@ -192,6 +199,34 @@ def test_a_network_that_reads_its_padding_gets_as_much_as_in_training(store):
     tokenizer.enable_truncation(12)
     wanted = live(model, np.array([each.ids for each in tokenizer.encode_batch(TEXTS)]))
     assert_close(served.predict(TEXTS), wanted)
+    (unseen := Mean()).set_state_dict(model.network.state_dict())
+    assert_close(saved(unseen, tokenizer, "unseen").predict(TEXTS), wanted)
+
+
+def test_a_forward_with_open_keywords_gets_the_types_of_a_pair():
+    class Open(Classifier):
+        def forward(self, input_ids, **others):
+            return self.head(self.encoder(input_ids, **others)[:, 0])
+
+    network, tokenizer = Open(), word_pieces()
+    served = saved(network, tokenizer, input_example=[("a b", "c")])
+    ids, types = [[2, 5, 3, 6, 3]], [[0, 0, 0, 1, 1]]
+    given = {"input_ids": ids, "token_type_ids": types, "attention_mask": [[1] * 5]}
+    wanted = network(**{name: paddle.to_tensor(rows) for name, rows in given.items()}).numpy()
+    assert served.metadata.flavors["paddle"]["kind"] == "graph"
+    for data in ([("a", "b")], given | {"row": ["first"]}):
+        assert_close(served.predict(data), wanted)
+
+
+@pytest.mark.parametrize("way", ["example", "signature", "lists", "array"])
+def test_the_users_own_columns_and_signature(way):
+    network, tokenizer = Classifier(), word_pieces()
+    table = pd.DataFrame({"query": ["a b", "c"], "doc": ["d", "e f"]})
+    data = {"lists": {"text": ["a b", "c"]}, "array": np.array(["a b", "c"])}.get(way, table)
+    given = {"input_example": data} if way == "example" else {"signature": infer_signature(data)}
+    served = saved(network, tokenizer, **given)
+    rows = table.to_numpy()[:, : 2 if data is table else 1]
+    assert_close(served.predict(data), [alone(network, tokenizer, *row) for row in rows])
 
 
 @pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
@@ -228,19 +263,29 @@ def trained_on(lengths, width=None, calls=None):
         ids = draw.integers(1, 99, (8, width or max(group)))
         ids[np.arange(ids.shape[1]) >= group[:, None]] = 0
         batches.see_shapes([ids.shape]), batches.see({0: ids})
-    return TrainedText.of(batches, 0).cut(calls or TokenizerCalls())
+    return TrainedText.of(batches, 0).style(calls or {}, Template([(100, 0), (None, 0)]))
+
+
+LENGTHS = np.random.default_rng(0).integers(4, 42, 400)
 
 
 def test_the_batches_show_where_texts_were_cut():
-    lengths = np.random.default_rng(0).integers(4, 42, 400)
-    assert trained_on(lengths) is None
-    assert trained_on(lengths.clip(max=25)) == Cut(25)
-    assert trained_on(lengths, width=50) == Cut(50)
-    assert trained_on([*lengths[1:], 64]) == Cut(64)
-    # The script has not cut, and its texts are simply all of one length.
-    assert trained_on([20] * 16, calls=TokenizerCalls(texts=16)) is None
-    (calls := TokenizerCalls()).cuts.update([Cut(8), Cut(60, "only_second"), Cut(90)])
-    assert trained_on(lengths, calls=calls) == Cut(60, "only_second")
+    assert trained_on(LENGTHS) == Style()
+    assert trained_on(LENGTHS.clip(max=25))[0] == 25
+    assert trained_on(LENGTHS, width=50) == Style(50, width=50)
+    assert trained_on([*LENGTHS[1:], 64]) == Style(64)
+
+
+def test_the_calls_that_made_the_rows_outrank_the_batches():
+    many, uncut, wanted = Use(400, 41), Style(), Style(60, "only_second")
+    assert trained_on([20] * 16, calls={uncut: Use(16, 20)}) == uncut
+    assert trained_on(LENGTHS, 48, {uncut: many}) == Style(width=48)  # a collator's multiple of 8
+    assert trained_on(LENGTHS.clip(max=25), calls={uncut: many}) == Style(25)  # the script sliced
+    earlier, trial, words = Style(48), Style(50), Style(has_special_tokens=False)
+    calls = {earlier: many, wanted: many, Style(8): many, trial: Use(3, 9)}
+    assert trained_on(LENGTHS, calls=calls) == wanted
+    assert trained_on(LENGTHS.clip(max=25), calls={Style(25): many, wanted: many}) == Style(25)
+    assert trained_on(LENGTHS, calls={words: many}) == words
 
 
 def test_embeddings_are_pooled_without_the_padding():
@@ -273,6 +318,8 @@ def test_embeddings_are_pooled_without_the_padding():
     assert api.metadata.signature.inputs.input_names() == ["input"]
     with pytest.raises(MlflowException, match="vectors have 6"):
         api.predict({"input": "a", "dimensions": 3})
+    with pytest.raises(MlflowException, match="has no text"):
+        api.predict({"input": [2, 5, 3]})
 
 
 def test_a_network_that_pools_by_itself_keeps_its_vectors(classifier):
@@ -303,8 +350,11 @@ def test_entities_have_their_places_in_texts_of_any_length():
             ("PER", "ann lee lee", start, start + 11),
             ("LOC", "rome", start + 14, start + 18),
         ]
-    for unit, text, wanted in (("token", "lees", ["lee", "s"]), ("character", "a007", ["7"])):
-        model = mlflow.pyfunc.load_model("model", model_config={"tag_unit": unit})
+    for config, text, wanted in (
+        ({"tag_unit": "token"}, "lees", ["lee", "s"]),
+        ({"by_character": True}, "a007", ["7"]),
+    ):
+        model = mlflow.pyfunc.load_model("model", model_config=config)
         assert [each["text"] for each in model.predict([text])[0]["entities"]] == wanted
     assert served.predict(np.int64([[2, 5, 3]]), {"output": "raw"}).shape == (1, 3, 5)
     for data, message in ((np.int64([[2, 5, 3]]), "output='raw'"), ([("a", "b")], "is a pair")):

@@ -9,13 +9,11 @@ from typing import Any
 import paddle
 
 from ...model import pretrained
-from ...model.example_batches import forward_arguments
 from ...model.state import TrainState
 from ...options import Options
 from ...training import Result, Rule, Training, later_evaluations
 from ..adapter import Adapter, Function, bind, run
 from ..front_end import FrontEnd
-from . import tokenizer_calls
 from .checkpoint_folders import CheckpointFolders, step_of
 from .predictions import TrainerPredictions
 
@@ -95,9 +93,11 @@ class TrainerAdapter(Adapter):
         tensors = {k: v for k, v in inputs.items() if isinstance(v, paddle.Tensor)}
         if (names := self._inputs) is None:
             labels = _LABELS | set(args.label_names or ())
-            taken = forward_arguments(self._network)[0] or tensors
+            taken = pretrained.input_names(self._network, list(tensors))
             names = self._inputs = [n for n in taken if n in tensors and n not in labels]
             batch = [tensors[n] for n in names] + [tensors[n] for n in tensors if n in labels]
+            if batch[-1].shape == [1, rows := len(batch[0])]:  # PaddleFormers' collator does that
+                batch[-1] = batch[-1].reshape([rows, 1])
             for context, data in self._datasets.items():
                 training.log_dataset(data, context, batch, len(names))
             # A data collator has the tokenizer in many a script whose Trainer has none.
@@ -198,4 +198,3 @@ def logged_call(method: str, suite: str) -> Function:
 def install(module: ModuleType, front_end: FrontEnd) -> None:
     for method in ("train", "evaluate", "predict"):
         front_end.patch(module.Trainer, method, logged_call(method, front_end.name))
-    tokenizer_calls.watch(front_end)

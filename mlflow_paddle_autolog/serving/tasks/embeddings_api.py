@@ -5,7 +5,7 @@ from typing import Any
 
 from mlflow.types import Schema
 
-from ..config import Config
+from ..config import Config, is_integer
 from ..errors import refuse
 from ..graphs import Graph
 from ..networks import LoadedModel
@@ -24,7 +24,8 @@ class EmbeddingsApi(Embedding):
     text_column = "input"
 
     def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
-        if not isinstance(request, Texts):
+        given = request.others.get("input") if isinstance(request, Texts) else 0
+        if is_integer(given[0] if isinstance(given, list) else given):  # in that API, a token's id
             raise refuse('The request has no text. Send {"input": "a text"}, or a list of texts.')
         encoding = request.others.get("encoding_format") or "float"
         if encoding not in list(_ENCODINGS):

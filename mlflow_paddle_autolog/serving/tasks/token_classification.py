@@ -24,8 +24,7 @@ from .tensors import Tensors
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
 # Combining accents and the vowel signs of India's scripts, but for their full stops.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-_LETTER = f"(?:[^\\W_{_UNSPACED}]|[{_MARKS}])"
-_WORD = re.compile(f"{_LETTER}+")
+_WORD = f"(?:[^\\W_{_UNSPACED}]|[{_MARKS}])+"  # slow to compile, and every training imports this
 _FIELDS = {
     "label": DataType.string,
     "text": DataType.string,
@@ -37,10 +36,10 @@ _FIELDS = {
 
 def _beginnings(text: str, spans: list[Span], by_word: bool) -> Iterator[int]:
     """The tokens whose tags count. Training seldom gives one to a word's later pieces."""
-    last_start, last_end = -1, 0
+    last_start, last_end, word = -1, 0, re.compile(_WORD)
     for at, (start, end) in enumerate(spans):
         is_in_word = (
-            by_word and at and _WORD.fullmatch(text, max(last_end - 1, last_start), start + 1)
+            by_word and at and word.fullmatch(text, max(last_end - 1, last_start), start + 1)
         )
         if start >= last_end and not is_in_word:  # the bytes of one character overlap
             yield at
@@ -81,7 +80,7 @@ class TokenClassification(Tensors):
     outputs = ("raw", "labels", "results")
     settings: ClassVar[Mapping[str, Setting]] = {
         **Tensors.settings,
-        "tag_unit": one_of("word", "token", "character"),
+        "tag_unit": one_of("word", "token"),
     }
 
     def misfit(self, graph: Graph) -> str | None:
@@ -91,7 +90,7 @@ class TokenClassification(Tensors):
         return f"the network gives {dtype}{list(shape)}, and not a score for each token and class"
 
     def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
-        graph, unit = model.network.graph, config["tag_unit"]
+        graph = model.network.graph
         if config["output"] == "raw":
             return super().predict(request, model, config)
         if not isinstance(request, Texts):
@@ -102,12 +101,13 @@ class TokenClassification(Tensors):
                 "`id2label` in the network's config. Until then, ask for output='raw'."
             )
         tags = tags_of(graph.classes)
+        by_word = config["tag_unit"] == "word" and not config["by_character"]
         records: list[dict[str, Any]] = []
         keep = partial(_best, graph=graph, config=config)
-        for text, spans, best in request.by_token(keep, unit == "character"):
+        for text, spans, best in request.by_token(keep):
             if np.isnan(best).any():
                 raise refuse(f"The network gives NaN for row {len(records)}.")
-            records.append({"entities": list(_entities(text, spans, best, tags, unit == "word"))})
+            records.append({"entities": list(_entities(text, spans, best, tags, by_word))})
         return records
 
     def output_schema(self, graph: Graph, config: Config) -> Schema | None:

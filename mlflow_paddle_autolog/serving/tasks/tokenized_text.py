@@ -12,7 +12,7 @@ from ..errors import refuse
 from ..graphs import Graph
 from ..networks import LoadedModel
 from ..text import running
-from ..text.reading import PAIR, TEXT, Pair, texts_in
+from ..text.reading import PAIR, texts_in
 from ..text.running import TextNetwork
 from ..text.texts import Texts
 from ..text.tokenizer import LibraryTokenizer, Row, SuiteTokenizer, Tokenizer
@@ -32,6 +32,7 @@ class TokenizedText(Preparing):
         "max_length": Setting(None, lambda v: v is None or is_count(v), "a positive integer", True),
         "truncation": one_of("longest_first", "only_first", "only_second"),
         "truncation_side": one_of("right", "left"),
+        "by_character": one_of(False, True),
         "max_characters": count(1_000_000),
     }
 
@@ -40,7 +41,9 @@ class TokenizedText(Preparing):
     max_length: int | None  # that the network can take
     path: str = "tokenizer"
     file: str | None = None  # for the `tokenizers` library, if that gives the suite's ids
+    lowers_added_tokens: bool = False  # before that library gets a text
     whole_tokens: list[str] | None = None  # that the suite's tokenizer never splits
+    columns: list[str] | None = None  # the user's names for `text` and `text_pair`
     takes_pairs: bool = False
     adds_special_tokens: bool = True
     favours_longer: bool = False  # of a pair, when one token is left over
@@ -58,20 +61,19 @@ class TokenizedText(Preparing):
     def input_schema(self, graph: Graph) -> Schema | None:
         if self.inner.needs_text and (own := self.inner.input_schema(graph)):
             return own
-        return Schema(
-            [ColSpec(DataType.string, name) for name in [TEXT, PAIR][: 1 + self.takes_pairs]]
-        )
+        return Schema([ColSpec(DataType.string, name) for name in self._names])
 
-    def texts_in(self, request: Any) -> list[Pair] | None:
-        return texts_in(request, self.takes_pairs, self.inner.text_column)
+    @property
+    def _names(self) -> list[str]:
+        return self.columns or [self.inner.text_column, PAIR][: 1 + self.takes_pairs]
 
     def open_tokenizer(self, path: Path) -> Tokenizer:
         if self.file:
-            return LibraryTokenizer.open(path)
+            return LibraryTokenizer.open(path, self.lowers_added_tokens)
         return SuiteTokenizer.open(path, str(self.module), str(self.class_name), self.whole_tokens)
 
     def prepare(self, request: Any, model: LoadedModel, config: Config) -> Any:
-        if (pairs := self.texts_in(request)) is None:
+        if (pairs := texts_in(request, self._names, model.network.graph.input_names)) is None:
             return request
         if reason := self.misfit(model.network.graph):
             raise refuse(f"The model takes no text, because {reason}.")

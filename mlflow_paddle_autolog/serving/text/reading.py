@@ -1,17 +1,19 @@
 """Finds the texts, or the pairs of texts, in a request of any form."""
 
-import math
-import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .. import tables
+from ..config import is_integer
 from ..errors import refuse
 
 TEXT, PAIR = "text", "text_pair"
 Pair = tuple[str, str | None]
+
+_EMPTY = "The request is empty: it has no text."
 
 
 def _is_list(value: Any) -> bool:
@@ -33,8 +35,8 @@ def _text(value: Any, row: int, column: str) -> str:
     if isinstance(value, str):
         value.encode()  # raises on half a character, which no tokenizer takes
         return str(value)
-    # JSON and pandas make numbers of what looks like them.
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
+    # JSON and pandas make numbers of what looks like them. 7.0 may have been "7" as well.
+    if is_integer(value) or (isinstance(value, (float, np.floating)) and value % 1 > 0):
         return str(value)
     if not _is_list(value) and pd.isna(value):
         raise refuse(
@@ -50,6 +52,8 @@ def _pair(row: int, first: Any, second: Any = None) -> Pair:
 
 
 def _of_list(rows: Any) -> list[Pair] | None:
+    if not len(rows):
+        raise refuse(_EMPTY)
     if _is_numeric(rows) or not any(map(_has_text, rows)):
         return None
     found = []
@@ -78,40 +82,54 @@ def _columns(data: Any) -> dict[Any, Any]:
     return {k: v[0] if is_boxed and _has_text(v[0]) else v for k, v in columns.items()}
 
 
-def _named(columns: dict[Any, Any], takes_pairs: bool, alias: str) -> list[Any]:
+def _named(columns: dict[Any, Any], names: Sequence[str], inputs: Sequence[str]) -> list[Any]:
     """The keys of the text and of its pair. None of them if the table holds no text."""
-    found = tables.matched(columns, [TEXT, PAIR, alias])
-    keys = {TEXT if name == alias else name: key for key, name in found.items()}
+    meanings = {TEXT: TEXT, PAIR: PAIR} | dict(zip(names, [TEXT, PAIR], strict=False))
+    keys = {meanings[name]: key for key, name in tables.matched(columns, list(meanings)).items()}
+    if TEXT not in keys and tables.matched(columns, inputs):
+        return []
     texts = [key for key, values in columns.items() if _has_text(values)]
     if TEXT in keys:
-        if takes_pairs and PAIR not in keys and (others := set(texts) - {keys[TEXT]}):
-            raise tables.missing_columns([PAIR], [TEXT, PAIR], [TEXT, *others])
+        if names[1:] and PAIR not in keys and (others := set(texts) - {keys[TEXT]}):
+            raise tables.missing_columns(names[1:], names, [keys[TEXT], *others])
         return [keys[name] for name in (TEXT, PAIR) if name in keys]
     is_plain = not keys and (len(columns) == 1 or list(map(str, columns)) == ["0", "1"])
     if texts and not is_plain:
-        raise tables.missing_columns([alias], [alias, PAIR][: 1 + takes_pairs], columns)
+        raise tables.missing_columns(names[:1], names, columns)
     return list(columns) if texts else []
 
 
-def texts_in(data: Any, takes_pairs: bool = False, alias: str = TEXT) -> list[Pair] | None:
-    """None if the request holds no text, and so is meant as the network's own tensors.
+def own_names(example: Any) -> list[str] | None:
+    """Those of an example's one or two columns of text, unless they are the usual ones."""
+    if not (isinstance(example, (Mapping, pd.DataFrame)) or tables.is_records(example)):
+        return None
+    columns = _columns(example)
+    names = [key for key, values in columns.items() if isinstance(key, str) and _has_text(values)]
+    if "input" in names:  # as in OpenAI's API, where `model` may stand beside it
+        return ["input"]
+    is_usual = tables.matched(columns, [TEXT, PAIR, "input_ids"])
+    return names if len(names) in (1, 2) and not is_usual else None
 
-    `alias` is another name for the column `text`.
+
+def texts_in(data: Any, names: Sequence[str], inputs: Sequence[str]) -> list[Pair] | None:
+    """None if the request holds no text, and so is meant as the network's own `inputs`.
+
+    `names` are the model's for the columns `text` and, if it was made for pairs, `text_pair`.
     """
     if isinstance(data, str):
         return [_pair(0, data)]
-    if isinstance(data, pd.Series) and (data.name == TEXT or TEXT in data.index):
-        data = data.to_frame() if data.name == TEXT else data.to_dict()  # a column, or a row
+    if isinstance(data, pd.Series) and (data.name == names[0] or names[0] in data.index):
+        data = data.to_frame() if data.name == names[0] else data.to_dict()  # a column, or a row
     if not (isinstance(data, (Mapping, pd.DataFrame)) or tables.is_records(data)):
         return _of_list(data) if _is_list(data) else None
     columns = _columns(data)
-    if not (parts := [columns[key] for key in _named(columns, takes_pairs, alias)]):
+    if not (parts := [columns[key] for key in _named(columns, names, inputs)]):
         return None
     counts = {len(part) for part in parts if _is_list(part)} or {1}
     if len(counts) > 1:
         raise refuse(f"There are {len(parts[0])} of {TEXT!r}, and {len(parts[1])} of {PAIR!r}.")
     if not (count := counts.pop()):
-        raise refuse("The request is empty: it has no text.")
+        raise refuse(_EMPTY)
     parts = [list(part) if _is_list(part) else [part] * count for part in parts]
     if _is_list(first := parts[0][0]) and not _has_text(first):
         return None  # the ids for an input that is itself named "text"

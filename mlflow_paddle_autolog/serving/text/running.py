@@ -18,7 +18,7 @@ from .tokenizer import Row
 _ROLES = {
     "ids": r"input_ids",
     "mask": r"((attention|attn|input|src)_)?masks?",
-    "types": r"(token_type|segment|sent)s?(_ids?)?|type_ids?",
+    "types": r"(token_type|segment|seg|sent)s?(_ids?)?|type_ids?",
     "positions": r"pos(itions?)?(_ids?)?",
     "lengths": r"((seq|sequence|text|valid)_)?len(gth)?s?",
 }

@@ -66,8 +66,18 @@ class Texts(PreparedRequest):
                 yield range(start, at)
                 start, characters = at, 0
 
+    def _by_character(self, text: str) -> tuple[list[int], list[Span]]:
+        ids = {character: self.tokenizer.ids(character) for character in set(text)}
+        spans = [(at, at + 1) for at, character in enumerate(text) for _ in ids[character]]
+        return [token for character in text for token in ids[character]], spans
+
+    def _ids(self, text: str) -> list[int]:
+        return (
+            self._by_character(text)[0] if self.config["by_character"] else self.tokenizer.ids(text)
+        )
+
     def _row(self, at: int) -> Row:
-        parts = [self.tokenizer.ids(text) for text in self.pairs[at] if text is not None]
+        parts = [self._ids(text) for text in self.pairs[at] if text is not None]
         (template, room), strategy = self._template(len(parts) > 1), self.config["truncation"]
         counts: Any = [room]
         if len(parts) > 1:
@@ -96,25 +106,19 @@ class Texts(PreparedRequest):
                 stacks = [np.stack(parts) for parts in zip(*rows[at : at + step], strict=True)]
                 yield Batch((step,), stacks, first_row=chunk.start + at)
 
-    def _tokens(self, at: int, by_character: bool) -> tuple[list[int], list[Span]]:
+    def _tokens(self, at: int) -> tuple[list[int], list[Span]]:
         text, second = self.pairs[at]
         if second is not None:
             raise refuse(f"Row {at} is a pair. Entities are found in single texts.")
-        if not by_character:
-            return self.tokenizer.tokens(text)
-        ids = {character: self.tokenizer.ids(character) for character in set(text)}
-        found = [
-            (token, (n, n + 1)) for n, character in enumerate(text) for token in ids[character]
-        ]
-        return [token for token, _ in found], [span for _, span in found]
+        return (self._by_character if self.config["by_character"] else self.tokenizer.tokens)(text)
 
     def by_token(
-        self, keep: Callable[[Arrays], np.ndarray], by_character: bool
+        self, keep: Callable[[Arrays], np.ndarray]
     ) -> Iterator[tuple[str, list[Span], np.ndarray]]:
         """Each text, the places of all its tokens, and what `keep` makes of their outputs."""
         template, room = self._template(False)
         for chunk in self._chunks():
-            tokens = [self._tokens(at, by_character) for at in chunk]
+            tokens = [self._tokens(at) for at in chunk]
             windows = [
                 (at, window)
                 for at, (ids, _) in enumerate(tokens)

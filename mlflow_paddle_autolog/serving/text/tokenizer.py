@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -89,11 +90,30 @@ class Tokenizer:
 class LibraryTokenizer(Tokenizer):
     """It takes one text at a time: a batch starts threads, and those warn at every later fork."""
 
-    def __init__(self, core: Any) -> None:
+    def __init__(self, core: Any, lowers_added_tokens: bool = False) -> None:
+        """An uncased suite finds an added token in any case, but not under accents.
+
+        The library can only overlook both or neither.
+        """
         self.core = core
+        added = core.get_added_tokens_decoder().values() if lowers_added_tokens else ()
+        self._added = {token.content for token in added}
+        words = sorted(self._added, key=len, reverse=True)
+        forms = [f"(?{'i' * (word == word.lower())}:{re.escape(word)})" for word in words]
+        is_needed = any(word == word.lower() != word.upper() for word in words)
+        self._any_case = re.compile("|".join(forms)) if is_needed else None
+
+    def _lowered(self, found: re.Match[str]) -> str:
+        is_other_case = found[0] not in self._added and found[0].lower() in self._added
+        return found[0].lower() if is_other_case else found[0]
+
+    def _encode(self, *texts: str, **options: bool) -> Any:
+        if self._any_case:
+            texts = tuple(self._any_case.sub(self._lowered, text) for text in texts)
+        return self.core.encode(*texts, **options)
 
     @classmethod
-    def open(cls, file: Path) -> "LibraryTokenizer":
+    def open(cls, file: Path, lowers_added_tokens: bool) -> "LibraryTokenizer":
         try:
             import tokenizers
         except ImportError:
@@ -106,19 +126,19 @@ class LibraryTokenizer(Tokenizer):
                 "that its requirements.txt names."
             )
         try:
-            return cls(tokenizers.Tokenizer.from_file(str(file)))
+            return cls(tokenizers.Tokenizer.from_file(str(file)), lowers_added_tokens)
         except Exception as error:
             raise mlflow_error(f"The model's {file.name} cannot be read: {error}") from None
 
     def ids(self, text: str) -> list[int]:
-        return self.core.encode(text, add_special_tokens=False).ids
+        return self._encode(text, add_special_tokens=False).ids
 
     def tokens(self, text: str) -> tuple[list[int], list[Span]]:
-        encoding = self.core.encode(text, add_special_tokens=False)
+        encoding = self._encode(text, add_special_tokens=False)
         return encoding.ids, encoding.offsets
 
     def row(self, *texts: str) -> Row:
-        encoding = self.core.encode(*texts)
+        encoding = self._encode(*texts)
         return Row(encoding.ids, encoding.type_ids)
 
 
