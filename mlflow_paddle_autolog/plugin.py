@@ -18,7 +18,7 @@ from mlflow.utils.import_hooks import register_post_import_hook
 
 import mlflow_paddle_autolog as package
 from mlflow_paddle_autolog.patching import Patch
-from mlflow_paddle_autolog.upstream import store_hooks, tokenizer_calls, version_range
+from mlflow_paddle_autolog.upstream import store_hooks, version_range
 
 
 def from_paddle(dataset: Any, name: str | None = None, digest: str | None = None) -> Dataset:
@@ -109,7 +109,7 @@ def _join_fluent_api(fluent: ModuleType) -> None:
 
 def _report(method: str, module: str, /, *args: Any, **kwargs: Any) -> Any:
     original, trainer, *others = args
-    if "mlflow" not in getattr(getattr(trainer, "args", None), "report_to", ()):
+    if "mlflow" not in (getattr(getattr(trainer, "args", None), "report_to", None) or ()):
         return original(trainer, *others, **kwargs)
     from mlflow_paddle_autolog.integrations.trainers.report_to import report
 
@@ -128,6 +128,12 @@ def _offer_report_to(module: ModuleType) -> None:
             names["mlflow"] = module.TrainerCallback
 
 
+def _watch_tokenizers(module: ModuleType) -> None:
+    from mlflow_paddle_autolog.upstream import tokenizer_calls
+
+    tokenizer_calls.watch(module)
+
+
 def is_switched_off() -> bool:
     return os.environ.get("MLFLOW_PADDLE_PLUGIN", "").strip().lower() in ("0", "false", "no", "off")
 
@@ -138,5 +144,5 @@ if not is_switched_off():
     register_post_import_hook(_join_fluent_api, "mlflow.tracking.fluent")
     register_post_import_hook(_offer_report_to, "paddlenlp.trainer.trainer")
     register_post_import_hook(_offer_report_to, "paddleformers.trainer.trainer")
-    for _module in tokenizer_calls.BASES:
-        register_post_import_hook(tokenizer_calls.watch, _module)
+    register_post_import_hook(_watch_tokenizers, "paddlenlp.transformers.tokenizer_utils")
+    register_post_import_hook(_watch_tokenizers, "paddleformers.transformers.tokenizer_utils")

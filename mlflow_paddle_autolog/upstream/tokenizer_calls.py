@@ -9,11 +9,8 @@ from typing import Any, NamedTuple
 
 from ..patching import Patch
 
-# Each suite's module of tokenizers, and a class that has or inherits the methods which all use.
-BASES = {
-    "paddlenlp.transformers.tokenizer_utils": "PretrainedTokenizer",
-    "paddleformers.transformers.tokenizer_utils": "PreTrainedTokenizerFast",
-}
+# For each suite, a class that has or inherits the methods which all its tokenizers use.
+_BASES = {"paddlenlp": "PretrainedTokenizer", "paddleformers": "PreTrainedTokenizerFast"}
 NO_LIMIT = 10**9  # a tokenizer without one has a far larger number
 _MOST_STYLES = 64
 
@@ -93,7 +90,7 @@ def _call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def watch(module: ModuleType) -> None:
     """For good: a script may tokenize before it calls `autolog`, or never call that."""
-    lineage = getattr(module, BASES[module.__name__], object).__mro__[:-1]
+    lineage = getattr(module, _BASES[module.__name__.partition(".")[0]], object).__mro__[:-1]
     for name in ("__call__", "encode", "batch_encode"):
         if owner := next((kind for kind in lineage if name in vars(kind)), None):
             Patch(owner, name, _call)

@@ -8,6 +8,7 @@ from typing import Any
 
 import paddle
 
+from ...faults import Reporter
 from ...model import pretrained
 from ...model.state import TrainState
 from ...options import Options
@@ -163,7 +164,7 @@ def _score(
     **kwargs: Any,
 ) -> Any:
     """`evaluate` or `predict`, outside a training."""
-    is_asked = "mlflow" in trainer.args.report_to and Training.current() is None
+    is_asked = "mlflow" in (trainer.args.report_to or ()) and Training.current() is None
     if not (
         later_evaluations.is_wanted(trainer, options)
         or (is_asked and options.log_post_training_metrics)
@@ -174,17 +175,18 @@ def _score(
     is_reported = method == "evaluate" and later_evaluations.lacks_report(trainer)
     with predictions.watching() if is_reported else nullcontext():
         result = original(trainer, *args, **kwargs)
-    metrics, own, prefix = result, "eval", "evaluate"
-    if method == "predict":
-        given = bind(original, trainer, *args, **kwargs) or {}
-        metrics, own = result.metrics, given.get("metric_key_prefix", "test")
-        prefix = own
-    named = {k.removeprefix(f"{own}_"): v for k, v in metrics.items() if k not in _RENAMED}
-    if not later_evaluations.is_wanted(trainer, options):
-        later_evaluations.open_run(suite, trainer, options, _settings(trainer.args, network))
-    later_evaluations.log(
-        trainer, network, options, named, report=predictions.take(), prefix=prefix
-    )
+    with Reporter(options.silent).guard(f"the metrics of {method}"):
+        metrics, own, prefix = result, "eval", "evaluate"
+        if method == "predict":
+            given = bind(original, trainer, *args, **kwargs) or {}
+            metrics, own = result.metrics, given.get("metric_key_prefix", "test")
+            prefix = own
+        named = {k.removeprefix(f"{own}_"): v for k, v in metrics.items() if k not in _RENAMED}
+        if not later_evaluations.is_wanted(trainer, options):
+            later_evaluations.open_run(suite, trainer, options, _settings(trainer.args, network))
+        later_evaluations.log(
+            trainer, network, options, named, report=predictions.take(), prefix=prefix
+        )
     return result
 
 
