@@ -20,6 +20,7 @@ from ..serving.graphs import Graph, Spec
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
 from ..serving.tasks.embedding import needs_pooling
+from ..serving.text.running import fixed_width
 from ..upstream import paddle_core
 from . import example_batches, picture_transform
 from .facts import NetworkFacts
@@ -149,6 +150,8 @@ def defaults_of(
     known, outputs, warn = source.facts.known, task.head.outputs, reporter.warn
     config = {name: each.default for name, each in {**task.head.settings, **task.settings}.items()}
     found = {"pad_value": _pad_value(source.network), **known.defaults}
+    if task.needs_text and (width := fixed_width(graph.inputs)):
+        found["max_length"] = min(found.get("max_length") or width, width)
     if task.needs_text and needs_pooling(graph):
         found = {"pooling": "mean", "normalize": True} | {
             k: v for k, v in found.items() if v is not None

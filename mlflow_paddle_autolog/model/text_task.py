@@ -157,6 +157,14 @@ def _with_tokenizer(
             _check_inputs(batch, settings.pad_value)
         elif needs_sample and network is not None:
             batch = _sample(network, tokenizer, settings, pairs, asked.get("max_length") or length)
+        if (
+            _has_pair(pairs)
+            and style.has_special_tokens
+            and trained.are_single(single, tokenizer.pair)
+        ):
+            raise UnusableTokenizer(
+                "it was trained on single texts, and its example has two in a row. Leave one out"
+            )
         task = replace(
             task,
             max_length=limit,

@@ -75,9 +75,15 @@ class TrainedText:
         length = self.fixed_width or (longest if is_piled_up else NO_LIMIT)
         return Style(length, width=length if self.widths == {length} else 0)
 
-    def are_pairs(self, single: Template, pair: Template | None) -> bool:
-        """Whether most rows have the special tokens that only a pair has."""
+    def _pair_count(self, single: Template, pair: Template | None) -> int | None:
+        """How many rows have the special tokens that only a pair has. None if there are none."""
         own = [Counter(token for token, _ in each.slots) for each in (pair or single, single)]
         marks = {token: own[0][token] for token in own[0] - own[1] if token is not None}
         found = sum(all(row.count(k) >= n for k, n in marks.items()) for row in self.rows)
-        return bool(marks) and 2 * found > len(self.rows)
+        return found if marks and self.rows else None
+
+    def are_pairs(self, single: Template, pair: Template | None) -> bool:
+        return 2 * (self._pair_count(single, pair) or 0) > len(self.rows)
+
+    def are_single(self, single: Template, pair: Template | None) -> bool:
+        return self._pair_count(single, pair) == 0

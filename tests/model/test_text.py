@@ -34,7 +34,7 @@ from mlflow_paddle_autolog.model.token_batches import TokenBatches
 from mlflow_paddle_autolog.model.trained_text import TrainedText
 from mlflow_paddle_autolog.serving.tables import with_names
 from mlflow_paddle_autolog.serving.text import cutting, tags
-from mlflow_paddle_autolog.serving.text.reading import texts_in
+from mlflow_paddle_autolog.serving.text.reading import own_names, texts_in
 from mlflow_paddle_autolog.serving.text.tokenizer import Template
 from mlflow_paddle_autolog.upstream.tokenizer_calls import Style, Use
 
@@ -109,6 +109,7 @@ def test_a_csv_keeps_each_text_as_it_is_written(classifier, separator):
         ({"text": ["a", True]}, {}, "Row 1 has True in 'text', which is not a text"),
         ({"text": []}, {}, "it has no text"),
         ([], {}, "it has no text"),
+        ({"text": ["a"], "text_pair": [np.nan]}, {}, "Row 0 has no value in 'text_pair'"),
         ({"text": [7.0]}, {}, "Row 0 has 7.0 in 'text'"),
         ({"text": ["a", "b"], "text_pair": ["c"]}, {}, "2 of 'text', and 1 of 'text_pair'"),
         ({"text": ["a"], "second": ["b"]}, {}, r"Missing columns \['text_pair'\]"),
@@ -199,8 +200,28 @@ def test_a_network_that_reads_its_padding_gets_as_much_as_in_training(store):
     tokenizer.enable_truncation(12)
     wanted = live(model, np.array([each.ids for each in tokenizer.encode_batch(TEXTS)]))
     assert_close(served.predict(TEXTS), wanted)
+    with pytest.raises(MlflowException, match="trained on single texts"):
+        saved(model, tokenizer, "two", input_example={"source": ["a"], "review": ["b"]})
     (unseen := Mean()).set_state_dict(model.network.state_dict())
     assert_close(saved(unseen, tokenizer, "unseen").predict(TEXTS), wanted)
+
+
+def test_a_graph_of_one_length_cuts_there():
+    network, tokenizer = Classifier(), word_pieces()
+    tokenizer.enable_truncation(40)
+    names = "input_ids", "token_type_ids", "attention_mask"
+    specs = [paddle.static.InputSpec([None, 8], "int64", name) for name in names]
+    served = saved(network, tokenizer, input_spec=specs)
+    tokenizer.enable_truncation(8)
+    assert_close(served.predict(TEXTS), [alone(network, tokenizer, text) for text in TEXTS])
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [("id review", "review"), ("instruction input", "instruction input"), ("input model", "input")],
+)
+def test_which_of_an_examples_columns_are_texts(columns, expected):
+    assert own_names(dict.fromkeys(columns.split(), "a")) == expected.split()
 
 
 def test_a_forward_with_open_keywords_gets_the_types_of_a_pair():

@@ -1,5 +1,6 @@
 """Finds the texts, or the pairs of texts, in a request of any form."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ TEXT, PAIR = "text", "text_pair"
 Pair = tuple[str, str | None]
 
 _EMPTY = "The request is empty: it has no text."
+# A row's key, and what stands beside `input` in OpenAI's API.
+_NO_TEXT = re.compile(r"(?i)(.*[_ ])?(id|uuid)|model|encoding_format|user")
 
 
 def _is_list(value: Any) -> bool:
@@ -47,8 +50,8 @@ def _text(value: Any, row: int, column: str) -> str:
 
 
 def _pair(row: int, first: Any, second: Any = None) -> Pair:
-    is_single = not _is_list(second) and pd.isna(second)
-    return _text(first, row, TEXT), None if is_single else _text(second, row, PAIR)
+    # Only None: a NaN may have been the text "NA".
+    return _text(first, row, TEXT), None if second is None else _text(second, row, PAIR)
 
 
 def _of_list(rows: Any) -> list[Pair] | None:
@@ -105,8 +108,7 @@ def own_names(example: Any) -> list[str] | None:
         return None
     columns = _columns(example)
     names = [key for key, values in columns.items() if isinstance(key, str) and _has_text(values)]
-    if "input" in names:  # as in OpenAI's API, where `model` may stand beside it
-        return ["input"]
+    names = [name for name in names if not _NO_TEXT.fullmatch(name)]
     is_usual = tables.matched(columns, [TEXT, PAIR, "input_ids"])
     return names if len(names) in (1, 2) and not is_usual else None
 

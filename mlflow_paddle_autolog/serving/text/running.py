@@ -42,6 +42,11 @@ def obstacle(specs: Sequence[Spec]) -> str | None:
     return None
 
 
+def fixed_width(specs: Sequence[Spec]) -> int:
+    """The one length that a graph takes, or 0."""
+    return max([0, *((spec["shape"] or [-1])[-1] for spec in specs)])
+
+
 def padded(
     rows: Sequence[Row], specs: Sequence[Spec], width: int, value: int | None, side: str
 ) -> tuple[Arrays, np.ndarray]:
@@ -63,8 +68,7 @@ class TextNetwork:
     ) -> None:
         """`trained_width` is that of all training batches, or 0 if they were as wide as needed."""
         self._network, self._config, self._probe = network, config, probe
-        fixed = max((spec["shape"] or [-1])[-1] for spec in network.graph.inputs)
-        self._fixed, self._trained_width = max(fixed, 0), trained_width
+        self._fixed, self._trained_width = fixed_width(network.graph.inputs), trained_width
         self.limit = self._fixed or limit
 
     def _run(self, rows: Sequence[Row], width: int) -> list[Arrays]:
