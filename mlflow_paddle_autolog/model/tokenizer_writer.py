@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..export.copying.users_code import LANGUAGE_SUITES
 from ..faults import Reporter
 from ..gate import clean_files
 from ..serving.graphs import short_reason
@@ -17,7 +18,6 @@ from ..serving.tasks.tokenized_text import TokenizedText
 from ..serving.text.tokenizer import LibraryTokenizer, SuiteTokenizer, Tokenizer
 from ..signals.interruptions import is_interruption
 from ..upstream.tokenizer_calls import unwatched
-from .pretrained import SUITES
 
 FILE = "tokenizer.json"
 _MOST_TRIED, _WORDS_TRIED, _CHARACTERS_TRIED = 32, 200, 2000
@@ -94,7 +94,9 @@ def borrowed(own: Any) -> Iterator[None]:
 def _class_to_open(own: Any) -> tuple[str | None, str | None]:
     """The suite's module and class. The user's subclass is not where the model is served."""
     for kind in type(own).__mro__:
-        for module in (f"{suite}.transformers" for suite in SUITES if suite in sys.modules):
+        for module in (
+            f"{suite}.transformers" for suite in LANGUAGE_SUITES if suite in sys.modules
+        ):
             if kind.__module__.startswith(module):
                 is_known = hasattr(importlib.import_module(module), kind.__name__)
                 is_generic = "Mixin" in kind.__name__ or not is_known

@@ -19,18 +19,14 @@ def _texts_as_json(text: str, schema: Any) -> str | None:
     """MLflow would read 007 as 7, and NA as no value. None if it is a table of ids."""
     names = schema.input_names() if schema and schema.has_input_names() else []
     text = text.lstrip("\r\n")
-    table = tables.read_cells(text)
-    if table.shape[1] == 1:  # an empty line is an empty text
-        table = tables.read_cells(text.rstrip("\r\n"), skip_blank_lines=False)
+    has_several = tables.read_cells(text, nrows=1).shape[1] > 1  # or else an empty line is a text
+    table = tables.read_cells(text.rstrip("\r\n"), skip_blank_lines=has_several)
     if found := tables.matched(table.columns, [*names, "text", "text_pair"]):
         table = table.loc[:, ~table.columns.duplicated()].rename(columns=found)
         return json.dumps(
             {"dataframe_split": {"columns": list(table), "data": table.to_numpy().tolist()}}
         )
-    if (
-        all(re.fullmatch(r"[\d\s.]+", cell) for cell in table[:1].to_numpy().flat)
-        and table.shape[1] > 1
-    ):
+    if has_several and all(re.fullmatch(r"[\d\s.]+", x) for x in table[:1].to_numpy().flat):
         return None
     # Or the first text would be taken for a header.
     raise tables.missing_columns(names[:1] or ["text"], names or ["text"], table.columns)
