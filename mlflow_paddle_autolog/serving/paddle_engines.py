@@ -3,9 +3,10 @@
 import logging
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from .graphs import Spec, dynamic_mode, graph_file, has_operator, short_reason
 _logger = logging.getLogger("mlflow.paddle")
 # Loaded graphs crash when threads enter them together.
 _plain_lock = threading.RLock()
+_SECONDS_TO_SETTLE = 0.5
 
 
 @contextmanager
@@ -38,6 +40,7 @@ class PlainEngine:
 
     name = "plain"
     has_run = False
+    last_run = -_SECONDS_TO_SETTLE  # of any, by the monotonic clock
 
     def __init__(
         self, layer: Any, inputs: Sequence[Spec] = (), by_keyword: bool = False, place: Any = None
@@ -58,6 +61,7 @@ class PlainEngine:
             self.has_run = True
             with token_ids.checked() if self._paths else nullcontext():
                 output = self.call([paddle.to_tensor(array) for array in arrays])
+            PlainEngine.last_run = time.monotonic()
             return [(name, to_numpy(tensor)) for name, tensor in named_tensors(output)]
 
     def run(self, arrays: Arrays) -> Arrays:
@@ -188,6 +192,23 @@ _open_engines: "weakref.WeakSet[CheckedEngine]" = weakref.WeakSet()
 _inherited: list[PlainEngine] = []
 
 
+def _has_busy_native_thread() -> bool:
+    pythons = {str(thread.native_id) for thread in threading.enumerate()}
+    for status in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):  # it has ended
+            if status.parent.name not in pythons and b") S " not in status.read_bytes():
+                return True
+    return False
+
+
+def _before_fork() -> None:
+    """A graph's threads free memory after its run, under a lock that a child would never get."""
+    while time.monotonic() < PlainEngine.last_run + _SECONDS_TO_SETTLE:
+        if not _has_busy_native_thread():
+            return
+        time.sleep(0.001)
+
+
 def _after_fork() -> None:
     global _plain_lock
     _plain_lock = threading.RLock()
@@ -196,4 +217,4 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
