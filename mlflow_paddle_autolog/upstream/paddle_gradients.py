@@ -35,7 +35,8 @@ def is_copy(parameter: Any) -> bool:
 def is_copy_of(parameter: Any, optimizer: Any) -> bool:
     """Whether `copy.deepcopy` made it from one of the optimizer's, which its name tells."""
     original, mark, _ = parameter.name.partition("_deepcopy_")
-    return bool(mark) and any(each.name == original for each in parameters_of(optimizer))
+    # Under `unique_name.guard`, its prefix stands between the two.
+    return bool(mark) and any(original.startswith(each.name) for each in parameters_of(optimizer))
 
 
 def _gradients(parameter: Any) -> Any:

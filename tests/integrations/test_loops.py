@@ -2,6 +2,7 @@
 
 import copy
 import math
+import uuid
 import weakref
 
 import jobs
@@ -23,6 +24,9 @@ X = floats(8, 4)
 @pytest.fixture(autouse=True)
 def autologging(store):
     mlflow.paddle.autolog(log_loops=True, log_models=False)
+    # A copy is traced to its original by name, which no other test's leftover may share.
+    with paddle.utils.unique_name.guard(f"t{uuid.uuid4().hex[:8]}_"):
+        yield
 
 
 def sgd(network, rate=0.01):
