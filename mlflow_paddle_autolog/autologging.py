@@ -69,6 +69,7 @@ def autolog(
     log_code: bool = False,
     log_loops: bool = False,
     export_onnx: bool = False,
+    lora_weights: str = "with_base",
 ) -> None:
     """Log every Paddle training from now on: params, metrics, data sets and the model.
 
@@ -114,6 +115,8 @@ def autolog(
         log_code: Log the script and the uncommitted changes.
         log_loops: Record training loops that you wrote, without any change to them.
         export_onnx: Give the model an ONNX graph, so that it serves without Paddle.
+        lora_weights: What a language model stores after LoRA: the adapter "with_base", one "merged"
+            model, or only the "adapter".
     """
     options = Options(**locals()).updated(json.loads(os.environ.get(FLAGS_VARIABLE, "{}")))
     options = ready_for_saving(options)
@@ -140,6 +143,12 @@ _enable.__signature__ = inspect.signature(autolog)  # type: ignore[attr-defined]
 version_range.drop(FLAVOR_NAME)  # the entry point has done so, unless it is switched off
 _configure = autologging_integration(FLAVOR_NAME)(_enable)
 autolog.integration_name = FLAVOR_NAME  # type: ignore[attr-defined]
+
+
+def follow_parent(options: Mapping[str, Any]) -> None:
+    """In a child process, unless it has called `autolog` itself."""
+    if not AUTOLOGGING_INTEGRATIONS.get(FLAVOR_NAME):
+        autolog(**options)
 
 
 def follow_global_autolog(arguments: Mapping[str, Any]) -> None:

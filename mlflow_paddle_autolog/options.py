@@ -14,6 +14,8 @@ from . import FLAVOR_NAME
 
 # `mlflow-paddle run` leaves its flags here, as JSON, so that they outlast the script's own call.
 FLAGS_VARIABLE = "_MLFLOW_PADDLE_RUN_FLAGS"
+# The options that child processes begin with. children/path/sitecustomize.py reads it.
+CHILDREN_VARIABLE = "_MLFLOW_PADDLE_CHILDREN"
 MOST_SAMPLES = 1000
 
 
@@ -58,6 +60,10 @@ _RULES: dict[str, _Rule] = {
         "'epoch' or a positive number of steps",
     ),
     "model_weights": (lambda v: v in ("last", "best"), "'last' or 'best'"),
+    "lora_weights": (
+        lambda v: v in ("with_base", "merged", "adapter"),
+        "'with_base', 'merged' or 'adapter'",
+    ),
     "model_config": (
         lambda v: v is None or isinstance(v, (Mapping, str, os.PathLike)),
         "a dictionary, a file or None",
@@ -110,6 +116,7 @@ class Options:
     log_code: bool = False
     log_loops: bool = False
     export_onnx: bool = False
+    lora_weights: str = "with_base"
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

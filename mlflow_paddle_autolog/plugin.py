@@ -134,6 +134,13 @@ def _watch_tokenizers(module: ModuleType) -> None:
     tokenizer_calls.watch(module)
 
 
+def _watch_networks(module: ModuleType) -> None:
+    from mlflow_paddle_autolog.upstream import language_suites
+
+    with suppress(AttributeError, KeyError):  # an adapter's base then has to be named
+        language_suites.watch(module)
+
+
 def is_switched_off() -> bool:
     return os.environ.get("MLFLOW_PADDLE_PLUGIN", "").strip().lower() in ("0", "false", "no", "off")
 
@@ -142,7 +149,7 @@ if not is_switched_off():
     version_range.drop(package.FLAVOR_NAME)
     register_post_import_hook(_take_over, "mlflow.paddle")
     register_post_import_hook(_join_fluent_api, "mlflow.tracking.fluent")
-    register_post_import_hook(_offer_report_to, "paddlenlp.trainer.trainer")
-    register_post_import_hook(_offer_report_to, "paddleformers.trainer.trainer")
-    register_post_import_hook(_watch_tokenizers, "paddlenlp.transformers.tokenizer_utils")
-    register_post_import_hook(_watch_tokenizers, "paddleformers.transformers.tokenizer_utils")
+    for _suite in ("paddlenlp", "paddleformers"):
+        register_post_import_hook(_offer_report_to, f"{_suite}.trainer.trainer")
+        register_post_import_hook(_watch_tokenizers, f"{_suite}.transformers.tokenizer_utils")
+        register_post_import_hook(_watch_networks, f"{_suite}.transformers.model_utils")

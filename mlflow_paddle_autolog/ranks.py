@@ -23,4 +23,10 @@ def world_size() -> int:
 def hold_parts_of(network: Any) -> bool:
     """Whether fleet has given each rank only a part of this network's weights."""
     is_split = (getattr(each, "is_distributed", False) for each in network.parameters())
-    return world_size() > 1 and (any(is_split) or "Sharded" in type(network).__name__)
+    stages = (
+        layer.get_num_stages()
+        for layer in network.sublayers(True)
+        if hasattr(layer, "get_num_stages")
+    )
+    is_sharded = "Sharded" in type(network).__name__
+    return world_size() > 1 and (any(is_split) or is_sharded or max(stages, default=1) > 1)

@@ -40,11 +40,12 @@ MAY_IMPORT = {
     "model": BASE | {"export", "gate", "serving", "workers"},
     "training": BASE | MODELS | {"gate", "journal", "delivery", "runs", "reports", "workers"},
     "views": BASE | {"journal", "delivery", "runs", "training", "reports"},
-    "integrations": BASE | MODELS | {"gate", "parsing", "training", "views", "reports", "spawned"},
-    "spawned": {""},
+    "integrations": BASE | MODELS | {"gate", "parsing", "training", "views", "reports", "children"},
+    "children": {"options", "autologging"},
     "autologging": BASE | {"model", "integrations", "training"},
     "cli": BASE
-    | {"journal", "delivery", "model", "training", "integrations", "autologging", "plugin"},
+    | {"journal", "delivery", "model", "training", "integrations", "autologging", "plugin"}
+    | {"children"},
     "__main__": {"cli"},
 }
 MODULES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]

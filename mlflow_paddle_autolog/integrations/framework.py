@@ -1,26 +1,23 @@
 """What comes with Paddle itself: `paddle.Model`, loops, and the processes of `spawn`."""
 
-import functools
 import importlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from types import ModuleType
 from typing import Any
 
+from .. import children
 from ..options import options_in_force
-from ..spawned import run_logged
 from .front_end import FrontEnd
 from .loops import patches as loops
 
 
-def _spawn(
-    original: Callable[..., Any], func: Callable[..., Any], *args: Any, **kwargs: Any
-) -> Any:
+def _spawn(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Carries autologging into the processes, which start afresh."""
-    if options := options_in_force():
-        tags = {str(key): str(value) for key, value in (options.extra_tags or {}).items()}
-        func = functools.partial(run_logged, options.given() | {"extra_tags": tags}, func)
-    return original(func, *args, **kwargs)
+    options = options_in_force()
+    with children.logged(options) if options else nullcontext():
+        return original(*args, **kwargs)
 
 
 def _hapi_call(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -30,6 +30,8 @@ class Description:
     is_suites: bool = False  # it has come from a vision suite's export
     gives_results: bool = False  # by default, as its suite's own tools do
     tokenizer: Any = None
+    chat_template: str | None = None  # in Jinja, if it has not trained with its tokenizer's
+    last_text: str | None = None  # that ended each reply in training
 
 
 class GraphFiles(NamedTuple):

@@ -182,14 +182,18 @@ class LiveNetwork:
             raise NotRunnable("other ranks hold parts of its weights")
         if self._state and self._is_static and (call or not self._state.model):
             raise NotRunnable("in static mode only a paddle.Model can be run")
+        return self.call(export, partial(self._run, sample, count, call), here=here)
+
+    def call(self, export: Export, job: Callable[[bool], T], *, here: bool = True) -> T:
+        """A job that runs it. The job is told whether it is in a child, where it may set seeds."""
         try:
             if can_fork(self._network):
                 with suppress(Unforkable):
-                    return self.in_fork(export, self._run, sample, count, call, True)
+                    return self.in_fork(export, job, True)
             if not (here and self._state):
                 raise NotRunnable("no child could be forked to run it")
             with self._borrowed(self._state):
-                return self._run(sample, count, call, seeds=False)  # other threads may be drawing
+                return job(False)  # other threads may be drawing
         except Exception as error:
             if is_interruption(error):
                 raise

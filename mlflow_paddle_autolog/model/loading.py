@@ -144,7 +144,11 @@ def _description(spec: ModelSpec, folder: Path) -> Description:
     )
 
 
-def _weights_of(saved: _Saved) -> dict[str, np.ndarray]:
+def _weights_of(saved: _Saved, network: Any) -> Mapping[str, np.ndarray]:
+    if saved.spec.graph.pretrained:
+        from .language.loading import weights_for
+
+        return weights_for(network, saved.download.folder, saved.spec)
     if (path := saved.prefix.with_suffix(".pdparams")).exists():
         weights = read_paddle_file(path)
         return {key: value for key, value in weights.items() if isinstance(value, np.ndarray)}
@@ -177,8 +181,8 @@ def load_weights(
     """
     trainee = TrainState.of(model)
     with _fetched(model_uri, dst_path) as saved:
-        weights = _weights_of(saved)
-    if skipped := fill_network(trainee, weights, skip_mismatch):
+        skipped = fill_network(trainee, _weights_of(saved, trainee.network), skip_mismatch)
+    if skipped:
         logger.info("load_weights skipped these: %s.", skipped)
     _note_origin(trainee.network, saved.origin)
     return model
@@ -197,12 +201,17 @@ def load_model(
             saved with `training=True`. It is returned.
         dst_path: An existing folder to download into.
         **kwargs: These go to `paddle.jit.load`. If you give `model`, you can instead pass
-            `skip_mismatch` and `reset_optimizer`, as to `paddle.Model.load`.
+            `skip_mismatch` and `reset_optimizer`, as to `paddle.Model.load`. For a language model
+            they go to its `from_pretrained`, and `base_model` says where an adapter's base is.
     """
     with _fetched(model_uri, dst_path) as (prefix, spec, flavors, origin, download):
         add_code_to_path(download, flavors[FLAVOR_NAME])
         if model is not None:
             loaded = _load_into(model, prefix, **kwargs)
+        elif spec.graph.pretrained:
+            from .language.loading import network_in
+
+            loaded = network_in(download.folder, spec, **kwargs)
         elif spec.graph.kind == "pickle":
             loaded, graph = open_pickle(prefix), spec.graph
             pickles.check_probe(graph, PlainEngine(loaded, graph.inputs, graph.by_keyword).run)
@@ -210,7 +219,7 @@ def load_model(
             loaded = open_graph(prefix, spec.paddle_version, **kwargs)
             if download.is_temporary:  # the graph may be saved again, and has lost its keys
                 origin = replace(origin, folder=weights_index.keys_in(download.folder))
-        if model is None:
+        if model is None and not spec.graph.pretrained:
             facts_of(loaded).known = _description(spec, download.folder)
     _note_origin(TrainState.of(loaded).network, origin)
     return loaded

@@ -57,9 +57,10 @@ def _ship_loader(code: Path, task: Task) -> str:
     # What no setting can choose stays out, since each file takes time to load.
     for name, kind in tasks.BY_NAME.items():
         is_unreachable = name not in tasks.CHOICES and task.name in tasks.CHOICES
-        if is_unreachable or (kind.needs_text and not task.needs_text):
+        if is_unreachable or kind.needs_text > task.needs_text or kind.generates > task.generates:
             sources.pop(f"tasks/{kind.__module__.rpartition('.')[2]}.py", None)
-    sources = {k: v for k, v in sources.items() if task.needs_text or not k.startswith("text/")}
+    rooms = {"text": task.needs_text, "language": task.generates}
+    sources = {k: v for k, v in sources.items() if rooms.get(k.partition("/")[0], True)}
     name = f"mlflow_paddle_loader_{hashlib.sha256(b''.join(sources.values())).hexdigest()[:12]}"
     for room in {Path(file_name).parent for file_name in sources}:
         (code / name / room).mkdir(parents=True, exist_ok=True)
@@ -77,6 +78,10 @@ def write_package(
     warn: Callable[[str], None],
 ) -> None:
     """`imported` are the packages that its pickles need."""
+    if options.metadata is not None:
+        model.metadata = options.metadata
+    if (task := spec.task.head.name).startswith("llm/"):  # where MLflow and its gateways look
+        model.metadata = {"task": task, **(model.metadata or {})}
     code_paths = options.code_paths
     if isinstance(code_paths, list):
         code_paths = [str(path) for path in code_paths]

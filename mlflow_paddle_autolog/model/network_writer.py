@@ -61,7 +61,9 @@ def _lacks(trial: Trial) -> str:
 class Source:
     """One network that is to be written."""
 
-    what: Any  # a paddle.Model, a layer, a function that Paddle can export, or `GraphFiles`
+    what: (
+        Any  # a paddle.Model, a layer, a function that Paddle can export, `GraphFiles` or a folder
+    )
     facts: NetworkFacts
     optimizer: Any = None
     weights: Mapping[str, np.ndarray] | None = None  # in place of its own
@@ -71,7 +73,11 @@ class Source:
     @property
     def state(self) -> TrainState | None:
         """None for files, and for a function that belongs to no layer."""
-        owner = None if isinstance(self.what, GraphFiles) else paddles_export.network_of(self.what)
+        owner = (
+            None
+            if isinstance(self.what, (GraphFiles, Path))
+            else paddles_export.network_of(self.what)
+        )
         return None if owner is None else TrainState.of(owner, self.optimizer)
 
     @property

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..export.copying.users_code import LANGUAGE_SUITES
 from ..serving.config import Config
 from ..serving.graphs import Graph
+from ..upstream.language_suites import SUITES
 from .example_batches import forward_arguments
 from .facts import Description, NetworkFacts
 from .training_data import class_names
@@ -55,7 +55,7 @@ def input_names(network: Any, offered: Sequence[str]) -> list[str]:
     """`forward`'s arguments, and those of a tokenizer's `offered` that its `**kwargs` may read."""
     named, _ = forward_arguments(network)
     forward = inspect.unwrap(type(network).forward)
-    is_suites = forward.__module__.startswith(LANGUAGE_SUITES)
+    is_suites = forward.__module__.startswith(SUITES)
     is_open = bool(inspect.getfullargspec(forward).varkw) and not is_suites
     others = [name for name in offered if name in TOKENIZERS_NAMES and name not in named]
     return [*named, *others * is_open] if named else list(offered)

@@ -36,6 +36,7 @@ class SaveOptions:
     task: str | None = None
     tokenizer: Any = None
     export_onnx: bool = False
+    lora_weights: str = Options.lora_weights
     for_paddle: Mapping[str, Any] = field(default_factory=dict)  # for `paddle.jit.save`
     is_autologged: bool = False  # it then must predict, and has a signature
     keeps_batch: bool = False  # as its input example
@@ -51,6 +52,7 @@ class SaveOptions:
             model_config=read_config(options.model_config),
             export_timeout=options.export_timeout,
             export_onnx=options.export_onnx,
+            lora_weights=options.lora_weights,
             is_autologged=True,
             keeps_batch=options.log_input_examples,
         )
@@ -67,7 +69,12 @@ class SaveOptions:
         mlflow_models.validate_env_arguments(*environment)
         given.setdefault("export_timeout", options.export_timeout)
         ready_for_saving(
-            Options(**{k: given[k] for k in given.keys() & {"export_timeout", "export_onnx"}})
+            Options(
+                **{
+                    k: given[k]
+                    for k in given.keys() & {"export_timeout", "export_onnx", "lora_weights"}
+                }
+            )
         )
         told = {"task": given["task"]} if "task" in given else {}
         given["model_config"] = read_config(read_config(given.get("model_config")) | told)

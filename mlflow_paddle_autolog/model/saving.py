@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import mlflow
@@ -11,7 +12,9 @@ import mlflow_paddle_autolog
 
 from ..faults import Reporter
 from ..options import Options, options_in_force
+from ..serving.errors import refuse
 from ..upstream import mlflow_models
+from ..upstream.language_suites import generative_class
 from .facts import NetworkFacts, facts_of
 from .model_config import ready_for_saving
 from .model_folder import whole_or_nothing
@@ -20,6 +23,7 @@ from .save_options import SaveOptions
 from .writer import write_model
 
 _AWAIT_REGISTRATION_SECONDS = 300
+_VALIDATING = "validate_serving_input"  # which `Model.log` reads, and passes on to `save_model`
 
 # The ids of the runs in which this process has autologged a model.
 autologged_runs: set[str] = set()
@@ -32,6 +36,14 @@ def can_be_registered(model: Model, name: str | None, reporter: Reporter) -> boo
     if name and has_only_weights:
         reporter.warn(f"The model is not registered as {name!r}, because it cannot predict.")
     return not has_only_weights
+
+
+def _given(model: Any) -> Any:
+    if not isinstance(model, (str, os.PathLike)):
+        return model
+    if not (Path(model) / "config.json").is_file():
+        raise refuse(f"{str(model)!r} is neither a network nor a folder that has a config.json.")
+    return Path(model)
 
 
 def save_model(
@@ -55,12 +67,14 @@ def save_model(
     task: str | None = None,
     tokenizer: Any = None,
     export_onnx: bool = False,
+    lora_weights: str = "with_base",
     **kwargs: Any,
 ) -> None:
     """Save a `paddle.Model` or a `paddle.nn.Layer` as an MLflow model in the folder `path`.
 
         mlflow.paddle.save_model(network, "model", input_example=x[:2])
 
+    A language model may also be given as the folder that its suite has saved, which is not loaded.
     The arguments that are not described here mean the same as in every other MLflow flavor.
 
     Args:
@@ -80,11 +94,14 @@ def save_model(
             train the network, it defaults to the Trainer's.
         export_onnx: Also save an ONNX graph. The model then serves on ONNX Runtime, without
             Paddle. It needs this package's extra `onnx`.
+        lora_weights: What a language model stores after LoRA: the adapter "with_base", one "merged"
+            model, or only the "adapter".
         **kwargs: These go to `paddle.jit.save`. An example is `input_spec`.
     """
     arguments = {k: v for k, v in locals().items() if k not in ("pd_model", "path", "kwargs")}
+    kwargs.pop(_VALIDATING, None)
     options = SaveOptions.asked(arguments | kwargs, options_in_force() or Options())
-    state = Source(pd_model, NetworkFacts()).state
+    state = Source(pd_model := _given(pd_model), NetworkFacts()).state
     facts = facts_of(state.network, state.model) if state else NetworkFacts()
     with whole_or_nothing(path) as folder:
         write_model(folder, Source(pd_model, facts), options, Reporter())
@@ -127,6 +144,14 @@ def log_model(
             "will now mean this one, while the training's metrics stay with the other. Choose "
             "another `name`, or call autolog(log_models=False)."
         )
+    source = Source(_given(pd_model), NetworkFacts())
+    if isinstance(source.what, Path) or generative_class(source.network):
+        from .language import lora
+
+        kwargs[_VALIDATING] = False  # MLflow would load all of it again, and generate
+        arguments["params"] = lora.params_of(
+            source.what if source.state is None else source.network
+        ) | (params or {})
     is_fit = partial(can_be_registered, name=registered_model_name, reporter=reporter)
     with mlflow_models.registering_only(is_fit):
         return mlflow_models.log(mlflow_paddle_autolog, arguments | kwargs)

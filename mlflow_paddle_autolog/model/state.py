@@ -17,6 +17,7 @@ from .. import ranks
 from ..serving.graphs import dtype_name, dynamic_mode
 from ..split_tensors import holds_split
 from ..upstream import paddle_core, paddle_hapi
+from ..upstream.language_suites import generative_class
 from .weights_index import widened
 
 NAME_TABLE = "StructuredToParameterName@@"
@@ -131,8 +132,15 @@ class TrainState:
     def is_sliced(self) -> bool:
         return paddle_core.is_sliced(self.network)
 
+    @property
+    def generates(self) -> bool:
+        """Whether it is a suite's language model, which can be stored from saved weights alone."""
+        return self.model is None and generative_class(self.network) is not None
+
     def is_split(self, gathered: Mapping[str, np.ndarray] | None = None) -> bool:
         """Whether other ranks have a part of the weights, which `gathered` does not make up for."""
+        if gathered and self.generates:
+            return False
         is_sliced = self.has_split_weights() or self.is_sliced()
         if is_sliced and not self.is_covered_by(gathered or {}):
             return True
@@ -171,6 +179,9 @@ class TrainState:
 
     def diverged_weight(self, instead: Mapping[str, Any] | None = None) -> str | None:
         """The key of a parameter that shows a divergence."""
+        if instead and self.generates:
+            found = (k for k, v in instead.items() if paddle_core.has_diverged(v, is_frozen=False))
+            return next(found, None)
         parameters = {id(parameter) for parameter in self.network.parameters()}
         values = self.weights_with(instead)
         for key, tensor in self.weights().items():

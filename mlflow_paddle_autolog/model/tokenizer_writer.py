@@ -10,16 +10,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..export.copying.users_code import LANGUAGE_SUITES
+from mlflow.exceptions import MlflowException
+
 from ..faults import Reporter
 from ..gate import clean_files
 from ..serving.graphs import short_reason
 from ..serving.tasks.tokenized_text import TokenizedText
 from ..serving.text.tokenizer import LibraryTokenizer, SuiteTokenizer, Tokenizer
 from ..signals.interruptions import is_interruption
+from ..upstream.language_suites import SUITES
 from ..upstream.tokenizer_calls import unwatched
 
 FILE = "tokenizer.json"
+_CHAT = [{"role": role, "content": "a 一"} for role in ("user", "assistant", "user")]
 _MOST_TRIED, _WORDS_TRIED, _CHARACTERS_TRIED = 32, 200, 2000
 _AWKWARD = [
     "The Quick brown fox doesn't pay $1,234.50 (e.g. at 9:30am) to a_b@example.com!",
@@ -94,9 +97,7 @@ def borrowed(own: Any) -> Iterator[None]:
 def _class_to_open(own: Any) -> tuple[str | None, str | None]:
     """The suite's module and class. The user's subclass is not where the model is served."""
     for kind in type(own).__mro__:
-        for module in (
-            f"{suite}.transformers" for suite in LANGUAGE_SUITES if suite in sys.modules
-        ):
+        for module in (f"{suite}.transformers" for suite in SUITES if suite in sys.modules):
             if kind.__module__.startswith(module):
                 is_known = hasattr(importlib.import_module(module), kind.__name__)
                 is_generic = "Mixin" in kind.__name__ or not is_known
@@ -125,6 +126,11 @@ def _write_converted(
     return reason
 
 
+def _whole_tokens(own: Any) -> list[str] | None:
+    is_slow = hasattr(own, "tokens_trie") and hasattr(own, "unique_no_split_tokens")
+    return list(map(str, own.unique_no_split_tokens)) if is_slow else None
+
+
 def _write_suites(
     folder: Path, suite: SuiteTokenizer, trials: Sequence[str], reporter: Reporter
 ) -> TokenizedText:
@@ -139,8 +145,7 @@ def _write_suites(
         return light
     if module is None:
         raise UnusableTokenizer(f"{name} belongs to no suite, and {reason}")
-    if hasattr(own, "tokens_trie") and hasattr(own, "unique_no_split_tokens"):
-        task = replace(task, whole_tokens=list(map(str, own.unique_no_split_tokens)))
+    task = replace(task, whole_tokens=_whole_tokens(own))
     if text := _difference(task.open_tokenizer(folder / task.path), suite, trials):
         raise UnusableTokenizer(f"{name} gives other ids for {text} once it is saved")
     reporter.inform(f"The model needs {module.partition('.')[0]} for {name}, because {reason}.")
@@ -151,11 +156,25 @@ def _has_library() -> bool:
     return bool(find_spec("tokenizers")) and importlib.import_module("tokenizers").__version__ < "1"
 
 
+@contextmanager
+def _saving(own: Any) -> Iterator[None]:
+    """Whatever the suite raises in the block becomes `UnusableTokenizer`."""
+    try:
+        yield
+    except Exception as error:
+        is_of_disk = isinstance(error, OSError) and error.errno
+        if isinstance(error, UnusableTokenizer) or is_of_disk or is_interruption(error):
+            raise
+        raise UnusableTokenizer(
+            f"{type(own).__name__} cannot be saved and opened ({short_reason(error)})"
+        ) from None
+
+
 def write(
     folder: Path, own: Any, texts: Iterable[str], rows: Iterable[Sequence[int]], reporter: Reporter
 ) -> tuple[TokenizedText, Tokenizer]:
     """Some real `texts` and `rows` of ids are among those tried. Raises `UnusableTokenizer`."""
-    try:
+    with _saving(own):
         if is_librarys(own):
             if not _has_library():
                 raise UnusableTokenizer("it needs a version of `tokenizers` below 1")
@@ -166,10 +185,42 @@ def write(
             return task, LibraryTokenizer(core)
         suite = SuiteTokenizer(own)
         return _write_suites(folder, suite, _trials(own, texts, rows), reporter), suite
-    except Exception as error:
-        is_of_disk = isinstance(error, OSError) and error.errno
-        if isinstance(error, UnusableTokenizer) or is_of_disk or is_interruption(error):
-            raise
-        raise UnusableTokenizer(
-            f"{type(own).__name__} cannot be saved and opened ({short_reason(error)})"
-        ) from None
+
+
+def _chat_in(tokenizer: Any) -> str | None:
+    from ..serving.language.engine import rendered
+
+    with suppress(MlflowException):
+        return rendered(tokenizer, _CHAT)
+    return None
+
+
+def write_for_suite(folder: Path, own: Any, chat_template: str | None) -> dict[str, Any]:
+    """As `write`, for a model that needs its suite anyway. Returns how `SuiteTokenizer` opens it.
+
+    `chat_template` takes the place of its own.
+    """
+    module, class_name = _class_to_open(own)
+    if module is None:
+        raise UnusableTokenizer("a language model needs a tokenizer of its suite")
+    how: dict[str, Any] = {
+        "module": module,
+        "class_name": class_name,
+        "whole_tokens": _whole_tokens(own),
+    }
+    with _saving(own), borrowed(own):
+        trials, chat = _trials(own, (), ()), _chat_in(own)
+        expected = [own(text)["input_ids"] for text in trials]
+        own.save_pretrained(str(folder))
+        if chat_template:
+            (folder / "chat_template.jinja").write_text(chat_template, encoding="utf-8")
+        clean_files(folder)
+        found, name = SuiteTokenizer.open(folder, **how).own, type(own).__name__
+        for text, ids in zip(trials, expected, strict=True):
+            if found(text)["input_ids"] != ids:
+                raise UnusableTokenizer(
+                    f"{name} gives other ids for {text[:60]!r} once it is saved"
+                )
+        if not chat_template and _chat_in(found) != chat:
+            raise UnusableTokenizer(f"{name} has another chat template once it is saved")
+    return how

@@ -19,12 +19,14 @@ from ..faults import Reporter
 from ..gate import clean_files
 from ..serving import tasks
 from ..serving.engines import Arrays, agree
+from ..serving.errors import refuse
 from ..serving.graphs import PREFIX, Graph, short_reason
 from ..serving.pickles import CAUSES
 from ..serving.spec import ModelSpec
 from ..serving.tasks.base import Task
 from ..signals.interruptions import is_interruption
 from ..upstream import mlflow_models
+from ..upstream.language_suites import generative_class
 from ..workers.process import WorkerLost
 from . import decisions, example_batches, onnx_graph, picture_transform, pretrained, weights_index
 from .live import LiveNetwork, NotRunnable, can_fork
@@ -174,15 +176,55 @@ def _write(
     if not (signature or is_refused) and (is_seen or options.is_autologged):
         signature = decisions.signature_of(spec, example, params)
     model.signature = signature
-    if options.metadata is not None:
-        model.metadata = options.metadata
-    if task.head.name.startswith("llm/"):  # where MLflow and its gateways look for it
-        model.metadata = {"task": task.head.name, **(model.metadata or {})}
     write_package(folder, spec, model, options, imported, reporter.warn)
     fault = fault_of(folder, result, writer.live, writer.export)
     for notice in () if fault else filter(None, notices):
         reporter.warn(notice)
     return spec, fault
+
+
+def _empty(folder: Path, options: SaveOptions) -> None:
+    for path in list(folder.iterdir()):
+        (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+    if options.mlflow_model:
+        options.mlflow_model.flavors.clear()
+
+
+def is_language_model(source: Source, options: SaveOptions) -> bool:
+    """Whether it is to be stored as its suite does. A task or `input_spec` asks for a graph."""
+    if isinstance(source.what, Path):
+        return True
+    task = tasks.BY_NAME.get(options.model_config.get("task", "auto"))
+    wants_graph = (task and not task.generates) or options.for_paddle or options.training
+    is_layer = isinstance(source.what, paddle.nn.Layer)
+    return is_layer and not wants_graph and bool(generative_class(source.network))
+
+
+def _write_language_model(
+    folder: Path, source: Source, options: SaveOptions, reporter: Reporter
+) -> ModelSpec | None:
+    """None if it has to be traced after all."""
+    from .language import sources, writer
+    from .language.layouts import Unfit
+
+    what, base = source.what, options.model_config.get("base_model")
+    state = None if isinstance(what, Path) else source.state
+    try:
+        if options.export_onnx:
+            raise Unfit("`export_onnx` needs a graph")
+        model = (
+            sources.of_network(state, source.weights, base)
+            if state
+            else sources.of_folder(what, base)
+        )
+        return writer.write(folder, what, model, source.facts, options, reporter)
+    except Unfit as error:
+        if state is None or state.is_split() or options.task:
+            name = str(what) if state is None else "The network"
+            raise refuse(f"{name} cannot be stored as a language model, because {error}.") from None
+        reporter.warn(f"The model is traced, and gives logits and no replies, because {error}.")
+    _empty(folder, options)
+    return None
 
 
 def write_model(
@@ -193,12 +235,13 @@ def write_model(
     others: Mapping[str, Source] | None = None,
 ) -> ModelSpec:
     """Fill an empty folder. `others` are further networks that the task runs, by their names."""
+    if is_language_model(source, options) and (
+        stored := _write_language_model(folder, source, options, reporter)
+    ):
+        return stored
     with ExitStack() as closing:
         spec, fault = _write(folder, source, options, reporter, others or {}, closing)
         if fault is None:
             return spec
-        for path in list(folder.iterdir()):
-            (shutil.rmtree if path.is_dir() else Path.unlink)(path)
-        if options.mlflow_model:
-            options.mlflow_model.flavors.clear()
+        _empty(folder, options)
         return _write(folder, source, options, reporter, {}, closing, fault)[0]

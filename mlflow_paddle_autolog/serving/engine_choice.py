@@ -122,8 +122,24 @@ def _open_paddle(
     return graph, CheckedEngine(partial(from_snapshot, open_plain), candidates, plain)
 
 
+def _open_pretrained(folder: Path, stored: dict[str, Any], config: Config) -> Engine:
+    import paddle
+
+    from .language import opening
+    from .language.engine import LanguageModel
+
+    gpu = _gpu_index(config["device"])
+    place = paddle.CPUPlace() if gpu is None else paddle.CUDAPlace(gpu)
+    with dynamic_mode(place):
+        network = opening.open_network(folder, stored, config["base_model"])
+    tokenizer = opening.open_tokenizer(folder, stored)
+    return LanguageModel(network, tokenizer, network.generation_config, stored["context"], place)
+
+
 def files_of(graph: Graph, for_onnx: bool) -> list[str]:
     """Those that an engine may read."""
+    if graph.pretrained:
+        return ["pretrained", "adapter"]
     if for_onnx:
         return [f"{graph.onnx}", f"{graph.onnx}.data"]
     suffixes = (".pkl", ".pdparams") if graph.kind == "pickle" else GRAPH_FILES
@@ -134,6 +150,8 @@ def open_engine(
     folder: Path, graph: Graph, for_onnx: bool, saved_with: str, config: Config, snapshot: Snapshot
 ) -> tuple[Graph, Engine]:
     """The graph comes back with its inputs, which a model of stock's does not list."""
+    if graph.pretrained:
+        return graph, _open_pretrained(folder, graph.pretrained, config)
     if not for_onnx:
         return _open_paddle(folder, graph, saved_with, config, snapshot)
     given = {"inputs": graph.input_names, "device": config["device"], "threads": config["threads"]}

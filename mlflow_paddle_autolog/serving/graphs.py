@@ -23,7 +23,7 @@ _PADDLE_REASON = re.compile(r"(?:\([A-Z]\w+\)|\w+Error:) ([^\n]+)")
 class Graph:
     """One network of a model: its files, what it takes and what it gives."""
 
-    kind: str = "graph"  # or "pickle", or "weights"
+    kind: str = "graph"  # or "pickle", "pretrained" or "weights"
     inputs: list[Spec] = field(default_factory=list)
     outputs: list[Spec] = field(default_factory=list)  # empty if they are not known
     by_keyword: bool = False
@@ -37,6 +37,7 @@ class Graph:
     needs: str | None = None  # in words, for a network that does not run on a CPU
     probe: dict[str, Any] | None = None  # what a pickle must answer to made-up rows
     onnx: str | None = None  # its file; one of large weights adds ".data" to the name
+    pretrained: dict[str, Any] | None = None  # how its suite opens a language model
     pickled_model: str = PREFIX  # stock's name for the prefix of Paddle's files
 
     @property

@@ -78,6 +78,16 @@ def open_model(
     given = checked(model_config, {}, "model_config")
     tasks.without_unknown({key: value for key, value in given.items() if key not in spec.defaults})
     config = tasks.checked_config(older | spec.defaults | given)
+    task = spec.task
+    if config["task"] not in (
+        "auto" if task.generates else None,
+        spec.defaults.get("task", "auto"),
+    ):
+        head = tasks.for_shapes(config["task"], spec.graph)
+        reason = "it generates text" if task.generates and not head.generates else None
+        if reason := reason or head.misfit(spec.graph):
+            raise refuse(f"The task cannot be {config['task']!r}, because {reason}.")
+        task = task.with_head(head)
     graphs = {k: (v, engine_choice.uses_onnx(v, config)) for k, v in spec.networks.items()}
     needed = [name for each in graphs.values() for name in engine_choice.files_of(*each)]
     snapshot = keeping(folder, ["MLmodel", "code", *spec.task.files(), *needed])
@@ -87,11 +97,6 @@ def open_model(
         )
         for name, each in graphs.items()
     }
-    task = spec.task
-    if config["task"] != spec.defaults.get("task", "auto"):
-        task = task.with_head(tasks.for_shapes(config["task"], spec.graph))
-        if reason := task.head.misfit(spec.graph):
-            raise refuse(f"The task cannot be {config['task']!r}, because {reason}.")
     return Predictor(task, LoadedModel(networks, snapshot), config)
 
 

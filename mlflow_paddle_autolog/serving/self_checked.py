@@ -30,6 +30,11 @@ class _Rows(list[Any]):
         return f"<{len(self)} rows>"
 
 
+class _Request(dict[str, Any]):
+    def __repr__(self) -> str:
+        return f"<a request with {', '.join(self)[:200]}>"
+
+
 def _wrap(module_name: str, name: str, wrapper_for: Callable[[Function], Function]) -> None:
     module = sys.modules.get(module_name)
     original = getattr(module, name, None)
@@ -90,7 +95,8 @@ def _parse(original: Function, given: dict[str, Any]) -> Any:
     except (ValueError, TypeError, AttributeError):
         key = None  # MLflow says what is wrong
     if key not in ("inputs", "instances"):
-        return original(**given)
+        parsed = original(**given)
+        return parsed._replace(data=_Request(parsed.data)) if type(parsed.data) is dict else parsed
     if isinstance(data, dict):
         data = {
             name: _Rows(part) if isinstance(part, list) else part for name, part in data.items()

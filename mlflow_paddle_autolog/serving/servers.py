@@ -21,7 +21,7 @@ def _texts_as_json(text: str, schema: Any) -> str | None:
     text = text.lstrip("\r\n")
     has_several = tables.read_cells(text, nrows=1).shape[1] > 1  # or else an empty line is a text
     table = tables.read_cells(text.rstrip("\r\n"), skip_blank_lines=has_several)
-    if found := tables.matched(table.columns, [*names, "text", "text_pair"]):
+    if found := tables.matched(table.columns, [*names, "text", "text_pair", "prompt"]):
         table = table.loc[:, ~table.columns.duplicated()].rename(columns=found)
         return json.dumps(
             {"dataframe_split": {"columns": list(table), "data": table.to_numpy().tolist()}}
@@ -53,7 +53,8 @@ def answered(
                 model.metadata.get_input_schema(),
                 model.metadata.flavors["paddle"]["task"],
             )
-            texts = _texts_as_json(text, schema) if task["name"] == "tokenized-text" else None
+            takes_text = task["name"] == "tokenized-text" or task["name"].startswith("llm/")
+            texts = _texts_as_json(text, schema) if takes_text else None
             body, kind = (
                 (texts, "application/json") if texts else (_with_commas(text, schema), kind)
             )

@@ -1,9 +1,11 @@
 """A loaded model's own copy of its files. The folder that it came from may change or go."""
 
 import mmap
+import os
 import pickle
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -17,15 +19,26 @@ _CHUNK = 2**22
 
 
 class Snapshot:
-    """It lies in one nameless temporary file, which goes with the process however that ends."""
+    """It lies in one nameless temporary file, which goes with the process however that ends.
+
+    A language model's shards are too large to copy. Held open, they outlast their folder.
+    """
 
     def __init__(self, folder: Path, names: Iterable[str]) -> None:
         """`names` are those of files and folders, which need not exist."""
         paths = (path for name in names for path in [folder / name, *(folder / name).rglob("*")])
         self._spans: dict[str, tuple[int, int]] = {}
+        self._held: dict[str, tuple[int, int]] = {}  # a descriptor, and when the file was changed
         try:
             with tempfile.TemporaryFile() as copy:
                 for path in (path for path in paths if path.is_file() and path.suffix != ".pyc"):
+                    if path.suffix == ".safetensors":
+                        weakref.finalize(self, os.close, held := os.open(path, os.O_RDONLY))
+                        self._held[path.relative_to(folder).as_posix()] = (
+                            held,
+                            os.stat(held).st_mtime_ns,
+                        )
+                        continue
                     start = copy.tell()
                     with open(path, "rb") as file:
                         shutil.copyfileobj(file, copy, _CHUNK)
@@ -41,7 +54,13 @@ class Snapshot:
             ) from None
 
     def files(self) -> dict[str, bytes]:
-        return {name: self._bytes[start:end] for name, (start, end) in self._spans.items()}
+        found = {name: self._bytes[start:end] for name, (start, end) in self._spans.items()}
+        for name, (held, changed_at) in self._held.items():
+            if os.stat(held).st_mtime_ns != changed_at:
+                raise mlflow_error(f"The model's file {name} has changed since it was loaded.")
+            with mmap.mmap(held, 0, access=mmap.ACCESS_READ) as content:
+                found[name] = content[:]
+        return found
 
     def write(self, folder: Path, beginning: str = "") -> None:
         """Write the files whose paths begin so."""

@@ -15,6 +15,7 @@ from ..options import Options
 from ..runs.files import writer_of
 from ..runs.params import as_yaml
 from ..runs.tags import SUMMARY, Axis, Meaning, Role
+from ..upstream.language_suites import generative_class
 from . import observers
 from .best import Rule
 from .checkpoints import Kind
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from ..reports.predictions import Report
     from .datasets import DatasetLog
     from .models import LoggedModelInfo
-    from .network import TrainedNetwork, Weights
+    from .network import Rows, TrainedNetwork, Weights
     from .optimizers import RateReaders
 
 _NEW_TRAINING = RunRequest()
@@ -59,6 +60,7 @@ class Result:
     graph: "GraphFiles | None" = None  # the model, if the front end has exported it
     description: "Description | None" = None
     has_model: bool = True
+    prompts: "Rows | None" = None  # of a language model's evaluation, for `log_samples`
     summary: Metrics = field(default_factory=dict)  # what has no place on an axis
     time: int | None = None  # of the summary
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -132,8 +134,9 @@ class Training(Lifecycle):
         found: dict[str, object] = {}
         # Even a network that gets no model gets a layer table when it completes.
         wishes = self.options.log_models, expects_model
-        if has_export := all(wishes) if model is None else any(wishes):
-            with self.guard("the model"):
+        has_export = all(wishes) if model is None else any(wishes)
+        with self.guard("the model"):
+            if has_export := has_export and not generative_class(model):  # that is not traced
                 exporter.start()
         if model is not None:
             with self.guard("the model"):
@@ -144,7 +147,7 @@ class Training(Lifecycle):
                 if has_export:
                     network.preload_exporter()
                 optimizer = network.state.optimizers or network.state.optimizer
-                found |= network.size_params()
+                found |= network.params()
         if optimizer is not None:
             from . import optimizers
 
@@ -220,6 +223,7 @@ class Training(Lifecycle):
         *,
         content: object = None,
         of: object = None,
+        name: str | None = None,
     ) -> None:
         """`batch` is a real one, whose first `inputs` fields are the network's, or `of` one's.
 
@@ -230,7 +234,7 @@ class Training(Lifecycle):
                 network.see_data(data, context, batch[inputs:])
         if data is not None and self.options.log_datasets:
             with self.guard(f"the {context} data set"):
-                self._datasets.log(data, context, batch, inputs, content)
+                self._datasets.log(data, context, batch, inputs, content, name)
 
     def see_batch(
         self,
@@ -437,7 +441,7 @@ class Training(Lifecycle):
                 self.events.tell(WeightsChosen(at, sample, network.classes, self._models.expected))
             self._models.link_held(at)
             if network and result.has_model and not result.graph:
-                network.log_trained(at, result.weights)
+                network.log_trained(at, result.weights, result.prompts)
             elif network:
                 network.log_layer_table({})
             if result.graph and result.description and self.options.log_models:

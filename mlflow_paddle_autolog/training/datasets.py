@@ -13,6 +13,7 @@ from mlflow.data.code_dataset_source import CodeDatasetSource
 from mlflow.data.dataset import Dataset
 from mlflow.types import Schema, TensorSpec
 
+from ..gate import public_text
 from ..upstream import paddle_core
 from .context import Context
 from .events import Ending
@@ -126,7 +127,13 @@ class DatasetLog:
             self._unread[id(dataset)] = dataset, found, _content_of(dataset, found)
 
     def log(
-        self, data: object, context: str, batch: Sequence[Any], inputs: int, content: object
+        self,
+        data: object,
+        context: str,
+        batch: Sequence[Any],
+        inputs: int,
+        content: object,
+        name: str | None,
     ) -> None:
         self._room -= 1
         if self._room < 0 and self._context.request.is_loop:
@@ -137,7 +144,7 @@ class DatasetLog:
             note = partial(_note_reading, dataset, counted)
             self._context.events.subscribe(Ending, lambda _: note(), f"the {context} data set")
         # The store keeps one input for a name and digest, whatever its context.
-        name = f"{type(dataset).__name__} ({context})"
+        name = f"{public_text(name or type(dataset).__name__)} ({context})"
         source = recording.run.header.tags.items()
         described = PaddleDataset(
             *(data, name, None if content is None else Fingerprint.of(content)[0]),

@@ -1,6 +1,6 @@
 """The network that a training trains: its params, its best weights, and its way to a model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from ..model.training_data import TrainingData
 from ..model.writer import write_model
 from ..runs import tags
 from ..split_tensors import REASON, holds_split
+from ..upstream.language_suites import has_lora
 from .context import Context
 from .evaluated_rows import EvaluatedRows
 from .events import Ending
@@ -29,6 +30,7 @@ from .media import file_name
 from .models import LoggedModelInfo, ModelLog
 
 Weights = Mapping[str, np.ndarray]
+Rows = Callable[[], Iterable[Mapping[str, Any]]]
 
 
 class _BestWeights(NamedTuple):
@@ -128,8 +130,13 @@ class TrainedNetwork:
             self._recording.set_tags({tags.SOURCE: ", ".join(uris)})
             self._recording.log_model_inputs(sorted({model for _, model in new if model}))
 
-    def size_params(self) -> dict[str, int]:
-        return {**summary.parameter_counts(self.state.network), "world_size": ranks.world_size()}
+    def params(self) -> dict[str, Any]:
+        found = {**summary.parameter_counts(self.state.network), "world_size": ranks.world_size()}
+        if has_lora(self.state.network):
+            from ..model.language import lora
+
+            found |= lora.params_of(self.state.network)
+        return found
 
     def note_evaluation(self, keys: list[str]) -> str | None:
         """Note which weights these metrics are of. Returns the key of the model that has them."""
@@ -152,14 +159,16 @@ class TrainedNetwork:
     def _log_table_alone(self, is_split: bool) -> None:
         shapes, reporter = {}, self._recording.reporter
         with reporter.guard("the layers' output shapes"):
-            if self.batches.sample and not is_split:
+            if self.batches.sample and not (is_split or self.state.generates):
                 timeout = self._options.export_timeout
                 shapes = summary.layer_shapes(
                     self.state.network, self.batches.sample, timeout, reporter
                 )
         self.log_layer_table(shapes)
 
-    def log_trained(self, at: int, kept: Path | Weights | None) -> None:
+    def log_trained(
+        self, at: int, kept: Path | Weights | None, prompts: Rows | None = None
+    ) -> None:
         """Log the layer table and a model that serves, or failing that the weights.
 
         `kept` are the weights that the front end has kept, if the network has others.
@@ -174,6 +183,7 @@ class TrainedNetwork:
             self._log_table_alone(self.state.is_split())
             return
         is_seen = self.batches.sample or self.state.model or self._models.expected
+        is_seen = is_seen or self.state.generates
         if not (is_seen or self.state.is_split()):
             recording.reporter.warn(
                 f"{self.name or 'The network'} is not logged as a model, because it was never seen "
@@ -201,13 +211,20 @@ class TrainedNetwork:
             self._note_model(key, weights)
         self.log_layer_table(shapes)
         self._keep_unsaved_weights()
+        if prompts:
+            from .replies import log_replies
+
+            with recording.reporter.guard("the model's answers"):
+                log_replies(recording, options, self.state, self.facts.known, weights, prompts)
 
     def log_requested(
         self, at: int, name: str, registered_name: str | None, settings: Mapping[str, Any]
     ) -> LoggedModelInfo | None:
         weights, at, points = self._chosen(at)
         shapes: dict[str, str] = {}
-        defaults = {key: getattr(self._options, key) for key in ("model_config", "export_onnx")}
+        defaults = {
+            k: getattr(self._options, k) for k in ("model_config", "export_onnx", "lora_weights")
+        }
         write = self._writer(
             SaveOptions.asked({**defaults, **settings}, self._options), weights, shapes
         )

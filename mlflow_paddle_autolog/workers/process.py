@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from ..credentials import mask_credentials
 from ..faults import describe
+from ..options import CHILDREN_VARIABLE
 from . import detached, server
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {server.__name__} import serve; serve()"
@@ -36,9 +37,9 @@ Replies = SimpleQueue[bytearray | WorkerLost]
 
 
 def environment() -> dict[str, str]:
-    """A worker's: it sees no device, and is no rank of a distributed job."""
+    """A worker's: it sees no device, records nothing, and is no rank of a distributed job."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_OF_A_RANK)}
-    return kept | dict.fromkeys(_NO_DEVICES, "")
+    return kept | dict.fromkeys([*_NO_DEVICES, CHILDREN_VARIABLE], "")
 
 
 def ended_by(status: int) -> str:

@@ -13,10 +13,10 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from ...upstream.language_suites import SUITES
+
 _INSTALLED = {"site-packages", "dist-packages"}
 NEVER_THE_USERS = {"mlflow", "mlflow_paddle_autolog", "paddle"}
-# Libraries even in a checkout. They patch Paddle, and work only when they are imported whole.
-LANGUAGE_SUITES = "paddlenlp", "paddleformers"
 _JIT_EXTENSION = "_paddle_cpp_extension_"
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
@@ -33,7 +33,7 @@ def is_users(module: ModuleType) -> bool:
     file = known.get("__file__")
     is_source = str(file or ".py").endswith(".py")
     package = module.__name__.partition(".")[0]
-    if package in NEVER_THE_USERS or package in LANGUAGE_SUITES or not is_source:
+    if package in NEVER_THE_USERS or package in SUITES or not is_source:
         return False
     path = file or next(iter(known.get("__path__", ())), None)  # a folder without `__init__.py`
     return isinstance(path, str) and not _is_among_packages(path)

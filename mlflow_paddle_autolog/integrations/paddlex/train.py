@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import IO, Any
 
+from ... import children
 from ...gate import public_error
 from ...options import Options
 from ...patching import Patch
@@ -72,6 +73,7 @@ class PaddleXAdapter(Adapter):
         folder = OutputFolder(trainer.global_config.output, ignore_present=True)
         log_copy = self.scratch() / LOG_NAME
         self.hooks.enter_context(copying_log(folder.path / LOG_NAME, log_copy))
+        self.hooks.enter_context(children.unlogged())
         self._reader = FolderReader(folder, training, log_copy)
         training.log_params({"Global": trainer.global_config, "Train": trainer.train_config})
         has_ended = threading.Event()

@@ -1,10 +1,10 @@
 """A Trainer's own checkpoint folders: when each is whole, and which has the model's weights."""
 
-import importlib
 import json
 import shutil
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,9 @@ import numpy as np
 from ...model.state import TrainState
 from ...training import Ending, Training, resume
 from ...training.checkpoints import BEST, FOLDER, POSITION_FILE, Kind
-from ...upstream.paddle_core import to_numpy
+from ...upstream.language_suites import without_lora
+
+Weights = Mapping[str, np.ndarray]
 
 # At the end no further step shows that the other ranks have saved, so their files must rest.
 SECONDS_OF_REST = 3.0
@@ -137,7 +139,7 @@ class CheckpointFolders:
             self._earlier_best = found.absolute()
             self._training.log_checkpoint(partial(_copy, found), "best", step_of(own))
 
-    def final_weights(self, is_sliced: bool) -> tuple[int, dict[str, np.ndarray] | None]:
+    def final_weights(self, is_sliced: bool) -> tuple[int, Weights | None]:
         """The model's step, and its weights unless the network has them."""
         state, training = self._trainer.state, self._training
         loads_best = self._args.load_best_model_at_end and state.best_model_checkpoint
@@ -161,7 +163,7 @@ class CheckpointFolders:
             return step_of(last) or state.global_step, weights
         return state.global_step, None
 
-    def _best_weights(self, best: Path) -> dict[str, np.ndarray] | None:
+    def _best_weights(self, best: Path) -> Weights | None:
         if found := best if best.is_dir() else self._earlier_best:
             return self._read(found)
         stored = resume.find_checkpoints(self._training.run.copy.id).get(BEST)
@@ -169,16 +171,16 @@ class CheckpointFolders:
             return None
         with tempfile.TemporaryDirectory() as scratch:
             stored.copy_weights(Path(scratch))
-            return self._read(Path(scratch))
+            return dict(self._read(Path(scratch)) or {})  # read now, while the files are there
 
-    def _read(self, folder: Path) -> dict[str, np.ndarray] | None:
-        """None unless the folder has all that trains. A rank's part of a weight is too small."""
-        layout, state = {}, TrainState.of(self._trainer.model)
-        if (is_transposed := getattr(self._args, "save_to_hf", None)) is not None:
-            keys = getattr(state.network, "transpose_weight_keys", None)
-            layout = {"convert_from_hf": is_transposed, "transpose_weight_keys": keys}
-        suite = importlib.import_module(f"{self._training.front_end}.transformers.model_utils")
-        files = sorted([*folder.glob("model*.pdparams"), *folder.glob("model*.safetensors")])
-        states = (suite.load_state_dict(str(file), **layout) for file in files)
-        weights = {key: to_numpy(value) for state in states for key, value in state.items()}
-        return weights if weights and state.is_covered_by(weights) else None
+    def _read(self, folder: Path) -> Weights | None:
+        """None unless the folder has all that trains. A language model's writer checks that."""
+        from ...model.language import saved_weights
+        from ...serving.language.weights import LazyArrays
+
+        state = TrainState.of(self._trainer.model)
+        inner, is_transposed = without_lora(state.network), getattr(self._args, "save_to_hf", False)
+        saved = saved_weights.of_checkpoint(folder, inner, is_transposed=is_transposed)
+        prefix = "" if inner is state.network else "model."
+        weights = LazyArrays({prefix + key: weight for key, weight in saved.items()})
+        return weights if weights and (state.generates or state.is_covered_by(weights)) else None

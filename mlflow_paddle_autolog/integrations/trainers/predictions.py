@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+from paddle.io import IterableDataset
 
 from ... import ranks
 from ...faults import Reporter
@@ -13,9 +14,11 @@ from ...options import Options
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...training import new_predictions
+from ...upstream.language_suites import generative_class
 from ...upstream.paddle_core import to_numpy
 
 _WHAT = "the evaluation report"
+_OF_A_PROMPT = "input_ids", "labels", "attention_mask"
 
 
 class _Texts:
@@ -41,11 +44,32 @@ class TrainerPredictions:
         self._guard = Reporter(options.silent).guard
         self._rows: list[np.ndarray] = []
         self._report: Report | None = None
+        self._prompts: list[dict[str, np.ndarray]] = []  # a language model's first rows
+        self._generates = generative_class(network) is not None
         self.monitor = ""  # of several data sets, the one that it names gets the report
 
     def take(self) -> Report | None:
         report, self._report = self._report, None
         return report
+
+    def prompts(self) -> list[Mapping[str, Any]]:
+        """Without an evaluation its data set is read, so call this where that does no harm."""
+        data, count = self._trainer.eval_dataset, self._options.log_samples
+        data = next(iter(data.values()), ()) if isinstance(data, dict) else data
+        if self._prompts or isinstance(data, IterableDataset) or not hasattr(data, "__getitem__"):
+            return list(self._prompts)
+        rows = (data[at] for at in range(min(count, len(data))))
+        return [row for row in rows if isinstance(row, Mapping) and "input_ids" in row]
+
+    def _see_prompts(self, batch: Mapping[str, Any]) -> None:
+        if (room := self._options.log_samples - len(self._prompts)) > 0:
+            names = [
+                name for name in _OF_A_PROMPT if len(getattr(batch.get(name), "shape", ())) == 2
+            ]
+            columns = (to_numpy(batch[name])[:room] for name in names)
+            self._prompts += [
+                dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)
+            ]
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -54,7 +78,7 @@ class TrainerPredictions:
             with self._guard(_WHAT):
                 kind = type(self._trainer)
                 patches.enter_context(Patch(kind, "evaluation_loop", self._evaluate))
-                if self._options.log_samples and ranks.world_size() == 1:
+                if self._options.log_samples and (ranks.world_size() == 1 or self._generates):
                     patches.enter_context(Patch(kind, "prediction_step", self._predict))
             yield
 
@@ -64,7 +88,10 @@ class TrainerPredictions:
         with self._guard("the samples"):
             batch = args[1] if len(args) > 1 else kwargs.get("inputs")
             if trainer is self._trainer and isinstance(batch, Mapping) and "input_ids" in batch:
-                self._rows.extend(to_numpy(batch["input_ids"]))
+                if self._generates:
+                    self._see_prompts(batch)
+                else:
+                    self._rows.extend(to_numpy(batch["input_ids"]))
         return original(trainer, *args, **kwargs)
 
     def _evaluate(
@@ -78,7 +105,11 @@ class TrainerPredictions:
             with self._guard(_WHAT):
                 outputs, labels = result.predictions, result.label_ids
                 are_arrays = isinstance(outputs, np.ndarray) and isinstance(labels, np.ndarray)
-                if are_arrays and self._is_judged(kwargs.get("metric_key_prefix", "eval")):
+                if (
+                    are_arrays
+                    and not self._generates
+                    and self._is_judged(kwargs.get("metric_key_prefix", "eval"))
+                ):
                     self._report = report = new_predictions(self._options, facts_of(self._network))
                     if report:
                         report.add(outputs, labels, {"text": _Texts(rows, trainer.tokenizer)})

@@ -13,8 +13,10 @@ from ...model import pretrained
 from ...model.state import TrainState
 from ...options import Options
 from ...training import Result, Rule, Training, later_evaluations
+from ...upstream import formers_cli
 from ..adapter import Adapter, Function, bind, run
 from ..front_end import FrontEnd
+from . import command_line
 from .checkpoint_folders import CheckpointFolders, step_of
 from .predictions import TrainerPredictions
 
@@ -36,6 +38,7 @@ class TrainerAdapter(Adapter):
         self._network = self._state.network
         self._inputs: list[str] | None = None
         self._logged: tuple[int, set[str]] = (-1, set())
+        self._given = formers_cli.settings()
         self._step = 0  # as the run numbers it
         self._has_stopped_early = False
         callbacks = trainer.callback_handler.callbacks
@@ -65,12 +68,13 @@ class TrainerAdapter(Adapter):
         )
         key = "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
         self._predictions.monitor = key
-        settings = _settings(args, self._network)
+        settings = self._given | _settings(args, self._network)
         if self._stopper:
             settings["early_stopping_patience"] = self._stopper.early_stopping_patience
             settings["early_stopping_threshold"] = self._stopper.early_stopping_threshold
         training.begin(
             *(settings, self._network, self.subject.optimizer),
+            config=self._given or None,
             data=self._datasets,
             rule=Rule(key, "max" if args.greater_is_better else "min"),
             ends_with_best=args.load_best_model_at_end,
@@ -85,7 +89,7 @@ class TrainerAdapter(Adapter):
     @cached_property
     def _is_sliced(self) -> bool:
         """Not known before training begins, when the Trainer wraps the network."""
-        return self._state.is_sliced()
+        return self._state.is_split() if self._state.generates else self._state.is_sliced()
 
     def _load_data_end(self, args: Any, state: Any, control: Any, inputs: Any, **_: Any) -> None:
         if not isinstance(inputs, Mapping):
@@ -100,13 +104,19 @@ class TrainerAdapter(Adapter):
             if batch[-1].shape == [1, rows := len(batch[0])]:  # PaddleFormers' collator does that
                 batch[-1] = batch[-1].reshape([rows, 1])
             for context, data in self._datasets.items():
-                training.log_dataset(data, context, batch, len(names))
+                files = command_line.data_files(self._given, context)
+                for path, digest in files.items() or [(None, None)]:
+                    training.log_dataset(
+                        data, context, batch, len(names), content=digest, name=path
+                    )
             # A data collator has the tokenizer in many a script whose Trainer has none.
             owners = trainer, trainer.data_collator
             tokenizers = (getattr(owner, "tokenizer", None) for owner in owners)
             tokenizer = next((each for each in tokenizers if each is not None), None)
             known = pretrained.describe(self._network, tokenizer, batch[len(names) :])
-            training.describe(known, getattr(trainer, "criterion", None))
+            training.describe(known, criterion := getattr(trainer, "criterion", None))
+            if self._given:
+                training.describe(command_line.with_chat_format(known), criterion)
         read = [tensors[name] for name in names]
         # Texts of any length must work, whatever lengths training happened to see.
         lengths = {(i, 1) for i, ids in enumerate(read) if ids.ndim == 2 and ids.is_integer()}
@@ -149,6 +159,8 @@ class TrainerAdapter(Adapter):
             summary["stopped_step"] = self._step
         best, result = state.best_model_checkpoint, Result(state.global_step, summary=summary)
         result.tags = {"best_model_checkpoint": best} if best else {}
+        if self.training.options.log_samples and self._state.generates:
+            result.prompts = self._predictions.prompts
         with self.training.guard("the Trainer's best weights"):
             result.number, result.weights = self._folders.final_weights(self._is_sliced)
         return result

@@ -37,6 +37,7 @@ class Task:
     name: ClassVar[str]
     outputs: ClassVar[tuple[str, ...]] = ("raw",)  # that it can give, the default first
     needs_text: ClassVar[bool] = False  # and so a tokenizer
+    generates: ClassVar[bool] = False  # and so needs a language model of a suite
     text_column: ClassVar[str] = "text"
     settings: ClassVar[Mapping[str, Setting]] = {
         "output": one_of("raw", "probabilities", "labels", "results", is_param=True),
