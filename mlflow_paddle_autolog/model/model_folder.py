@@ -80,7 +80,8 @@ def write_package(
     """`imported` are the packages that its pickles need."""
     if options.metadata is not None:
         model.metadata = options.metadata
-    if (task := spec.task.head.name).startswith("llm/"):  # where MLflow and its gateways look
+    if (task := spec.task.head.name).startswith("llm/") and spec.task.input_schema(spec.graph):
+        # Where MLflow and its gateways look for it.
         model.metadata = {"task": task, **(model.metadata or {})}
     code_paths = options.code_paths
     if isinstance(code_paths, list):

@@ -1,10 +1,11 @@
 """Writes a tokenizer into a model, in the lightest form that is proved to give the same ids."""
 
 import importlib
+import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -212,6 +213,8 @@ def write_for_suite(folder: Path, own: Any, chat_template: str | None) -> dict[s
         trials, chat = _trials(own, (), ()), _chat_in(own)
         expected = [own(text)["input_ids"] for text in trials]
         own.save_pretrained(str(folder))
+        if is_dataclass(turns := getattr(own, "chat_template", None)):  # some classes forget it
+            (folder / "chat_template.json").write_text(json.dumps(vars(turns)), encoding="utf-8")
         if chat_template:
             (folder / "chat_template.jinja").write_text(chat_template, encoding="utf-8")
         clean_files(folder)

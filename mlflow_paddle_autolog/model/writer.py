@@ -222,7 +222,7 @@ def _write_language_model(
         if state is None or state.is_split() or options.task:
             name = str(what) if state is None else "The network"
             raise refuse(f"{name} cannot be stored as a language model, because {error}.") from None
-        reporter.warn(f"The model is traced, and gives logits and no replies, because {error}.")
+        reporter.warn(f"The model gives logits and no replies, because {error}.")
     _empty(folder, options)
     return None
 

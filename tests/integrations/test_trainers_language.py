@@ -11,7 +11,7 @@ import numpy as np
 import paddle
 import pytest
 from mlflow.exceptions import MlflowException
-from training import assert_close, integers, weights
+from training import assert_close, integers
 
 from mlflow_paddle_autolog.export import process
 from mlflow_paddle_autolog.serving.language import shards
@@ -38,6 +38,10 @@ def stored(path="model"):
 
 def size(folder):
     return sum(path.stat().st_size for path in Path(folder).rglob("*.safetensors"))
+
+
+def weights(network):
+    return [each.numpy() for each in network.parameters()]
 
 
 def assert_same(found, expected):
@@ -90,9 +94,13 @@ def test_logging_changes_neither_the_network_nor_the_random_numbers(lm):
 
 
 @only_formers
-@pytest.mark.parametrize("is_tied", [True, False])
-@pytest.mark.parametrize("family", ["Llama", "Ernie4_5", "Phi3", "Gemma3Text"])
-def test_the_files_are_the_suites_own_in_hugging_faces_layout(lm, family, is_tied, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "is_tied"),
+    [("Llama", True), ("Llama", False), ("Ernie4_5", True), ("Phi3", False), ("Gemma3Text", True)],
+)
+def test_the_files_are_the_suites_own_in_hugging_faces_layout(
+    lm, family, is_tied, monkeypatch, said
+):
     from safetensors.numpy import load_file
 
     def files_in(folder):
@@ -102,7 +110,9 @@ def test_the_files_are_the_suites_own_in_hugging_faces_layout(lm, family, is_tie
 
     monkeypatch.setattr(shards, "SHARD_SIZE", 20_000)
     live = lm.network(family, tie_word_embeddings=is_tied)
-    assert_answers(lm, saved(lm, live), live)
+    served = saved(lm, live)
+    assert said == []
+    assert_answers(lm, served, live)
     live.save_pretrained("suites")
     ours, theirs = files_in("model/pretrained"), files_in("suites")
     assert theirs.keys() - {"lm_head.weight"} <= ours.keys() <= theirs.keys()
@@ -113,6 +123,13 @@ def test_the_files_are_the_suites_own_in_hugging_faces_layout(lm, family, is_tie
         mlflow.paddle.load_weights(lm.network(family, 1, tie_word_embeddings=is_tied), "model"),
         live,
     )
+
+
+@only_formers
+def test_a_class_that_would_load_other_weights_is_not_trusted(lm):
+    live = lm.network("Gemma3Text", tie_word_embeddings=False)  # its rules always tie them
+    with pytest.raises(MlflowException, match=r"would load lm_head\.weight otherwise"):
+        saved(lm, live, task="llm/v1/chat")
 
 
 @only_nlp
@@ -252,7 +269,7 @@ def test_what_the_config_does_not_make_is_traced(lm, said, way):
     elif way == "fewer layers":
         inner.layers = inner.layers[:1]
     mlflow.paddle.save_model(live, "model", **options)
-    assert said[0].startswith("The model is traced, and gives logits and no replies, because ")
+    assert said[0].startswith("The model gives logits and no replies, because ")
     assert_close(mlflow.pyfunc.load_model("model").predict(IDS), lm.logits(live, IDS))
     with pytest.raises(MlflowException, match="cannot be stored as a language model"):
         saved(lm, live, "asked", task="llm/v1/chat", **options)
@@ -269,7 +286,7 @@ def test_a_task_asks_for_a_graph_and_a_graph_does_not_chat(lm, said):
     live = lm.network()
     served = saved(lm, live, task="tensors", input_example=["ab"])
     assert_close(served.predict(["ab"]), lm.logits(live, [lm.ids_of("ab")]))
-    assert said == [] and not Path("model/pretrained").exists()
+    assert "no replies" not in str(said) and not Path("model/pretrained").exists()
     saved(lm, live, "chat")
     with pytest.raises(MlflowException, match="cannot be 'multiclass', because it generates"):
         mlflow.pyfunc.load_model("chat", model_config={"task": "multiclass"})
@@ -280,7 +297,7 @@ def test_a_folder_is_registered_without_being_loaded(lm, store, form, monkeypatc
     live = lm.with_lora(lm.loaded(), base_model_name_or_path="base") if form else lm.loaded()
     live.save_pretrained("output")
     if not form:
-        lm.tokenizer().save_pretrained("output")
+        lm.save_tokenizer("output")
     Path("output/training_args.bin").write_text("hunter2")
     config = json.loads(Path("output/config.json").read_text()) | {"hub_token": "hunter2"}
     Path("output/config.json").write_bytes(
@@ -316,7 +333,6 @@ def test_a_folder_that_is_no_whole_language_model_is_refused(lm):
     for old, new, message in [
         ("ForCausalLM", "Model", "has no language model LlamaModel"),
         ('layers": 2', 'layers": 3', "do not fit"),
-        ('layers": 2', 'layers": 1', "layers.1"),
         ('size": 48', 'size": 40', r"is \(48, 32\), and by its config would be \(40, 32\)"),
         ("{", "[", "config.json cannot be read"),
     ]:

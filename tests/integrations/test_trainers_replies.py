@@ -73,8 +73,7 @@ def test_a_chat_its_usage_and_its_stream(lm, live, served):
 
 def test_prompts_in_every_form(lm, live, served):
     prompts = ["007", "a<pad>, b"]
-    mask = {"attention_mask": paddle.ones([1, len(lm.ids_of(prompts[1]))], "int64")}
-    expected = [lm.reply(live, prompts[0], 5), lm.reply(live, prompts[1], 5, **mask)]
+    expected = [lm.reply(live, prompt, 5) for prompt in prompts]
 
     def texts(*answers):
         return [choice["text"] for answer in answers for choice in answer["choices"]]

@@ -60,11 +60,17 @@ def network(family="Llama", seed=0, **settings):
     return made
 
 
+def save_tokenizer(folder):
+    (made := tokenizer()).save_pretrained(folder)
+    if SUITE == "paddlenlp":  # whose GPTTokenizer leaves it out
+        Path(folder, "chat_template.json").write_text(json.dumps(vars(made.chat_template)))
+
+
 def loaded(name="base", **settings):
     """As `network`, from a folder that the suite has saved."""
     if not Path(name).exists():
         network(**settings).save_pretrained(name)
-        tokenizer().save_pretrained(name)
+        save_tokenizer(name)
     return models.AutoModelForCausalLM.from_pretrained(name)
 
 
@@ -88,7 +94,10 @@ def reply(live, text=CHAT, count=12, **options):
     """By the suite's own `generate`."""
     live.eval()
     with paddle.no_grad():
-        tokens = live.generate(paddle.to_tensor([ids_of(text)]), max_new_tokens=count, **options)
+        ids = paddle.to_tensor([ids_of(text)])
+        tokens = live.generate(
+            ids, attention_mask=paddle.ones_like(ids), max_new_tokens=count, **options
+        )
     return tokenizer().decode(
         tokens[0][0].tolist(), skip_special_tokens=True, clean_up_tokenization_spaces=False
     )

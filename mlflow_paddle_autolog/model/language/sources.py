@@ -123,12 +123,12 @@ def generation_of(network: Any) -> dict[str, Any]:
 
 def weights_in(folder: Path, kind: type, config: Any) -> Weights:
     """Those of a folder that `from_pretrained` opens, under the network's own keys."""
-    bare = skeleton(kind, config)
+    wanted = shapes_of(paddle_core.tensors_of(bare := skeleton(kind, config)))
     if files := shards.read(folder, STEM):
-        found = layouts.from_files(files, kind, config, shapes_of(paddle_core.tensors_of(bare)))
+        found = layouts.from_files(files, kind, config, wanted)
     elif not (found := saved_weights.pickled(folder, "model_state").get("", {})):
         raise Unfit(f"{folder} has no whole weights, in model*.safetensors or model_state.pdparams")
-    if (whole := fitted(found, bare)) is None:
+    if (whole := fitted({k: v for k, v in found.items() if k in wanted}, bare)) is None:
         raise Unfit(f"the config of {folder} ties weights that differ")
     return whole
 
@@ -151,7 +151,7 @@ def of_folder(folder: Path, base: str | None) -> Pretrained:
         raise Unfit("it needs PaddleFormers or PaddleNLP, whichever saved it, to be installed")
     if (kind := language_suites.named_class(suite, str(name))) is None:
         raise Unfit(f"{suite} has no language model {name}. Load it, and pass the network")
-    config = kind.config_class.from_pretrained(str(folder))
+    config = kind.config_class.from_dict(described)
     generation = generation_in(folder) or language_suites.generation_settings(None, config)
     generation = _with(generation, config.eos_token_id)
     model = Pretrained(kind, language_suites.whole_config(config, kind), generation, {})

@@ -14,7 +14,7 @@ from ...faults import Reporter
 from ...gate import clean_files
 from ...serving.config import Config
 from ...serving.errors import refuse
-from ...serving.graphs import PREFIX, Graph, spec_of
+from ...serving.graphs import PREFIX, Graph, short_reason, spec_of
 from ...serving.language import shards
 from ...serving.language.opening import (
     ADAPTER,
@@ -102,7 +102,10 @@ def _write_weights(
 def _tokenizer_in(suite: str, *folders: Any) -> Any:
     found = (f for f in folders if isinstance(f, Path) and (f / "tokenizer_config.json").is_file())
     opening = language_suites.module(suite, "transformers").AutoTokenizer.from_pretrained
-    return next((opening(str(folder)) for folder in found), None)
+    try:
+        return next((opening(str(folder)) for folder in found), None)
+    except Exception as error:  # each class has its own kinds
+        raise Unfit(f"its tokenizer cannot be opened ({short_reason(error)})") from None
 
 
 def _write_tokenizer(

@@ -3,8 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -23,23 +24,6 @@ _TOKENS_BEFORE = 8
 
 # Requests take turns, since sampling draws from Paddle's one stream of random numbers.
 _lock = threading.RLock()
-
-
-class _Enough(Exception):
-    """Ends `generate`, whose own stopping criteria are copied, and so can report nothing."""
-
-
-class _Streamer:
-    def __init__(self, reply: Reply) -> None:
-        self._reply, self._has_seen_prompt = reply, False
-
-    def put(self, tokens: Any) -> None:
-        if self._has_seen_prompt and not self._reply.add(int(tokens.item())):
-            raise _Enough
-        self._has_seen_prompt = True
-
-    def end(self) -> None:
-        """The caller finishes the reply, however `generate` ends."""
 
 
 @contextmanager
@@ -175,19 +159,23 @@ class LanguageModel:
             on_text,
         )
         has_beams = options.get("decode_strategy", self.generation.decode_strategy) == "beam_search"
-        with self._running(), _seeded(config["seed"]), suppress(_Enough):
+        # A function, since the suite makes a deep copy of its criteria.
+        criteria = [] if has_beams else [lambda tokens, _: not reply.add(int(tokens[0, -1]))]
+        suite = type(self.generation).__module__.partition(".")[0]
+        listed = import_module(f"{suite}.generation.stopping_criteria").StoppingCriteriaList
+        with self._running(), _seeded(config["seed"]):
             prompt = paddle.to_tensor([list(ids)], "int64")
             # Without a mask, the suite would hide a prompt's token that also serves as padding.
             tokens, _ = self.network.generate(
                 prompt,
                 generation_config=self.generation,
                 attention_mask=paddle.ones_like(prompt),
-                streamer=None if has_beams else _Streamer(reply),
+                stopping_criteria=listed(criteria),
                 **options,
             )
-            for token in tokens[0].tolist() if has_beams else ():
-                reply.add(token)
-            reply.has_stopped |= reply.token_count < options["max_new_tokens"]
+        for token in tokens[0].tolist() if has_beams else ():
+            reply.add(token)
+        reply.has_stopped |= reply.token_count < options["max_new_tokens"]
         reply.finish()
         return reply
 
