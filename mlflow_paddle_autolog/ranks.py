@@ -22,11 +22,11 @@ def world_size() -> int:
 
 def hold_parts_of(network: Any) -> bool:
     """Whether fleet has given each rank only a part of this network's weights."""
-    is_split = (getattr(each, "is_distributed", False) for each in network.parameters())
-    stages = (
-        layer.get_num_stages()
-        for layer in network.sublayers(True)
-        if hasattr(layer, "get_num_stages")
+    if world_size() == 1:
+        return False
+    is_split = any(getattr(each, "is_distributed", False) for each in network.parameters())
+    bounds = (
+        vars(layer).get("segment_parts", ()) for layer in network.sublayers(include_self=True)
     )
-    is_sharded = "Sharded" in type(network).__name__
-    return world_size() > 1 and (any(is_split) or is_sharded or max(stages, default=1) > 1)
+    has_stages = any(len(each) > 2 for each in bounds)  # of a pipeline
+    return is_split or has_stages or "Sharded" in type(network).__name__

@@ -17,7 +17,8 @@ from servers import free_port
 
 GUIDES = ROOT / "docs/guides"
 CHINESE = [ROOT / "README.zh-CN.md", *GUIDES.glob("*.zh-CN.md")]
-ENGLISH = sorted(set(GUIDES.glob("*.md")) - {*CHINESE, GUIDES / "suite.md", GUIDES / "text.md"})
+OF_SUITES = [GUIDES / name for name in ("suite.md", "text.md", "chat.md")]
+ENGLISH = sorted(set(GUIDES.glob("*.md")) - {*CHINESE, *OF_SUITES})
 FILE_NAME = re.compile(r"# (\w+\.py)\n")
 
 
@@ -93,6 +94,11 @@ def test_the_guide_to_a_vision_suite():
 def test_the_guide_to_a_text_model():
     pytest.importorskip("paddlenlp")
     follow(blocks(GUIDES / "text.md"))
+
+
+def test_the_guide_to_a_chat_with_paddleformers():
+    pytest.importorskip("paddleformers")
+    follow(blocks(GUIDES / "chat.md"))
 
 
 @pytest.mark.parametrize("page", CHINESE, ids=lambda page: page.stem)

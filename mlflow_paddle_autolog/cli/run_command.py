@@ -19,6 +19,7 @@ from mlflow.exceptions import MlflowException
 
 from .. import children
 from ..options import FLAGS_VARIABLE, Options, options_in_force
+from ..signals.handlers import replace_handler
 from ..training.outcomes import Outcome
 from .flags import add_flags, apply_flags, chosen_options
 
@@ -113,7 +114,7 @@ def _run_program(command: list[str]) -> None:
         for name in {"SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"} & vars(signal).keys():
             number = getattr(signal, name)
             if signal.getsignal(number) is not signal.SIG_IGN:
-                undoing.callback(signal.signal, number, signal.signal(number, pass_on))
+                undoing.callback(replace_handler(number, pass_on))
         if status := program.wait():
             raise SystemExit(status if status > 0 else 128 - status)
 

@@ -113,7 +113,7 @@ def whole_config(config: Any, kind: type) -> Any:
     config = copy.deepcopy(config)
     for name, value in vars(config).items():
         if _PARALLEL_SIZES.fullmatch(name) and isinstance(value, int):
-            setattr(config, name, min(value, 1))
+            vars(config)[name] = min(value, 1)
     neutral = {"tensor_parallel_rank": 0, "sequence_parallel": False, "dpo_config": None}
     vars(config).update({k: v for k, v in neutral.items() if k in vars(config)})
     config.architectures = [kind.__name__.removesuffix("Deprecated")]

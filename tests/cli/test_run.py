@@ -1,4 +1,5 @@
 import re
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -111,3 +112,49 @@ def test_the_help_says_what_each_flag_does(capsys, monkeypatch):
     entries = re.split(r"\n  (?=-)", capsys.readouterr().out)[1:]
     assert len(entries) > 30 and all(re.search(r"\S\s{2,}[\w\"]+,? \S", each) for each in entries)
     assert any("Keep only the best checkpoint. (default: True)" in each for each in entries)
+
+
+@pytest.mark.long
+def test_a_command_is_run_and_its_python_children_are_recorded(store):
+    Path("own").mkdir()
+    Path("own/sitecustomize.py").write_text("MINE = 1\n")
+    script = jobs.script("""
+        import sitecustomize, sys
+        assert sitecustomize.MINE and "mlflow" not in sys.modules
+        from training import fit
+        fit(epochs=1)
+    """)
+    words = "sh", "-c", '"$@"; exit 7', "-", sys.executable, script
+    path = f"own:{jobs.SUPPORT}"
+    jobs.command(
+        "run", "--log-every-n-step", "3", "--tag", "k=v", *words, status=7, PYTHONPATH=path
+    )
+    assert (store.steps("loss_step"), store.model.status) == ([0, 3], "READY")
+    assert store.run.data.tags["k"] == "v"
+
+
+@pytest.mark.long
+def test_a_childs_own_options_stand_and_another_python_is_left_alone(store):
+    script = jobs.script("""
+        import mlflow
+        mlflow.paddle.autolog(log_models=False)
+        from training import fit
+        fit(epochs=1)
+    """)
+    jobs.command("run", sys.executable, script)
+    assert (store.run.info.status, store.models()) == ("FINISHED", [])
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    Path("paddle_like.py").write_text("print('imported')")
+    done = jobs.command(
+        "run", "--silent", "bare/bin/python", "-c", "import paddle_like", PYTHONPATH=""
+    )
+    assert (done.stdout, done.stderr) == ("imported\n", "")
+
+
+@pytest.mark.long
+def test_a_signal_reaches_the_command(store):
+    code = "import time; print('ready', flush=True); time.sleep(60)"
+    running = jobs.start("-m", "mlflow_paddle_autolog", "run", sys.executable, "-c", code)
+    jobs.read_until(running, "ready")
+    running.terminate()
+    jobs.finish(running, status=143, seconds=30)

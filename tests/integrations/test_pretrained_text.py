@@ -1,9 +1,6 @@
 """Real pretrained networks and tokenizers, which these tests download from Hugging Face."""
 
-import os
 import random
-import subprocess
-import sys
 import unicodedata
 from pathlib import Path
 
@@ -12,7 +9,7 @@ import numpy as np
 import pytest
 import requests
 from pretrained_models import MINILM, NER, bert, downloaded
-from servers import Service
+from servers import serving_from_requirements
 from texts import places, saved, suites_answer
 
 from mlflow_paddle_autolog.faults import Reporter
@@ -30,18 +27,6 @@ NEWS = [
 
 def assert_near(found, expected):
     np.testing.assert_allclose(np.asarray(found), np.asarray(expected), atol=2e-4)
-
-
-def serving_from_requirements(uri, folder):
-    needed = mlflow.pyfunc.get_model_dependencies(uri)
-    for words in (
-        ["venv", "--python", sys.executable, "fresh"],
-        ["pip", "install", "--python", "fresh", "-r", needed],
-    ):
-        subprocess.run([sys.executable, "-m", "uv", "--quiet", *words], check=True)
-    fresh = Path("fresh/bin").absolute()
-    command = [fresh / "mlflow", "models", "serve", "-m", uri, "--env-manager", "local"]
-    return Service(folder, [], {"PATH": f"{fresh}{os.pathsep}{os.defpath}"}, command)
 
 
 def entities_by_the_suite(network, tokenizer, text):

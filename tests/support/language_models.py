@@ -32,8 +32,9 @@ def tokenizer(template=TEMPLATE):
         return models.PreTrainedTokenizerFast(
             tokenizer_object=core, chat_template=template, **named
         )
-    Path("vocab.json").write_text(json.dumps(numbers))
-    Path("merges.txt").write_text("#version\n")
+    if not Path("vocab.json").exists():  # two ranks would write it together
+        Path("vocab.json").write_text(json.dumps(numbers))
+        Path("merges.txt").write_text("#version\n")
     made = models.GPTTokenizer("vocab.json", "merges.txt", unk_token="<pad>", **named)
     made.sanitize_special_tokens()
     if template:
@@ -125,20 +126,21 @@ def rows():
         yield {"input_ids": np.array(prompt + answer[:-1]), "labels": np.array(labels)}
 
 
-def trainer(live, kind=None, callbacks=(), **arguments):
+def trainer(live, kind=None, **arguments):
+    """`live` may be a function of the arguments, which set the ranks up."""
     settings = {
         "output_dir": "output", "device": "cpu", "max_steps": 2, "save_strategy": "no",
         "per_device_train_batch_size": 2, "learning_rate": 0.02, "disable_tqdm": True,
         "amp_master_grad": False, "report_to": ["none"], **arguments,
     }  # fmt: skip
+    args = api.TrainingArguments(**settings)
     return (kind or api.Trainer)(
-        model=live,
-        args=api.TrainingArguments(**settings),
+        model=live if isinstance(live, paddle.nn.Layer) else live(args),
+        args=args,
         train_dataset=Rows(list(rows())),
         eval_dataset=Rows(list(rows())[:4]),
         tokenizer=tokenizer(),
         data_collator=lambda batch: {
             k: paddle.to_tensor(np.stack([row[k] for row in batch])) for k in batch[0]
         },
-        callbacks=list(callbacks),
     )

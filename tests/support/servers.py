@@ -13,8 +13,10 @@ import time
 import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import NamedTuple
 
+import mlflow
 import requests
 import sqlalchemy
 
@@ -71,6 +73,18 @@ class Service:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+
+
+def serving_from_requirements(uri, folder):
+    needed = mlflow.pyfunc.get_model_dependencies(uri)
+    for words in (
+        ["venv", "--python", sys.executable, "fresh"],
+        ["pip", "install", "--python", "fresh", "-r", needed],
+    ):
+        subprocess.run([sys.executable, "-m", "uv", "--quiet", *words], check=True)
+    fresh = Path("fresh/bin").absolute()
+    command = [fresh / "mlflow", "models", "serve", "-m", uri, "--env-manager", "local"]
+    return Service(folder, [], {"PATH": f"{fresh}{os.pathsep}{os.defpath}"}, command)
 
 
 def own_database(uri):

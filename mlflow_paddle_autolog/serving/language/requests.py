@@ -18,11 +18,15 @@ _KINDS = "messages", "prompt"
 _ROLES = "system", "developer", "user", "assistant", "tool"
 _MOST_CHOICES, _MOST_STOPS, _LONGEST_STOP = 128, 64, 1000
 _OF_NO_EFFECT = {"model", "user", "stream", "stream_options", "metadata", "custom_inputs", "store"}
-# What the model cannot do, with the values that ask for nothing.
+# What the model cannot do, with the JSON that asks for nothing.
 _NEUTRAL = {
-    **dict.fromkeys(["frequency_penalty", "presence_penalty", "logprobs", "echo"], 0),
-    **{"tools": [], "tool_choice": "none", "logit_bias": {}, "best_of": 1, "suffix": ""},
-    "response_format": {"type": "text"},
+    **dict.fromkeys(
+        ["frequency_penalty", "presence_penalty", "logprobs", "echo"], ("0", "0.0", "false")
+    ),
+    **dict.fromkeys(["tools", "logit_bias", "suffix"], ("[]", "{}", '""')),
+    "tool_choice": ('"none"',),
+    "best_of": ("1",),
+    "response_format": ('{"type": "text"}',),
 }
 
 
@@ -161,7 +165,7 @@ def read(record: Any, config: Config) -> Request:
             raise refuse(
                 f"A request has no key {key!r}. The nearest is {nearest(key, SETTINGS)!r}."
             )
-        if given[key] != _NEUTRAL[key]:
+        if json.dumps(given[key], default=repr) not in _NEUTRAL[key]:
             raise refuse(f"This model does not support `{key}`. Leave it out.")
     for prompt in prompts:
         size = (
