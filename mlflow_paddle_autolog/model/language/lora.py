@@ -68,7 +68,7 @@ def merged(weights: Weights, scaling: float) -> Weights:
         weight, down, up = weights.get(target), weights[key], weights.get(f"{key[:-1]}B")
         is_product = up and down.shape[-1] == up.shape[-2]
         if weight and up and is_product and weight.shape == (*down.shape[:-1], up.shape[-1]):
-            found[target] = weight._replace(read=partial(_merge, weight, down, up, scaling))
+            found[target] = Weight(*weight[:2], partial(_merge, weight, down, up, scaling))
             del found[key], found[f"{key[:-1]}B"]
     if left := [key for key in found if "lora_" in key]:
         raise Unfit(f"{left[0]} is not of a plain LoRA layer")

@@ -40,7 +40,7 @@ class _Spill:
         kept = {}
         for key, array in arrays.items():
             if isinstance(array, np.ndarray):
-                shape, dtype, _ = Weight.of(array)
+                shape, dtype, *_ = Weight.of(array)
                 kept[key] = Weight(
                     shape, dtype, partial(self._read, self._file.tell(), shape, dtype)
                 )

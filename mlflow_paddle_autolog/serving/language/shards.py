@@ -73,8 +73,8 @@ def _write_shard(file: Path, weights: Weights, for_torch: bool) -> None:
     text += b" " * (-len(text) % 8)
     with open(file, "wb") as opened:
         opened.write(len(text).to_bytes(8, "little") + text)
-        for key in keys:
-            opened.write(np.ravel(weights[key].read()).view("uint8").data)
+        for part in (part for key in keys for part in weights[key].parts()):
+            opened.write(np.ravel(part).view("uint8").data)
 
 
 def write(folder: Path, stem: str, weights: Weights, *, for_torch: bool) -> None:

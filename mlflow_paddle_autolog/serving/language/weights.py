@@ -9,18 +9,30 @@ import numpy as np
 from ..graphs import dtype_name
 
 BFLOAT16 = "bfloat16"  # NumPy has none, and Paddle hands it over as uint16
+_PART_SIZE = 2**24
 
 
 class Weight(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     read: Callable[[], np.ndarray]
+    tensor: Any = None  # if `read` only copies one
 
     @classmethod
     def of(cls, value: Any) -> "Weight":
         """Of a tensor or an array."""
-        read = value.view if isinstance(value, np.ndarray) else value.numpy
-        return cls(tuple(value.shape), dtype_name(value.dtype).replace("uint16", BFLOAT16), read)
+        known = tuple(value.shape), dtype_name(value.dtype).replace("uint16", BFLOAT16)
+        if isinstance(value, np.ndarray):
+            return cls(*known, value.view)
+        return cls(*known, value.numpy, value)
+
+    def parts(self) -> Iterator[np.ndarray]:
+        """Its rows, some at a time, since an embedding alone can have gigabytes."""
+        if self.tensor is None or self.size <= _PART_SIZE:
+            yield self.read()
+        else:
+            rows, step = self.tensor.detach(), max(self.shape[0] * _PART_SIZE // self.size, 1)
+            yield from (rows[at : at + step].numpy() for at in range(0, self.shape[0], step))
 
     @property
     def size(self) -> int:
@@ -79,5 +91,6 @@ def digest(weights: Weights, dtype: str) -> str:
     found = hashlib.sha256()
     for key, weight in sorted(weights.items(), key=lambda item: item[0]):
         found.update(f"{key}{list(weight.shape)}".encode())
-        found.update(np.ravel(cast(weight.read(), dtype)).view("uint8").data)
+        for part in weight.parts():
+            found.update(np.ravel(cast(part, dtype)).view("uint8").data)
     return f"sha256:{found.hexdigest()}"
