@@ -41,6 +41,7 @@ nav:
       - docs/guides/first-run.md
       - docs/guides/pictures.md
       - docs/guides/text.md
+      - docs/guides/chat.md
       - Train a suite: docs/guides/suite.md
       - Run a sweep: docs/guides/sweep.md
       - Train on a cluster: docs/guides/cluster.md
@@ -69,6 +70,7 @@ nav:
           - docs/predicting.md
           - docs/pictures.md
           - docs/text.md
+          - docs/language-models.md
           - docs/onnx.md
           - docs/exporter.md
           - docs/checks.md
