@@ -222,7 +222,8 @@ def _write_language_model(
         if state is None or state.is_split() or options.task:
             name = str(what) if state is None else "The network"
             raise refuse(f"{name} cannot be stored as a language model, because {error}.") from None
-        reporter.warn(f"The model gives logits and no replies, because {error}.")
+        say = reporter.inform if options.export_onnx else reporter.warn  # which asks for it
+        say(f"The model gives logits and no replies, because {error}.")
     _empty(folder, options)
     return None
 

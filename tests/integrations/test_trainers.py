@@ -37,6 +37,8 @@ def test_params_metrics_and_the_model_with_its_tokenizer(trainers, store):
         def on_evaluate(self, *args, metrics, **kwargs):
             reported.append(metrics["eval_loss"])
 
+    if trainers.SUITE == "paddleformers":  # whose network would otherwise not be traced
+        mlflow.paddle.autolog(model_config={"task": "tensors"})
     trainer = trainers.make_trainer([Listener()])
     callbacks = list(trainer.callback_handler.callbacks)
     trainer.train()
@@ -188,7 +190,7 @@ def test_a_pickle_holds_no_setting_that_the_network_does_not_read(trainers):
     network = trainers.make_trainer().model
     network.config.anything = "hunter2"
     ids = integers(15, 2, 6) + 1
-    mlflow.paddle.save_model(network, "model", input_example=ids, export_timeout=0)
+    mlflow.paddle.save_model(network, "model", input_example=ids, export_timeout=0, task="tensors")
     assert b"hunter2" not in Path("model/model.pkl").read_bytes()
     version = importlib.import_module(trainers.SUITE).__version__.removesuffix(".post")
     assert f"{trainers.SUITE}=={version}" in Path("model/requirements.txt").read_text().split()

@@ -112,9 +112,9 @@ def test_the_cut_of_a_loop_that_nothing_recorded_is_kept(trainers):
     network, tokenizer = trainer.model, trainer.tokenizer
     for text in sentences(40, 5):
         tokenizer.encode(text, max_length=11, truncation=True)
-    assert saved(network, tokenizer, "untrained").model_config["max_length"] == 32
+    assert saved(network, tokenizer, "untrained", task="tensors").model_config["max_length"] == 32
     network(paddle.to_tensor([[2, 5, 3]]))[0].sum().backward()
-    assert saved(network, tokenizer).model_config["max_length"] == 11
+    assert saved(network, tokenizer, task="tensors").model_config["max_length"] == 11
 
 
 @only_paddlenlp
