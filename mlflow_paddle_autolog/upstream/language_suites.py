@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import wraps
 from pathlib import Path
@@ -17,10 +17,14 @@ from typing import Any
 # Libraries even in a checkout. They patch Paddle, and work only when they are imported whole.
 SUITES = "paddlenlp", "paddleformers"
 _GENERATIVE = re.compile(r".*(ForCausalLM|LMHeadModel|ForConditionalGeneration)(Deprecated)?")
+_HOW_TO_LOAD = ["download_hub", "from_hf_hub", "from_aistudio"]
+_HOW_TO_LOAD += ["convert_from_torch", "convert_from_hf", "load_checkpoint_format"]
 _PARALLEL_SIZES = re.compile(r".*_(parallel|pp)_(degree|size)")
 
 # The folder or name that each network was loaded from, which its config forgets.
 _sources: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+_folders: dict[str, Path] = {}  # by name
+_options: dict[str, dict[str, Any]] = {}
 
 
 def suite_of(kind: type) -> str | None:
@@ -47,33 +51,49 @@ def note_source(network: Any, name: str | None) -> None:
         _sources[network] = absolute(name)
 
 
-def watch(model_utils: ModuleType) -> None:
-    """For good: a script may load its network before it calls `autolog`, or never call that."""
-    original: Callable[..., Any] = vars(model_utils.PretrainedModel)["from_pretrained"].__func__
+def _after(owner: type, method: str, note: Callable[[Any, str, Mapping[str, Any]], None]) -> None:
+    """Has `note` told the result, the folder or name, and the keywords of a class's method."""
+    original = vars(owner)[method].__func__
 
     @wraps(original)
-    def from_pretrained(kind: type, /, *args: Any, **kwargs: Any) -> Any:
-        network = original(kind, *args, **kwargs)
-        with suppress(TypeError):
-            name = args[0] if args else kwargs["pretrained_model_name_or_path"]
-            note_source(network, None if kwargs.get("subfolder") else name)
-        return network
+    def call(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(kind, *args, **kwargs)
+        with suppress(TypeError, LookupError):
+            note(result, str(args[0] if args else kwargs["pretrained_model_name_or_path"]), kwargs)
+        return result
 
-    model_utils.PretrainedModel.from_pretrained = classmethod(from_pretrained)
+    type.__setattr__(owner, method, classmethod(call))
+
+
+def _note_network(network: Any, name: str, given: Mapping[str, Any]) -> None:
+    if not given.get("subfolder"):
+        note_source(network, name)
+        chosen = {key: given[key] for key in _HOW_TO_LOAD if given.get(key) is not None}
+        _options[absolute(name)] = {key: getattr(v, "value", v) for key, v in chosen.items()}
+
+
+def _note_files(files: Any, name: str, given: Mapping[str, Any]) -> None:
+    _folders[name] = Path(files[0]).parent
+
+
+def watch(model_utils: ModuleType) -> None:
+    """For good: a script may load its network before it calls `autolog`, or never call that."""
+    _after(model_utils.PretrainedModel, "from_pretrained", _note_network)
+    _after(model_utils.PretrainedModel, "_resolve_model_file_path", _note_files)
 
 
 def source_of(network: Any) -> str | None:
     return _sources.get(network)
 
 
-def local_folder(suite: str | None, name: str) -> Path | None:
-    """Where a folder or a hub's model lies on this machine. Nothing is downloaded."""
-    if os.path.isdir(name):
-        return Path(name)
-    with suppress(Exception):  # each hub has its own kinds
-        find = module(suite, "utils.download").resolve_file_path
-        return Path(find(name, ["config.json"], local_files_only=True)).parent
-    return None
+def options_for(name: str) -> dict[str, Any]:
+    """Those with which `from_pretrained` has found and read it."""
+    return _options.get(name, {})
+
+
+def local_folder(name: str | None) -> Path | None:
+    """Where a folder, or a hub's model that this process has loaded, lies on this machine."""
+    return None if name is None else Path(name) if os.path.isdir(name) else _folders.get(name)
 
 
 def has_lora(network: Any) -> bool:
@@ -123,15 +143,19 @@ def whole_config(config: Any, kind: type) -> Any:
 def generation_settings(network: Any, config: Any) -> dict[str, Any]:
     """The suites' defaults are left out, since other engines would take them for choices."""
     kind = module(suite_of(type(config)), "generation").GenerationConfig
-    own = getattr(network, "generation_config", None) or kind.from_model_config(config)
-    idle = {"max_length": 20, "no_repeat_ngram_size": 0}
-    found = {k: v for k, v in own.to_diff_dict().items() if k not in idle or v != idle[k]}
-    for name in ("_from_model_config", "use_cache"):
-        found.pop(name, None)
-    return found | {
-        "decode_strategy": own.decode_strategy,
-        "do_sample": own.decode_strategy == "sampling",
+    own, of_config = getattr(network, "generation_config", None), kind.from_model_config(config)
+    # While it is the one that the suite made, `generate` goes by the network's config.
+    found = {} if own and not own._from_model_config else of_config.to_diff_dict()
+    found |= own.to_diff_dict() if own else {}
+    idle = {
+        "max_length": 20,
+        "no_repeat_ngram_size": 0,
+        "_from_model_config": True,
+        "use_cache": False,
     }
+    strategy = found.get("decode_strategy", "greedy_search")
+    found = {key: value for key, value in found.items() if (key, value) not in idle.items()}
+    return found | {"decode_strategy": strategy, "do_sample": strategy == "sampling"}
 
 
 def skeleton(kind: type, config: Any) -> Any:

@@ -233,6 +233,21 @@ def test_an_adapter_refuses_another_base_and_finds_one_that_has_moved(lm):
     assert_same(mlflow.paddle.load_model("model", base_model="moved"), live)
 
 
+@only_formers
+def test_an_adapters_base_may_be_a_name_that_the_suite_looks_up(lm, said, monkeypatch):
+    lm.loaded("hub/maker/base")
+    monkeypatch.setenv("PF_HOME", str(Path("hub").absolute()))
+    base = lm.models.LlamaForCausalLM.from_pretrained("maker/base", download_hub="aistudio")
+    assert_answers(lm, saved(lm, live := lm.with_lora(base), lora_weights="adapter"), live)
+    assert (stored()["base"]["name"], stored()["base"]["options"]) == (
+        "maker/base",
+        {"download_hub": "aistudio"},
+    )
+    (weight := live.parameters()[0]).set_value(weight * 1.1)
+    saved(lm, live, "changed", lora_weights="adapter")
+    assert len(said) == 1 and "has other weights than maker/base" in said[0]
+
+
 @pytest.mark.parametrize(
     ("case", "reason"),
     [("unnamed", "has no name"), ("changed", "has other weights than"), ("merged", "merging")],

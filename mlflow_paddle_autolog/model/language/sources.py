@@ -115,16 +115,16 @@ def generation_of(network: Any) -> dict[str, Any]:
         language_suites.source_of(network),
     )
     own = language_suites.generation_settings(network, config)
-    folder = language_suites.local_folder(suite_of(type(config)), name) if name else None
-    return _with(
-        {"eos_token_id": config.eos_token_id, **own}, generation_in(folder).get("eos_token_id")
-    )
+    folder = language_suites.local_folder(name)
+    return _with(own, config.eos_token_id, generation_in(folder).get("eos_token_id"))
 
 
 def weights_in(folder: Path, kind: type, config: Any) -> Weights:
     """Those of a folder that `from_pretrained` opens, under the network's own keys."""
     wanted = shapes_of(paddle_core.tensors_of(bare := skeleton(kind, config)))
-    if files := shards.read(folder, STEM):
+    # PaddleNLP leaves its own beside the files of PyTorch's that it has converted.
+    is_converted = suite_of(kind) == "paddlenlp" and any(folder.glob("model_state*.pdparams"))
+    if not is_converted and (files := shards.read(folder, STEM)):
         found = layouts.from_files(files, kind, config, wanted)
     elif not (found := saved_weights.pickled(folder, "model_state").get("", {})):
         raise Unfit(f"{folder} has no whole weights, in model*.safetensors or model_state.pdparams")
@@ -134,7 +134,7 @@ def weights_in(folder: Path, kind: type, config: Any) -> Weights:
 
 
 def _base(name: str | None, kind: type, config: Any) -> tuple[Path, Weights]:
-    if not (folder := name and language_suites.local_folder(suite_of(kind), name)):
+    if not (folder := language_suites.local_folder(name)):
         raise Unfit(
             f"the adapter's base, {name or 'which has no name'}, is not on this machine. Give its "
             "folder as `base_model` in model_config"
@@ -178,14 +178,19 @@ def _is_foreign(value: Any) -> bool:
     )
 
 
+def _changes_of(layer: Any) -> list[Any]:
+    """Its hooks, and the methods that a subclass or the layer itself replaces."""
+    owners = [layer, *(kind for kind in type(layer).__mro__[:-1] if _is_foreign(kind))]
+    methods = [vars(each)[key] for each in owners for key in _ANSWERING & vars(each).keys()]
+    return methods + language_suites.hooks_of(layer)
+
+
 def _require_suites_own(network: Any, bare: Any) -> None:
     """Its class and its config must make all of it, since nothing else is stored."""
     expected = {name: type(layer) for name, layer in bare.named_sublayers(include_self=True)}
     for name, layer in network.named_sublayers(include_self=True):
         where = f"its layer {name}" if name else "it"
-        owners = [layer, *(kind for kind in type(layer).__mro__[:-1] if _is_foreign(kind))]
-        methods = [vars(each)[key] for each in owners for key in _ANSWERING & vars(each).keys()]
-        if any(map(_is_foreign, methods + language_suites.hooks_of(layer))):
+        if any(map(_is_foreign, _changes_of(layer))):
             raise Unfit(f"{where} has a `forward`, a `generate` or a hook of your own")
         is_adapted = "lora" in f"{name} {type(layer).__name__}".lower()
         if not (is_adapted or isinstance(layer, expected.get(name, ()))):
@@ -208,6 +213,8 @@ def of_network(
         own = weights_of(inner.state_dict() if is_piped else paddle_core.tensors_of(inner))
         instead = {id(own[key]): weight for key, weight in given.items() if key in own}
         weights = {key: instead.get(id(weight), weight) for key, weight in own.items()}
+        if has_lora and any(map(_is_foreign, _changes_of(state.network))):
+            raise Unfit("its LoRAModel has a `forward`, a `generate` or a hook of your own")
         if not is_piped:
             _require_suites_own(inner, skeleton(kind, config))
     elif not given:

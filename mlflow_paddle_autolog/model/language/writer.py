@@ -40,7 +40,7 @@ from .sources import Pretrained
 _TOP_K = 50  # the suites' default
 
 
-def _base_record(model: Pretrained, adapter: lora.Adapter) -> dict[str, str]:
+def _base_record(model: Pretrained, adapter: lora.Adapter) -> dict[str, Any]:
     """Its name and digest. Raises if the adapter alone would not make the network again."""
     if adapter.has_changed_base:
         raise Unfit("merging, PiSSA or LoRA-GA has changed the base's weights")
@@ -51,11 +51,15 @@ def _base_record(model: Pretrained, adapter: lora.Adapter) -> dict[str, str]:
         return digest({k: v for k, v in weights.items() if k not in adapter.keys}, model.dtype)
 
     own = digest_of(model.weights)
-    if (folder := language_suites.local_folder(model.suite, adapter.base)) and own != digest_of(
+    if (folder := language_suites.local_folder(adapter.base)) and own != digest_of(
         sources.weights_in(folder, model.kind, model.config)
     ):
         raise Unfit(f"its base has other weights than {adapter.base}")
-    return {"name": adapter.base, "digest": own}
+    return {
+        "name": adapter.base,
+        "digest": own,
+        "options": language_suites.options_for(adapter.base),
+    }
 
 
 def _in_form(model: Pretrained, form: str, reporter: Reporter) -> tuple[Weights, dict[str, Any]]:

@@ -116,6 +116,7 @@ def open_network(
     options = {"config": config, "dtype": "float32" if is_on_cpu else stored["dtype"], **options}
     adapter = shards.read(folder / ADAPTER, ADAPTER_STEM)
     if base := stored.get("base"):
+        options = base["options"] | options
         network = _open_base(kind, stored, base_model or base["name"], adapter, **options)
     else:
         network = _from_pretrained(kind, str(folder / FOLDER), **options)
