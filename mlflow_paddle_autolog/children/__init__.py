@@ -32,8 +32,9 @@ def logged(options: Options) -> AbstractContextManager[None]:
     """A block whose children begin autologging with these options."""
     tags = {str(key): str(value) for key, value in (options.extra_tags or {}).items()}
     told = json.dumps(options.given() | {"extra_tags": tags}, default=lambda number: number.item())
-    others = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
-    path = os.pathsep.join(dict.fromkeys([_FOLDER, *others]))
+    path = os.environ.get("PYTHONPATH", "")
+    if _FOLDER not in path.split(os.pathsep):
+        path = os.pathsep.join(filter(None, [_FOLDER, path]))
     return _environment({CHILDREN_VARIABLE: told, "PYTHONPATH": path})
 
 

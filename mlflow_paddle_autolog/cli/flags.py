@@ -90,10 +90,13 @@ def chosen_options(given: argparse.Namespace) -> dict[str, Any]:
 
 def apply_flags(given: argparse.Namespace) -> Options:
     """Through the environment, which needs no store and reaches child processes too."""
+    from ..delivery.targets import anchored
     from ..model.model_config import ready_for_saving
 
     if given.tracking_uri:
-        os.environ["MLFLOW_TRACKING_URI"] = given.tracking_uri
+        os.environ["MLFLOW_TRACKING_URI"] = anchored(
+            given.tracking_uri
+        )  # a child may work elsewhere
     if given.experiment:
         os.environ["MLFLOW_EXPERIMENT_NAME"] = given.experiment
         os.environ.pop("MLFLOW_EXPERIMENT_ID", None)

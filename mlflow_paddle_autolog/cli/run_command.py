@@ -98,9 +98,13 @@ def _is_script(name: str) -> bool:
     """Whether Python is to run it. Anything else is a program."""
     if not (path := Path(name)).is_file():
         return (path / "__main__.py").is_file()
+    if path.suffix in (".py", ".pyc", ".pyz") or not os.access(path, os.X_OK):
+        return True
     with open(path, "rb") as file:
-        has_python = b"python" in (first := file.readline(200)) and first.startswith(b"#!")
-    return has_python or path.suffix in (".py", ".pyc", ".pyz") or not os.access(path, os.X_OK)
+        first = os.fsdecode(file.readline(1000))
+    # A command of another environment needs its own interpreter.
+    is_ours = first.startswith(("#!/usr/bin/env ", f"#!{os.path.dirname(sys.executable)}/"))
+    return is_ours and "python" in first
 
 
 def _run_program(command: list[str]) -> None:

@@ -41,8 +41,8 @@ def can_be_registered(model: Model, name: str | None, reporter: Reporter) -> boo
 def _given(model: Any) -> Any:
     if not isinstance(model, (str, os.PathLike)):
         return model
-    if not (Path(model) / "config.json").is_file():
-        raise refuse(f"{str(model)!r} is neither a network nor a folder that has a config.json.")
+    if not Path(model).is_dir():
+        raise refuse(f"{str(model)!r} is neither a network nor a folder.")
     return Path(model)
 
 

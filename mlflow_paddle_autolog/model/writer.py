@@ -195,7 +195,7 @@ def is_language_model(source: Source, options: SaveOptions) -> bool:
     if isinstance(source.what, Path):
         return True
     task = tasks.BY_NAME.get(options.model_config.get("task", "auto"))
-    wants_graph = (task and not task.generates) or options.for_paddle or options.training
+    wants_graph = (task and not task.generates) or options.for_paddle
     is_layer = isinstance(source.what, paddle.nn.Layer)
     return is_layer and not wants_graph and bool(generative_class(source.network))
 
@@ -210,8 +210,8 @@ def _write_language_model(
     what, base = source.what, options.model_config.get("base_model")
     state = None if isinstance(what, Path) else source.state
     try:
-        if options.export_onnx:
-            raise Unfit("`export_onnx` needs a graph")
+        if wish := "export_onnx" if options.export_onnx else "training" * options.training:
+            raise Unfit(f"`{wish}` needs a graph")
         model = (
             sources.of_network(state, source.weights, base)
             if state
@@ -222,7 +222,7 @@ def _write_language_model(
         if state is None or state.is_split() or options.task:
             name = str(what) if state is None else "The network"
             raise refuse(f"{name} cannot be stored as a language model, because {error}.") from None
-        say = reporter.inform if options.export_onnx else reporter.warn  # which asks for it
+        say = reporter.inform if wish else reporter.warn
         say(f"The model gives logits and no replies, because {error}.")
     _empty(folder, options)
     return None

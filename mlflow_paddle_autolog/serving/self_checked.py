@@ -96,7 +96,11 @@ def _parse(original: Function, given: dict[str, Any]) -> Any:
         key = None  # MLflow says what is wrong
     if key not in ("inputs", "instances"):
         parsed = original(**given)
-        return parsed._replace(data=_Request(parsed.data)) if type(parsed.data) is dict else parsed
+        if type(parsed.data) is not dict:
+            return parsed
+        data = _Request(parsed.data)  # in the form of OpenAI's API, where MLflow expects no params
+        own = data.pop("params") if isinstance(data.get("params"), dict) else {}
+        return parsed._replace(data=data, params={**own, **(parsed.params or {})})
     if isinstance(data, dict):
         data = {
             name: _Rows(part) if isinstance(part, list) else part for name, part in data.items()

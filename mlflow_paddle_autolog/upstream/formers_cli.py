@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from .callers import nearest_caller
@@ -31,6 +32,12 @@ def settings() -> dict[str, Any]:
     """Those of the YAML file and the command line. Empty if that command is not the caller."""
     given = _variables("_training_function").get("args")
     return dict(given) if isinstance(given, dict) else {}
+
+
+def has_written(folder: Path) -> bool:
+    """The pickle of its arguments names its module, and is not opened."""
+    file = folder / "training_args.bin"
+    return file.is_file() and b"paddleformers.cli" in file.read_bytes()
 
 
 def chat_format(tokenizer: Any) -> tuple[str | None, str | None]:

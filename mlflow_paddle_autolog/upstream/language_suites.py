@@ -6,6 +6,7 @@ import inspect
 import os
 import re
 import sys
+import tempfile
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -117,19 +118,23 @@ def named_class(suite: str | None, name: str) -> Any:
     return None
 
 
+def fleet_class(network: Any) -> Any:
+    """The suite's class that has had `paddlefleet` build this network, if one has."""
+    return getattr(getattr(network, "__dict__", {}).get("_gen_aoa_config"), "__self__", None)
+
+
 def generative_class(network: Any) -> Any:
     """The suite's class of a network that generates text. None for anything else."""
     if not any(suite in sys.modules for suite in SUITES):
         return None
     network = without_lora(network)
-    rules = getattr(network, "__dict__", {}).get("_gen_aoa_config")  # as `paddlefleet`'s has them
-    kinds = [rules.__self__] if rules else type(network).__mro__
+    kinds = (fleet_class(network) or type(network)).__mro__
     own = (k for k in kinds if suite_of(k) and _GENERATIVE.match(k.__name__))
     return next((named_class(suite_of(kind), kind.__name__) for kind in own), None)
 
 
 def whole_config(config: Any, kind: type) -> Any:
-    """A copy, for the whole network on one device."""
+    """As it will be read from its file, for the whole network on one device."""
     config = copy.deepcopy(config)
     for name, value in vars(config).items():
         if _PARALLEL_SIZES.fullmatch(name) and isinstance(value, int):
@@ -137,7 +142,9 @@ def whole_config(config: Any, kind: type) -> Any:
     neutral = {"tensor_parallel_rank": 0, "sequence_parallel": False, "dpo_config": None}
     vars(config).update({k: v for k, v in neutral.items() if k in vars(config)})
     config.architectures = [kind.__name__.removesuffix("Deprecated")]
-    return config
+    with tempfile.TemporaryDirectory() as folder:
+        config.to_json_file(file := os.path.join(folder, "config.json"))
+        return type(config).from_json_file(file)
 
 
 def generation_settings(network: Any, config: Any) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -119,13 +120,18 @@ def test_a_command_is_run_and_its_python_children_are_recorded(store):
     Path("own").mkdir()
     Path("own/sitecustomize.py").write_text("MINE = 1\n")
     script = jobs.script("""
-        import sitecustomize, sys
+        import os, sitecustomize, sys
+        assert os.environ["PYTHONPATH"].endswith(":")
+        os.chdir("own")
         assert sitecustomize.MINE and "mlflow" not in sys.modules
         from training import fit
         fit(epochs=1)
     """)
-    words = "sh", "-c", '"$@"; exit 7', "-", sys.executable, script
-    path = f"own:{jobs.SUPPORT}"
+    Path("start").write_text('#!/bin/sh\n"$@"; exit 7')
+    Path("start").chmod(0o755)
+    relative = f"sqlite:///{os.path.relpath(store.uri.removeprefix('sqlite:///'))}"
+    words = "--tracking-uri", relative, "./start", sys.executable, script
+    path = f"own:{jobs.SUPPORT}:"
     jobs.command(
         "run", "--log-every-n-step", "3", "--tag", "k=v", *words, status=7, PYTHONPATH=path
     )

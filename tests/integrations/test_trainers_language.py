@@ -250,7 +250,12 @@ def test_an_adapters_base_may_be_a_name_that_the_suite_looks_up(lm, said, monkey
 
 @pytest.mark.parametrize(
     ("case", "reason"),
-    [("unnamed", "has no name"), ("changed", "has other weights than"), ("merged", "merging")],
+    [
+        ("unnamed", "has no name"),
+        ("changed", "has other weights than"),
+        ("merged", "merging"),
+        ("gone", "not on this machine"),
+    ],
 )
 def test_an_adapter_that_would_not_be_enough_gets_its_base(lm, said, case, reason):
     live = lm.with_lora(
@@ -258,6 +263,8 @@ def test_an_adapter_that_would_not_be_enough_gets_its_base(lm, said, case, reaso
     )
     if case == "changed":
         (weight := live.parameters()[0]).set_value(weight * 1.1)
+    elif case == "gone":
+        shutil.rmtree("base")
     elif case == "merged" and hasattr(live, "merge"):
         live.merge()
     served = saved(lm, live, lora_weights="adapter")
@@ -266,7 +273,7 @@ def test_an_adapter_that_would_not_be_enough_gets_its_base(lm, said, case, reaso
     assert_answers(lm, saved(lm, live, "merged", lora_weights="merged"), live)
 
 
-@pytest.mark.parametrize("way", ["forward", "hook", "layer", "fewer layers", "onnx"])
+@pytest.mark.parametrize("way", ["forward", "hook", "layer", "fewer layers", "config", "onnx"])
 def test_what_the_config_does_not_make_is_traced(lm, said, way):
     live, options = lm.network(), {"export_onnx": way == "onnx", "input_example": IDS}
     inner = live.sublayers()[0]
@@ -281,6 +288,10 @@ def test_what_the_config_does_not_make_is_traced(lm, said, way):
         inner.norm.register_forward_post_hook(lambda layer, inputs, output: output * 2)
     elif way == "layer":
         inner.norm = paddle.nn.Tanh()
+    elif way == "config":
+        live.config.update(
+            {"rope_theta": 50.0, "rope_parameters": {"rope_theta": 50.0, "rope_type": "default"}}
+        )
     elif way == "fewer layers":
         inner.layers = inner.layers[:1]
     mlflow.paddle.save_model(live, "model", **options)
@@ -288,6 +299,75 @@ def test_what_the_config_does_not_make_is_traced(lm, said, way):
     assert_close(mlflow.pyfunc.load_model("model").predict(IDS), lm.logits(live, IDS))
     with pytest.raises(MlflowException, match="cannot be stored as a language model"):
         saved(lm, live, "asked", task="llm/v1/chat", **options)
+
+
+@only_formers
+def test_an_adapter_that_is_switched_off_or_merged_is_not_taken_for_another(lm):
+    saved(lm, live := lm.with_lora(lm.network()))
+    with pytest.raises(MlflowException, match="is not the LoRAModel"):
+        saved(lm, live.model, "inner", task="llm/v1/chat")
+    live.merge()
+    with pytest.raises(MlflowException, match="Unmerge it first"):
+        mlflow.paddle.load_weights(live, "model")
+    live.disable_lora()
+    with pytest.raises(MlflowException, match="switched off"):
+        saved(lm, live, "off", task="llm/v1/chat")
+
+
+@only_formers
+def test_a_network_with_the_keys_of_paddlefleet(lm):
+    """That package needs a GPU. Its networks have their class's rules, and keys of their own."""
+
+    kind, live = lm.models.LlamaForCausalLM, lm.network(tie_word_embeddings=False)
+
+    class Fleets(kind):
+        @classmethod
+        def _gen_aoa_config(cls, config):
+            rules = kind._gen_aoa_config(config)["aoa_statements"][:-1]
+            return {"aoa_statements": [*rules, "lm_head.weight -> head.weight"]}
+
+        @classmethod
+        def _gen_inv_aoa_config(cls, config):
+            rules = kind._gen_inv_aoa_config(config)["aoa_statements"][:-1]
+            return {"aoa_statements": [*rules, "head.weight -> lm_head.weight"]}
+
+    built = paddle.nn.LayerDict({"model": live.model, "head": live.lm_head})
+    built.config = built.config_to_save = live.config
+    built._gen_aoa_config = Fleets._gen_aoa_config
+    assert_answers(lm, saved(lm, built), live)
+
+
+@only_formers
+@pytest.mark.parametrize("has_lora", [False, True])
+def test_the_best_weights_that_the_trainer_fails_to_load(lm, store, has_lora):
+    mlflow.paddle.autolog()
+    live, seen = lm.with_lora(lm.loaded()) if has_lora else lm.loaded(), []
+
+    class Worsening(lm.api.Trainer):
+        def evaluate(self, *args, **kwargs):
+            seen.append(lm.logits(live, IDS))
+            self.log(scores := {"eval_loss": len(seen)})
+            return scores
+
+    every = dict.fromkeys(["evaluation_strategy", "save_strategy"], "steps")
+    lm.trainer(
+        live, Worsening, eval_steps=1, save_steps=1, load_best_model_at_end=True, **every
+    ).train()
+    assert_close(mlflow.pyfunc.load_model(store.model_uri).predict(IDS), seen[0])
+    assert [each.step for each in store.model.metrics if each.key == "eval_loss"] == [1]
+
+
+@only_formers
+def test_what_the_trainer_saves_by_default_needs_the_config_of_its_base(lm):
+    (trainer := lm.trainer(live := lm.loaded())).train()
+    trainer.save_model("parts")
+    with pytest.raises(MlflowException, match="last_fc_to_hf=True"):
+        mlflow.paddle.save_model("parts", "model")
+    assert_answers(
+        lm, saved(lm, "parts", tokenizer=None, model_config={"base_model": "base"}), live
+    )
+    trainer.save_model("whole", last_fc_to_hf=True)
+    assert_answers(lm, saved(lm, "whole", "other", tokenizer=None), live)
 
 
 @only_formers

@@ -79,7 +79,7 @@ def lm(request):
 
 @pytest.mark.parametrize("lm", ["paddleformers"], indirect=True)
 @pytest.mark.parametrize("template", [None, "llama3"])
-def test_the_suites_command_is_recorded(lm, store, template):
+def test_the_suites_command_is_recorded(lm, store, said, template):
     lm.loaded(vocab_size=300, max_position_embeddings=256)
     for name in "ab":
         chat = [{"role": "user", "content": f"{name}?"}, {"role": "assistant", "content": "Paddy"}]
@@ -104,6 +104,9 @@ def test_the_suites_command_is_recorded(lm, store, template):
 
     live = lm.peft.LoRAModel.from_pretrained(lm.loaded(), "output")
     assert_close(model.predict(IDS), lm.logits(live, IDS))
+    mlflow.paddle.save_model("output", "folder")
+    assert_close(mlflow.pyfunc.load_model("folder").predict(IDS), lm.logits(live, IDS))
+    assert len(said) == 1 and "which `template`" in said[0]
     prompt = lm.CHAT
     if template:
         from paddleformers.datasets.template.template import TEMPLATES

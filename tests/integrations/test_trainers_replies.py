@@ -201,6 +201,9 @@ def test_bad_requests_get_a_400_that_names_the_cause(lm, served):
         ({"prompt": "a", "max_token": 3}, "The nearest is 'max_tokens'"),
         ({"prompt": "a", "tools": [{}]}, "does not support `tools`"),
         ({"prompt": "a", "temperature": -1}, "`temperature` in the request"),
+        ({"inputs": {"text": ["a"], "max_tokens": 2}}, "`max_tokens` belongs beside"),
+        ({"inputs": lm.HELLO}, "Send messages as"),
+        ({"prompt": "a", "params": {"output": "labels"}}, "gives no labels"),
         ({"inputs": [[1, -1]]}, "takes ids from 0 to 258"),
         ({"inputs": [[1] * 97]}, "97 tokens"),
     ]:

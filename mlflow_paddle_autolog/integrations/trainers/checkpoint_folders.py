@@ -145,7 +145,8 @@ class CheckpointFolders:
         loads_best = self._args.load_best_model_at_end and state.best_model_checkpoint
         best = Path(state.best_model_checkpoint or "")
         is_earlier = state.best_model_checkpoint and best not in self._saved
-        if loads_best and best.is_dir() and not is_sliced:
+        # PaddleFormers does not find the weights in its default format, and keeps its last ones.
+        if loads_best and best.is_dir() and not (is_sliced or (best / "model_state").is_dir()):
             return step_of(best) or state.global_step, None
         if not training.options.log_models:
             return state.global_step, None

@@ -33,6 +33,8 @@ def weights_for(network: Any, folder: Path, spec: ModelSpec) -> LazyArrays:
     kind = getattr(opening.suite_module(stored, "transformers"), stored["class_name"])
     has_lora = language_suites.has_lora(network)
     try:
+        if has_lora and any(getattr(layer, "merged", False) for layer in network.sublayers()):
+            raise Unfit("its adapter is merged now. Unmerge it first")
         if "base" in stored:
             own = weights_of(paddle_core.tensors_of(language_suites.without_lora(network)))
             weights = {key: weight for key, weight in own.items() if "lora_" not in key}

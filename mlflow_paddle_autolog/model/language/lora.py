@@ -94,13 +94,15 @@ class Adapter:
         """Of a `LoRAModel`, and its `weights` as they are while it is not merged."""
         settings, inner = dict(network.lora_config.to_dict()), network.model
         layers = {name: each for name, each in inner.named_sublayers() if hasattr(each, "lora_A")}
+        if any(getattr(layer, "disable_lora", False) is True for layer in layers.values()):
+            raise Unfit("its adapter is switched off by `disable_lora`")
         if settings.get("pissa"):
             settings |= {"lora_alpha": settings["r"], "rslora": False}
         trained = {key for key, tensor in inner.state_dict().items() if not tensor.stop_gradient}
         keys = frozenset(key for key in weights if "lora_" in key or key in trained)
         done = {name for name, layer in layers.items() if getattr(layer, "merged", False)}
         has_changed_base = bool(done) or any(map(settings.get, _CHANGING_THE_BASE))
-        adapter = cls(settings, keys, base or base_of(network), has_changed_base)
+        adapter = cls(settings, keys, base, has_changed_base)
         if any(not math.isclose(layer.scaling, adapter.scaling) for layer in layers.values()):
             raise Unfit("a LoRA layer has another scaling than its config")
         own = {key: each for key, each in weights.items() if key.rpartition(".")[0] in done}

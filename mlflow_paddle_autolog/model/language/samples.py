@@ -11,7 +11,7 @@ from ...serving.language.engine import LanguageModel
 from ...serving.language.opening import generation_config
 from ...upstream import language_suites
 from ..facts import Description
-from .sources import context_of, generation_of, with_ends
+from .generation import context_of, generation_of, with_ends
 
 Row = Mapping[str, Any]  # with `input_ids`, and perhaps `labels` and `attention_mask`
 _MOST_TOKENS = 64  # of an answer

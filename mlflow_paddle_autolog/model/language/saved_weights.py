@@ -61,7 +61,8 @@ def pickled(folder: Path, stem: str) -> dict[str, Weights]:
     return found
 
 
-def _flex(folder: Path) -> Weights:
+def flex(folder: Path) -> Weights:
+    """Empty unless the files of all ranks are there."""
     tensors = list(paddle_checkpoints.saved_pieces(folder))
     names = {piece.source[0] for _, _, pieces in tensors for piece in pieces}
     if not all((folder / name).is_file() for name in names):
@@ -83,7 +84,7 @@ def _joined(ranks: list[Weights], network: Any) -> Weights:
 
 def of_checkpoint(folder: Path, network: Any, *, is_transposed: bool) -> Weights:
     """A Trainer's, under the keys of `network`. After LoRA they may be only the adapter's."""
-    if found := _flex(folder / "model_state"):
+    if found := flex(folder / "model_state"):
         return found
     if found := shards.read(folder, STEM) | shards.read(folder, ADAPTER_STEM):
         names = "|".join(getattr(network, "transpose_weight_keys", None) or ())

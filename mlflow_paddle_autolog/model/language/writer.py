@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from ...faults import Reporter
-from ...gate import clean_files
+from ...gate import clean_files, public_text
 from ...serving.config import Config
 from ...serving.errors import refuse
 from ...serving.graphs import PREFIX, Graph, short_reason, spec_of
@@ -28,12 +28,12 @@ from ...serving.language.weights import Weights, digest
 from ...serving.spec import ModelSpec
 from ...serving.tasks.chat import Chat
 from ...serving.tasks.completions import Completions
-from ...upstream import language_suites, mlflow_models
+from ...upstream import formers_cli, language_suites, mlflow_models
 from .. import decisions, example_batches, tokenizer_writer
 from ..facts import NetworkFacts
 from ..model_folder import write_package
 from ..save_options import SaveOptions
-from . import layouts, lora, sources
+from . import generation, layouts, lora, skeletons, sources
 from .layouts import Unfit
 from .sources import Pretrained
 
@@ -50,10 +50,10 @@ def _base_record(model: Pretrained, adapter: lora.Adapter) -> dict[str, Any]:
     def digest_of(weights: Weights) -> str:
         return digest({k: v for k, v in weights.items() if k not in adapter.keys}, model.dtype)
 
+    if (folder := language_suites.local_folder(adapter.base)) is None:
+        raise Unfit(f"its base, {public_text(adapter.base)}, is not on this machine to be compared")
     own = digest_of(model.weights)
-    if (folder := language_suites.local_folder(adapter.base)) and own != digest_of(
-        sources.weights_in(folder, model.kind, model.config)
-    ):
+    if own != digest_of(sources.weights_in(folder, model.kind, model.config)):
         raise Unfit(f"its base has other weights than {adapter.base}")
     return {
         "name": adapter.base,
@@ -88,7 +88,8 @@ def _write_weights(
 ) -> dict[str, Any]:
     """And the configs. Returns what `Graph.pretrained` says of them."""
     weights, stored = _in_form(model, form, reporter)
-    config, weights = sources.checked(model, weights)
+    config, weights = skeletons.checked(weights, model.kind, model.config)
+    config.dtype = model.dtype
     for_torch = language_suites.layout_rules(model.kind, config, to_files=False) is not None
     config.to_json_file(str(folder / FOLDER / "config.json"))
     if "base" not in stored:
@@ -100,7 +101,7 @@ def _write_weights(
         shards.write(folder / ADAPTER, ADAPTER_STEM, own, for_torch=for_torch)
         _write_json(folder / ADAPTER / LORA_FILE, model.adapter.as_saved() | {"dtype": model.dtype})
     names = {"suite": model.suite, "class_name": model.kind.__name__}
-    return {**names, "dtype": model.dtype, "context": sources.context_of(config), **stored}
+    return {**names, "dtype": model.dtype, "context": generation.context_of(config), **stored}
 
 
 def _tokenizer_in(suite: str, *folders: Any) -> Any:
@@ -159,12 +160,18 @@ def write(
     tokenizer = options.tokenizer if options.tokenizer is not None else known.tokenizer
     if tokenizer is None and isinstance(what, Path):
         tokenizer = _tokenizer_in(model.suite, what, model.base_folder)
+        if formers_cli.has_written(what):
+            reporter.warn(
+                f"The model has its tokenizer's chat template, since {what} does not say which "
+                "`template` paddleformers-cli trained with. If that was another, pass a "
+                "`tokenizer` that has it, or use the model that `mlflow-paddle run` logs."
+            )
     stored = _write_tokenizer(folder / FOLDER, tokenizer, known.chat_template, options, reporter)
     tokenizer = tokenizer if stored else None
     stored |= _write_weights(folder, model, options.lora_weights, reporter)
     _write_json(
         folder / FOLDER / GENERATION_FILE,
-        sources.with_ends(model.generation, tokenizer, known.last_text),
+        generation.with_ends(model.generation, tokenizer, known.last_text),
     )
     clean_files(folder)
 

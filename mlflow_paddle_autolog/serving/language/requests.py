@@ -87,16 +87,14 @@ def _plain(value: Any) -> Any:
 
 def _cell(name: str, value: Any) -> Any:
     """A table makes 5.0 of 5 in a column with gaps, and a CSV file makes text of it."""
-    if isinstance(value, str) and name not in ("prompt", "stop"):
+    if name == "prompt" or value is pd.NA:
+        return None if value is pd.NA else value
+    if isinstance(value, str) and (name != "stop" or value[:2] in ("", '["')):
         with suppress(ValueError):
             value = json.loads(value or "null")
-    if isinstance(value, float) and name != "prompt":
+    if isinstance(value, float):
         return None if value != value else int(value) if value.is_integer() else value
-    return (
-        None
-        if value is pd.NA or (name == "stop" and isinstance(value, str) and not value)
-        else value
-    )
+    return value
 
 
 def records_in(data: Any) -> list[Mapping[str, Any]] | None:
@@ -104,8 +102,15 @@ def records_in(data: Any) -> list[Mapping[str, Any]] | None:
     if isinstance(data, pd.DataFrame) and any(kind in data for kind in _KINDS):
         return [{k: _cell(k, v) for k, v in row.items()} for row in data.to_dict("records")]
     records = _plain(data) if isinstance(_plain(data), list) else [data]
-    is_one = records and isinstance(records[0], Mapping) and any(k in records[0] for k in _KINDS)
-    return records if is_one else None
+    first = records[0] if records and isinstance(records[0], Mapping) else {}
+    if any(kind in first for kind in _KINDS):
+        return records
+    keys = set(data.columns if isinstance(data, pd.DataFrame) else first)
+    if "role" in keys:
+        raise refuse('Send messages as {"messages": [...]}.')
+    if settings := sorted(keys & SETTINGS.keys()):
+        raise refuse(f'`{settings[0]}` belongs beside a "prompt" or "messages", or in params.')
+    return None
 
 
 def _text(value: Any, what: str) -> str:
@@ -152,9 +157,7 @@ def read(record: Any, config: Config) -> Request:
     """Its own settings take the place of those in `config`."""
     if not isinstance(record, Mapping):
         raise refuse(f"A request is a dictionary, not {repr(record)[:60]}.")
-    params = checked(record.get("params") or {}, {}, "params")  # MLflow's server leaves them there
-    pairs = ((key, _plain(value)) for key, value in {**params, **record}.items())
-    given = {key: value for key, value in pairs if value is not None and key != "params"}
+    given = {key: _plain(value) for key, value in record.items() if value is not None}
     if "max_completion_tokens" in given:
         given["max_tokens"] = given.pop("max_completion_tokens")
     prompts, n = _prompts(given), given.pop("n", 1)

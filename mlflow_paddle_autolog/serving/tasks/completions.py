@@ -77,7 +77,7 @@ def _streamed(request: Request, engine: LanguageModel) -> Iterator[dict[str, Any
     is_abandoned = threading.Event()
 
     def put(choice: Choice) -> None:
-        if is_abandoned.is_set():
+        if is_abandoned.is_set() or not threading.main_thread().is_alive():
             raise _Abandoned
         if choice["finish_reason"] or choice.get("text") or choice.get("delta", {}).get("content"):
             pieces.put(choice)
