@@ -130,6 +130,21 @@ def test_format_5():
         assert places(record) == [("PER", "ann lee", 40, 47), ("LOC", "rome", 49, 53)]
 
 
+def test_format_6_with_paddleformers():
+    pytest.importorskip("paddleformers")
+    folder = str(FIXTURES / "language_model_v6")
+    mlflow.paddle.save_model(mlflow.paddle.load_model(folder), "again", lora_weights="merged")
+    request = {"messages": [{"role": "user", "content": "Hi 你好"}], "max_tokens": 12}
+    for served in (
+        mlflow.pyfunc.load_model(folder),
+        mlflow.paddle._load_pyfunc(folder),
+        mlflow.pyfunc.load_model("again"),
+    ):
+        [choice] = served.predict(request)["choices"]
+        assert choice["message"]["content"] == "::\x10\ufffd\ufffd\ufffdvl\ufffdvIb"
+        assert_close(served.predict([[5, 6, 7]])[0, -1, :3], [-0.028363, -0.764652, -0.068554])
+
+
 def test_stocks_weights_alone_say_what_to_do():
     with pytest.raises(MlflowException, match=r"holds weights but no graph.*model=paddle\.Model"):
         mlflow.paddle.load_model(str(FIXTURES / "model_stock_training"))

@@ -144,13 +144,14 @@ def test_gpt_and_an_encoder_with_a_decoder(lm):
     for weight in t5.parameters():
         weight.set_value(paddle.randn(weight.shape))
     served = saved(lm, t5, "t5")
-    assert served.predict("Hello", {"max_tokens": 12}) == [lm.reply(t5, "Hello")]
+    assert served.predict("Hello", {"max_tokens": 12}).tolist() == [lm.reply(t5, "Hello")]
     found = served.predict({"input_ids": IDS, "decoder_input_ids": IDS[:, :3]})
     assert_close(found, lm.logits(t5, IDS, decoder_input_ids=IDS[:, :3]))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_half_precision_is_stored_as_it_is_and_serves_on_a_cpu(lm, dtype):
+def test_half_precision_is_stored_as_it_is_and_serves_on_a_cpu(lm, dtype, monkeypatch):
+    monkeypatch.setattr("mlflow_paddle_autolog.serving.language.weights._PART_SIZE", 1000)
     live, wide = lm.network(), lm.network()
     live.to(dtype=dtype)
     for one, other in zip(wide.parameters(), live.parameters(), strict=True):

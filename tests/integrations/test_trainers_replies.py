@@ -88,7 +88,8 @@ def test_prompts_in_every_form(lm, live, served):
     csv = '\ufeffPrompt;max_tokens\r\n007;5\r\n"a<pad>, b";5\r\n'
     assert texts(*posted(served, csv, "text/csv")["predictions"]) == expected
     for plain in (prompts, {"text": prompts}, pd.Series(prompts)):
-        assert served.predict(plain, few) == expected
+        assert served.predict(plain, few).tolist() == expected
+    assert posted(served, {"inputs": prompts, "params": few}) == {"predictions": expected}
     assert "".join(served.predict_stream(prompts[0], few)) == expected[0]
     raw = served.predict(prompts, {"output": "raw"})
     assert_close(raw[0], lm.logits(live, [lm.ids_of("007")])[0])

@@ -32,7 +32,10 @@ class Weight(NamedTuple):
             yield self.read()
         else:
             rows, step = self.tensor.detach(), max(self.shape[0] * _PART_SIZE // self.size, 1)
-            yield from (rows[at : at + step].numpy() for at in range(0, self.shape[0], step))
+            # Of a view, `numpy` would copy all that lies behind it.
+            yield from (
+                rows[at : at + step].clone().numpy() for at in range(0, self.shape[0], step)
+            )
 
     @property
     def size(self) -> int:

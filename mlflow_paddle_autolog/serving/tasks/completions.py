@@ -163,7 +163,7 @@ class Completions(Task):
             return np.stack(logits) if len(set(map(len, rows))) == 1 else logits
         replies = [_heading(each, model.network.graph) | _answer(each, engine) for each in asked]
         if are_plain:
-            return [reply["choices"][0]["text"] for reply in replies]
+            return np.array([reply["choices"][0]["text"] for reply in replies], object)
         return replies[0] if isinstance(request, Mapping) else replies
 
     def stream(self, request: Any, model: LoadedModel, config: Config) -> Iterator[Any]:
