@@ -48,6 +48,7 @@ def test_the_names_and_defaults_that_scripts_rely_on():
         "log_code": False,
         "log_loops": False,
         "export_onnx": False,
+        "lora_weights": "with_base",
         "log_visualdl": False,
         "live_curves": False,
         "disable_for_unsupported_versions": False,
