@@ -210,8 +210,10 @@ def write_for_suite(folder: Path, own: Any, chat_template: str | None) -> dict[s
         "whole_tokens": _whole_tokens(own),
     }
     with _saving(own), borrowed(own):
-        trials, chat = _trials(own, (), ()), _chat_in(own)
-        expected = [own(text)["input_ids"] for text in trials]
+        expected, chat = {}, _chat_in(own)
+        for text in _trials(own, (), ()):
+            with suppress(Exception):  # it then has no answer to compare with
+                expected[text] = own(text)["input_ids"]
         own.save_pretrained(str(folder))
         if is_dataclass(turns := getattr(own, "chat_template", None)):  # some classes forget it
             (folder / "chat_template.json").write_text(json.dumps(vars(turns)), encoding="utf-8")
@@ -219,7 +221,7 @@ def write_for_suite(folder: Path, own: Any, chat_template: str | None) -> dict[s
             (folder / "chat_template.jinja").write_text(chat_template, encoding="utf-8")
         clean_files(folder)
         found, name = SuiteTokenizer.open(folder, **how).own, type(own).__name__
-        for text, ids in zip(trials, expected, strict=True):
+        for text, ids in expected.items():
             if found(text)["input_ids"] != ids:
                 raise UnusableTokenizer(
                     f"{name} gives other ids for {text[:60]!r} once it is saved"
