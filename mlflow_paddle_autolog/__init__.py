@@ -18,6 +18,7 @@ _HOMES = {
     "autolog": "autologging",
     "save_model": "model.saving",
     "log_model": "model.saving",
+    "log_ocr_pipeline": "model.ocr_pipeline",
     "load_model": "model.loading",
     "load_weights": "model.loading",
     "_load_pyfunc": "model.loading",
@@ -47,6 +48,7 @@ __all__ = [
     "load_model",
     "load_weights",
     "log_model",
+    "log_ocr_pipeline",
     "save_model",
 ]
 
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
     from .integrations.hapi.callbacks import LiveCurves, MlflowCallback
     from .integrations.paddleseg.callback import PaddleSegCallback
     from .model.loading import load_model, load_weights
+    from .model.ocr_pipeline import log_ocr_pipeline
     from .model.requirements import get_default_conda_env, get_default_pip_requirements
     from .model.saving import log_model, save_model
     from .training.resume import list_checkpoints, load_checkpoint

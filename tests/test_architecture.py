@@ -37,7 +37,7 @@ MAY_IMPORT = {
     "reports": {"split_tensors", "serving"},  # the process that draws imports it, and must be quick
     "serving": set(),
     "export": BASE | {"serving", "workers"},
-    "model": BASE | {"export", "gate", "serving", "workers"},
+    "model": BASE | {"export", "gate", "parsing", "serving", "workers"},
     "training": BASE | MODELS | {"gate", "journal", "delivery", "runs", "reports", "workers"},
     "views": BASE | {"journal", "delivery", "runs", "training", "reports"},
     "integrations": BASE | MODELS | {"gate", "parsing", "training", "views", "reports", "children"},

@@ -110,7 +110,7 @@ def test_each_model_can_be_saved_again(folder, said):
     else:
         mlflow.paddle.save_model(mlflow.paddle.load_model(str(folder)), "again")
     before, after = read_spec(folder), read_spec(Path("again"))
-    assert (after.format_version, after.task) == (6, before.task)
+    assert (after.format_version, after.task) == (7, before.task)
     assert (after.graph.classes, after.graph.images) == (before.graph.classes, before.graph.images)
     request = [X[:, :1], X[:, 1:]] if "v4" in folder.name else X
     assert_close(mlflow.pyfunc.load_model("again").predict(request), EXPECTED)

@@ -1,4 +1,4 @@
-"""`mlflow-paddle import`: a run from the output folder of PaddleX or of a suite."""
+"""`mlflow-paddle import`: a run from a suite's output folder, or from an inference export."""
 
 import argparse
 import sys
@@ -9,9 +9,10 @@ from .flags import add_flags, apply_flags
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("import", help="make a run from a suite's output folder")
+    parser = commands.add_parser("import", help="make a run from an output folder or an export")
     parser.add_argument("folder", type=Path, metavar="DIR")
-    add_flags(parser, ["registered_model_name", "log_models", "export_onnx", "flush_timeout"])
+    of_a_model = ["registered_model_name", "log_models", "export_onnx", "model_config"]
+    add_flags(parser, [*of_a_model, "flush_timeout"])
     parser.set_defaults(handle=_import)
 
 
@@ -26,4 +27,8 @@ def _import(given: argparse.Namespace) -> int:
     what = "Imported as" if imported.is_new else "Already imported as"
     waits = "" if imported.is_delivered else ", which waits for `mlflow-paddle sync`"
     print(f"{what} run {imported.run}{waits}")
+    if imported.has_gained_model:
+        print("Added the folder's export to that run, as a model.")
+    if imported.new_version:
+        print(f"Registered it as {imported.new_version}")
     return 0 if imported.is_delivered else 3

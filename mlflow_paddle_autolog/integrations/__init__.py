@@ -13,13 +13,16 @@ from .front_end import FrontEnd
 _PADDLETS = FrontEnd("paddlets", "1.1", "1.2")
 _PADDLEX = FrontEnd("paddlex", "3.0", "3.8")
 _PADDLEDET = FrontEnd("ppdet", "2.6", "3")
+_PADDLESEG = FrontEnd("paddleseg", "2.8", "2.9")
+_PADDLECLAS = FrontEnd("ppcls", "2.3", "3")
+_PADDLEOCR = FrontEnd("ppocr", "2.9", "4")
 
 # The module to wait for, its adapter, and the versions that the adapter knows.
 ADAPTERS = {
     "paddle": ("framework", FrontEnd("paddle", "2.6", "4")),
     "paddlenlp.trainer.trainer": ("trainers.train", FrontEnd("paddlenlp", "2.8", "3.1")),
     "paddleformers.trainer.trainer": ("trainers.train", FrontEnd("paddleformers", "1.2", "1.3")),
-    "paddleseg.core.train": ("paddleseg.train", FrontEnd("paddleseg", "2.8", "2.9")),
+    "paddleseg.core.train": ("paddleseg.train", _PADDLESEG),
     "paddlets.models.anomaly": ("paddlets.fit", _PADDLETS),
     "paddlets.models.classify": ("paddlets.fit", _PADDLETS),
     "paddlets.models.forecasting": ("paddlets.fit", _PADDLETS),
@@ -28,10 +31,14 @@ ADAPTERS = {
     "paddlex.modules.ts_anomaly_detection.trainer": ("paddlex.train", _PADDLEX),
     "paddlex.modules.ts_classification.trainer": ("paddlex.train", _PADDLEX),
     "paddlex.modules.ts_forecast.trainer": ("paddlex.train", _PADDLEX),
-    "ppcls.engine.engine": ("vision.paddleclas", FrontEnd("ppcls", "2.3", "3")),
+    "ppcls.engine.engine": ("vision.paddleclas", _PADDLECLAS),
     "ppdet.engine.trainer": ("vision.paddledet", _PADDLEDET),
     "ppdet.engine.trainer_ssod": ("vision.paddledet", _PADDLEDET),
-    "tools.program": ("vision.paddleocr", FrontEnd("ppocr", "2.9", "4")),
+    "tools.program": ("vision.paddleocr", _PADDLEOCR),
+    "paddleseg.utils.utils": ("pretrained_weights", _PADDLESEG),
+    "ppcls.utils.save_load": ("pretrained_weights", _PADDLECLAS),
+    "ppdet.utils.checkpoint": ("pretrained_weights", _PADDLEDET),
+    "ppocr.utils.save_load": ("pretrained_weights", _PADDLEOCR),
     "propeller.paddle.train.trainer": ("propeller", FrontEnd("propeller", "0.2", "0.6")),
     "visualdl.writer.writer": ("visualdl.patches", FrontEnd("visualdl", "2.5", "2.6")),
 }

@@ -163,10 +163,11 @@ def defaults_of(
     config |= {name: value for name, value in found.items() if name in config and value is not None}
     if config["output"] not in outputs:
         config["output"] = outputs[0]
+    is_told = task.name != "segmentation" or known.kind == task.name  # any map looks like one
     if known.gives_results and not graph.takes_pictures:
         reason = (graph.images or {}).get("refusal", "its preprocessing is not known.")
         warn(f"The model takes and gives tensors, because {reason}")
-    elif known.gives_results and "results" in outputs and task.name != "segmentation":
+    elif known.gives_results and "results" in outputs and is_told:
         config["output"] = "results"
     elif known.gives_results:
         warn("The model takes pictures and gives tensors, because its outputs are not classes.")

@@ -39,6 +39,7 @@ class GraphFiles(NamedTuple):
 
     graph: Path
     weights: Path
+    onnx: Path | None = None  # the same graph, converted and checked before
 
 
 @dataclass(frozen=True)

@@ -113,18 +113,22 @@ class _Saved(NamedTuple):
     download: Download
 
 
+def saved_in(download: Download, model_uri: str) -> _Saved:
+    folder = download.folder
+    spec, described = read_spec(folder), Model.load(str(folder))
+    lasting = None if download.is_temporary else folder
+    origin = Origin(mask_credentials(model_uri), described.model_id, lasting)
+    return _Saved(folder / spec.graph.pickled_model, spec, described.flavors, origin, download)
+
+
 @contextmanager
 def _fetched(model_uri: str, dst_path: str | None) -> Iterator[_Saved]:
     require_trust()
     with fetched(str(model_uri), dst_path) as download:
-        folder = download.folder
-        spec, described = read_spec(folder), Model.load(str(folder))
-        lasting = None if download.is_temporary else folder
-        origin = Origin(mask_credentials(str(model_uri)), described.model_id, lasting)
-        yield _Saved(folder / spec.graph.pickled_model, spec, described.flavors, origin, download)
+        yield saved_in(download, str(model_uri))
 
 
-def _note_origin(network: paddle.nn.Layer, origin: Origin) -> None:
+def note_origin(network: paddle.nn.Layer, origin: Origin) -> None:
     for layer in network.sublayers(include_self=True):
         facts_of(layer).origin = origin
 
@@ -144,7 +148,7 @@ def _description(spec: ModelSpec, folder: Path) -> Description:
     )
 
 
-def _weights_of(saved: _Saved, network: Any) -> Mapping[str, np.ndarray]:
+def weights_of(saved: _Saved, network: Any) -> Mapping[str, np.ndarray]:
     if saved.spec.graph.pretrained:
         from .language.loading import weights_for
 
@@ -181,10 +185,10 @@ def load_weights(
     """
     trainee = TrainState.of(model)
     with _fetched(model_uri, dst_path) as saved:
-        skipped = fill_network(trainee, _weights_of(saved, trainee.network), skip_mismatch)
+        skipped = fill_network(trainee, weights_of(saved, trainee.network), skip_mismatch)
     if skipped:
         logger.info("load_weights skipped these: %s.", skipped)
-    _note_origin(trainee.network, saved.origin)
+    note_origin(trainee.network, saved.origin)
     return model
 
 
@@ -221,7 +225,7 @@ def load_model(
                 origin = replace(origin, folder=weights_index.keys_in(download.folder))
         if model is None and not spec.graph.pretrained:
             facts_of(loaded).known = _description(spec, download.folder)
-    _note_origin(TrainState.of(loaded).network, origin)
+    note_origin(TrainState.of(loaded).network, origin)
     return loaded
 
 

@@ -60,6 +60,7 @@ def _ship_loader(code: Path, task: Task) -> str:
         if is_unreachable or kind.needs_text > task.needs_text or kind.generates > task.generates:
             sources.pop(f"tasks/{kind.__module__.rpartition('.')[2]}.py", None)
     rooms = {"text": task.needs_text, "language": task.generates}
+    rooms["ocr"] = task.name not in tasks.CHOICES
     sources = {k: v for k, v in sources.items() if rooms.get(k.partition("/")[0], True)}
     name = f"mlflow_paddle_loader_{hashlib.sha256(b''.join(sources.values())).hexdigest()[:12]}"
     for room in {Path(file_name).parent for file_name in sources}:
@@ -107,7 +108,7 @@ def write_package(
     if not all(on_onnx) and (note := requirements.serving_note()):
         section["serving_note"] = note
     model.add_flavor(FLAVOR_NAME, code=users_code, **section)
-    if spec.graph.onnx:
+    if spec.graph.onnx and len(spec.networks) == 1:
         model.add_flavor("onnx", **requirements.onnx_flavor(spec.graph.onnx))
     model.model_size_bytes = sum(spec.files.values())
     model.save(str(folder / "MLmodel"))

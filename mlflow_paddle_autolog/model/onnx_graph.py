@@ -1,6 +1,7 @@
 """Adds an ONNX graph to a model that has a Paddle graph, or says why it cannot."""
 
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from ..serving import tasks
 from ..serving.errors import EngineError
 from ..serving.graphs import PREFIX, Graph, short_reason
 from ..serving.tasks.base import Task
+from ..serving.tasks.boxes import Boxes
 from ..serving.tasks.tensors import Tensors
 from ..signals.interruptions import is_interruption
 from ..workers.process import WorkerLost
 from . import example_batches, requirements
+from .facts import GraphFiles
 from .paddles_export import ExportResult
 
 FILE = f"{PREFIX}.onnx"
@@ -73,7 +76,7 @@ def _check(conversion: Conversion, result: ExportResult, task: Task, export: Exp
     try:
         if copy := result.checked_copy:
             export.call(onnx_jobs.check_against_network, conversion, copy, result.sample)
-        elif (pictures := _made_up_pictures(graph, task)) and task.name == "boxes":
+        elif (pictures := _made_up_pictures(graph, task)) and isinstance(task, Boxes):
             export.call(onnx_jobs.check_detector, conversion, pictures)
         else:
             candidates = given + pictures + example_batches.made_up(graph.inputs)
@@ -84,6 +87,15 @@ def _check(conversion: Conversion, result: ExportResult, task: Task, export: Exp
             culprit = export.call(onnx_jobs.first_wrong_operator, conversion, error.sample)
         where = f"paddle2onnx gets the operator `{culprit}` wrong, so that " if culprit else ""
         raise NotExportable(f"{where}{error}".replace("its graph", "its ONNX graph")) from None
+
+
+def take_over(source: object, folder: Path) -> bool:
+    """Whether the source came with an ONNX graph."""
+    if not (isinstance(source, GraphFiles) and source.onnx):
+        return False
+    for path in source.onnx.parent.glob(f"{FILE}*"):
+        shutil.copyfile(path, folder / path.name)
+    return True
 
 
 def add(folder: Path, result: ExportResult, task: Task, export: Export, reporter: Reporter) -> bool:

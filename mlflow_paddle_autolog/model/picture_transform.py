@@ -98,7 +98,7 @@ def fitted(known: Description, graph: Graph) -> dict[str, Any] | None:
     images, shape = known.graph.images, graph.picture_input["shape"] or []
     if not images or "steps" not in images or not known.is_suites:
         return images
-    if len(shape) != 4 or (graph.inputs[1:] and known.kind != "boxes"):
+    if len(shape) != 4 or (graph.inputs[1:] and known.kind not in ("boxes", "instances")):
         return {"refusal": "its network's input is not a picture alone."}
     steps = images["steps"]
     bounded = [s | {"widths": [s["widths"][0], shape[3]]} if "widths" in s else s for s in steps]

@@ -1,8 +1,11 @@
 """`save_model` and `log_model`."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import mlflow
@@ -15,6 +18,7 @@ from ..options import Options, options_in_force
 from ..serving.errors import refuse
 from ..upstream import mlflow_models
 from ..upstream.language_suites import generative_class
+from .exports.files import NoExport, export_in
 from .facts import NetworkFacts, facts_of
 from .model_config import ready_for_saving
 from .model_folder import whole_or_nothing
@@ -38,12 +42,41 @@ def can_be_registered(model: Model, name: str | None, reporter: Reporter) -> boo
     return not has_only_weights
 
 
-def _given(model: Any) -> Any:
+def _source(model: Any) -> Source:
     if not isinstance(model, (str, os.PathLike)):
-        return model
-    if not Path(model).is_dir():
+        state = Source(model, NetworkFacts()).state
+        return Source(model, facts_of(state.network, state.model) if state else NetworkFacts())
+    if not (folder := Path(model)).is_dir():
         raise refuse(f"{str(model)!r} is neither a network nor a folder.")
-    return Path(model)
+    # Exports from a hub have a config.json too, and a language model may have one below it.
+    is_pretrained = (folder / "config.json").exists() and not any(folder.glob("*.pdiparams"))
+    try:
+        export = None if is_pretrained else export_in(folder)
+    except NoExport as error:
+        raise refuse(str(error)) from None
+    if export is None:
+        return Source(folder, NetworkFacts())
+    known = export.description(export.settings(), None, Reporter().warn)
+    return Source(export.files, NetworkFacts(known))
+
+
+def log_written(
+    source: Source,
+    options: SaveOptions,
+    reporter: Reporter,
+    others: Mapping[str, Source] | None = None,
+    **arguments: Any,
+) -> Any:
+    """Log what `write_model` makes, and return its `ModelInfo`. `arguments` are `Model.log`'s."""
+
+    def save(path: str, mlflow_model: Model, **_: Any) -> None:
+        with whole_or_nothing(path) as folder:
+            write_model(
+                folder, source, replace(options, mlflow_model=mlflow_model), reporter, others
+            )
+
+    flavor = SimpleNamespace(__name__=mlflow_paddle_autolog.__name__, save_model=save)
+    return mlflow_models.log(flavor, {"artifact_path": None, **arguments})
 
 
 def save_model(
@@ -74,7 +107,8 @@ def save_model(
 
         mlflow.paddle.save_model(network, "model", input_example=x[:2])
 
-    A language model may also be given as the folder that its suite has saved, which is not loaded.
+    In its place you can give a folder: an inference export of PaddleOCR, PaddleDetection,
+    PaddleClas, PaddleSeg or PaddleX, or a language model that its suite has saved.
     The arguments that are not described here mean the same as in every other MLflow flavor.
 
     Args:
@@ -101,10 +135,9 @@ def save_model(
     arguments = {k: v for k, v in locals().items() if k not in ("pd_model", "path", "kwargs")}
     kwargs.pop(_VALIDATING, None)
     options = SaveOptions.asked(arguments | kwargs, options_in_force() or Options())
-    state = Source(pd_model := _given(pd_model), NetworkFacts()).state
-    facts = facts_of(state.network, state.model) if state else NetworkFacts()
+    source = _source(pd_model)
     with whole_or_nothing(path) as folder:
-        write_model(folder, Source(pd_model, facts), options, Reporter())
+        write_model(folder, source, options, Reporter())
 
 
 def log_model(
@@ -144,7 +177,7 @@ def log_model(
             "will now mean this one, while the training's metrics stay with the other. Choose "
             "another `name`, or call autolog(log_models=False)."
         )
-    source = Source(_given(pd_model), NetworkFacts())
+    source = _source(pd_model)
     if isinstance(source.what, Path) or generative_class(source.network):
         from .language import lora
 

@@ -8,6 +8,7 @@ from ..serving import tasks
 from ..serving.graphs import Graph
 from ..serving.tasks.base import Preparing, Task
 from ..serving.tasks.boxes import Boxes
+from ..serving.tasks.records import Decoding
 from ..serving.text.tags import are_tags
 from .facts import NetworkFacts
 
@@ -32,7 +33,8 @@ def fits_scores(names: list[Any], graph: Graph) -> bool:
 
 def with_meanings(graph: Graph, facts: NetworkFacts) -> Graph:
     """Add its classes and its activation. Names that do not fit, as an autoencoder's, stay out."""
-    fitting = (names for names in facts.class_lists if fits_scores(names, graph))
+    are_objects = issubclass(tasks.BY_NAME.get(facts.known.kind, Task), Decoding)
+    fitting = (names for names in facts.class_lists if are_objects or fits_scores(names, graph))
     told = "sigmoid" if facts.loss in _TAKING_PROBABILITIES else facts.known.graph.activation
     classes = graph.classes or next(fitting, None)
     return replace(graph, classes=classes, activation=graph.activation or told)

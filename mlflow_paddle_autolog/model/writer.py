@@ -102,7 +102,9 @@ def _write_network(
             graph = decisions.graph_of(result, source, options, reporter)
             graph, task, name = decisions.task_of(graph, source.facts, options, reporter)
         result = replace(result, graph=graph)
-        if options.export_onnx and onnx_graph.add(folder, result, task, writer.export, reporter):
+        if onnx_graph.take_over(source.what, folder) or (
+            options.export_onnx and onnx_graph.add(folder, result, task, writer.export, reporter)
+        ):
             graph = replace(graph, onnx=place + onnx_graph.FILE)
     finally:
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)

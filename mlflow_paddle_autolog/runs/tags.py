@@ -13,6 +13,7 @@ from .params import to_text
 AXIS = "mlflow.paddle.axis"  # "epoch" if any training of the run had epochs, else "step"
 POSITION = "mlflow.paddle.position"  # where the axes stand, as JSON
 FOLDER = "mlflow.paddle.folder"  # the digest of the output folder that the run was made from
+EXPORT = "mlflow.paddle.export"  # the digest of the export that became its model
 SOURCE = "paddle.source_model"  # the URIs of the models whose weights the training began with
 FRONT_END = "paddle.front_end"
 BEST_BY = "paddle.best_by"  # the key and the mode that chose the metrics under `best/`

@@ -34,6 +34,19 @@ def row_fits(shape: Sequence[int], wanted: Sequence[int]) -> bool:
     return is_flat or fits(shape, wanted) or without_ones(shape) == without_ones(wanted)
 
 
+def centred(
+    size: Sequence[int], target: Sequence[int], *, fits_whole: bool, on_a_pixel: bool
+) -> np.ndarray:
+    """The matrix that lays a picture's middle on the target's, and scales it to the target's width.
+
+    With `fits_whole`, it is their shorter sides that match. Both sizes are a height and a width.
+    """
+    side = 0 if fits_whole and size[0] <= size[1] else 1
+    scale, middle = target[side] / size[side], np.divide(size[::-1], 2)
+    shift = np.divide(target[::-1], 2) - scale * (middle.round() if on_a_pixel else middle)
+    return np.column_stack([scale * np.eye(2), shift])
+
+
 def bilinear(array: np.ndarray, height: int, width: int) -> np.ndarray:
     """As Paddle's `interpolate` does by default: between pixel centres, without smoothing."""
     for axis, size in enumerate((height, width)):

@@ -18,6 +18,11 @@ USUAL: Mapping[str, Treatments] = {
 _THUMBNAIL_TAG = 254
 
 
+def is_thumbnail(frame: Image.Image) -> bool:
+    """For a frame of a TIFF."""
+    return bool(frame.tag_v2.get(_THUMBNAIL_TAG, 0) & 1)  # type: ignore[attr-defined]
+
+
 def has_several(image: Image.Image) -> bool:
     """Pages or frames. A camera's depth map and a scanner's thumbnail are none."""
     if image.format == "MPO" or not getattr(image, "is_animated", False):
@@ -27,8 +32,7 @@ def has_several(image: Image.Image) -> bool:
     place = image.tell()
     try:
         image.seek(1)
-        is_thumbnail = image.tag_v2.get(_THUMBNAIL_TAG, 0) & 1  # type: ignore[attr-defined]
-        image.seek(2 if is_thumbnail else 1)
+        image.seek(2 if is_thumbnail(image) else 1)
     except EOFError:
         return False
     finally:

@@ -5,7 +5,8 @@ import binascii
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -126,10 +127,11 @@ def _decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
     return array[..., ::-1] if mode == "BGR" else array
 
 
-def decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
-    """Return its uint8 pixels: height and width and, unless the mode is grey, channels."""
+@contextmanager
+def as_bad_picture(picture: Any, max_pixels: int) -> Iterator[None]:
+    """Whatever reading it raises in the block."""
     try:
-        return _decode(picture, reading, max_pixels)
+        yield
     except (BadPicture, MemoryError):
         raise
     except Image.UnidentifiedImageError:
@@ -139,3 +141,9 @@ def decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
         raise BadPicture(f"has too many pixels (`max_pixels` is {max_pixels:,}): {error}") from None
     except Exception as error:  # each of Pillow's decoders has errors of its own
         raise BadPicture(f"cannot be read: {error}") from None
+
+
+def decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
+    """Return its uint8 pixels: height and width and, unless the mode is grey, channels."""
+    with as_bad_picture(picture, max_pixels):
+        return _decode(picture, reading, max_pixels)

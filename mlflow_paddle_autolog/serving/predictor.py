@@ -24,7 +24,8 @@ class Predictor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         config = self._config
-        if self._model.network.graph.onnx and config["engine"] == "auto":
+        have_both = all(each.graph.onnx for each in self._model.networks.values())
+        if have_both and config["engine"] == "auto":
             config = config | {"engine": self.engine}  # only one graph's files travel
         return snapshot.reduction_of(self._model.snapshot.files(), config)
 

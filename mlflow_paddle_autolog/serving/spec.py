@@ -15,7 +15,7 @@ from .errors import mlflow_error
 from .graphs import PREFIX, Graph
 from .tasks.base import Task
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 _SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # the first is ten times as fast
 _OLD_NAMES = {
     "text": "text-lines",

@@ -1,6 +1,5 @@
 """Applies an evaluation transform that is stored as data: a list of steps, each with its `op`."""
 
-import importlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,39 +8,13 @@ import numpy as np
 from PIL import Image
 
 from . import geometry
-from .errors import refuse
 from .geometry import Change, GeometryHistory
 from .pictures import BadPicture, check_size, opencv
 
-# Exact, because the classes that are used here are not among PaddleX's documented ones.
-REQUIREMENT = "paddlex[ocr-core]==3.7.2"
 Step = dict[str, Any]
+LONGEST_SIDE = 4000  # of a text detector's input, as in PaddleOCR 3
 
 _IN_OPENCV = {"bilinear": "LINEAR", "bicubic": "CUBIC", "lanczos": "LANCZOS4"}
-
-
-def _processor(name: str, settings: Mapping[str, Any]) -> Any:
-    try:
-        module = importlib.import_module("paddlex.inference.models.text_detection.processors")
-        return getattr(module, name)(**settings)
-    except Exception as error:  # PaddleX has an error of its own for a package that it lacks
-        raise refuse(
-            f"A text detector needs PaddleX to read pictures and to find polygons ({error}). "
-            f'Install it with: pip install "{REQUIREMENT}"'
-        ) from None
-
-
-def resize_for_detector(pixels: np.ndarray, settings: Mapping[str, Any]) -> np.ndarray:
-    [resized], _ = _processor("DetResizeForTest", settings)([np.ascontiguousarray(pixels)])
-    return resized
-
-
-def text_polygons(
-    chances: np.ndarray, size: tuple[int, int], settings: Mapping[str, Any]
-) -> tuple[list[Any], list[float]]:
-    """The regions in one map of text, in a picture of this height and width, and their scores."""
-    [found], [scores] = _processor("DBPostProcess", settings)([chances[None]], [(*size, 1, 1)])
-    return [polygon.tolist() for polygon in found], list(map(float, scores))
 
 
 def interpolation_named(name: str) -> str:
@@ -94,6 +67,46 @@ def _resize(array: np.ndarray, step: Step, max_pixels: int) -> tuple[np.ndarray,
     return resized.reshape(height, width, *array.shape[2:]), None
 
 
+def _page_size(given: Mapping[str, Any], height: int, width: int) -> list[int]:
+    """`given` are the settings of PaddleOCR's DetResizeForTest."""
+    if "image_shape" in given:
+        size = list(given["image_shape"])
+        kept = math.ceil(width * size[0] / height / 32) * 32
+        return [size[0], kept] if given.get("keep_ratio") else size
+    short, long = sorted((height, width))
+    if "resize_long" in given and "limit_side_len" not in given:
+        scale = given["resize_long"] / long
+        return [math.ceil(max(int(side * scale), 1) / 128) * 128 for side in (height, width)]
+    limit = given.get("limit_side_len", 736)
+    scales = {
+        "min": max(limit / short, 1),
+        "max": min(limit / long, 1),
+        "resize_long": limit / long,
+    }
+    size = [int(side * scales[given.get("limit_type", "min")]) for side in (height, width)]
+    if (shrinking := given.get("max_side_limit", LONGEST_SIDE) / max(size)) < 1:
+        size = [int(side * shrinking) for side in size]
+    return [max(round(side / 32), 1) * 32 for side in size]
+
+
+def _text_resize(array: np.ndarray, step: Step, max_pixels: int) -> tuple[np.ndarray, None]:
+    size = _page_size(step["settings"], *array.shape[:2])
+    plain = {"size": size, "library": "opencv", "interpolation": "bilinear"}
+    return _resize(array, plain, max_pixels)
+
+
+def _warp(array: np.ndarray, step: Step, max_pixels: int) -> tuple[np.ndarray, None]:
+    """For keypoints, whose task undoes it by itself."""
+    is_whole, given = "short_side" in step, array.shape[:2]
+    if is_whole:
+        grown = [math.ceil(step["short_side"] / min(given) * side / 64) * 64 for side in given]
+        grown[int(given[1] < given[0])] = step["short_side"]
+    height, width = size = grown if is_whole else step["size"]
+    check_size(height, width, max_pixels, "would be resized to")
+    matrix = geometry.centred(given, size, fits_whole=is_whole, on_a_pixel=is_whole)
+    return opencv().warpAffine(np.ascontiguousarray(array), matrix, (width, height)), None
+
+
 def _center_crop(array: np.ndarray, step: Step, _: int) -> tuple[np.ndarray, tuple[int, int]]:
     whole: Any = math.floor if step.get("rounding") == "down" else round
     height, width = step["size"]
@@ -143,7 +156,8 @@ _OF_GEOMETRY: dict[str, Callable[[np.ndarray, Step, int], tuple[np.ndarray, Any]
     "resize": _resize,
     "center_crop": _center_crop,
     "pad": _pad,
-    "text_resize": lambda array, step, _: (resize_for_detector(array, step["settings"]), None),
+    "warp": _warp,
+    "text_resize": _text_resize,
 }
 _OF_VALUES: dict[str, Callable[[np.ndarray, Step], np.ndarray]] = {
     "divide": lambda array, step: array.astype("float32") / np.float32(step["by"]),

@@ -81,7 +81,8 @@ class ModelLog:
         try:
             self.log(lambda to: write_model(to, *given), step)
         except Exception as error:
-            self._recording.log_files("weights", lambda to: [shutil.copy(f, to) for f in files])
+            kept = files.graph, files.weights
+            self._recording.log_files("weights", lambda to: [shutil.copy(f, to) for f in kept])
             if not isinstance(error, Diverged):
                 raise
             self.warn_of(error)

@@ -12,7 +12,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import mlflow
@@ -22,6 +21,7 @@ from mlflow.models import Model
 from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
+from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.utils import model_utils
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
@@ -34,7 +34,7 @@ Requirements = tuple[dict[str, Any], list[str], list[str]]
 _OF_LOGGED_MODELS = ("name", "params", "tags", "model_type", "step", "model_id")
 
 
-def log(flavor: ModuleType, arguments: dict[str, Any]) -> Any:
+def log(flavor: Any, arguments: dict[str, Any]) -> Any:
     """On a server without logged models, the model becomes a folder of the run."""
     try:
         return Model.log(flavor=flavor, **arguments)
@@ -68,6 +68,13 @@ def download(uri: str, folder: str | None) -> str:
 
 def _is_local(uri: str) -> bool:
     return os.path.exists(uri) or is_local_uri(uri, is_tracking_or_registry_uri=False)
+
+
+def with_version(uri: str) -> str:
+    """With the version in place of an alias, a stage or `latest`, all of which move."""
+    if not re.fullmatch(r"models:/[^/]+(@[^/]+|/(?i:latest|staging|production|archived))", uri):
+        return uri
+    return "models:/{}/{}".format(*get_model_name_and_version(mlflow.MlflowClient(), uri))
 
 
 def locate(uri: str) -> tuple[Callable[[str | None], str], bool]:

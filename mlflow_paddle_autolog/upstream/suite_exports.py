@@ -38,6 +38,8 @@ def _fill(network: Any, weights: Path) -> None:
 def paddleocr(config: dict[str, Any], weights: Path, folder: Path) -> None:
     exporter = import_module("ppocr.utils.export_model")
     config["Global"]["export_with_pir"] = paddle.framework.use_pir_api()
+    for network in config["Architecture"].get("Models", {}).values():
+        network.pop("pretrained", None)  # only the training process can read a model's URI
     with Patch(exporter, "load_model", lambda _, __, network, **___: _fill(network, weights)):
         exporter.export(config, None, str(folder))
 

@@ -10,8 +10,8 @@ from pictures import described, encoded, folder, picture, usual
 from PIL import Image, ImageOps
 
 from mlflow_paddle_autolog.export import picture_files
-from mlflow_paddle_autolog.integrations.vision.picture_steps import images_of
 from mlflow_paddle_autolog.model import training_data
+from mlflow_paddle_autolog.model.exports.picture_steps import images_of
 from mlflow_paddle_autolog.serving import pictures
 
 cv2 = pytest.importorskip("cv2")

@@ -2,22 +2,16 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...faults import describe
-from ...model.facts import GraphFiles
-from ...parsing import UnreadableFile, decode, section
+from ...parsing import section
 from ...training import Result, Training, imports
-from ..vision.exported import GRAPH_SUFFIXES, description_of
 from . import output
+from .exported_model import description_of, export_of, mapping_in, result_of
 from .output import LOG_NAME, OutputFolder
 from .train_log import TrainLog, progress_in
-
-if TYPE_CHECKING:
-    from ...serving.tasks.base import Task
 
 ARCHIVE_NAME = "best_accuracy.pdparams.tar"
 
@@ -27,20 +21,6 @@ def _score(value: Any) -> float | None:
         return float(value)  # it may have been written as text
     except (TypeError, ValueError):
         return None
-
-
-def _series_reader(inference: Mapping[str, Any], has_scaler: bool) -> "Task | None":
-    """How raw rows become the inputs of a time-series classifier."""
-    from ...serving.tasks.series_windows import SeriesWindows
-
-    info, shapes = section(inference, "info_params"), section(inference, "input_data")
-    if set(shapes) != {"features", "pad_mask"} or not info.get("target_cols"):
-        return None
-    if inference.get("scale") and not has_scaler:
-        return None
-    keys, length = (info.get("group_id"), info.get("time_col")), shapes["pad_mask"][-1]
-    scaler = "scaler.pkl" if inference.get("scale") else None
-    return SeriesWindows(list(info["target_cols"]), *keys, length, scaler)
 
 
 def has_ended(result: Mapping[str, Any], log: TrainLog) -> bool:
@@ -59,11 +39,7 @@ class FolderReader:
         self.log = TrainLog()
 
     def _mapping(self, name: Any) -> dict[str, Any]:
-        try:
-            return self._folder.mapping(name) or {}
-        except UnreadableFile as error:
-            self._training.warn(f"Skipped a file in {self._folder.path}: {describe(error)}")
-            return {}
+        return mapping_in(self._folder, name, self._training.warn)
 
     def _begin(self, *, expects_model: bool = True) -> None:
         """Called once the log exists, by which time the config has been written in full."""
@@ -110,7 +86,7 @@ class FolderReader:
         training, folder = self._training, self._folder
         found = Result(tags={imports.FOLDER: folder.identity()})
         result_name = folder.result_file()
-        result = self._mapping(result_name) if result_name else output.as_result(folder)
+        result = result_of(folder, training.warn)
         best = section(result, "models", "best")
         if error is None and result.get("err_msg") is not None:
             error = f"{result.get('err_type', '')}: {result['err_msg']}".lstrip(": ")
@@ -129,7 +105,7 @@ class FolderReader:
                 score = _score(self._mapping("score.json").get("metric"))
             if score is not None:
                 found.summary, found.time = {"best_score": score}, self.log.last_time
-        labels = folder.file(result.get("label_dict")) or folder.file("label_dict.txt")
+        labels = folder.labels(result)
         # Only the time-series trainers make an archive.
         weights = folder.file(ARCHIVE_NAME) or folder.file(best.get("pdparams"))
         if log := folder.file(LOG_NAME):
@@ -142,50 +118,16 @@ class FolderReader:
         found.error = error
         if error is None and training.options.log_models:
             with training.guard("the model"):
-                self._add_model(found, best, labels)
+                self._add_model(found, result)
         return found
 
-    def _drop_foreign_names(self, inference: dict[str, Any]) -> None:
-        """PaddleDetection exports COCO's names if `TestDataset` was left as it came."""
-        if not isinstance(names := inference.get("label_list"), list):
-            return
-        count = self._mapping(self._folder.config_name()).get("num_classes")
-        if isinstance(count, int) and len(names) != count:
-            del inference["label_list"]
-            self._training.warn(
-                f"The model's labels are numbers: the export has {len(names)} names for {count} "
-                "classes. To get names, point TestDataset at your annotations and export again."
+    def _add_model(self, found: Result, result: Mapping[str, Any]) -> None:
+        folder, warn = self._folder, self._training.warn
+        if export := export_of(folder, result):
+            found.graph, found.description = export.files, description_of(export, folder, warn)
+        else:
+            warn(
+                f"No model is logged: {folder.path} holds no inference model. To add one, export "
+                "it into that folder's `inference` with the suite's tools/export_model.py, or "
+                "PaddleSeg's tools/export.py, and import the folder again."
             )
-
-    def _add_model(self, found: Result, best: Mapping[str, Any], labels: Path | None) -> None:
-        folder = self._folder
-        weights = folder.file(best.get("pdiparams") or "inference/inference.pdiparams")
-        # The result file names a `.pdmodel` even where the graph was written as `.json`.
-        graphs = [weights.with_suffix(suffix) for suffix in GRAPH_SUFFIXES] if weights else []
-        graph = next(filter(None, (folder.file(str(path)) for path in graphs)), None)
-        if weights is None or graph is None:
-            self._training.warn(
-                f"No model is logged: {folder.path} holds no inference model. "
-                "To add one, export it "
-                "into that folder's `inference` with the suite's tools/export_model.py, delete "
-                "this run and import the folder."
-            )
-            return
-        config = folder.file(best.get("inference_config")) or folder.file(
-            str(weights.with_suffix(".yml"))
-        )
-        scaler = folder.file(str(weights.with_name("scaler.pkl"))) or folder.file("scaler.pkl")
-        from ..vision.inference_settings import label_names
-
-        settings = self._mapping(str(config)) if config else {}
-        self._drop_foreign_names(settings)
-        described = description_of(
-            self._training,
-            settings,
-            names=label_names(decode(labels.read_bytes())) if labels else None,
-            files={"inference.yml": config, "scaler.pkl": scaler, "label_dict.txt": labels},
-            trained=folder.file(best.get("pdparams")),
-            gives_results=folder.result_file() is None,
-        )
-        task = _series_reader(settings, scaler is not None) or described.task
-        found.graph, found.description = GraphFiles(graph, weights), replace(described, task=task)

@@ -1,11 +1,16 @@
-"""Makes a run from the output folder of a finished training."""
+"""Makes a run from the output folder of a finished training, or from an inference export."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from ...faults import Reporter
+from ...model.exports.files import InferenceExport, NoExport, export_in
+from ...model.facts import Description
 from ...options import Options
 from ...parsing import UnreadableFile
-from ...training import RunRequest, Training, imports
+from ...training import Result, RunRequest, Training, imports
+from .exported_model import description_of, export_of, result_of
 from .folder_reader import FolderReader, has_ended
 from .output import LOG_NAME, RESULT_NAMES, OutputFolder, has_saved_last_epoch, weights_of
 from .train_log import TrainLog
@@ -19,18 +24,50 @@ def import_folder(path: Path, options: Options) -> imports.Imported:
     if not path.is_dir():
         raise NotImportable(f"{path} is not a folder.")
     folder = OutputFolder(path)
-    result_name = folder.result_file()
-    if not (result_name or weights_of(folder)):
-        raise NotImportable(
-            f"{path} has neither {' nor '.join(RESULT_NAMES)}, so it is not the output of a "
-            "PaddleX training that has ended, nor the best or last weights of PaddleOCR, "
-            "PaddleDetection or PaddleClas."
-        )
     try:
-        result = folder.mapping(result_name) or {}
-        folder.mapping(folder.config_name())
-    except UnreadableFile as error:
+        if folder.result_file() or weights_of(folder):
+            return _import_training(folder, options)
+        # Beside a log, an export is that of a training that has not ended.
+        if not folder.file(LOG_NAME) and (export := export_in(path)):
+            return _import_export(export, folder.path.name, options)
+    except (NoExport, UnreadableFile) as error:
         raise NotImportable(str(error)) from None
+    raise NotImportable(
+        f"{path} has neither {' nor '.join(RESULT_NAMES)}, so it is not the output of a PaddleX "
+        "training that has ended. Nor has it the best or last weights of PaddleOCR, "
+        "PaddleDetection, PaddleClas or PaddleSeg, or an inference export's `.pdiparams` file."
+    )
+
+
+def _once(
+    digest: str,
+    record: Callable[[Options], imports.Imported],
+    export: InferenceExport | None,
+    describe: Callable[[InferenceExport], Description],
+    options: Options,
+) -> imports.Imported:
+    if export is None or not options.log_models:
+        return imports.once(digest, options, record)
+    model = imports.ExportedModel(export.files, partial(describe, export), export.digest())
+    return imports.once(digest, options, record, model)
+
+
+def _import_export(export: InferenceExport, name: str, options: Options) -> imports.Imported:
+    description = export.description(export.settings(), None, Reporter(options.silent).warn)
+
+    def record(options: Options) -> imports.Imported:
+        run = RunRequest(name=name, is_import=True)
+        with Training("export", options, run=run) as training:
+            training.begin({}, expects_model=True)
+            training.complete(Result(graph=export.files, description=description))
+        return imports.Imported.by(training)
+
+    return _once(export.digest(), record, export, lambda _: description, options)
+
+
+def _import_training(folder: OutputFolder, options: Options) -> imports.Imported:
+    result = folder.mapping(result_name := folder.result_file()) or {}
+    folder.mapping(folder.config_name())
     log = TrainLog()
     if file := folder.file(LOG_NAME):
         for _ in log.read(file):
@@ -38,11 +75,14 @@ def import_folder(path: Path, options: Options) -> imports.Imported:
     is_running = not has_ended({"done_flag": result.get("done_flag") is True}, log)
     if result_name and is_running and "err_msg" not in result:
         raise NotImportable(f"{result_name} says that the training has not ended.")
-    return imports.once(folder.identity(), options, partial(_record, folder, log))
+    warn = Reporter(options.silent).warn
+    export = None if result.get("err_msg") else export_of(folder, result_of(folder, warn))
+    describe = partial(description_of, folder=folder, warn=warn)
+    return _once(folder.identity(), partial(_record, folder, log), export, describe, options)
 
 
 def _record(folder: OutputFolder, log: TrainLog, options: Options) -> imports.Imported:
-    is_whole = folder.result_file() or has_saved_last_epoch(folder)
+    is_whole = folder.result_file() or has_saved_last_epoch(folder, log)
     status = "FINISHED" if is_whole or log.has_reached_last_epoch else "KILLED"
     run = RunRequest(start_time=log.first_time, is_import=True)
     with Training("paddlex", options, axis="epoch", run=run) as training:

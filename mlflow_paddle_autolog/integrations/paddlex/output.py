@@ -3,17 +3,21 @@
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...model.exports.plain_pickles import read_numbers
 from ...parsing import decode, read_settings, section
-from ..vision.exported import SETTINGS_NAMES, read_numbers
+from .train_log import TrainLog
 
 RESULT_NAMES = ("train_results.json", "train_result.json")
 LOG_NAME = "train.log"
 CONFIG_NAMES = ("config.yaml", "config.yml")  # PaddleOCR writes the second
-_WEIGHTS = ("best_accuracy", "best_model", "model_final", "latest")  # the preferred one first
+# In each of these, the preferred one is first.
+_WEIGHTS = ("best_accuracy", "best_model", "model_final", "latest", "best_model/model")
+_EXPORTS = ("inference*/**/", "best_model/inference*/", "export*/**/", "")
 _SETTING = re.compile(r"(?:ppcls|root) INFO: ( *)(\w+) : ?(.*)")
 _MOST_BYTES_OF_SETTINGS = 2**20
 
@@ -61,9 +65,15 @@ class OutputFolder:
             paths = filter(None, map(self.file, names))
             words = words or [word for path in paths for word in decode(path.read_bytes()).split()]
         digest = hashlib.sha256(" ".join(words).encode())
-        for path in () if words else self.glob("model_final.pdparams") or self.glob("*.pdparams"):
-            digest.update(path.read_bytes())  # PaddleDetection writes neither
+        weights = self.glob("model_final.pdparams") or self.glob("*.pdparams")
+        # PaddleDetection writes neither. PaddleSeg's settings are the same for many trainings.
+        is_told = words and (weights or self.file(LOG_NAME) or self.result_file())
+        for path in () if is_told else weights or filter(None, [weights_of(self)]):
+            digest.update(path.read_bytes())
         return digest.hexdigest()[:32]
+
+    def labels(self, result: Mapping[str, Any]) -> Path | None:
+        return self.file(result.get("label_dict")) or self.file("label_dict.txt")
 
     def result_file(self) -> str | None:
         """Success and failure write under different names, and neither removes the other."""
@@ -73,8 +83,15 @@ class OutputFolder:
         return max(present, key=present.__getitem__, default=None)
 
 
+def _by_iteration(folder: OutputFolder) -> dict[int, Path]:
+    """PaddleSeg's checkpoints."""
+    found = {path.parent.name[5:]: path for path in folder.glob("iter_*/model.pdparams")}
+    return {int(number): path for number, path in found.items() if number.isdecimal()}
+
+
 def weights_of(folder: OutputFolder) -> Path | None:
-    return next(filter(None, (folder.file(f"{name}.pdparams") for name in _WEIGHTS)), None)
+    named, numbered = (folder.file(f"{name}.pdparams") for name in _WEIGHTS), _by_iteration(folder)
+    return next(filter(None, named), None) or numbered.get(max(numbered, default=0))
 
 
 def _state(path: Path | None) -> dict[str, float]:
@@ -87,24 +104,25 @@ def as_result(folder: OutputFolder) -> dict[str, Any]:
     """What PaddleX's result file would say of the best model. A vision suite writes none."""
     if (weights := weights_of(folder)) is None:
         return {}
-    best = {
-        "pdparams": str(weights),
-        "score": _state(folder.file("best_model.pdstates")).get("metric"),
-    }
-    # A distillation exports each of its networks.
-    exported = sorted(folder.glob("inference*/**/*.pdiparams"), key=lambda p: "Teacher" in str(p))
-    if exported:
-        near = (p / name for p in exported[0].parents[:2] for name in SETTINGS_NAMES)
-        settings = next(filter(None, (folder.file(str(path)) for path in near)), "")
-        best |= {"pdiparams": str(exported[0]), "inference_config": str(settings)}
+    score = _state(folder.file("best_model.pdstates")).get("metric")
+    score = _state(folder.file("best_model/model.pdstates")).get("mIoU", score)
+    best = {"pdparams": str(weights), "score": score}
+    if exported := next(filter(None, (folder.glob(f"{at}*.pdiparams") for at in _EXPORTS)), None):
+        # A distillation exports each of its networks.
+        best["pdiparams"] = str(min(exported, key=lambda path: "Teacher" in path.parent.name))
     return {"models": {"best": best}}
 
 
-def has_saved_last_epoch(folder: OutputFolder) -> bool:
+def has_saved_last_epoch(folder: OutputFolder, log: TrainLog) -> bool:
     """PaddleDetection names those weights, and PaddleOCR notes the epoch beside its latest."""
     if folder.file("model_final.pdparams"):
         return True
-    epochs = section(folder.mapping(folder.config_name()) or {}, "Global").get("epoch_num")
+    settings = folder.mapping(folder.config_name()) or {}
+    if numbered := _by_iteration(
+        folder
+    ):  # with no settings and no log, nothing says that it stopped
+        return (log.planned_steps or settings.get("iters", max(numbered))) in numbered
+    epochs = section(settings, "Global").get("epoch_num")
     return _state(folder.file("latest.states")).get("epoch", -1) == epochs
 
 

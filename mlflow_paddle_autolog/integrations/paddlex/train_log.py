@@ -46,6 +46,7 @@ _DETECTION_SCORE = re.compile(
     rf"|mAP\(.*\) = ({_NUMBER})%"
 )
 _OCR_START = re.compile(r"train dataloader has (\d+) iters")
+_PLANNED_STEPS = re.compile(r"\[TRAIN\] epoch: \d+, iter: \d+/(\d+),")
 _LAST_EPOCH = re.compile(r"(?:epoch: \[|\[Epoch )(\d+)/\1\]")
 # PaddleOCR's first figure is the one that it judges by. Its result file has another.
 _BEST_SCORE = re.compile(rf"best metric, \w+: ({_NUMBER})")
@@ -107,6 +108,7 @@ class TrainLog:
         self.last_time: int | None = None
         self.epoch = 0
         self.has_reached_last_epoch = False
+        self.planned_steps: int | None = None  # PaddleSeg says so
         self.best_score: float | None = None
         self._offset = 0
         self._lines = LineReader()
@@ -150,6 +152,8 @@ class TrainLog:
             time = max(time, self.last_time or 0)  # the trainer's clock may have been set back
             self.first_time, self.last_time = self.first_time or time, time
         self.has_reached_last_epoch |= bool(_LAST_EPOCH.search(line))
+        if planned := _PLANNED_STEPS.search(line):
+            self.planned_steps = int(planned[1])
         if start := _OCR_START.search(line):
             self._new_epoch_length = int(start[1])
         if best := _BEST_SCORE.search(line):

@@ -8,6 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ...model.exports import picture_steps
+from ...model.exports.settings import label_names
 from ...model.facts import Description, NetworkFacts
 from ...parsing import decode, section
 from ...patching import Patch
@@ -17,7 +19,6 @@ from ...upstream import suite_exports
 from ...upstream.callers import nearest_caller
 from ..adapter import Function
 from ..front_end import FrontEnd
-from . import inference_settings, picture_steps
 from .suite import Evaluation, SuiteAdapter, progress_metrics
 
 _FIGURE = re.compile(r"([^\s,:\]]+): +(-?(?:\d[\d.]*(?:e-?\d+)?|nan|inf))")
@@ -196,7 +197,7 @@ class PaddleClasAdapter(SuiteAdapter):
         after = section(self._config, "Infer", "PostProcess")
         path = self.folder / str(after.get("class_id_map_file"))
         text = decode(path.read_bytes()) if path.is_file() else ""
-        return inference_settings.label_names(text, after.get("delimiter"))
+        return label_names(text, after.get("delimiter"))
 
 
 def install(module: ModuleType, front_end: FrontEnd) -> None:

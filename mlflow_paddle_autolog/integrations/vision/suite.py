@@ -5,7 +5,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -16,16 +16,15 @@ from ... import ranks
 from ...export import suite_job
 from ...export.process import Export
 from ...faults import Reporter
-from ...model.facts import Description, GraphFiles
+from ...model.exports.files import InferenceExport
+from ...model.facts import Description
 from ...options import DEFAULT_MONITOR, Options
-from ...parsing import read_settings
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...serving.graphs import Graph
 from ...training import Ending, Result, Rule, Training
 from ...training.checkpoints import BEST, POSITION_FILE
 from ..adapter import Adapter, Arguments, Function
-from .exported import GRAPH_SUFFIXES, SETTINGS_NAMES, description_of
 
 
 @dataclass
@@ -211,16 +210,10 @@ class SuiteAdapter(Adapter, ABC):
         return folder
 
     def _add_model(self, result: Result, folder: Path, saved: Saved) -> None:
-        weights = min(self.graph_folder(folder).rglob("*.pdiparams"))
-        graph = next(filter(Path.is_file, map(weights.with_suffix, GRAPH_SUFFIXES)))
-        file = next((path for name in SETTINGS_NAMES for path in folder.rglob(name)), None)
-        settings, names = self.meanings(read_settings(file) if file else {})
-        result.graph = GraphFiles(graph, weights)
-        result.description = description_of(
-            self.training,
-            settings=settings,
-            names=names,
-            files={"inference.yml": file},
-            trained=saved.weights,
-            gives_results=True,
+        found = InferenceExport.around(min(self.graph_folder(folder).rglob("*.pdiparams")), bool)
+        assert found
+        export = replace(found, trained=saved.weights)
+        result.graph = export.files
+        result.description = export.description(
+            *self.meanings(export.settings()), self.training.warn
         )

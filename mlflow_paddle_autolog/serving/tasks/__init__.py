@@ -45,4 +45,5 @@ def from_data(data: Mapping[str, Any]) -> Task:
     if (kind := BY_NAME.get(data["name"])) is None:
         raise mlflow_error(f"The task {data['name']!r} is unknown. Upgrade mlflow-paddle-autolog.")
     given = {each.name: data[each.name] for each in fields(kind) if each.name in data}
-    return kind(**given | ({"inner": from_data(given["inner"])} if "inner" in given else {}))
+    parts = [each.name for each in fields(kind) if Task in getattr(each.type, "__mro__", ())]
+    return kind(**given | {name: from_data(given[name]) for name in parts if name in given})

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from mlflow.types import ColSpec, DataType, Schema
-from mlflow.types.schema import Array
+from mlflow.types.schema import Array, Object, Property
 
 from ..config import Config, Setting, count, one_of
 from ..graphs import Graph
@@ -19,6 +19,8 @@ BY_NAME: dict[str, type["Task"]] = {}
 def _type_of(value: Any) -> Any:
     if isinstance(value, (list, np.ndarray)):
         return Array(_type_of(value[0]))
+    if isinstance(value, dict):
+        return Object([Property(name, _type_of(each)) for name, each in value.items()])
     if isinstance(value, str):
         return DataType.string
     return DataType.double if isinstance(value, float) else DataType.long

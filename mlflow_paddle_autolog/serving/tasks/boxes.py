@@ -13,6 +13,28 @@ from ..graphs import Graph
 from ..networks import LoadedModel
 from .records import Decoding, Record
 
+INPUTS = {"image", "im_shape", "scale_factor"}
+
+
+def best_objects(rows: np.ndarray, threshold: float, size: Any = None) -> np.ndarray:
+    """The places of those to return, the best first. A row is a class, a score and a box."""
+    rows = rows if rows.shape[1:] == (6,) else np.empty((0, 6))  # as some say there are none
+    boxes = rows[:, 2:].clip(0, [*size[::-1]] * 2) if size else rows[:, 2:]
+    is_kept = (rows[:, 0] >= 0) & (rows[:, 1] > threshold) & (boxes[:, 2:] > boxes[:, :2]).all(1)
+    order = np.argsort(-rows[:, 1], kind="stable")
+    return order[is_kept[order]]
+
+
+def record_of(rows: np.ndarray, graph: Graph, size: Any = None) -> Record:
+    """`size` is the picture's height and width."""
+    ids, names = rows[:, 0].astype(int).tolist(), dict(enumerate(graph.classes or ()))
+    return {
+        "boxes": (rows[:, 2:].clip(0, [*size[::-1]] * 2) if size else rows[:, 2:]).tolist(),
+        "labels": [names.get(index, str(index)) for index in ids],
+        "class_ids": ids,
+        "scores": rows[:, 1].tolist(),
+    }
+
 
 class Boxes(Decoding):
     name, label = "boxes", "labels"
@@ -28,7 +50,7 @@ class Boxes(Decoding):
         # The width of a row is not declared by every graph.
         is_plain = list(map(len, shapes)) == [2, 1] and shapes[0][1] in (6, -1)
         is_plain = is_plain and graph.outputs[1]["dtype"].startswith("int")
-        is_known = set(graph.input_names) <= {"image", "im_shape", "scale_factor"}
+        is_known = set(graph.input_names) <= INPUTS
         return None if is_plain and is_known else "the network's outputs are not plain boxes"
 
     def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
@@ -58,18 +80,7 @@ class Boxes(Decoding):
     def records(self, batch: Batch, graph: Graph, config: Config) -> Iterator[Record]:
         """Each row of the first output is a class, a score and a box; the second counts them."""
         rows, counts = batch.outputs[:2]
-        rows = rows if rows.shape[1:] == (6,) else np.empty((0, 6))  # as some say there are none
         for row, found in enumerate(np.split(rows, np.cumsum(counts)[:-1])):
-            found = found[(found[:, 0] >= 0) & (found[:, 1] > config["threshold"])]
-            if batch.histories:
-                height, width, _ = batch.histories[row][0]
-                found[:, 2:] = found[:, 2:].clip(0, [width, height] * 2)
-            found = found[(found[:, 4:] > found[:, 2:4]).all(axis=1)]
-            found = found[np.argsort(-found[:, 1], kind="stable")]
-            ids, names = found[:, 0].astype(int).tolist(), dict(enumerate(graph.classes or ()))
-            yield {
-                "boxes": found[:, 2:].tolist(),
-                "labels": [names.get(index, str(index)) for index in ids],
-                "class_ids": ids,
-                "scores": found[:, 1].tolist(),
-            }
+            size = batch.histories[row][0][:2] if batch.histories else None
+            kept = found[best_objects(found, config["threshold"], size)]
+            yield record_of(kept.reshape(-1, 6), graph, size)

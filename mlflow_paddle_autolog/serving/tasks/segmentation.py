@@ -1,13 +1,13 @@
 """One class for each pixel."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import geometry
+from .. import geometry, masks
 from ..batches import Batch
-from ..config import Config
+from ..config import Config, Setting
 from ..graphs import Graph
 from .base import is_channels_last
 from .multiclass import class_names, gives_logits, sigmoid
@@ -19,6 +19,7 @@ NO_CLASS = -1  # in a mask, where the transform cropped the picture
 class Segmentation(Tensors):
     name = "segmentation"
     outputs = ("raw", "labels", "results")
+    settings: ClassVar[Mapping[str, Setting]] = {**Tensors.settings, **masks.SETTINGS}
 
     def misfit(self, graph: Graph) -> str | None:
         taken, given = graph.picture_input["shape"], graph.scores["shape"]
@@ -46,6 +47,12 @@ class Segmentation(Tensors):
     def classes_in(self, mask: np.ndarray) -> np.ndarray:
         return np.unique(mask[mask != NO_CLASS])
 
+    def encoded(self, mask: np.ndarray, form: str) -> Any:
+        if form == "png":
+            return masks.as_png(mask)
+        ids = self.classes_in(mask).tolist()
+        return [{"class_id": each, **masks.as_rle(mask == each)} for each in ids]
+
     def _planes(self, batch: Batch, row: int, graph: Graph) -> Iterator[np.ndarray]:
         scores, is_last = batch.outputs[graph.scored][row], is_channels_last(graph)
         size = geometry.Change(batch.shape[2 - is_last], batch.shape[3 - is_last])
@@ -55,12 +62,17 @@ class Segmentation(Tensors):
         kind, fill = ("float32", np.nan) if scores.dtype.kind == "f" else ("int32", NO_CLASS)
         return (geometry.undo(plane.astype(kind), history, fill) for plane in scores)
 
-    def _record(self, mask: np.ndarray, graph: Graph) -> dict[str, Any]:
+    def _answer_for(self, mask: np.ndarray, graph: Graph, config: Config) -> Any:
+        is_array = (form := config["mask_format"]) in (None, "array")
+        if config["output"] == "labels":
+            return mask if is_array else self.encoded(mask, form)
         present = self.classes_in(mask)
-        labels = class_names(graph, present.max(initial=0) + 1)[present]
-        return {"mask": mask.tolist(), "labels": labels.tolist(), "class_ids": present.tolist()}
+        return {
+            "mask": mask.tolist() if is_array else self.encoded(mask, form),
+            "labels": class_names(graph, present.max(initial=0) + 1)[present].tolist(),
+            "class_ids": present.tolist(),
+        }
 
     def postprocess(self, batch: Batch, graph: Graph, config: Config) -> Any:
-        rows = range(batch.shape[0])
-        masks = [self.mask(self._planes(batch, row, graph), graph, config) for row in rows]
-        return masks if config["output"] == "labels" else [self._record(m, graph) for m in masks]
+        planes = (self._planes(batch, row, graph) for row in range(batch.shape[0]))
+        return [self._answer_for(self.mask(each, graph, config), graph, config) for each in planes]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from mlflow.types import ColSpec, DataType, Schema
 
-from .. import batches, inputs, picture_input, tables, transforms
+from .. import batches, inputs, picture_input, tables
 from ..batches import Batch, PreparedRequest
 from ..config import Config, Setting, count, is_count, is_integer, one_of
 from ..engines import Arrays
@@ -151,6 +151,15 @@ class Tensors(Task):
     ) -> Arrays:
         return [inputs.conform(pictures, graph.picture_input)]
 
+    def outputs_for(
+        self,
+        arrays: Arrays,
+        histories: list[GeometryHistory] | None,
+        network: Network,
+        config: Config,
+    ) -> Arrays:
+        return network.run(arrays)
+
     def run(self, request: Any, network: Network, config: Config) -> tuple[int, Iterator[Batch]]:
         if isinstance(request, PreparedRequest):
             return len(request), request.batches(list)
@@ -160,7 +169,8 @@ class Tensors(Task):
             done, place = 0, network.graph.inputs.index(network.graph.picture_input)
             for arrays, histories in parts:
                 shape = arrays[place].shape or (1,)
-                yield Batch(shape, network.run(arrays), histories, done)
+                given = self.outputs_for(arrays, histories, network, config)
+                yield Batch(shape, given, histories, done)
                 done += shape[0]
 
         return rows, outputs()
@@ -208,8 +218,6 @@ class Tensors(Task):
         if not (graph.images and graph.takes_pictures):
             return []
         used = {part.get("library") for part in [graph.images["reading"], *graph.images["steps"]]}
-        if "paddlex" in used:  # it brings a build of OpenCV, and accepts no other
-            return ["pillow", transforms.REQUIREMENT]
         return ["pillow", *["opencv-python-headless"] * ("opencv" in used)]
 
     def refusal(self, output: str, graph: Graph) -> str:

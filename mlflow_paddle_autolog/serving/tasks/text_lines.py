@@ -25,7 +25,13 @@ class TextLines(Decoding):
     right_to_left: bool = False
 
     def misfit(self, graph: Graph) -> str | None:
-        return "the network has several outputs" if graph.outputs[1:] else None
+        if graph.outputs[1:]:
+            return "the network has several outputs"
+        # It also has the blank, and may lack the space.
+        count, known = (graph.scores["shape"] or [-1])[-1], len(self.characters)
+        if count in (-1, known, known + 1):
+            return None
+        return f"the network has {count:,} classes, and its dictionary {known - 1:,} characters"
 
     def records(self, batch: Batch, graph: Graph, config: Config) -> Iterator[Record]:
         """Greedy CTC decoding: repeats are merged, and class 0 is the blank."""

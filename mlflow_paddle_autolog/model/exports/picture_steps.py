@@ -1,34 +1,32 @@
 """Turns the preprocessing that a suite's `inference.yml` describes into a model's own steps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from ...parsing import section
 from ...serving.transforms import Step, interpolation_named, to_channels_first
 
-_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _KNOWN_METHODS = {"nearest", "bilinear", "bicubic", "lanczos", "area", "box"}
-_BY_OPENCVS_NUMBER = ("nearest", "bilinear", "bicubic", "area", "lanczos")
 _WIDEST_LINE = 3200  # as in PaddleX
-# How PaddleOCR and PaddleX deploy a text detector whose settings name no size.
-_PAGE_SIZE = {"limit_side_len": 960, "limit_type": "max"}
 
 
-def _size(given: Any) -> list[int]:
+def height_and_width(given: Any) -> list[int]:
     """PaddleClas and PaddleSeg write the width first."""
     width, height = [given] * 2 if isinstance(given, int) else given
     return [int(height), int(width)]
 
 
-def _resize(method: str, backend: str = "cv2", **size: Any) -> Step:
+def resize(method: str, backend: str = "cv2", **size: Any) -> Step:
     if (method := interpolation_named(method)) not in _KNOWN_METHODS:
         raise ValueError(f"the interpolation {method!r}")
     library = {"cv2": "opencv", "pil": "pillow"}[backend]
     return {"op": "resize", "library": library, "interpolation": method, **size}
 
 
-def _normalize(given: Mapping[str, Any], scale: Any = 1 / 255) -> list[Step]:
+def normalize(given: Mapping[str, Any], scale: Any = 1 / 255) -> list[Step]:
     above, _, below = str(scale).partition("/")  # it may be written as 1.0/255.0
     mean, std = (np.array(given[name], float).ravel().tolist() for name in ("mean", "std"))
     return [
@@ -44,10 +42,10 @@ def named_operations(operations: list[Mapping[str, Any]]) -> list[tuple[str, Map
 def _of_line(given: Mapping[str, Any], widest: int) -> Iterator[Step]:
     _, height, width = map(int, given["image_shape"])
     if given.get("padding", True):
-        yield _resize("linear", line_height=height, widths=[width, max(width, widest)])
+        yield resize("linear", line_height=height, widths=[width, max(width, widest)])
     else:
-        yield _resize("linear", size=[height, width])
-    yield from _normalize({"mean": 0.5, "std": 0.5})
+        yield resize("linear", size=[height, width])
+    yield from normalize({"mean": 0.5, "std": 0.5})
     yield {"op": "pad", "least_width": width, "fill": 0}
 
 
@@ -63,54 +61,53 @@ def _of_classifier_or_ocr(settings: Mapping[str, Any]) -> Iterator[Step]:
                 yield {"op": "reverse_last_axis"}
         elif name == "ResizeImage":
             short = given.get("resize_short")
-            size = {"short_side": int(short)} if short else {"size": _size(given["size"])}
+            size = (
+                {"short_side": int(short)} if short else {"size": height_and_width(given["size"])}
+            )
             method, backend = given.get("interpolation") or "linear", given.get("backend", "cv2")
-            yield _resize(method, backend.lower(), **size)
+            yield resize(method, backend.lower(), **size)
         elif name == "CropImage":
-            yield {"op": "center_crop", "size": _size(given.get("size", 224)), "rounding": "down"}
+            yield {
+                "op": "center_crop",
+                "size": height_and_width(given.get("size", 224)),
+                "rounding": "down",
+            }
         elif name == "NormalizeImage" and given.get("order") != "chw":
-            yield from _normalize({**_IMAGENET, **given}, given.get("scale") or 1 / 255)
+            yield from normalize({**IMAGENET, **given}, given.get("scale") or 1 / 255)
         elif name in ("RecResizeImg", "SVTRRecResizeImg"):
             yield from _of_line(given, _WIDEST_LINE)
         elif name == "ClsResizeImg":
             yield from _of_line(given, given["image_shape"][2])
         elif name == "DetResizeForTest":
-            limits = dict(given or _PAGE_SIZE)
-            yield {"op": "text_resize", "library": "paddlex", "settings": limits}
+            yield {"op": "text_resize", "library": "opencv", "settings": dict(given)}
         elif not (name in ("ToCHWImage", "KeepKeys") or name.endswith("LabelEncode")):
             raise ValueError(f"the step {name}")
 
 
-def _of_detector(operations: list[Mapping[str, Any]]) -> Iterator[Step]:
-    for given in operations:
+def _of_segmenter(settings: Mapping[str, Any]) -> Iterator[Step]:
+    # PaddleX, whose exports have a name, resizes bytes, and has defaults of its own.
+    is_paddlex = "model_name" in section(settings, "Global")
+    yield from [] if is_paddlex else [{"op": "divide", "by": 1}]
+    for given in settings["Deploy"]["transforms"]:
         if (name := given["type"]) == "Resize":
-            kind = "within" if given.get("keep_ratio", True) else "size"
-            size: Any = {kind: _size(given["target_size"])[::-1]}
-            yield _resize(_BY_OPENCVS_NUMBER[given.get("interp", 1)], **size)
-        elif name == "NormalizeImage":
-            is_shifted = given.get("norm_type", "mean_std") == "mean_std"
-            shift = {**_IMAGENET, **given} if is_shifted else {"mean": 0, "std": 1}
-            yield from _normalize(shift, 1 / 255 if given.get("is_scale", True) else 1)
-        elif name == "Pad":
-            fill = np.array(given.get("fill_value", 127.5), float).tolist()
-            yield {"op": "divide", "by": 1}  # so that the fill is not rounded
-            yield {"op": "pad", "size": _size(given["size"])[::-1], "fill": fill}
-        elif name == "PadStride":
-            yield {"op": "pad", "multiple_of": max(given["stride"], 1), "fill": 0}
-        elif name != "Permute":
-            raise ValueError(f"the step {name}")
-
-
-def _of_segmenter(operations: list[Mapping[str, Any]]) -> Iterator[Step]:
-    for given in operations:
-        if given["type"] == "Resize":
-            kind = "within" if given.get("keep_ratio", True) else "size"
-            size = {kind: _size(given["target_size"]), "multiple_of": given.get("size_divisor", 32)}
-            yield _resize(given.get("interp", "linear"), **size)
-        elif given["type"] == "Normalize":
-            yield from _normalize({"mean": 0.5, "std": 0.5, **given})
+            kind = "within" if given.get("keep_ratio", is_paddlex) else "size"
+            size: Any = {kind: height_and_width(given.get("target_size", 512))}
+            unit = given.get("size_divisor", 32 if is_paddlex else None)
+            yield resize(given.get("interp", "linear"), **size, multiple_of=unit)
+        elif name == "ResizeByShort" and "max_size" not in given:
+            yield resize("linear", short_side=int(given["short_size"]))
+        elif name == "ResizeByLong":
+            yield resize("linear", long_side=[int(given["long_size"])] * 2)
+        elif name == "LimitLong":
+            limits = [given.get("min_long") or 1, given.get("max_long") or 2**31]
+            yield resize("linear", long_side=list(map(int, limits)))
+        elif name == "Padding":
+            fill = float(given.get("im_padding_value", 127.5))
+            yield {"op": "pad", "size": height_and_width(given["target_size"]), "fill": fill}
+        elif name == "Normalize":
+            yield from normalize({"mean": 0.5, "std": 0.5, **given})
         else:
-            raise ValueError(f"the step {given['type']}")
+            raise ValueError(f"the step {name}")
 
 
 def _reading(decoding: Mapping[str, Any]) -> dict[str, Any]:
@@ -120,19 +117,20 @@ def _reading(decoding: Mapping[str, Any]) -> dict[str, Any]:
     return {"library": "opencv", "mode": "RGB", **as_stored}
 
 
-def images_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+def stored(make_steps: Callable[[], Iterable[Step]], reading: Any = None) -> dict[str, Any]:
     """The `images` of a `Graph`: the steps, or why there are none."""
-    reading = _reading({})
     try:
-        if "PreProcess" in settings:
-            steps = list(_of_classifier_or_ocr(settings))
-            operations = dict(named_operations(settings["PreProcess"]["transform_ops"]))
-            reading = _reading(operations.get("DecodeImage", {}))
-        elif "Preprocess" in settings:
-            steps = list(_of_detector(settings["Preprocess"]))
-        else:
-            steps = list(_of_segmenter(settings["Deploy"]["transforms"]))
+        return {"reading": reading or _reading({}), "steps": [*make_steps(), to_channels_first()]}
     except (ValueError, TypeError, LookupError, AttributeError, ZeroDivisionError) as error:
         what = error if isinstance(error, ValueError) else f"settings ({error!r})"
         return {"refusal": f"its inference.yml has {what}, which cannot be stored."}
-    return {"reading": reading, "steps": [*steps, to_channels_first()]}
+
+
+def images_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """For the settings of a classifier, a segmenter or a network of PaddleOCR."""
+    if "PreProcess" not in settings:
+        return stored(lambda: _of_segmenter(settings))
+    if "refusal" in (images := stored(lambda: _of_classifier_or_ocr(settings))):
+        return images
+    operations = dict(named_operations(settings["PreProcess"]["transform_ops"]))
+    return images | {"reading": _reading(operations.get("DecodeImage", {}))}

@@ -1,0 +1,1 @@
+"""Finds the text in pages: documents, regions of text, and lines."""
