@@ -1,7 +1,7 @@
 Global:
   use_gpu: false
   seed: 1
-  epoch_num: 6
+  epoch_num: 10
   log_smooth_window: 10
   print_batch_step: 50
   save_model_dir: output/recognizer
@@ -17,7 +17,7 @@ Architecture:
   Neck: {name: SequenceEncoder, encoder_type: reshape}
   Head: {name: CTCHead}
 Loss: {name: CTCLoss}
-Optimizer: {name: Adam, lr: {name: Cosine, learning_rate: 0.01}}
+Optimizer: {name: Adam, lr: {name: Cosine, learning_rate: 0.005}}
 PostProcess: {name: CTCLabelDecode}
 Metric: {name: RecMetric, main_indicator: acc}
 Train:

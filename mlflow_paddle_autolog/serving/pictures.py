@@ -5,7 +5,7 @@ import binascii
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -128,7 +128,9 @@ def _decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
 
 
 @contextmanager
-def as_bad_picture(picture: Any, max_pixels: int) -> Iterator[None]:
+def as_bad_picture(
+    picture: Any, max_pixels: int, formats: Sequence[str] = FORMATS
+) -> Iterator[None]:
     """Whatever reading it raises in the block."""
     try:
         yield
@@ -136,7 +138,7 @@ def as_bad_picture(picture: Any, max_pixels: int) -> Iterator[None]:
         raise
     except Image.UnidentifiedImageError:
         hint = ". Text is read as base64, never as a path" if isinstance(picture, str) else ""
-        raise BadPicture(f"is none of {', '.join(FORMATS)}{hint}") from None
+        raise BadPicture(f"is none of {', '.join(formats)}{hint}") from None
     except Image.DecompressionBombError as error:
         raise BadPicture(f"has too many pixels (`max_pixels` is {max_pixels:,}): {error}") from None
     except Exception as error:  # each of Pillow's decoders has errors of its own

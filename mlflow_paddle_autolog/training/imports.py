@@ -65,6 +65,8 @@ def _catch_up(imported: Imported, model: ExportedModel, options: Options) -> Non
 
     client, run_id = mlflow.MlflowClient(), imported.run
     if (uri := _model_in(run_id, model, options)) is None:
+        # Or the model would go to the experiment that is named now, apart from its run.
+        mlflow.set_experiment(experiment_id=client.get_run(run_id).info.experiment_id)
         source = Source(model.files, NetworkFacts(model.describe()))
         log = partial(
             log_written, source, SaveOptions.autologged(options), Reporter(options.silent)

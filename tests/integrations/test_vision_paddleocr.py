@@ -45,12 +45,9 @@ def test_from_the_suites_own_tool_to_text_over_rest(store, tmp_path):
         body = {"inputs": [base64.b64encode(path.read_bytes()).decode() for path in paths]}
         found = requests.post(f"{service.uri}/invocations", json=body).json()["predictions"]
     assert [each["text"] for each in found] == texts
-    # PaddleX knows no `CTCLabelEncode`, which does nothing to a picture.
-    steps = config["Eval"]["dataset"]["transforms"][::2]
-    settings = {"PreProcess": {"transform_ops": steps}}
     assert found == [
         {"text": each["rec_text"], "score": pytest.approx(each["rec_score"], abs=1e-5)}
-        for each in reference.predict(uri, "PP-OCRv4_mobile_rec", paths, settings)
+        for each in reference.predict(uri, "PP-OCRv4_mobile_rec", paths)
     ]
 
 
@@ -64,15 +61,16 @@ def test_a_text_detector_gives_polygons_in_the_pictures_own_coordinates(store, s
     model = mlflow.pyfunc.load_model(store.model_uri)
     found = model.predict(paths)
     assert np.mean(found[0]["polygons"], axis=(0, 1)) == pytest.approx([1200, 350], abs=3)
+    as_evaluated = {"limit_side_len": 736, "limit_type": "min"}
     assert found == [
         {"polygons": each["dt_polys"].tolist(), "scores": pytest.approx(each["dt_scores"])}
-        for each in reference.predict(store.model_uri, "PP-OCRv4_mobile_det", paths)
+        for each in reference.predict(store.model_uri, "PP-OCRv4_mobile_det", paths, **as_evaluated)
     ]
     assert found[1] == {"polygons": [], "scores": []}
     with pytest.raises(MlflowException, match="gives polygons, not labels"):
         model.predict(paths, params={"output": "labels"})
     needs = Path(mlflow.pyfunc.get_model_dependencies(store.model_uri)).read_text()
-    assert "paddlex[ocr-core]==3.7.2" in needs and said == []
+    assert "paddlex" not in needs and "opencv-python-headless" in needs and said == []
 
 
 def test_the_model_has_the_suites_best_weights_and_a_tie_goes_to_the_later(store):

@@ -146,4 +146,8 @@ def document(given: Any, config: Config) -> Picture:
         data = pictures.bytes_of(given)
     if _TIFF.match(data):
         return Tiff(data, config)
-    return Pdf(data, config) if _PDF.match(data) else Picture(data, config)
+    if _PDF.match(data):
+        return Pdf(data, config)
+    with pictures.as_bad_picture(given, config["max_pixels"], ("PDF", *pictures.FORMATS)):
+        Image.open(io.BytesIO(data), formats=pictures.FORMATS)
+    return Picture(data, config)

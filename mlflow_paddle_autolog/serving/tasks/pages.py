@@ -67,7 +67,8 @@ class Pages(Task):
     upside_down: int = 1  # the class that says so, if there is a network for the orientation
 
     def predict(self, request: Any, model: LoadedModel, config: Config) -> Any:
-        if not len(given := picture_input.pictures_in(request, model.network.graph) or ()):
+        given = picture_input.pictures_in(request, model.network.graph)
+        if given is None or not len(given):
             raise refuse("A page reader takes one or more pictures, PDFs or TIFFs.")
         for row, each in enumerate(given):  # so that no fault shows only after minutes of reading
             with _naming(row):

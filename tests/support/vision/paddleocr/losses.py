@@ -13,7 +13,10 @@ def build_loss(config):
         if next(calls) == config.get("fails_at"):
             raise OSError("boom")
         if config["name"] == "DBLoss":
-            value = functional.mse_loss(predicted["maps"][:, 0], batch[1])
+            if len(batch) == 2:
+                value = functional.mse_loss(predicted["maps"][:, 0], batch[1])
+            else:  # the suite's own keys
+                value = functional.binary_cross_entropy(predicted["maps"][:, 0], batch[3])
         else:
             widths = paddle.full(predicted.shape[:1], predicted.shape[1], "int64")
             labels, lengths = batch[1].astype("int32"), batch[2].astype("int64")

@@ -12,7 +12,8 @@ class Metric:
         if isinstance(result, tuple):  # texts and their labels
             self._hits += [found[0] == label[0] for found, label in zip(*result, strict=True)]
         else:
-            self._hits += [len(page["points"]) == 1 for page in result]
+            pairs = zip(result, batch[2], strict=True)
+            self._hits += [len(page["points"]) == len(regions) for page, regions in pairs]
 
     def get_metric(self):
         share, self._hits = next(self._scores, float(np.mean(self._hits))), []
