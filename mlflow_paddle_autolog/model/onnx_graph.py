@@ -33,7 +33,7 @@ _LEFT_OUT = re.compile(r"'p2o\.pd_op\.(\w+)[.\d_]*' is not a graph input")
 _ERROR = re.compile(r"\[ERROR\](?:\[Paddle2ONNX\])?\s+(.*?)\.?(?:\x1b|\n)")
 
 
-def _made_up_pictures(graph: Graph, task: Task) -> list[Sample]:
+def made_up_pictures(graph: Graph, task: Task) -> list[Sample]:
     """Coloured squares with noise, through the model's own transform."""
     generator, found = np.random.default_rng(0), []
     reader, config = task if isinstance(task, Tensors) else Tensors(), tasks.checked_config({})
@@ -76,7 +76,7 @@ def _check(conversion: Conversion, result: ExportResult, task: Task, export: Exp
     try:
         if copy := result.checked_copy:
             export.call(onnx_jobs.check_against_network, conversion, copy, result.sample)
-        elif (pictures := _made_up_pictures(graph, task)) and isinstance(task, Boxes):
+        elif (pictures := made_up_pictures(graph, task)) and isinstance(task, Boxes):
             export.call(onnx_jobs.check_detector, conversion, pictures)
         else:
             candidates = given + pictures + example_batches.made_up(graph.inputs)

@@ -24,6 +24,7 @@ from ..serving.engines import Kernels
 from ..serving.graphs import Graph, graph_inputs
 from ..serving.pickles import CAUSES
 from ..upstream import paddle_graphs, paddle_static
+from ..upstream.paddle_graph_files import is_cut_off
 from ..upstream.paddle_static import Declaration
 from ..workers.process import WorkerLost
 from . import example_batches
@@ -44,6 +45,8 @@ class ExportResult:
 
 
 def take_over(files: GraphFiles, prefix: Path, export: Export) -> ExportResult:
+    if is_cut_off(files.weights):  # Paddle would fill the last weight with whatever is in memory
+        raise MlflowException(f"The file {files.weights.name} is cut off.")
     shutil.copyfile(files.graph, prefix.with_suffix(files.graph.suffix))
     shutil.copyfile(files.weights, prefix.with_suffix(".pdiparams"))
     graph, has_diverged = export.call(jobs.describe_graph, prefix)

@@ -18,6 +18,7 @@ from ..options import Options, options_in_force
 from ..serving.errors import refuse
 from ..upstream import mlflow_models
 from ..upstream.language_suites import generative_class
+from .exports import trial
 from .exports.files import NoExport, export_in
 from .facts import NetworkFacts, facts_of
 from .model_config import ready_for_saving
@@ -42,7 +43,8 @@ def can_be_registered(model: Model, name: str | None, reporter: Reporter) -> boo
     return not has_only_weights
 
 
-def _source(model: Any) -> Source:
+def _source(model: Any, reporter: Reporter | None = None) -> Source:
+    """With a reporter, an export is also tried."""
     if not isinstance(model, (str, os.PathLike)):
         state = Source(model, NetworkFacts()).state
         return Source(model, facts_of(state.network, state.model) if state else NetworkFacts())
@@ -51,12 +53,13 @@ def _source(model: Any) -> Source:
     # Exports from a hub have a config.json too, and a language model may have one below it.
     is_pretrained = (folder / "config.json").exists() and not any(folder.glob("*.pdiparams"))
     try:
-        export = None if is_pretrained else export_in(folder)
+        if (export := None if is_pretrained else export_in(folder)) is None:
+            return Source(folder, NetworkFacts())
+        known = export.description(export.settings(), None, Reporter().warn)
+        if reporter:
+            trial.check(export.files, known, reporter)
     except NoExport as error:
         raise refuse(str(error)) from None
-    if export is None:
-        return Source(folder, NetworkFacts())
-    known = export.description(export.settings(), None, Reporter().warn)
     return Source(export.files, NetworkFacts(known))
 
 
@@ -135,9 +138,9 @@ def save_model(
     arguments = {k: v for k, v in locals().items() if k not in ("pd_model", "path", "kwargs")}
     kwargs.pop(_VALIDATING, None)
     options = SaveOptions.asked(arguments | kwargs, options_in_force() or Options())
-    source = _source(pd_model)
+    source = _source(pd_model, reporter := Reporter())
     with whole_or_nothing(path) as folder:
-        write_model(folder, source, options, Reporter())
+        write_model(folder, source, options, reporter)
 
 
 def log_model(

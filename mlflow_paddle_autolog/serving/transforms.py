@@ -172,7 +172,7 @@ def apply(
     steps: Sequence[Step], array: np.ndarray, max_pixels: int
 ) -> tuple[np.ndarray, GeometryHistory]:
     """Return the network's input for a decoded picture, and how its geometry was changed."""
-    history = []
+    history, unchanged = [], [Change(array.shape[0], array.shape[1])]
     for step in steps:
         if step["op"] in _OF_VALUES:
             array = _OF_VALUES[step["op"]](array, step)
@@ -181,4 +181,4 @@ def apply(
         after, corner = _OF_GEOMETRY[step["op"]](before, step, max_pixels)
         array = after.transpose(2, 0, 1) if step.get("channels_first") else after
         history.append(Change(before.shape[0], before.shape[1], corner))
-    return array, history
+    return array, history or unchanged

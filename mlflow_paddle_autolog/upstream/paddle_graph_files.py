@@ -185,6 +185,11 @@ def tensors_in(file: IO[bytes]) -> Iterator[tuple[int, int]]:
         yield offset, size
 
 
+def is_cut_off(weights: Path) -> bool:
+    with open(weights, "rb") as file:
+        return max(map(sum, tensors_in(file)), default=0) > weights.stat().st_size
+
+
 def read_part(file: IO[bytes], offset: int, size: int) -> bytes:
     file.seek(offset)
     return file.read(size)

@@ -286,3 +286,45 @@ def test_remembering_a_config_keeps_nothing_alive():
     del builder
     gc.collect(), gc.collect()  # the config is let go when its parts are collected
     assert [each() for each in watched] == [None] * 4
+
+
+def test_a_network_or_its_backbone_starts_from_a_models_uri(store):
+    from paddleseg.utils import load_entire_model, utils
+
+    mlflow.paddle.autolog()
+    segmentation.run(segmentation.Segmenter())
+    best = paddle.load("output/best_model/model.pdparams", return_numpy=True)
+    uri, model, whole, other = (
+        store.model_uri,
+        store.model,
+        *(segmentation.Segmenter() for _ in "ab"),
+    )
+    load_entire_model(whole, uri)
+    utils.load_pretrained_model(other.body, uri)
+    for network in (whole, other):
+        assert all(np.array_equal(v, best[k]) for k, v in network.state_dict().items())
+    mlflow.paddle.autolog(log_models=False)
+    segmentation.run(other)
+    assert [each.model_id for each in store.runs()[1].inputs.model_inputs] == [model.model_id]
+
+
+def test_an_exports_steps_give_what_paddlesegs_own_do():
+    from paddleseg import transforms as T
+
+    from mlflow_paddle_autolog.model.exports.picture_steps import images_of
+    from mlflow_paddle_autolog.serving import pictures, transforms
+
+    picture(size=(53, 37)).save("sent.png")
+    for step in (
+        {"type": "Resize", "target_size": [24, 16]},
+        {"type": "Resize", "target_size": [24, 40], "keep_ratio": True, "size_divisor": 8},
+        {"type": "ResizeByShort", "short_size": 20},
+        {"type": "ResizeByLong", "long_size": 20},
+        {"type": "LimitLong", "max_long": 30},
+        {"type": "Padding", "target_size": [70, 60]},
+    ):
+        images = images_of({"Deploy": {"transforms": [step, {"type": "Normalize"}]}})
+        pixels = pictures.decode(Path("sent.png"), images["reading"], 10**6)
+        own = getattr(T, step.pop("type"))(**step)
+        expected = T.Compose([own, T.Normalize()])({"img": "sent.png"})["img"]
+        assert_close(transforms.apply(images["steps"], pixels, 10**6)[0], expected)

@@ -22,7 +22,10 @@ def test_paddleocr_under_the_command(store):
     ocr.run("Optimizer.lr=0.1")
     trained, first, model = ocr.saved("best_accuracy"), store.run.info.run_id, store.model.model_id
     store.client.set_registered_model_alias(store.experiment, "champion", "1")
-    tool, uri = vision.checkout("paddleocr") / "tools/train.py", f"models:/{store.experiment}@champion"
+    tool, uri = (
+        vision.checkout("paddleocr") / "tools/train.py",
+        f"models:/{store.experiment}@champion",
+    )
     changes = f"Global.pretrained_model={uri}", "Optimizer.lr=0.0", "Global.epoch_num=1"
     jobs.command("run", "--no-log-models", tool, "-c", vision.HERE / "lines.yml", "-o", *changes)
     assert (ocr.saved("latest"), inputs_of(store.runs()[1])) == (trained, ([model], uri))
@@ -55,17 +58,19 @@ def test_paddledetection(store):
 
 def test_paddleclas_and_what_does_not_fit(store):
     mlflow.paddle.autolog()
-    trained = classification.train()
+    classification.run()
     uri, model = store.model_uri, store.model.model_id
     best = paddle.load("output/PPLCNet_x0_25/best_model.pdparams", return_numpy=True)
     mlflow.paddle.autolog(log_models=False)
     for change in (f"Global.pretrained_model={uri}", f"Arch.pretrained={uri}"):
-        engine = classification.build(change, "Global.epochs=1")
+        engine = classification.build(change)
         assert all(np.array_equal(v, best[k]) for k, v in engine.model.state_dict().items())
-    classification.tool["train"](engine)
-    assert inputs_of(store.runs()[1]) == ([model], uri) and trained
+    classification.run(change, "Global.epochs=1")
+    assert inputs_of(store.runs()[1]) == ([model], uri)
 
-    with pytest.raises(MlflowException, match=rf"Cannot start from {uri}. None of its weights fits"):
+    with pytest.raises(
+        MlflowException, match=rf"Cannot start from {uri}. None of its weights fits"
+    ):
         ocr.run(f"Global.pretrained_model={uri}")
     with pytest.raises(MlflowException, match=r"Cannot start from models:/nobody/1\..* not found"):
         ocr.run("Global.pretrained_model=models:/nobody/1")

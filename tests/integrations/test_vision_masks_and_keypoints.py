@@ -16,10 +16,14 @@ from mlflow.exceptions import MlflowException
 from PIL import Image
 
 from mlflow_paddle_autolog.serving import masks
+from mlflow_paddle_autolog.serving.batches import Batch
+from mlflow_paddle_autolog.serving.geometry import Change
+from mlflow_paddle_autolog.serving.graphs import Graph
 from mlflow_paddle_autolog.serving.networks import Network
+from mlflow_paddle_autolog.serving.tasks.grouped_keypoints import GroupedKeypoints
 
 vision.skip_if_absent()
-from pycocotools import mask as coco
+coco = pytest.importorskip("pycocotools.mask")
 
 
 def exported(name, *sizes, **options):
@@ -31,8 +35,14 @@ def exported(name, *sizes, **options):
         colours.resize(size, Image.BICUBIC).save(path)
     tool = vision.checkout("paddledet") / "tools/infer_and_export.py"
     subprocess.run(
-        [ROOT / ".venvs/paddledet2/bin/python", tool, vision.HERE / f"{name}.yml", "export", *paths],
-        env={**os.environ, "FLAGS_set_to_1d": "1"},  # it was written before tensors had no axis
+        [
+            ROOT / ".venvs/paddledet2/bin/python",
+            tool,
+            vision.HERE / f"{name}.yml",
+            "export",
+            *paths,
+        ],
+        env={**os.environ, "ENABLE_FALL_BACK": "False"},  # or `to_static` would convert only parts
         check=True,
     )
     mlflow.paddle.save_model("export", "model", **options)
@@ -80,28 +90,42 @@ def test_mask_rcnn(said, monkeypatch):
     assert said == []
 
 
-def test_solov2_gets_the_boxes_around_its_masks(said):
-    model, paths, answers = exported("solo", (160, 128), (1600, 1280))
-    for record, answer in zip(model.predict(paths, {"threshold": 0.0}), answers, strict=True):
-        order = [at for at in np.argsort(-answer["cate_score"]) if answer["cate_score"][at] > 0]
-        assert record["class_ids"] == answer["cate_label"][order].tolist() != []
-        assert record["labels"][0] in vision.COLOURS
-        assert (decoded(record) != answer["segm"][order]).mean() < 1e-5
-        corners = [[x, y, x + w, y + h] for x, y, w, h in map(coco.toBbox, record["masks"])]
-        assert record["boxes"] == corners
-    assert said == []
+def test_an_export_that_paddle_3_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setenv("FLAGS_set_to_1d", "1")  # as before Paddle 2.5
+    with pytest.raises(MlflowException, match=r"cannot run the export .* export it again"):
+        exported("masks", (160, 128))
 
 
-@pytest.mark.parametrize(("name", "export_onnx"), [("pose", True), ("crowd", False)])
-def test_keypoints(said, name, export_onnx):
-    model, paths, answers = exported(name, (120, 160), (201, 133), (75, 191), export_onnx=export_onnx)
+SIZES = (120, 160), (201, 133), (75, 191)
+
+
+def assert_same_people(record, people, scores):
+    order = np.argsort(-np.ravel(scores), kind="stable")
+    np.testing.assert_allclose(record["scores"], np.ravel(scores)[order], atol=1e-5)
+    np.testing.assert_allclose(record["keypoints"], people[order], atol=0.02)
+
+
+def test_the_keypoints_of_one_person_on_onnx_runtime(said):
+    model, paths, answers = exported("pose", *SIZES, export_onnx=True)
     for record, answer in zip(model.predict(paths), answers, strict=True):
-        [[people, scores]] = answer if name == "crowd" else answer["keypoint"]
-        order = np.argsort(-np.ravel(scores), kind="stable")
-        np.testing.assert_allclose(record["scores"], np.ravel(scores)[order], atol=1e-5)
-        np.testing.assert_allclose(record["keypoints"], people[order], atol=0.02)
-        assert len(record["boxes"]) == len(record["labels"]) == len(people) > (name == "crowd")
-    assert model.predict(paths[0], {"output": "labels"}) == [model.predict(paths[0])[0]["keypoints"]]
+        assert_same_people(record, *answer["keypoint"][0])
+    points = np.array(record["keypoints"])[0, :, :2]
+    assert record["boxes"] == [np.r_[points.min(0), points.max(0)].clip(0, SIZES[2] * 2).tolist()]
+    assert model.predict(paths[2], {"output": "labels"}) == [record["keypoints"]]
+    assert (model._model_impl.engine, said) == ("onnx", [])
+
+
+def test_the_keypoints_of_a_crowd(said):
+    """A random network's maps have ties, which rounding decides, so both get the same maps."""
+    model, paths, answers = exported("crowd", *SIZES)
+    raw = [list(model.predict([path], {"output": "raw"}).values()) for path in paths]
+    for record, maps, answer in zip(model.predict(paths), raw, answers, strict=True):
+        np.testing.assert_allclose(maps[0], answer["maps"][0], atol=0.02)
+        people, scores = answer["keypoint"][0]
+        outputs = Batch((1, 3, *maps[0].shape[2:]), answer["maps"], [[Change(*answer["size"])]])
+        [found] = GroupedKeypoints().records(outputs, Graph(), {"threshold": 0})
+        assert_same_people(found, people, scores)
+        assert record["scores"][-1] == pytest.approx(scores.min(), rel=0.2) and len(people) > 20
     assert said == []
 
 

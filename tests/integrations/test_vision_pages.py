@@ -47,9 +47,16 @@ def test_from_the_guide_to_paddlexs_lines_over_http_without_paddle(tmp_path, mon
     theirs = reference.page_reader("models:/detector/1", "models:/recognizer/1")
     for path, record in zip(paths, found["predictions"], strict=True):
         assert record["lines"] == [
-            {"page": at, "text": text, "score": pytest.approx(score, abs=1e-3), "polygon": p.tolist()}
+            {
+                "page": at,
+                "text": text,
+                "score": pytest.approx(score, abs=1e-3),
+                "polygon": p.tolist(),
+            }
             for at, page in enumerate(theirs.predict(path))
-            for text, score, p in zip(page["rec_texts"], page["rec_scores"], page["rec_polys"], strict=True)
+            for text, score, p in zip(
+                page["rec_texts"], page["rec_scores"], page["rec_polys"], strict=True
+            )
         ]
 
 

@@ -53,7 +53,11 @@ def _once(
 
 
 def _import_export(export: InferenceExport, name: str, options: Options) -> imports.Imported:
-    description = export.description(export.settings(), None, Reporter(options.silent).warn)
+    from ...model.exports import trial
+
+    reporter = Reporter(options.silent)
+    description = export.description(export.settings(), None, reporter.warn)
+    trial.check(export.files, description, reporter)
 
     def record(options: Options) -> imports.Imported:
         run = RunRequest(name=name, is_import=True)

@@ -83,6 +83,9 @@ class InferenceExport:
         if self.labels and not names:
             names = reading.label_names(decode(self.labels.read_bytes()))
         found = reading.describe(settings, names, has_scaler=self.scaler is not None)
+        if not settings:
+            reason = f"none of {', '.join(_SETTINGS_NAMES[:3])} lies beside its graph."
+            found = replace(found, graph=replace(found.graph, images={"refusal": reason}))
         return replace(found, write_files=write_files, gives_results="info_params" not in settings)
 
 

@@ -27,7 +27,12 @@ def _matched(tags: np.ndarray, heats: np.ndarray, people: list[_Person]) -> dict
     from scipy.optimize import linear_sum_assignment
 
     distances = np.linalg.norm(tags[:, None] - [each.tag for each in people], axis=2)
-    pairs = zip(*linear_sum_assignment(distances.round() * 100 - heats[:, None]), strict=True)
+    costs = distances.round() * 100 - heats[:, None]
+    # Ties are common. With a free column for each surplus peak, they fall as in the suite.
+    costs = np.pad(costs, [(0, 0), (0, max(len(tags) - len(people), 0))])
+    pairs = (
+        pair for pair in zip(*linear_sum_assignment(costs), strict=True) if pair[1] < len(people)
+    )
     return {peak: people[at] for peak, at in pairs if distances[peak, at] < _FARTHEST_TAG}
 
 

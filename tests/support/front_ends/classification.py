@@ -16,10 +16,14 @@ def _fail(*_):
     raise OSError("boom")
 
 
-def run(*changes, config=vision.HERE / "classes.yml", fail=False):
+def build(*changes, config=vision.HERE / "classes.yml"):
     vision.make_data()
     paddle.utils.unique_name.switch()  # resuming needs the names of a new process
-    engine = _tool["build"](config, *changes)
+    return _tool["build"](config, *changes)
+
+
+def run(*changes, fail=False, **where):
+    engine = build(*changes, **where)
     if fail:
         engine.eval_func = _fail
     _tool["train"](engine)

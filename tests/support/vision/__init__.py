@@ -21,6 +21,12 @@ HERE = Path(__file__).parent
 COLOURS = {"red": (230, 20, 20), "green": (20, 230, 20), "=蓝": (20, 20, 230)}
 # The "characters" of a line are blocks of these colours.
 LETTERS = dict(zip("ab文", COLOURS.values(), strict=True))
+# Mask R-CNN was written when a single number had an axis.
+_WITH_AN_AXIS = [
+    ("proposal_generator/rpn_head.py", "shape(topk_rois)[0])", "shape(topk_rois)[:1])"),
+    ("post_process.py", "bbox_num_i = bbox_num[i]", "bbox_num_i = bbox_num[i : i + 1]"),
+    ("post_process.py", "[i][0], scale_factor[i][1]", "[i, :1], scale_factor[i, 1:]"),
+]
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
@@ -40,7 +46,10 @@ def checkout(suite):
         shutil.copytree(HERE / suite, root / "ppocr", dirs_exist_ok=True)
     else:
         package = UNPACKED / {"paddledet": "ppdet", "paddleclas": "PaddleClas/ppcls"}[suite]
-        (root / package.name).symlink_to(package)
+        shutil.copytree(package, root / package.name)
+        for name, line, mended in _WITH_AN_AXIS if suite == "paddledet" else ():
+            source = (file := root / "ppdet/modeling" / name).read_text()
+            file.write_text(source.replace(line, mended))
         shutil.copytree(HERE / suite, root / "tools")
     return root
 

@@ -3,6 +3,7 @@
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 sys.path.append(str(Path(__file__).parents[1]))
 
@@ -18,7 +19,9 @@ class Tiny(paddle.nn.Layer):
     def __init__(self):
         super().__init__()
         first = paddle.nn.Conv2D(3, 8, 7, 4, 3)
-        self.levels = paddle.nn.LayerList([first, *(paddle.nn.Conv2D(8, 8, 3, 2, 1) for _ in "abc")])
+        self.levels = paddle.nn.LayerList(
+            [first, *(paddle.nn.Conv2D(8, 8, 3, 2, 1) for _ in "abc")]
+        )
         self.out_shape = [ShapeSpec(channels=8, stride=stride) for stride in (4, 8, 16, 32)]
 
     def forward(self, inputs):
@@ -35,11 +38,18 @@ for name, weight in trainer.model.named_parameters():
     if weight.ndim > 1:
         taken = weight.shape[0] if weight.ndim == 2 else np.prod(weight.shape[1:])
         spread = np.sqrt(2 / taken) * (0.1 if "delta" in name else 1)
-        weight.set_value(random.normal(0, spread, weight.shape).astype("float32"))
+        values = random.normal(0, spread, weight.shape).astype("float32")
+        weight.set_value(np.abs(values) if "mask_fcn_logits" in name else values)
+    elif "mask_fcn_logits" in name:
+        weight.set_value(np.full(weight.shape, -1.5, "float32"))
 trainer.model.eval()
 trainer.dataset.set_images(pictures)
-with paddle.no_grad():
-    answers = [trainer.model(batch) for batch in create("TestReader")(trainer.dataset, 0)]
+answers = []
+for batch in create("TestReader")(trainer.dataset, 0):
+    answers.append(answer := trainer.model(batch))
+    if hasattr(trainer.model, "hrhrnet_head"):  # with the maps that it groups the joints from
+        with mock.patch.object(trainer.model, "deploy", True):
+            answer |= {"maps": trainer.model(batch)["keypoint"], "size": batch["im_shape"][0]}
 plain = paddle.utils.map_structure(lambda x: x.numpy() if paddle.is_tensor(x) else x, answers)
 Path("answers.pickle").write_bytes(pickle.dumps(plain))
 trainer.export(folder)
