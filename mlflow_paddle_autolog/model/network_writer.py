@@ -104,7 +104,8 @@ class NetworkWriter:
         if isinstance(source.what, GraphFiles):
             # The graph is only read, so a short timeout has nothing to give up but the model.
             self.export.renew(Options.export_timeout)
-            return paddles_export.take_over(source.what, self._prefix, self.export)
+            kind = source.facts.known.kind
+            return paddles_export.take_over(source.what, kind, self._prefix, self.export)
         if (state := source.state) is None:
             write_paddle_file({}, self._prefix.with_suffix(".pdparams"))
             return self._leave_to_paddle(source.what)

@@ -23,7 +23,8 @@ from ..serving import inputs
 from ..serving.engines import Kernels
 from ..serving.graphs import Graph, graph_inputs
 from ..serving.pickles import CAUSES
-from ..upstream import paddle_graphs, paddle_static
+from ..serving.tasks.instances import Instances
+from ..upstream import paddle_graphs, paddle_static, pasted_masks
 from ..upstream.paddle_graph_files import is_cut_off
 from ..upstream.paddle_static import Declaration
 from ..workers.process import WorkerLost
@@ -44,12 +45,16 @@ class ExportResult:
     answers: Answers | None = None  # the network's, which the finished model must give
 
 
-def take_over(files: GraphFiles, prefix: Path, export: Export) -> ExportResult:
+def take_over(files: GraphFiles, kind: str, prefix: Path, export: Export) -> ExportResult:
+    """`kind` is what its outputs mean."""
     if is_cut_off(files.weights):  # Paddle would fill the last weight with whatever is in memory
         raise MlflowException(f"The file {files.weights.name} is cut off.")
-    shutil.copyfile(files.graph, prefix.with_suffix(files.graph.suffix))
+    copy = shutil.copyfile(files.graph, prefix.with_suffix(files.graph.suffix))
     shutil.copyfile(files.weights, prefix.with_suffix(".pdiparams"))
     graph, has_diverged = export.call(jobs.describe_graph, prefix)
+    if kind == Instances.name and len(graph.outputs) == 3:
+        export.call(pasted_masks.add_small_masks, copy)
+        graph, _ = export.call(jobs.describe_graph, prefix)
     if has_diverged:
         raise Diverged("a weight of its graph")
     return ExportResult(graph)

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import struct
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -139,6 +139,26 @@ class JsonGraph:
     def _add_output(self, value: Node, name: str, place: int) -> None:
         settings = _settings(name=("0.a_str", name), col=("0.a_i32", place))
         self._top.append(_operation(_OUTPUT, settings, [value], self._new_value(value)))
+
+    def first_inputs_of(self, operator: str) -> list[int]:
+        return [op["I"][0]["%"] for op in self._computing() if op["#"] == _PREFIX + operator]
+
+    def maker(self) -> Callable[[int], tuple[str, int | None]]:
+        """Tells of a value which operator computes it, and from what first input."""
+        makers = {
+            node["%"]: (op["#"].removeprefix(_PREFIX), op["I"][0]["%"])
+            for op in self._computing()
+            for node in op["O"]
+            if op["I"]
+        }
+        return lambda value: makers.get(value, ("", None))
+
+    def add_output(self, value: int | None, name: str) -> bool:
+        """False for a value that exists only inside a branch or a loop."""
+        given = (node for op in self._top if op["#"] != _WEIGHT for node in op["O"])
+        if found := next((node for node in given if node["%"] == value), None):
+            self._add_output(found, name, len(self._outputs()))
+        return bool(found)
 
     def replace_outputs(self, values: Sequence[Value]) -> None:
         self._top[:] = [operation for operation in self._top if operation["#"] != _OUTPUT]

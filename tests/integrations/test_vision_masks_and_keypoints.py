@@ -77,17 +77,22 @@ def test_mask_rcnn(said, monkeypatch):
     assert model.predict(paths[2:], {"output": "raw"})["output_2"].shape == (6, 1280, 1600)
     assert [column.name for column in model.metadata.signature.outputs.inputs] == list(nothing)
 
-    # Six candidates of the large picture no longer fit.
     drawn, run = [], Network.run
     monkeypatch.setattr(Network, "run", lambda *given: drawn.append(run(*given)) or drawn[-1])
     frugal = mlflow.paddle._load_pyfunc("model", {"max_mask_pixels": 3_000_000})
-    [record], (rows, expected) = frugal.predict(paths[2:], some), best_of(answers[2])
-    assert 2_900_000 < max(outputs[2].size for outputs in drawn) <= 3_000_000
-    np.testing.assert_allclose(record["boxes"], rows[:, 2:], atol=0.02)
-    assert (decoded(record) & expected).sum() / (decoded(record) | expected).sum() > 0.98
+    assert frugal.predict(paths[2:], some) == model.predict(paths[2:], some)
+    assert [outputs[2].shape for outputs in drawn] == [(6, 229, 287)]
     with pytest.raises(MlflowException, match=r"6 masks of 1,600 x 1,280 .*`max_mask_pixels`"):
         frugal.predict(paths[2:], {"output": "raw"})
     assert said == []
+
+
+def test_masks_that_are_cut_at_another_threshold_are_the_graphs_own():
+    config = f"_BASE_: [{vision.HERE / 'masks.yml'}]\nMaskPostProcess: {{binary_thresh: 0.7}}"
+    Path("stricter.yml").write_text(config)
+    model, paths, [answer] = exported(Path("stricter").absolute(), (800, 640))
+    [record] = model.predict(paths, {"threshold": 0.0})
+    assert (decoded(record) != best_of(answer)[1]).mean() < 1e-5 and decoded(record).any()
 
 
 def test_an_export_that_paddle_3_cannot_run_is_refused(monkeypatch):

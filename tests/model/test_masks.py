@@ -91,7 +91,12 @@ def test_objects_that_come_without_boxes_get_those_around_their_masks():
     mlflow.paddle.save_model(folder, "model", model_config={"threshold": 0.2})
     picture = np.array(PICTURE)
     picture[2, 0], picture[0, 0] = (255, 0, 0), (0, 0, 255)  # five blue, four red and three green
-    [record] = mlflow.pyfunc.load_model("model").predict([picture], {"mask_format": "array"})
+    model = mlflow.pyfunc.load_model("model", model_config={"max_mask_pixels": 10**6})
+    [record] = model.predict([Image.fromarray(picture)], {"mask_format": "array"})
     assert record["labels"] == ["blue", "red", "green"]
     assert record["boxes"] == [[0, 0, 4, 2], [0, 0, 4, 3], [0, 1, 3, 3]]
     assert record["masks"] == [(picture[..., at] // 255).tolist() for at in (2, 0, 1)]
+    [larger] = model.predict([Image.fromarray(picture).resize((600, 450), Image.NEAREST)])
+    assert (larger["boxes"][0], larger["masks"][0]["size"]) == ([0, 0, 600, 300], [450, 600])
+    with pytest.raises(MlflowException, match="would draw 3 masks of 800 x 600 pixels"):
+        model.predict([PICTURE.resize((800, 600))])

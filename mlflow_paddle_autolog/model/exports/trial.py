@@ -25,7 +25,8 @@ def check(files: GraphFiles, known: Description, reporter: Reporter) -> None:
     export = Export("the export", Options.export_timeout, reporter)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, closing(export):
         try:
-            graph = paddles_export.take_over(files, prefix := Path(scratch, PREFIX), export).graph
+            prefix = Path(scratch, PREFIX)
+            graph = paddles_export.take_over(files, known.kind, prefix, export).graph
             graph = replace(graph, images=picture_transform.fitted(known, graph))
             task = detect_task(NetworkFacts(known), graph)[0]
             for sample in onnx_graph.made_up_pictures(graph, task)[: not task.misfit(graph)]:
@@ -37,5 +38,6 @@ def check(files: GraphFiles, known: Description, reporter: Reporter) -> None:
                 return  # the trial is on the CPU
             raise NoExport(
                 f"Paddle {paddle.__version__} cannot run the export in {files.graph.parent} on a "
-                f"picture: {short_reason(error).rstrip('.')}. If it is from before Paddle 2.5, export it again."
+                f"picture ({short_reason(error).rstrip('.')}). If it is from before Paddle 2.5, "
+                "export it again."
             ) from None

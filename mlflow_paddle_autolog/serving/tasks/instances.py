@@ -1,13 +1,13 @@
 """The objects in a picture, each with its mask."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from mlflow.types import Schema
 
-from .. import masks, pictures
+from .. import masks
 from ..batches import Batch
 from ..config import Config, Setting, count
 from ..engines import Arrays
@@ -20,27 +20,19 @@ from .boxes import INPUTS, Boxes, best_objects, record_of
 from .records import Record
 
 _MOST_CANDIDATES = 100  # in the suite's configs
-_PIXELS_TO_COUNT_AT = 256**2
+_PIXELS_OF_A_SKETCH = 256**2
 
 
-class _Places(NamedTuple):
-    """Of the outputs, whose order differs between versions of Paddle."""
-
-    masks: int
-    rows: int | None  # of a class, a score and a box. SOLOv2 has the next two instead
-    classes: int | None
-    scores: int | None
+class _Objects(NamedTuple):
+    rows: np.ndarray  # a class, a score and a box for each candidate
+    drawn: np.ndarray  # each one's mask of the whole picture
+    small: np.ndarray | None  # Mask R-CNN's chances, each over its box
 
 
-def _places(graph: Graph) -> _Places | None:
-    kinds = [(len(spec["shape"] or ()), str(spec["dtype"])) for spec in graph.outputs]
-
-    def place(axes: int, dtype: str = "") -> int | None:
-        return next((at for at, (n, kind) in enumerate(kinds) if n == axes and dtype in kind), None)
-
-    drawn, rows, classes, scores = place(3), place(2), place(1, "int64"), place(1, "float")
-    is_whole = drawn is not None and (rows is not None or None not in (classes, scores))
-    return _Places(drawn or 0, rows, classes, scores) if is_whole else None
+def _places(graph: Graph, axes: int, dtype: str = "") -> list[int]:
+    """Of the outputs of this kind. Their order differs between versions of Paddle."""
+    kinds = ((len(spec["shape"] or ()), str(spec["dtype"])) for spec in graph.outputs)
+    return [at for at, (own, kind) in enumerate(kinds) if own == axes and dtype in kind]
 
 
 def _box_around(mask: np.ndarray) -> list[int]:
@@ -48,29 +40,35 @@ def _box_around(mask: np.ndarray) -> list[int]:
     return [across[0], down[0], across[-1] + 1, down[-1] + 1] if across.size else [0] * 4
 
 
-def _objects(outputs: Arrays, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-    """A row of a class, a score and a box for each candidate, and its mask."""
-    places = _places(graph)
-    assert places
-    drawn = outputs[places.masks]
-    if places.rows is not None:
-        return outputs[places.rows], drawn
-    boxes = np.reshape(list(map(_box_around, drawn)), (-1, 4))
-    return np.column_stack(
-        [outputs[places.classes or 0], outputs[places.scores or 0], boxes]
-    ), drawn
+def _objects(outputs: Arrays, graph: Graph) -> _Objects:
+    drawn, small, *_ = *(outputs[at] for at in _places(graph, 3)), None
+    assert drawn is not None
+    if places := _places(graph, 2):
+        return _Objects(outputs[places[0]], drawn, small)
+    classes, scores = (outputs[_places(graph, 1, kind)[0]] for kind in ("int64", "float"))
+    boxes = np.reshape(list(map(_box_around, drawn)), (-1, 4))  # SOLOv2 has none
+    return _Objects(np.column_stack([classes, scores, boxes]), drawn, None)
 
 
-def _within(size: tuple[int, int], pixels: float) -> tuple[int, int]:
-    scale = min(math.sqrt(pixels / math.prod(size)), 1)
-    return max(int(size[0] * scale), 1), max(int(size[1] * scale), 1)
+def _pasted(chances: np.ndarray, box: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Where they reach one half, when they are spread bilinearly over the box."""
+    spans, weights = [], []
+    for length, cells, (start, end) in zip(size, chances.shape, (box[1::2], box[::2]), strict=True):
+        spans.append(span := slice(max(int(start) - 1, 0), min(int(end) + 2, length)))
+        places = (np.arange(span.start, span.stop) + 0.5 - start) / (end - start) * cells - 0.5
+        weights.append(np.float32(1 - np.abs(places[:, None] - np.arange(cells))).clip(0))
+    mask = np.zeros(size, "uint8", "F")
+    mask[tuple(spans)] = weights[0] @ chances @ weights[1].T >= 0.5
+    return mask
 
 
-def _enlarged(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    inside = (mask == 1).view("uint8")
-    if mask.shape == size:
-        return inside
-    return pictures.opencv().resize(inside * np.uint8(255), size[::-1]) >> 7
+def _can_paste(found: _Objects, kept: np.ndarray) -> bool:
+    """Whether that gives the graph's own masks, which another threshold would prevent."""
+    rows, drawn, small = found
+    if small is None or len(small) != len(rows):
+        return False
+    differences = (_pasted(small[at], rows[at, 2:], drawn.shape[1:]) != drawn[at] for at in kept)
+    return sum(map(np.count_nonzero, differences)) <= len(kept)
 
 
 class Instances(Boxes):
@@ -79,11 +77,13 @@ class Instances(Boxes):
     settings: ClassVar[Mapping[str, Setting]] = {
         **Boxes.settings,
         **masks.SETTINGS,
-        "max_mask_pixels": count(100_000_000),
+        "max_mask_pixels": count(250_000_000),
     }
 
     def misfit(self, graph: Graph) -> str | None:
-        is_known = {"scale_factor"} <= set(graph.input_names) <= INPUTS and _places(graph)
+        has_classes = _places(graph, 1, "int64") and _places(graph, 1, "float")
+        has_objects = _places(graph, 3) and (_places(graph, 2) or has_classes)
+        is_known = has_objects and {"scale_factor"} <= set(graph.input_names) <= INPUTS
         return None if is_known else "the network's outputs are not objects with masks"
 
     def outputs_for(
@@ -95,40 +95,42 @@ class Instances(Boxes):
     ) -> Arrays:
         """The graph draws a mask of the whole picture for every candidate, however weak.
 
-        So for a large picture it first only counts them, and then draws as large as they fit.
+        So it is first told that the picture is small. That sketch is often all that is needed.
         """
-        most, graph = config["max_mask_pixels"], network.graph
-        if not histories or math.prod(size := histories[0][0][:2]) * _MOST_CANDIDATES <= most:
+        most, graph, is_raw = config["max_mask_pixels"], network.graph, config["output"] == "raw"
+        size = histories[0][0][:2] if histories else (1, 1)
+        pixels, may_paste = math.prod(size), _places(graph, 3)[1:] and not is_raw
+        if pixels <= _PIXELS_OF_A_SKETCH or (pixels * _MOST_CANDIDATES <= most and not may_paste):
             return network.run(arrays)
-
-        def drawn_at(smaller: tuple[int, int]) -> Arrays:
-            at, given = graph.input_names.index("scale_factor"), list(arrays)
-            given[at] = (arrays[at] * np.divide(size, smaller)).astype("float32")
-            return network.run(given)
-
-        rows, _ = _objects(outputs := drawn_at(_within(size, _PIXELS_TO_COUNT_AT)), graph)
-        fitting = _within(size, most / max(len(rows), 1))
-        if config["output"] != "raw":
-            is_needed = len(best_objects(rows, config["threshold"]))
-            return drawn_at(fitting) if is_needed else outputs
-        if fitting != size:
+        smaller = np.ceil(np.multiply(size, math.sqrt(_PIXELS_OF_A_SKETCH / pixels)))
+        at, told = graph.input_names.index("scale_factor"), list(arrays)
+        told[at] = (arrays[at] * (size / smaller)).astype("float32")
+        found = _objects(sketch := network.run(told), graph)
+        kept = best_objects(found.rows, config["threshold"])
+        if may_paste and _can_paste(found, kept):
+            return sketch
+        if len(found.rows) * pixels > most:
             raise refuse(
-                f"The raw output has {len(rows)} masks of {size[1]:,} x {size[0]:,} pixels, and "
-                f"`max_mask_pixels` in model_config is {most:,}. Ask for output='results'."
+                f"The network would draw {len(found.rows)} masks of {size[1]:,} x {size[0]:,} "
+                f"pixels, and `max_mask_pixels` in model_config is {most:,}. Send a smaller picture"
+                + (", or ask for output='results'." if is_raw else ".")
             )
         return network.run(arrays)
 
     def records(self, batch: Batch, graph: Graph, config: Config) -> Iterator[Record]:
         if batch.shape[0] > 1:
             raise refuse("An instance segmenter takes pictures, or the tensors of one picture.")
-        rows, drawn = _objects(batch.outputs, graph)
+        rows, drawn, small = _objects(batch.outputs, graph)
         size = batch.histories[0][0][:2] if batch.histories else drawn.shape[1:]
         kept = best_objects(rows, config["threshold"], drawn.shape[1:])
-        found = rows[kept].reshape(-1, 6).astype("float64")
-        if len(found):
-            found[:, 2:] *= np.tile(np.divide(size, drawn.shape[1:])[::-1], 2)
-        form = config["mask_format"] or "rle"
-        made = [masks.encoded(_enlarged(drawn[at], size), form) for at in kept]
+        found, made = rows[kept].reshape(-1, 6).astype("float64"), []
+        for at, row in zip(kept, found, strict=True):
+            if small is None or drawn.shape[1:] == size:
+                mask = (drawn[at] == 1).view("uint8")
+            else:
+                row[2:] *= np.tile(np.divide(size, drawn.shape[1:])[::-1], 2)
+                mask = _pasted(small[at], row[2:], size)
+            made.append(masks.encoded(mask, config["mask_format"] or "rle"))
         yield record_of(found, graph, size) | {"masks": made}
 
     def output_schema(self, graph: Graph, config: Config) -> Schema | None:
