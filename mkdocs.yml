@@ -40,6 +40,7 @@ nav:
   - Guides:
       - docs/guides/first-run.md
       - docs/guides/pictures.md
+      - docs/guides/pages.md
       - docs/guides/text.md
       - docs/guides/chat.md
       - Train a suite: docs/guides/suite.md
@@ -69,6 +70,9 @@ nav:
           - docs/models.md
           - docs/predicting.md
           - docs/pictures.md
+          - docs/masks.md
+          - docs/pages.md
+          - docs/importing.md
           - docs/text.md
           - docs/language-models.md
           - docs/onnx.md

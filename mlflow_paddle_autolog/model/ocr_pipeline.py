@@ -118,7 +118,7 @@ def log_ocr_pipeline(
         assert isinstance(first.task, TextRegions) and isinstance(second.task, TextLines)
         task = Pages(first.task, second.task, _upside_down(parts.get(ORIENTATION)))
         defaults = {key: first.defaults.get(key) for key in ("threshold", *RESIZING)}
-        source = parts[_DETECTOR].source(task, defaults)
+        source = parts[_DETECTOR].source(task, defaults | {"threads": "auto"})
         others = {role: part.source() for role, part in parts.items() if role != _DETECTOR}
         info = log_written(
             *(source, replace(options, metadata={"made_from": made_from})),

@@ -94,15 +94,21 @@ def describe_images(
 
 
 def fitted(known: Description, graph: Graph) -> dict[str, Any] | None:
-    """The `images` that are known, in which no line of text gets wider than the graph takes."""
+    """The `images` that are known, in which a page or a line of text gets a size that fits."""
     images, shape = known.graph.images, graph.picture_input["shape"] or []
     if not images or "steps" not in images or not known.is_suites:
         return images
     if len(shape) != 4 or (graph.inputs[1:] and known.kind not in ("boxes", "instances")):
         return {"refusal": "its network's input is not a picture alone."}
-    steps = images["steps"]
-    bounded = [s | {"widths": [s["widths"][0], shape[3]]} if "widths" in s else s for s in steps]
-    return images | {"steps": bounded if shape[3] > 0 else steps}
+
+    def within_graph(step: dict[str, Any]) -> dict[str, Any]:
+        if "widths" in step and shape[3] > 0:
+            return step | {"widths": [step["widths"][0], shape[3]]}
+        if step["op"] == "text_resize" and min(shape[2:]) > 0:
+            return step | {"settings": {"image_shape": list(shape[2:])}}
+        return step
+
+    return images | {"steps": list(map(within_graph, images["steps"]))}
 
 
 def largest_value(graph: Graph, real: Sample | None) -> float | None:

@@ -27,6 +27,7 @@ from .pickles import open_pickle
 from .snapshot import Snapshot
 
 _WIDE_LAYER = 512
+_MOST_THREADS = 8  # unless a number is asked for
 
 
 def prefers_onnx(graph: Graph, config: Config) -> bool:
@@ -150,6 +151,10 @@ def open_engine(
     folder: Path, graph: Graph, for_onnx: bool, saved_with: str, config: Config, snapshot: Snapshot
 ) -> tuple[Graph, Engine]:
     """The graph comes back with its inputs, which a model of stock's does not list."""
+    if config["threads"] == "auto":
+        import joblib  # it knows a container's share of the cores
+
+        config = config | {"threads": min(joblib.cpu_count(), _MOST_THREADS)}
     if graph.pretrained:
         return graph, _open_pretrained(folder, graph.pretrained, config)
     if not for_onnx:

@@ -265,6 +265,11 @@ def test_a_detector_resizes_as_in_evaluation_unless_it_is_told(resizing, params,
         model.predict([large], {"limit_side_len": 4001})
 
 
+def test_a_detector_of_a_fixed_size_takes_any_page():
+    mlflow.paddle.save_model(exports.detector(size=(320, 448)), "model")
+    assert len(mlflow.pyfunc.load_model("model").predict([page("ab", "a")])[0]["polygons"]) == 2
+
+
 def test_a_dense_page_loses_no_region(parts):
     pixels = np.full((1280, 1280, 3), 255, "uint8")
     pixels[15::32, 15::32] = 0

@@ -56,12 +56,12 @@ class Orientation(WithGain):
         return functional.softmax(paddle.stack(halves, axis=1) * self.gain)
 
 
-def detector(folder="detector", resizing=None, **decoding):
+def detector(folder="detector", resizing=None, size=(None, None), **decoding):
     resizing = {"limit_side_len": 64, "limit_type": "min"} if resizing is None else resizing
     steps = [BGR, {"DetLabelEncode": None}, {"DetResizeForTest": resizing or None}, HALVES]
     after = {"name": "DBPostProcess", "box_thresh": 0.6, "unclip_ratio": 0.5, **decoding}
     settings = {"PreProcess": {"transform_ops": steps}, "PostProcess": after}
-    return write(folder, Detector(), {"x": [None, 3, None, None]}, settings)
+    return write(folder, Detector(), {"x": [None, 3, *size]}, settings)
 
 
 def recognizer(folder="recognizer", characters=tuple(LETTERS), name="PP-OCRv5_mobile_rec"):

@@ -9,7 +9,7 @@ import numpy as np
 from mlflow.types import ColSpec, DataType, Schema
 from mlflow.types.schema import Array, Object, Property
 
-from ..config import Config, Setting, count, one_of
+from ..config import Config, Setting, is_count, one_of
 from ..graphs import Graph
 from ..networks import LoadedModel
 
@@ -46,7 +46,7 @@ class Task:
         "device": Setting(
             "auto", lambda v: re.fullmatch(r"auto|cpu|gpu(:\d+)?", str(v)), "auto, cpu or gpu:N"
         ),
-        "threads": count(1),
+        "threads": Setting(1, lambda v: v == "auto" or is_count(v), "auto or a positive integer"),
         "engine": one_of("auto", "onnx", "onednn", "inference", "plain"),
     }
 
