@@ -25,7 +25,7 @@ def prepare():
 
     drawing, pages = runpy.run_path(str(EXAMPLE)), []
     for name in PAGES:  # A4 at 144 dots an inch
-        pages.append(drawing["page_of"]([drawing["any_text"](40) for _ in range(24)], (1190, 1684)))
+        pages.append(drawing["page_of"]([drawing["any_text"](24) for _ in range(24)], (1190, 1684)))
         pages[-1].save(name)
     for count in (5, 50):
         first, *others = (pages[at % len(pages)] for at in range(count))

@@ -33,6 +33,8 @@ def _onnxruntime() -> Any:
 def _session(path: Path, threads: int, *providers: Any) -> Any:
     options = (runtime := _onnxruntime()).SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, _ONLY_FATAL_ERRORS
+    # Or its idle threads would keep the cores from whatever runs next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     # Its own fallback prints to standard output.
     session = runtime.InferenceSession(str(path), options, providers, enable_fallback=0)
     session.disable_fallback()

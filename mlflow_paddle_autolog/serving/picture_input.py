@@ -15,7 +15,7 @@ from .errors import refuse
 from .geometry import GeometryHistory, fits, row_fits
 from .graphs import Graph
 
-_ONE_PICTURE = (*pictures.ENCODED, Image.Image)
+_ONE_PICTURE = (*pictures.ENCODED, Image.Image, pictures.Decoded)
 _NOT_TEXT = tuple(kind for kind in _ONE_PICTURE if kind is not str)
 _COLUMN_NAMES = ("image", "content")  # the second is that of Spark's reader of binary files
 _CHANNELS = (1, 3, 4)

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,13 @@ LARGEST_NORMALISED = 32
 # `library` is pillow or opencv, and `mode` RGB, BGR, RGBA or L. `upright` says whether it follows
 # the EXIF orientation, as OpenCV does by default. `kinds` are its `picture_kinds.Treatments`.
 Reading = Mapping[str, Any]
+
+
+@dataclass
+class Decoded:
+    """A picture that a task has made itself, and that needs no checks."""
+
+    rgb: np.ndarray
 
 
 class BadPicture(ValueError):
@@ -97,6 +105,8 @@ def _with_opencv(data: bytes, mode: str, upright: bool) -> np.ndarray | None:
 
 def _decode(picture: Any, reading: Reading, max_pixels: int) -> np.ndarray:
     mode, data = reading["mode"], None
+    if isinstance(picture, Decoded):
+        return picture.rgb if mode == "RGB" else _decode(picture.rgb, reading, max_pixels)
     if isinstance(picture, ENCODED):
         image: Image.Image = Image.open(io.BytesIO(data := bytes_of(picture)), formats=FORMATS)
     else:

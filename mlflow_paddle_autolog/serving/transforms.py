@@ -59,7 +59,11 @@ def _resize(array: np.ndarray, step: Step, max_pixels: int) -> tuple[np.ndarray,
         )
     elif step["library"] == "opencv":
         flag = getattr(cv2 := opencv(), f"INTER_{_IN_OPENCV.get(method, method.upper())}")
-        resized = cv2.resize(np.ascontiguousarray(array), (width, height), interpolation=flag)
+        # Copying a view with reversed channels would take longer than resizing it.
+        order = -1 if array.ndim == 3 and array.strides[2] < 0 else 1
+        stored = np.ascontiguousarray(array[..., ::order])
+        resized = cv2.resize(stored, (width, height), interpolation=flag)
+        resized = resized.reshape(height, width, *array.shape[2:])[..., ::order]
     else:
         resized = {"bilinear": geometry.bilinear}.get(method, geometry.nearest)(
             array, height, width
@@ -146,10 +150,19 @@ def _grayscale(array: np.ndarray, step: Step) -> np.ndarray:
     return grey if step["channels"] == 1 else _with_channels(grey).repeat(3, axis=2)
 
 
+def _divide(array: np.ndarray, step: Step) -> np.ndarray:
+    if step["by"] == 1 or array.ndim != 3 or array.shape[2] > 4:
+        return array.astype("float32") / np.float32(step["by"])
+    # Stored channel by channel, it is normalised several times as fast.
+    planes = array.transpose(2, 0, 1).astype("float32", order="C")
+    return np.divide(planes, np.float32(step["by"]), out=planes).transpose(1, 2, 0)
+
+
 def _normalize(array: np.ndarray, step: Step) -> np.ndarray:
     shape = (-1, 1, 1) if step["channels_first"] else (1, 1, -1)
     mean, std = (np.array(step[name], "float32").reshape(shape) for name in ("mean", "std"))
-    return (array - mean) / std
+    centred = array - mean
+    return np.divide(centred, std, out=centred if std.size <= mean.size else None)
 
 
 _OF_GEOMETRY: dict[str, Callable[[np.ndarray, Step, int], tuple[np.ndarray, Any]]] = {
@@ -160,12 +173,23 @@ _OF_GEOMETRY: dict[str, Callable[[np.ndarray, Step, int], tuple[np.ndarray, Any]
     "text_resize": _text_resize,
 }
 _OF_VALUES: dict[str, Callable[[np.ndarray, Step], np.ndarray]] = {
-    "divide": lambda array, step: array.astype("float32") / np.float32(step["by"]),
+    "divide": _divide,
     "grayscale": _grayscale,
     "normalize": _normalize,
     "reverse_last_axis": lambda array, step: array[..., ::-1],
     "transpose": lambda array, step: _with_channels(array).transpose(step["order"]),
 }
+
+
+def padded_like(steps: Sequence[Step], height: int, width: int) -> list[Step]:
+    """A recogniser's steps, which now pad each line to the width that a line of this size gets."""
+    widths = [_new_size(step, height, width)[1] for step in steps if "line_height" in step]
+    return [
+        step | {"least_width": max([step["least_width"], *widths])}
+        if "least_width" in step
+        else step
+        for step in steps
+    ]
 
 
 def apply(

@@ -34,6 +34,9 @@ def test_from_the_guide_to_paddlexs_lines_over_http_without_paddle(tmp_path, mon
     page_of([]).save("blank.png")
     page_of(texts[:1]).save("scan.tif", save_all=True, append_images=[page_of(texts[1:])])
     paths = ["page.png", "tilted.jpg", "scan.tif", "blank.png", "PaddleOCR/invoice.pdf"]
+    # Lines of many widths, which pad each other.
+    page_of([(texts[2] * 3)[:n] for n in (9, 4, 16, 7, 12, 18, 5, 14)], (704, 640)).save("long.png")
+    paths.append("long.png")
 
     model = mlflow.artifacts.download_artifacts("models:/reader/1", dst_path="reader")
     with serving_from_requirements(model, tmp_path) as service:

@@ -95,14 +95,17 @@ def test_arabic_rows_are_read_from_the_right(store, parts):
     assert texts(record) == ["بتت", "با"]
 
 
-def test_a_line_is_read_as_it_would_be_alone(folder, reader):
-    [together] = reader.predict([page(*TABLE)])
-    [singly] = mlflow.pyfunc.load_model(folder, model_config={"batch_size": 1}).predict(
-        page(*TABLE)
+def test_lines_run_six_at_a_time_by_their_widths(folder, monkeypatch):
+    shapes, run, texts_ = [], Network.run, ["a" * count for count in (9, 1, 12, 2, 7, 3, 11)]
+    monkeypatch.setattr(
+        Network, "run", lambda *given: shapes.append(given[1][0].shape) or run(*given)
     )
-    assert singly["lines"] == [
-        line | {"score": pytest.approx(line["score"], abs=1e-5)} for line in together["lines"]
-    ]
+    for settings, sizes in (({}, [6, 1]), ({"batch_size": 1}, [1] * 7)):
+        shapes.clear()
+        model = mlflow.paddle._load_pyfunc(folder, settings)
+        assert texts(*model.predict(page(*texts_, size=(512, 512)))) == texts_
+        batches, widths = zip(*(shape[::3] for shape in shapes[2::2]), strict=True)
+        assert (list(batches), list(widths)) == (sizes, sorted(widths))
 
 
 def test_a_transparent_page_is_read_on_white_and_a_speck_is_no_line(reader):

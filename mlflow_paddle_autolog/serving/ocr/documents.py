@@ -19,11 +19,8 @@ from ..pictures import BadPicture
 REQUIREMENTS = ["pypdfium2"]
 # A transparent page is read as a viewer shows it. Black text would otherwise lie on black.
 _ON_PAPER = {f"transparent {mode}": "white" for mode in ("1", "L", "LA", "P", "PA", "RGB", "RGBA")}
-_READING = {
-    "library": "opencv",
-    "mode": "RGB",
-    "kinds": {**picture_kinds.USUAL["opencv"], **_ON_PAPER},
-}
+_KINDS = {**picture_kinds.USUAL["pillow"], picture_kinds.DEEP_GREY: "shift", **_ON_PAPER}
+_READING = {"library": "pillow", "mode": "RGB", "upright": True, "kinds": _KINDS}
 _PDF = re.compile(rb"[^\0]{0,1024}?%PDF-")  # each format of picture has a zero byte early on
 _TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
 
@@ -132,9 +129,9 @@ class Pdf(Picture):
                 with (
                     self._alone(),
                     closing(document[number]) as page,
-                    closing(page.render(scale=scale)) as bitmap,
+                    closing(page.render(scale=scale, rev_byteorder=True)) as bitmap,
                 ):
-                    pixels = bitmap.to_numpy()[..., 2::-1].copy()
+                    pixels = bitmap.to_numpy()[..., :3].copy()
                 yield pixels
 
 

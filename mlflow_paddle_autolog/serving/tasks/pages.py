@@ -3,22 +3,21 @@
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from mlflow.exceptions import MlflowException
 from mlflow.types import ColSpec, DataType, Schema
-from PIL import Image
 
-from .. import picture_input
+from .. import picture_input, transforms
 from ..config import Config, Setting, count
 from ..errors import refuse
 from ..graphs import Graph
 from ..networks import LoadedModel, Network
 from ..ocr import documents
 from ..ocr.lines import Line, reading_order
-from ..pictures import BadPicture
+from ..pictures import BadPicture, Decoded
 from .base import Task, schema_of
 from .multiclass import Multiclass
 from .records import Record
@@ -27,7 +26,7 @@ from .text_lines import TextLines
 from .text_regions import RESIZING, TextRegions
 
 RECOGNIZER, ORIENTATION = "recognizer", "orientation"  # the first network is the detector
-_LINES_AT_ONCE = 8
+_LINES_AT_ONCE = 6  # as in PaddleOCR, so that each line is padded as it is there
 _LINE = {"page": 0, "text": "", "score": 0.0, "polygon": [[0]]}
 
 
@@ -40,8 +39,7 @@ def _naming(row: int) -> Iterator[None]:
 
 
 def _results(task: Tensors, network: Network, pixels: Sequence[np.ndarray], config: Config) -> Any:
-    """Just what the part answers as a model of its own. It runs those of one size together."""
-    _, batches = task.run([Image.fromarray(each) for each in pixels], network, config)
+    _, batches = task.run([Decoded(each) for each in pixels], network, config)
     asked = config | {"output": "results"}
     return [each for batch in batches for each in task.postprocess(batch, network.graph, asked)]
 
@@ -91,7 +89,7 @@ class Pages(Task):
     def _read(self, page: np.ndarray, model: LoadedModel, config: Config) -> list[Record]:
         [found] = _results(self.detector, model.network, [page], config)
         lines = [line for line in map(Line.around, found["polygons"]) if line.width * line.height]
-        lines.sort(key=lambda line: line.length / line.thickness)
+        lines.sort(key=lambda line: (line.length / line.thickness, line.polygon[0][::-1]))
         step = _LINES_AT_ONCE if config["batch_size"] == "auto" else config["batch_size"]
         read: list[Record] = []
         for batch in (lines[at : at + step] for at in range(0, len(lines), step)):
@@ -105,12 +103,16 @@ class Pages(Task):
     def _recognised(
         self, lines: list[Line], page: np.ndarray, model: LoadedModel, config: Config
     ) -> list[Record]:
+        """The last of the lines is the widest."""
         pixels = [line.cut_from(page) for line in lines]
         if network := model.networks.get(ORIENTATION):
             for at, found in enumerate(_results(Multiclass(), network, pixels, config)):
                 if found["class_ids"][0] == self.upside_down:
                     lines[at].is_upside_down, pixels[at] = True, np.rot90(pixels[at], 2)
-        return _results(self.recognizer, model.networks[RECOGNIZER], pixels, config)
+        images = (network := model.networks[RECOGNIZER]).graph.images or {}
+        steps = transforms.padded_like(images["steps"], *pixels[-1].shape[:2])
+        batched = Network(replace(network.graph, images=images | {"steps": steps}), network.engine)
+        return _results(self.recognizer, batched, pixels, config)
 
     def input_schema(self, graph: Graph) -> Schema | None:
         return Schema([ColSpec(DataType.binary, "image")])

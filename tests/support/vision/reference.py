@@ -31,7 +31,7 @@ def predict(uri, name, pictures, settings=None, **options):
     return [result for path in pictures for result in predictor.predict(str(path))]
 
 
-def page_reader(detector, recognizer, lines_at_once=6, **engine):
+def page_reader(detector, recognizer, **engine):
     """PaddleX's OCR pipeline, with its own settings for pages."""
     import paddlex
 
@@ -43,7 +43,7 @@ def page_reader(detector, recognizer, lines_at_once=6, **engine):
     modules = {
         "TextDetection": module("text_detection", detector, "PP-OCRv4_mobile_det", **limits),
         "TextRecognition": module(
-            "text_recognition", recognizer, "PP-OCRv4_mobile_rec", batch_size=lines_at_once
+            "text_recognition", recognizer, "PP-OCRv4_mobile_rec", batch_size=6
         ),
     }
     config = {"pipeline_name": "OCR", "text_type": "general", "SubModules": modules}
