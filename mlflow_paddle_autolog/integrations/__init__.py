@@ -23,6 +23,7 @@ ADAPTERS = {
     "paddlenlp.trainer.trainer": ("trainers.train", FrontEnd("paddlenlp", "2.8", "3.1")),
     "paddleformers.trainer.trainer": ("trainers.train", FrontEnd("paddleformers", "1.2", "1.3")),
     "paddleseg.core.train": ("paddleseg.train", _PADDLESEG),
+    "paddleseg.core.val": ("paddleseg.evaluation", _PADDLESEG),
     "paddlets.models.anomaly": ("paddlets.fit", _PADDLETS),
     "paddlets.models.classify": ("paddlets.fit", _PADDLETS),
     "paddlets.models.forecasting": ("paddlets.fit", _PADDLETS),

@@ -25,6 +25,8 @@ class Adapter:
 
     name: ClassVar[str] = ""  # for the tag `paddle.front_end`; by default that of its package
     axis: ClassVar[Axis] = "step"
+    trains: ClassVar[bool] = True
+    has_trained: ClassVar[bool] = False  # whether any of those that train has run in this process
 
     def __init__(self, training: Training, arguments: Arguments) -> None:
         """`arguments` are the call's, by name. `attach` may replace some of them."""
@@ -122,6 +124,7 @@ def run(
     is_new = given and not any(subject is each for each in _subjects.get())
     if not (given and is_new) or (options := kind.options_for(options, given)).disable:
         return original(*args, **kw)
+    Adapter.has_trained |= kind.trains
     with Training(kind.name or name, options, kind.axis) as training, ExitStack() as ending:
         ending.callback(_subjects.reset, _subjects.set((*_subjects.get(), subject)))
         adapter, is_attached = kind(training, dict(given)), False

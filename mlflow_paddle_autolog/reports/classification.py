@@ -89,8 +89,10 @@ class OneLabel:
         self._confusion, self._scores = Confusion(classes), BinnedScores(classes, 1 / classes)
         self._classes, self._worst, self._ignored = classes, worst, ignored
 
-    def add(self, scores: np.ndarray, labels: np.ndarray, inputs: Inputs) -> None:
-        """`labels` are indices, or else one-hot or soft."""
+    def add(
+        self, scores: np.ndarray, labels: np.ndarray, inputs: Inputs, chosen: Any = None
+    ) -> None:
+        """`labels` are indices, or else one-hot or soft. By default the best score is `chosen`."""
         if labels.shape == scores.shape:
             if (np.abs(labels.sum(axis=1) - 1) > 0.01).any():
                 raise NoReport
@@ -99,7 +101,8 @@ class OneLabel:
             raise NoReport
         labels, probabilities = labels.ravel().astype("int64"), _softmax(scores)
         counts = (labels >= 0) & (labels < self._classes) & (labels != self._ignored)
-        predictions, is_label = scores.argmax(axis=1), labels[:, None] == np.arange(self._classes)
+        predictions = scores.argmax(axis=1) if chosen is None else chosen
+        is_label = labels[:, None] == np.arange(self._classes)
         self._confusion.add(labels[counts], predictions[counts])
         self._scores.add(probabilities[counts], is_label[counts])
         if self._worst.limit:
@@ -111,7 +114,7 @@ class OneLabel:
                     "label": labels[i],
                     "prediction": predictions[i],
                     "probability of label": float(of_label[i]),
-                    "probability of prediction": float(probabilities[i].max()),
+                    "probability of prediction": float(probabilities[i, predictions[i]]),
                 },
             )
 
@@ -134,16 +137,16 @@ class OneLabel:
 
 
 class SeveralLabels:
-    def __init__(self, classes: int, worst: WorstRows) -> None:
+    def __init__(self, classes: int, worst: WorstRows, threshold: float = 0.5) -> None:
         if classes > MOST_CLASSES:
             raise NoReport
         self._totals = np.zeros((3, classes), "int64")  # right predictions, predictions, labels
-        self._scores, self._worst = BinnedScores(classes, 0.5), worst
+        self._scores, self._worst, self._threshold = BinnedScores(classes, 0.5), worst, threshold
 
     def add(self, probabilities: np.ndarray, labels: np.ndarray, inputs: Inputs) -> None:
         if not labels.shape == probabilities.shape == (len(labels), self._totals.shape[1]):
             raise NoReport
-        has, gets = yes_or_no(labels), probabilities > 0.5
+        has, gets = yes_or_no(labels), probabilities > self._threshold
         self._totals += np.sum([has & gets, gets, has], axis=1)
         self._scores.add(probabilities, has)
         if self._worst.limit:

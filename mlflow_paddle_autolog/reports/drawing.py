@@ -64,11 +64,11 @@ def _width(text: str) -> float:
     return sum(1.7 if east_asian_width(c) in "WF" else 1.25 if c.isupper() else 1 for c in text)
 
 
-def _short(name: str) -> str:
+def _short(name: str, widest: int = _WIDEST_NAME) -> str:
     """Cut out of the middle, since long names often differ only at their ends."""
     name = short = " ".join(name.split())
-    kept = _WIDEST_NAME // 2
-    while _width(short) > _WIDEST_NAME:
+    kept = widest // 2
+    while _width(short) > widest:
         short, kept = f"{name[:kept]}…{name[-kept:]}", kept - 1
     return short
 
@@ -240,16 +240,26 @@ def _(chart: findings.Divergence) -> Figure:
 
 @_draw.register
 def _(chart: findings.Sheet) -> Figure:
-    columns, rows = min(len(chart.pictures), 6), math.ceil(len(chart.pictures) / 6)
-    width = max(1.75 * columns + 0.15, 3.5)
-    figure = _figure(width, 2.05 * rows + 0.75, "The worst predictions", "The worst comes first.")
+    most, side = (4, 3.2) if chart.is_large else (6, 1.5)
+    columns, rows = min(len(chart.pictures), most), math.ceil(len(chart.pictures) / most)
+    height = side * min(max(pixels.shape[0] / pixels.shape[1] for pixels in chart.pictures), 1)
+    note = f"The worst comes first. {chart.legend}"
+    width = max((side + 0.25) * columns + 0.15, 3.5, 0.3 + 0.87 * _inches([note]))
+    figure = _figure(width, (height + 0.55) * rows + 0.75, "The worst predictions", note)
     for index, (pixels, caption) in enumerate(zip(chart.pictures, chart.captions, strict=True)):
         row, column = divmod(index, columns)
-        axes = _axes(figure, 0.15 + 1.75 * column, 0.15 + 2.05 * (rows - 1 - row), 1.5, 1.5)
+        corner = 0.15 + (side + 0.25) * column, 0.15 + (height + 0.55) * (rows - 1 - row)
+        axes = _axes(figure, *corner, side, height)
         axes.imshow(pixels, cmap="gray", vmin=0, vmax=255)
-        caption = "\n".join(_short(line) for line in caption.split("\n")[:2])
+        widest = round(_WIDEST_NAME * side / 1.5)
+        caption = "\n".join(_short(line, widest) for line in caption.split("\n")[:2])
         axes.set_title(caption, loc="left", fontsize=8, pad=4, **text_style(caption))
-        axes.set_axis_off()
+        axes.set(anchor="NW", xticks=[], yticks=[])
+        axes.spines[:].set(visible=chart.is_large, color="0.8")
+        for x, y, text, colour in chart.notes[index] if chart.notes else ():
+            style = {"c": "white", "size": 6.5, "clip_on": True, **text_style(text)}
+            style["va"] = "bottom" if y > 0.06 * max(pixels.shape) else "top"
+            axes.text(x, y, _short(text), bbox={"fc": colour, "lw": 0, "pad": 1}, **style)
     return figure
 
 

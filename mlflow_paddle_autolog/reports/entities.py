@@ -1,14 +1,14 @@
 """The report of a token classifier. An entity is right if its type and both its ends are."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from ..serving.text.tags import entities_in, tags_of
+from ..serving.text.tags import Entity, entities_in, tags_of
 from .confusion import class_scores, macro_averages
-from .findings import MOST_BARS, Bars, Findings, NoReport
+from .findings import Findings, NoReport, weakest
 from .samples import Inputs, WorstRows
 
 
@@ -34,8 +34,7 @@ class EntityScores:
                 set(entities_in(map(self._tags.__getitem__, each[row][kept].tolist())))
                 for each in (predictions, labels)
             )
-            for counter, entities in zip(self._counts, (found & true, found, true), strict=True):
-                counter.update(entity.label for entity in entities)
+            self.count(found, true)
             mistakes[row] = len(found ^ true)
         if self._worst.limit:
             both = {"label": labels, "prediction": predictions}
@@ -47,6 +46,10 @@ class EntityScores:
                 },
             )
 
+    def count(self, found: Set[Entity], true: Set[Entity]) -> None:
+        for counter, entities in zip(self._counts, (found & true, found, true), strict=True):
+            counter.update(entity.label for entity in entities)
+
     def findings(self, classes: Sequence[Any] | None) -> Findings:
         names = sorted(self._counts[1] | self._counts[2])
         totals = np.array([[counter[name] for name in names] for counter in self._counts])
@@ -56,16 +59,10 @@ class EntityScores:
         found = Findings({name: overall[name][0] for name in ("f1", "precision", "recall")})
         found.metrics |= macro_averages(scores, among=np.full(len(names), True))
         found.metrics["f1_weighted"] = float(np.average(scores["f1"], weights=totals[2]))
-        found.metrics["accuracy"] = self._right_tokens / self._tokens
+        if self._tokens:
+            found.metrics["accuracy"] = self._right_tokens / self._tokens
         found.tables["per_class.csv"] = {"class": names, **scores}
         note = f"{totals[2].sum():,} entities, F1 {found.metrics['f1']:.3f}"
-        weakest = np.argsort(scores["f1"], kind="stable")[:MOST_BARS]
-        note += f". The {MOST_BARS} weakest of {len(names):,} types" * (len(names) > MOST_BARS)
-        found.charts["f1.png"] = Bars(
-            "F1 by entity type",
-            [names[at] for at in weakest],
-            np.array(scores["f1"])[weakest],
-            note,
-        )
+        found.charts["f1.png"] = weakest("F1 by entity type", names, scores["f1"], note)
         self._worst.describe(found)
         return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,10 +59,22 @@ class Divergence:
     at: int
 
 
+class Note(NamedTuple):
+    """A text that is written into a picture."""
+
+    x: float
+    y: float
+    text: str
+    colour: str
+
+
 @dataclass
 class Sheet:
     pictures: list[np.ndarray]
     captions: list[str]
+    notes: list[Sequence[Note]] = field(default_factory=list)  # for each picture
+    is_large: bool = False
+    legend: str = ""
 
 
 Chart = ConfusionMatrix | ScoreCurves | Residuals | Bars | Divergence | Sheet
@@ -85,6 +97,15 @@ def as_array(tensor: Any) -> np.ndarray:
     if "bf" in str(tensor.dtype).lower():  # NumPy would read bfloat16 as an integer
         tensor = tensor.astype("float32")
     return np.asarray(tensor)
+
+
+def weakest(title: str, names: Sequence[str], values: Any, note: str) -> Bars:
+    """The lowest values that are known, the lowest first."""
+    values = np.array(values, float)
+    ranked = np.argsort(values, kind="stable")[: np.isfinite(values).sum()]
+    if len(ranked) > MOST_BARS:
+        ranked, note = ranked[:MOST_BARS], f"{note}. The {MOST_BARS} weakest of {len(ranked):,}"
+    return Bars(title, [names[at] for at in ranked], values[ranked], note)
 
 
 def names_of(classes: Sequence[Any] | None, count: int) -> list[str]:

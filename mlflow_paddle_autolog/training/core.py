@@ -393,6 +393,12 @@ class Training(Lifecycle):
             weights = network.state.weights_sample() if network and report else None
             self.events.tell(Evaluated(at, scores, report, weights, selection.candidates))
 
+    def log_sole_eval(self, scores: Metrics, report: "Report | None") -> None:
+        """Take an evaluation that no training goes with, and that so is nobody's best."""
+        self._metrics.log(scores, at := self._counter.place(0), SUMMARY)
+        weights = self._network.state.weights_sample() if self._network and report else None
+        self.events.tell(Evaluated(at, scores, report, weights))
+
     def _log_at(
         self, at: int, metrics: Metrics, role: Role, time: int | None, is_models: bool
     ) -> None:

@@ -14,7 +14,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from vision import reference
 
-from mlflow_paddle_autolog.integrations.vision import paddledet
+from mlflow_paddle_autolog.integrations.vision import paddledet_config, paddledet_evaluation
+from mlflow_paddle_autolog.reports import coco
 
 
 def test_a_training_and_its_model(store, said):
@@ -99,7 +100,7 @@ def test_a_keypoint_data_set_can_be_built_again_from_the_logged_config():
     given = {"dataset_dir": "d", "image_dir": "i", "anno_path": "a", "trainsize": [9, 9]}
     dataset = KeypointTopDownCocoDataset(**given, num_joints=17)
     dataset.set_transform(lambda record: record)
-    logged = paddledet.plain_config({"TrainDataset": dataset})["TrainDataset"]
+    logged = paddledet_config.plain_config({"TrainDataset": dataset})["TrainDataset"]
     assert logged.pop("name") == "KeypointTopDownCocoDataset" and "transform" not in logged
     assert KeypointTopDownCocoDataset(**logged).ann_info["num_joints"] == 17
 
@@ -120,7 +121,7 @@ def test_each_class_has_cocos_own_figure():
         return coco
 
     alone = [evaluated(category).stats[0] for category in (1, 2, 3)]
-    found = paddledet.coco_class_scores(evaluated(1, 2, 3))
+    found = coco.class_scores(evaluated(1, 2, 3))
     assert found == pytest.approx(dict(zip(vision.COLOURS, alone, strict=True)))
     assert len(set(alone)) == 3
 
@@ -135,7 +136,7 @@ def test_voc_classes_keep_their_names_past_one_that_has_no_objects(capsys):
     metric.detection_map.update([box], [0.9], [2], np.array([box, box]), np.array([1, 2]), [0, 0])
     metric.accumulate()
     capsys.readouterr()
-    read = paddledet.read_scores(SimpleNamespace(_metrics=[metric], cfg={}), {})
+    read = paddledet_evaluation.read_scores(SimpleNamespace(_metrics=[metric], cfg={}), {})
     assert (read.scores, read.score) == (pytest.approx({"map": 0.5}), pytest.approx(0.5))
     rows = list(csv.reader(read.tables["evaluation/per_class.csv"].splitlines()))[1:]
     assert [(name, value and round(float(value), 6)) for name, value in rows] == [

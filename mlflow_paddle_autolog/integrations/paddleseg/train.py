@@ -6,6 +6,7 @@ import numbers
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,11 +20,12 @@ from ...faults import Reporter
 from ...model.facts import Description
 from ...model.state import TrainState
 from ...options import options_in_force
-from ...reports.segmentation import ClassScores
 from ...training import Result, Rule
 from ...upstream.callers import nearest_caller
 from ..adapter import Adapter, Function
+from ..evaluations import Evaluation
 from ..front_end import FrontEnd
+from .evaluation import AreaListener
 
 # Each is both a cached property of `SegBuilder` and an argument of `train`.
 _PARTS = ("model", "train_dataset", "optimizer")
@@ -188,14 +190,16 @@ class PaddleSegAdapter(Adapter):
 
     def _hear(self, name: str, original: Function, *args: Any, **kwargs: Any) -> Any:
         """Stands in for each of the functions that the loop calls."""
-        if name == "evaluate":
-            self.training.begin_evaluation()
-        result = original(*args, **kwargs)
+        with ExitStack() as patches:
+            if listener := AreaListener(self.training, patches) if name == "evaluate" else None:
+                self.training.begin_evaluation()
+            result = original(*args, **kwargs)
         with self.training.guard("PaddleSeg's metrics"):
             if loop := read_loop(self._loop, with_report=name == "calculate_eta"):
                 self._on_iteration(loop)
-                if name == "evaluate":
-                    self._on_evaluation(result, is_averaged=args[0] is loop.averaged_model)
+                if listener:
+                    is_averaged = args[0] is loop.averaged_model
+                    self._on_evaluation(listener.evaluation(result), is_averaged=is_averaged)
         return result
 
     def _on_iteration(self, loop: LoopState) -> None:
@@ -213,13 +217,10 @@ class PaddleSegAdapter(Adapter):
         training.log_step(loop.report or {}, loop.iteration)
         training.see_batch([loop.images], preferably_free=self._sides)
 
-    def _on_evaluation(self, result: tuple[Any, ...], *, is_averaged: bool) -> None:
-        miou, accuracy, class_iou, class_precision, kappa = result[:5]
-        scores = {"miou": miou, "acc": accuracy, "kappa": kappa}
-        scores |= {f"iou_class_{index}": iou for index, iou in enumerate(class_iou)}
-        named = {f"eval_{'ema_' * is_averaged}{name}": value for name, value in scores.items()}
-        report = ClassScores(iou=class_iou, precision=class_precision)
-        self.training.log_eval(named, whose="other" if is_averaged else "present", report=report)
+    def _on_evaluation(self, found: Evaluation, *, is_averaged: bool) -> None:
+        named = {f"eval_{'ema_' * is_averaged}{name}": v for name, v in found.scores.items()}
+        whose: Any = "other" if is_averaged else "present"
+        self.training.log_eval(named, whose=whose, report=found.report)
         self._has_evaluated = True
 
     def result(self) -> Result | None:

@@ -1,38 +1,34 @@
 """PaddleClas's `Engine.train`, which has no hooks: we listen where it reports its progress."""
 
-import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ...model.exports import picture_steps
-from ...model.exports.settings import label_names
-from ...model.facts import Description, NetworkFacts
-from ...parsing import decode, section
-from ...patching import Patch
-from ...reports.predictions import Report
-from ...training import Result, new_predictions
+from ...parsing import section
+from ...training import Result
 from ...upstream import suite_exports
-from ...upstream.callers import nearest_caller
 from ..adapter import Function
+from ..evaluations import Evaluation
 from ..front_end import FrontEnd
-from .suite import Evaluation, SuiteAdapter, progress_metrics
+from .paddleclas_evaluation import (
+    LOADERS,
+    EngineListener,
+    PaddleClasEvaluation,
+    class_names,
+    task_of,
+)
+from .suite import SuiteAdapter, progress_metrics
 
-_FIGURE = re.compile(r"([^\s,:\]]+): +(-?(?:\d[\d.]*(?:e-?\d+)?|nan|inf))")
 # What follows the network in an `inference.yml`.
 _STEPS = {
     "multiclass": "Topk",
     "multilabel": "MultiLabelThreshOutput",
     "embedding": "NormalizeFeatures",
-}
-_LOADERS = {
-    "train_dataloader": "train",
-    "eval_dataloader": "eval",
-    "query_dataloader": "eval",
-    "gallery_query_dataloader": "eval",
 }
 
 
@@ -50,7 +46,7 @@ class PaddleClasAdapter(SuiteAdapter):
         self._plain_score: float | None = None  # of the weights beside a moving average
         self._average_is_worse: dict[int, str] = {}  # by step
         self.begin(engine.config, engine.config, engine.model, _as_list(engine.optimizer)[0])
-        for name, context in _LOADERS.items():
+        for name, context in LOADERS.items():
             self.training.log_dataset(getattr(engine, name, None), context)
         self.patch(sys.modules["ppcls.utils.save_load"], "save_model", self.save)
         self.patch(type(engine), "eval", self._evaluate)
@@ -98,70 +94,28 @@ class PaddleClasAdapter(SuiteAdapter):
         return original(engine, size, *rest)
 
     def _evaluate(self, original: Function, engine: Any, *args: Any, **kwargs: Any) -> Any:
-        """It returns one figure. The others are only in the line that it prints."""
-        lines: list[str] = []
-
-        def hear(info: Function, text: Any, *rest: Any) -> Any:
-            lines.extend(str(text).split("[Avg]")[1:])
-            return info(text, *rest)
-
-        report = None
         with ExitStack() as patches:
-            patches.enter_context(Patch(sys.modules["ppcls.utils.logger"], "info", hear))
-            with self.training.guard("the evaluation report"):
-                report = self._watch_predictions(engine, patches)
+            listener = EngineListener(self.training, engine, patches)
             score = original(engine, *args, **kwargs)
         if engine is self._engine:
             with self.training.guard("the evaluation"):
-                self._on_evaluation(" ".join(lines), float(score), report)
+                self._on_evaluation(listener.evaluation(float(score)), float(score))
         return score
 
-    def _kind(self) -> str:
-        given = self._config["Global"]
-        exported = section(self._config, "Arch").get("infer_output_key")
-        is_classifier = given.get("eval_mode", "classification") == "classification"
-        if not is_classifier or exported not in (None, "logits"):
-            return "embedding"
-        return "multilabel" if given.get("use_multilabel") else "multiclass"
-
-    def _watch_predictions(self, engine: Any, patches: ExitStack) -> Report | None:
-        """Its metrics get the outputs of all ranks, without the rows that fill the last batch."""
-        given, metrics = engine.config["Global"], getattr(engine, "eval_metric_func", None)
-        if given.get("eval_mode", "classification") != "classification" or metrics is None:
-            return None
-        facts = NetworkFacts(Description(self._kind()))
-        if (report := new_predictions(self.training.options, facts)) is None:
-            return None
-
-        def score(original: Function, owner: Any, outputs: Any, labels: Any) -> Any:
-            with self.training.guard("the evaluation report"):
-                logits = outputs.get("logits") if isinstance(outputs, Mapping) else outputs
-                if owner is metrics and hasattr(logits, "shape"):
-                    loop = nearest_caller(lambda frame: "batch" in frame.f_code.co_varnames)
-                    pictures = {"image": loop.f_locals["batch"][0]} if loop else {}
-                    report.add(logits, labels, pictures)
-            return original(owner, outputs, labels)
-
-        patches.enter_context(Patch(type(metrics), "__call__", score))
-        return report
-
-    def _on_evaluation(self, line: str, score: float, report: Report | None) -> None:
-        printed = {name: float(number) for name, number in _FIGURE.findall(line)}
-        scores = {k: score if f"{score:.5f}" == f"{v:.5f}" else v for k, v in printed.items()}
+    def _on_evaluation(self, evaluation: Evaluation, score: float) -> None:
         engine = self._engine
         if not getattr(engine, "ema", False):
-            self.evaluated(Evaluation(scores, score, report=report))
+            self.evaluated(evaluation)
         elif engine.model is not engine.model_ema.module:
             self._plain_score = score
-            self.training.log_eval({f"eval_{k}": v for k, v in scores.items()}, whose="other")
+            self.training.log_eval(evaluation.named(), whose="other")
         else:
             # It saves the average as the best weights, even if the others made the best score.
             higher = max(score, self._plain_score or score)
             if higher > score:
                 self._average_is_worse[self.step] = f"{score:g}, against {higher:g}"
-            self.evaluated(
-                Evaluation({f"ema_{k}": v for k, v in scores.items()}, higher, report=report)
-            )
+            scores = {f"ema_{k}": v for k, v in evaluation.scores.items()}
+            self.evaluated(replace(evaluation, scores=scores, score=higher))
 
     def result(self) -> Result | None:
         if self.best and (scores := self._average_is_worse.get(self.best.step)):
@@ -177,7 +131,7 @@ class PaddleClasAdapter(SuiteAdapter):
         dataset = section(evaluation, "dataset") or section(evaluation, "Query", "dataset")
         steps = dataset.get("transform_ops") or section(self._config, "Infer").get("transforms")
         after = section(self._config, "Infer", "PostProcess")
-        step = _STEPS[self._kind()]
+        step = _STEPS[task_of(self._config)]
         is_own = "name" in after and step != _STEPS["embedding"]
         named = {after.get("func", after["name"]): after} if is_own else {step: {}}
         return {"PreProcess": {"transform_ops": steps}, "PostProcess": named}
@@ -194,11 +148,9 @@ class PaddleClasAdapter(SuiteAdapter):
         return self._settings(), self.class_names()
 
     def class_names(self) -> list[Any] | None:
-        after = section(self._config, "Infer", "PostProcess")
-        path = self.folder / str(after.get("class_id_map_file"))
-        text = decode(path.read_bytes()) if path.is_file() else ""
-        return label_names(text, after.get("delimiter"))
+        return class_names(self._config, self.folder)
 
 
 def install(module: ModuleType, front_end: FrontEnd) -> None:
     front_end.record(module.Engine, "train", PaddleClasAdapter)
+    front_end.record(module.Engine, "eval", PaddleClasEvaluation)

@@ -5,16 +5,18 @@ It takes a `log_writer` too, but then works out the median of every loss at ever
 
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...parsing import section
 from ...upstream import suite_exports
 from ...upstream.callers import nearest_caller
 from ..adapter import Function
+from ..evaluations import Evaluation
 from ..front_end import FrontEnd
-from .suite import Evaluation, SuiteAdapter, progress_metrics
+from .paddleocr_evaluation import PaddleOCREvaluation, judged_network, log_dataset, watch_samples
+from .suite import SuiteAdapter, progress_metrics
 
 
 class PaddleOCRAdapter(SuiteAdapter):
@@ -36,9 +38,7 @@ class PaddleOCRAdapter(SuiteAdapter):
             score = earlier.get(self._indicator) or None  # it forgets an accuracy
             self.resume_best(Path(settings["checkpoints"]), Path(settings["save_model_dir"]), score)
         for context, loader in (("train", "train_dataloader"), ("eval", "valid_dataloader")):
-            dataset = section(self._config, context.capitalize(), "dataset")
-            files = [dataset.get("label_file_list"), dataset.get("data_dir")]
-            self.training.log_dataset(given[loader], context, content=files)  # it is shuffled
+            log_dataset(self.training, self._config, given[loader], context)
         self.patch(module, "save_model", self.save)
         self.patch(module, "eval", self._evaluate)
         self.patch(module.TrainingStats, "update", self._count)
@@ -68,19 +68,20 @@ class PaddleOCRAdapter(SuiteAdapter):
         return original(stats, *args, **kwargs)
 
     def _evaluate(self, original: Function, *args: Any, **kwargs: Any) -> Any:
-        scores = original(*args, **kwargs)
+        report, metric = None, self.arguments["eval_class"]
+        with ExitStack() as patches:
+            with self.training.guard("the worst samples"):
+                report = watch_samples(self.training, self._config, metric, patches)
+            scores = original(*args, **kwargs)
         with self.training.guard("the evaluation"):
-            self.evaluated(Evaluation(dict(scores), float(scores[self._indicator])))
+            self.evaluated(Evaluation(dict(scores), float(scores[self._indicator]), report=report))
         return scores
 
     def export_job(self) -> tuple[Callable[..., None], Any]:
         return suite_exports.paddleocr, self._config
 
     def graph_folder(self, folder: Path) -> Path:
-        """Of the networks of a distillation, the one that is judged."""
-        networks = section(self._config, "Architecture", "Models")
-        judged = section(self._config, "Metric").get("key", "")
-        return folder / (judged if judged in networks else next(iter(networks), ""))
+        return folder / judged_network(self._config)
 
     def meanings(self, exported: dict[str, Any]) -> tuple[Mapping[str, Any], list[Any] | None]:
         exported["PostProcess"]["right_to_left"] = getattr(self._decoder, "reverse", False)
@@ -92,3 +93,4 @@ def install(module: ModuleType, front_end: FrontEnd) -> None:
     # Any project may have a module of this name.
     if getattr(getattr(module, "save_model", None), "__module__", "").startswith("ppocr."):
         front_end.record_function(module.train, PaddleOCRAdapter)
+        front_end.record(module, "eval", PaddleOCREvaluation)

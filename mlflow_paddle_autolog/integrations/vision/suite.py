@@ -5,7 +5,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -20,19 +20,11 @@ from ...model.exports.files import InferenceExport
 from ...model.facts import Description
 from ...options import DEFAULT_MONITOR, Options
 from ...patching import Patch
-from ...reports.predictions import Report
 from ...serving.graphs import Graph
 from ...training import Ending, Result, Rule, Training
 from ...training.checkpoints import BEST, POSITION_FILE
 from ..adapter import Adapter, Arguments, Function
-
-
-@dataclass
-class Evaluation:
-    scores: Mapping[str, Any]  # without the prefix `eval_`
-    score: float | None  # the one that the suite judges by
-    tables: Mapping[str, str] = field(default_factory=dict)  # artifacts, if it is the best
-    report: Report | None = None
+from ..evaluations import Evaluation
 
 
 class Saved(NamedTuple):
@@ -127,7 +119,7 @@ class SuiteAdapter(Adapter, ABC):
         evaluation, self._held = self._held, None
         if evaluation:
             self.training.log_eval(
-                {f"eval_{name}": value for name, value in evaluation.scores.items()},
+                evaluation.named(),
                 self.step,
                 whose="present" if is_best else "unsaved",
                 report=evaluation.report,
