@@ -1,6 +1,7 @@
-"""Memory and the size of the reply for a phone photo. It needs the environment page-benchmarks.
+"""Memory and the size of the reply for a phone photo, in the environments vision and paddledet2.
 
-The Mask R-CNN is the tests' small random one, with the suite's usual 100 candidates.
+The Mask R-CNN is the tests' small random one, with 10 candidates. The suite's usual 100 would
+take its graph more than 24 GB.
 """
 
 import json
@@ -14,7 +15,7 @@ from harness import main, measure, megabytes, reset_peak
 ROOT = Path(__file__).resolve().parents[1]
 CONFIG = """_BASE_: [{}]
 RPNHead: {{test_proposal: {{pre_nms_top_n: 200, post_nms_top_n: 200}}}}
-BBoxPostProcess: {{nms: {{keep_top_k: 100}}}}
+BBoxPostProcess: {{nms: {{keep_top_k: 10}}}}
 """
 
 
@@ -34,7 +35,7 @@ def prepare():
         env={**os.environ, "ENABLE_FALL_BACK": "False"},
         check=True,
     )
-    mlflow.paddle.save_model("export", "model", model_config={"max_mask_pixels": 10**10})
+    mlflow.paddle.save_model("export", "model", model_config={"max_mask_pixels": 10**9})
 
 
 def predict(params):

@@ -19,6 +19,8 @@ _HOMES = {
     "save_model": "model.saving",
     "log_model": "model.saving",
     "log_ocr_pipeline": "model.ocr_pipeline",
+    "evaluate": "evaluation.evaluating",
+    "quantize": "evaluation.quantizing",
     "load_model": "model.loading",
     "load_weights": "model.loading",
     "_load_pyfunc": "model.loading",
@@ -40,6 +42,7 @@ __all__ = [
     "PaddleSegCallback",
     "Tracker",
     "autolog",
+    "evaluate",
     "get_default_conda_env",
     "get_default_pip_requirements",
     "history",
@@ -49,11 +52,14 @@ __all__ = [
     "load_weights",
     "log_model",
     "log_ocr_pipeline",
+    "quantize",
     "save_model",
 ]
 
 if TYPE_CHECKING:
     from .autologging import autolog
+    from .evaluation.evaluating import evaluate
+    from .evaluation.quantizing import quantize
     from .integrations.hapi.callbacks import LiveCurves, MlflowCallback
     from .integrations.paddleseg.callback import PaddleSegCallback
     from .model.loading import load_model, load_weights

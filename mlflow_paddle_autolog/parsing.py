@@ -24,6 +24,15 @@ def decode(data: bytes) -> str:
     return data.decode("latin-1")
 
 
+def label_names(text: str, delimiter: str | None = None) -> list[str] | None:
+    """Each line of a label file has a name, which may follow its index."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    pairs = (line.split(delimiter, maxsplit=1) for line in lines)
+    by_index = {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
+    indexes = [str(index) for index in range(len(lines))]
+    return ([by_index[i] for i in indexes] if by_index.keys() == set(indexes) else lines) or None
+
+
 class LineReader:
     """Takes a log piece by piece. Each line may have its own encoding, as two programs write it."""
 

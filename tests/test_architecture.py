@@ -41,11 +41,12 @@ MAY_IMPORT = {
     "training": BASE | MODELS | {"gate", "journal", "delivery", "runs", "reports", "workers"},
     "views": BASE | {"journal", "delivery", "runs", "training", "reports"},
     "integrations": BASE | MODELS | {"gate", "parsing", "training", "views", "reports", "children"},
+    "evaluation": BASE | MODELS | {"gate", "journal", "parsing", "reports", "runs", "training"},
     "children": {"options", "autologging"},
     "autologging": BASE | {"model", "integrations", "training"},
     "cli": BASE
     | {"journal", "delivery", "model", "training", "integrations", "autologging", "plugin"}
-    | {"children"},
+    | {"children", "evaluation"},
     "__main__": {"cli"},
 }
 MODULES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]

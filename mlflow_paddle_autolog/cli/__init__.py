@@ -11,12 +11,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from mlflow.exceptions import MlflowException
 
     from ..credentials import mask_credentials
-    from . import doctor_command, import_command, run_command, spool_commands
+    from . import doctor_command, import_command, model_commands, run_command, spool_commands
 
     parser = argparse.ArgumentParser(prog="mlflow-paddle", description="MLflow for PaddlePaddle.")
     parser.add_argument("--version", action="version", version=__version__)
+    parser.set_defaults(interrupted="Interrupted. Nothing is lost; run it again to go on.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (spool_commands, run_command, import_command, doctor_command):
+    for module in (spool_commands, run_command, import_command, model_commands, doctor_command):
         module.add_to(commands)
     given = parser.parse_args(arguments)
     if given.handle is run_command.run:  # what the script raises is the script's
@@ -27,5 +28,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"mlflow-paddle: {mask_credentials(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("\nInterrupted. Nothing is lost; run it again to go on.", file=sys.stderr)
+        print(f"\n{given.interrupted}", file=sys.stderr)
         return 130

@@ -149,6 +149,7 @@ def _extras() -> Finding:
         "onnx": bool(_distributions_of("paddle")) and not obstacle_to_onnx(),
         "opencv": importlib.util.find_spec("cv2"),
         "ocr": all(map(importlib.util.find_spec, ("cv2", "pyclipper", "pypdfium2"))),
+        "evaluate": all(map(importlib.util.find_spec, ("pycocotools", "rapidfuzz", "shapely"))),
         "notebook": importlib.util.find_spec("ipykernel"),
     }
     return Finding(", ".join(f"{name}: {'yes' if it else 'no'}" for name, it in found.items()))

@@ -24,13 +24,13 @@ def _frequency(text: str) -> str | int:
     return int(text) if text.isdigit() else text
 
 
-def _config(text: str) -> Any:
+def model_config(text: str) -> Any:
     """JSON, or the name of a file."""
     return json.loads(text) if text.lstrip().startswith("{") else os.path.abspath(text)
 
 
 _TYPES = {
-    "model_config": _config,
+    "model_config": model_config,
     "log_every_n_epoch": int,
     "log_every_n_step": int,
     "log_samples": int,
@@ -48,10 +48,13 @@ def _meanings() -> dict[str, str]:
     return {name: " ".join(text.split()) for name, text in entries}
 
 
-def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> None:
+def add_run_flags(parser: argparse.ArgumentParser, *, makes_run: bool = True) -> None:
+    parser.set_defaults(parser=parser, experiment=None, run_name=None, tag=[])
     parser.add_argument(
         "--tracking-uri", metavar="URI", help="The store. (default: MLFLOW_TRACKING_URI)"
     )
+    if not makes_run:
+        return
     parser.add_argument(
         "--experiment",
         "--experiment-name",
@@ -67,6 +70,10 @@ def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> N
         metavar="KEY=VALUE",
         help="A tag of the run. Give it once for each.",
     )
+
+
+def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> None:
+    add_run_flags(parser)
     group = parser.add_argument_group("options of mlflow.paddle.autolog")
     meanings = _meanings()
     add = partial(group.add_argument, default=argparse.SUPPRESS)
@@ -81,17 +88,15 @@ def add_flags(parser: argparse.ArgumentParser, option_names: Iterable[str]) -> N
             add(
                 f"{flag}-every", dest=name, type=int, metavar="N", help=f"As {flag}, every N steps."
             )
-    parser.set_defaults(parser=parser)
 
 
 def chosen_options(given: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(given).items() if name in Options.names()}
 
 
-def apply_flags(given: argparse.Namespace) -> Options:
-    """Through the environment, which needs no store and reaches child processes too."""
+def apply_run_flags(given: argparse.Namespace) -> dict[str, str]:
+    """Through the environment, which reaches child processes too. Returns the run's tags."""
     from ..delivery.targets import anchored
-    from ..model.model_config import ready_for_saving
 
     if given.tracking_uri:
         os.environ["MLFLOW_TRACKING_URI"] = anchored(
@@ -104,6 +109,13 @@ def apply_flags(given: argparse.Namespace) -> Options:
         # MLflow's own way to tag every run that a process makes.
         inherited = json.loads(os.environ.get("MLFLOW_RUN_CONTEXT") or "{}")
         os.environ["MLFLOW_RUN_CONTEXT"] = json.dumps(inherited | tags)
+    return tags
+
+
+def apply_flags(given: argparse.Namespace) -> Options:
+    from ..model.model_config import ready_for_saving
+
+    tags = apply_run_flags(given)
     try:
         return ready_for_saving(Options(**chosen_options(given), extra_tags=tags or None))
     except OptionError as error:

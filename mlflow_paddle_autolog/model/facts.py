@@ -26,6 +26,7 @@ class Description:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     write_files: Callable[[Path], object] | None = None  # into the model's folder
     others: Mapping[str, Graph] = field(default_factory=dict)  # the networks among those files
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # that tells where those are from
     example: Any = None  # a request, if that is not a batch
     is_suites: bool = False  # it has come from a vision suite's export
     gives_results: bool = False  # by default, as its suite's own tools do

@@ -1,5 +1,6 @@
 """Makes a suite's file of pretrained weights from a logged model, or from a run's checkpoint."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from ..credentials import mask_credentials
 from ..serving.errors import refuse
 from ..serving.spec import require_trust
 from . import loading
+from .downloads import fetched
 from .exports.plain_pickles import read_weights
 from .facts import Origin
 from .state import write_paddle_file
@@ -20,7 +22,7 @@ Weights = Mapping[str, np.ndarray]
 
 def _fetched(uri: str, network: Any) -> tuple[Weights, Origin]:
     require_trust()
-    with loading.fetched(uri, None) as download:
+    with fetched(uri, None) as download:
         if ((path := download.folder) / "MLmodel").exists():
             saved = loading.saved_in(download, uri)
             return loading.weights_of(saved, network), saved.origin
@@ -33,7 +35,9 @@ def _fitting(saved: Weights, network: Any, takes_parts: bool) -> Weights:
     """All of them, or those of one part: a backbone's, or those of a distillation's student."""
     own = {(key, tuple(value.shape)) for key, value in network.state_dict().items()}
     if takes_parts:
-        own |= {(k[at + 1 :], shape) for k, shape in own for at in range(len(k)) if k[at] == "."}
+        ends = [(k[at + 1 :], shape) for k, shape in own for at in range(len(k)) if k[at] == "."]
+        uses = Counter(end for end, _ in ends)  # `weight` alone would fit any layer
+        own |= {each for each in ends if uses[each[0]] == 1}
 
     def under(prefix: str) -> Weights:
         return {key[len(prefix) :]: array for key, array in saved.items() if key.startswith(prefix)}

@@ -1,12 +1,8 @@
 """`load_model` and `load_weights`, for our models and for those that stock saved."""
 
-import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +14,7 @@ from mlflow.models import Model
 from .. import FLAVOR_NAME
 from ..credentials import mask_credentials
 from ..faults import logger
+from ..parsing import section
 from ..serving import pickles, predictor
 from ..serving.graphs import open_graph
 from ..serving.paddle_engines import PlainEngine
@@ -25,14 +22,13 @@ from ..serving.pickles import open_pickle
 from ..serving.snapshot import Snapshot
 from ..serving.spec import ModelSpec, read_spec, require_trust
 from ..serving.tasks import CHOICES
-from ..signals.shutdown import at_exit
-from ..upstream import mlflow_models, paddle_core
+from ..upstream import paddle_core
 from . import pretrained, weights_index
+from .downloads import Download, add_code_to_path, fetched
 from .facts import Description, Origin, facts_of
 from .state import NAME_TABLE, TrainState, assign, read_paddle_file
 
 _MOST_NAMED = 10
-_PREFIX = "mlflow-paddle-model-"
 Network = TypeVar("Network")
 
 # Stock's models name `mlflow.paddle` as their pyfunc loader.
@@ -73,38 +69,6 @@ def fill_network(trainee: TrainState, saved: Mapping[str, np.ndarray], skip_mism
     return told
 
 
-class Download(NamedTuple):
-    folder: Path
-    is_temporary: bool
-
-
-@contextmanager
-def fetched(uri: str, dst_path: str | None) -> Iterator[Download]:
-    """Without `dst_path`, a model that is on this machine is read where it lies."""
-    download, is_local = mlflow_models.locate(uri)
-    if dst_path is not None or is_local:
-        yield Download(Path(download(dst_path)).absolute(), False)
-    else:
-        with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as scratch:
-            yield Download(Path(download(scratch)).absolute(), True)
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # and not a fork of it
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def add_code_to_path(download: Download, flavor: Mapping[str, Any]) -> None:
-    """The model's `code_paths` stay until the process ends, since `forward` may import them."""
-    folder = download.folder
-    if download.is_temporary and flavor.get("code"):
-        folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
-        at_exit(partial(_remove, folder, os.getpid()))
-        shutil.copytree(download.folder / flavor["code"], folder / "code")
-        flavor = {"code": "code"}
-    mlflow_models.add_code_to_path(folder, flavor)
-
-
 class _Saved(NamedTuple):
     prefix: Path
     spec: ModelSpec
@@ -116,6 +80,12 @@ class _Saved(NamedTuple):
 def saved_in(download: Download, model_uri: str) -> _Saved:
     folder = download.folder
     spec, described = read_spec(folder), Model.load(str(folder))
+    if spec.graph.kind == "onnx":
+        made_from = section(described.metadata, "quantization", "made_from")
+        raise MlflowException(
+            "This int8 model has no Paddle network. mlflow.pyfunc.load_model runs it, and the "
+            f"network is in the model that it was made from, {made_from.get('uri')}."
+        )
     lasting = None if download.is_temporary else folder
     origin = Origin(mask_credentials(model_uri), described.model_id, lasting)
     return _Saved(folder / spec.graph.pickled_model, spec, described.flavors, origin, download)
@@ -145,6 +115,7 @@ def _description(spec: ModelSpec, folder: Path) -> Description:
         {k: v for k, v in spec.defaults.items() if k not in ("device", "threads", "engine")},
         Snapshot(folder, files).write if files else None,
         dict(others),
+        (Model.load(str(folder)).metadata or {}) if others else {},
     )
 
 

@@ -31,7 +31,7 @@ from ..export.sample import Sample
 from ..faults import Reporter
 from ..options import Options
 from ..serving.engines import Arrays, Kernels
-from ..serving.graphs import GRAPH_FILES, PREFIX, Graph, Spec
+from ..serving.graphs import GRAPH_FILES, PREFIX, Graph, Spec, short_reason
 from ..serving.pickles import CAUSES
 from ..upstream import paddle_core, paddle_graphs, paddle_hapi, paddle_static
 from ..workers.process import WorkerLost
@@ -171,9 +171,17 @@ class NetworkWriter:
 
     def _leave_to_paddle(self, what: Any, **more: Any) -> ExportResult:
         given, example = {**self._options.for_paddle, **more}, self._options.input_example
-        return paddles_export.write_graph(
-            what, self._prefix, given, example, self.live, self.export
-        )
+        try:
+            return paddles_export.write_graph(
+                what, self._prefix, given, example, self.live, self.export
+            )
+        except (TypeError, ValueError, AssertionError) as error:
+            if given or not paddle_graphs.is_loaded_graph(what):
+                raise
+            raise MlflowException(
+                f"Paddle cannot export this loaded graph again: {short_reason(error)} To register "
+                "the model that it came from under another name, call mlflow.register_model."
+            ) from None
 
     def _write_with_methods(self, state: TrainState, declared: Any) -> ExportResult:
         """Each of its static methods gets a graph. A pickle has them all too."""

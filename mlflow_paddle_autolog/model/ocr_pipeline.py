@@ -13,15 +13,16 @@ from mlflow.models import Model
 from ..credentials import mask_credentials
 from ..faults import Reporter
 from ..options import Options, options_in_force
+from ..serving import tasks
 from ..serving.errors import refuse
 from ..serving.graphs import graph_file
 from ..serving.spec import ModelSpec, read_spec, require_trust
 from ..serving.tasks.pages import ORIENTATION, RECOGNIZER, Pages
 from ..serving.tasks.text_lines import TextLines
-from ..serving.tasks.text_regions import RESIZING, TextRegions
+from ..serving.tasks.text_regions import RESIZING, TextRegions, check_sides
 from ..upstream import mlflow_models
+from .downloads import fetched
 from .facts import Description, GraphFiles, NetworkFacts
-from .loading import fetched
 from .network_writer import Source
 from .save_options import SaveOptions
 from .saving import log_written
@@ -54,6 +55,8 @@ def _fault(role: str, spec: ModelSpec) -> str | None:
         return f"its task is {spec.task.name}"
     if not spec.graph.takes_pictures:
         return "it takes only tensors"
+    if spec.graph.kind == "onnx":
+        return "it is quantised. Join the float models, and quantise the reader"
     if spec.graph.kind != "graph":
         return "it has no exported graph"
     shape = spec.graph.scores["shape"] or [-1, 2]
@@ -118,6 +121,8 @@ def log_ocr_pipeline(
         assert isinstance(first.task, TextRegions) and isinstance(second.task, TextLines)
         task = Pages(first.task, second.task, _upside_down(parts.get(ORIENTATION)))
         defaults = {key: first.defaults.get(key) for key in ("threshold", *RESIZING)}
+        given = {key: value for key, value in defaults.items() if value is not None}
+        check_sides(tasks.checked_config(given | options.model_config))
         source = parts[_DETECTOR].source(task, defaults | {"threads": "auto"})
         others = {role: part.source() for role, part in parts.items() if role != _DETECTOR}
         info = log_written(

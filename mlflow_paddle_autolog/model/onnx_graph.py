@@ -98,8 +98,8 @@ def take_over(source: object, folder: Path) -> bool:
     return True
 
 
-def add(folder: Path, result: ExportResult, task: Task, export: Export, reporter: Reporter) -> bool:
-    """It is checked against the copy that was traced, or else against the Paddle graph."""
+def convert(folder: Path, result: ExportResult, task: Task, export: Export) -> str | None:
+    """Returns why it could not. It is checked against the traced copy, or else Paddle's graph."""
     conversion = Conversion(folder / PREFIX, folder / FILE, folder / SCRATCH)
     try:
         if result.graph.kind != "graph":
@@ -107,21 +107,26 @@ def add(folder: Path, result: ExportResult, task: Task, export: Export, reporter
         conversion.scratch.mkdir(exist_ok=True)
         _convert(conversion, result.graph, export)
         _check(conversion, result, task, export)
-        if requirements.has_gpu_only_for_paddle():
-            reporter.inform(
-                "The model requires onnxruntime, and so predicts on the CPU. For a GPU, install "
-                "onnxruntime-gpu in its place."
-            )
     except Exception as error:
         if is_interruption(error):
             raise
         reason = str(error) if isinstance(error, NotExportable) else short_reason(error)
         if found := _LEFT_OUT.search(reason):
             reason = f"paddle2onnx leaves out the operator `{found[1]}`"
-        reporter.warn(
-            f"The model is saved without an ONNX graph, and so needs Paddle: {reason.rstrip('.')}."
-        )
         for path in folder.glob(f"{FILE}*"):
             path.unlink()
-        return False
-    return True
+        return reason.rstrip(".")
+    finally:
+        shutil.rmtree(conversion.scratch, ignore_errors=True)
+    return None
+
+
+def add(folder: Path, result: ExportResult, task: Task, export: Export, reporter: Reporter) -> bool:
+    if reason := convert(folder, result, task, export):
+        reporter.warn(f"The model is saved without an ONNX graph, and so needs Paddle: {reason}.")
+    elif requirements.has_gpu_only_for_paddle():
+        reporter.inform(
+            "The model requires onnxruntime, and so predicts on the CPU. For a GPU, install "
+            "onnxruntime-gpu in its place."
+        )
+    return not reason

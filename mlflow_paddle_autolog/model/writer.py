@@ -28,7 +28,15 @@ from ..signals.interruptions import is_interruption
 from ..upstream import mlflow_models
 from ..upstream.language_suites import generative_class
 from ..workers.process import WorkerLost
-from . import decisions, example_batches, onnx_graph, picture_transform, pretrained, weights_index
+from . import (
+    decisions,
+    example_batches,
+    onnx_graph,
+    picture_transform,
+    pretrained,
+    requirements,
+    weights_index,
+)
 from .live import LiveNetwork, NotRunnable, can_fork
 from .model_folder import write_package
 from .network_writer import NetworkWriter, Source
@@ -143,7 +151,15 @@ def _write(
         )
         source = replace(source, facts=facts)
     known = facts.known
-    options = replace(options, input_example=batch, signature=signature)
+    # A loaded page reader that served without Paddle goes on doing so.
+    stays_on_onnx = known.others and known.graph.onnx and not requirements.obstacle_to_onnx()
+    options = replace(
+        options,
+        input_example=batch,
+        signature=signature,
+        export_onnx=options.export_onnx or bool(stays_on_onnx),
+        metadata={**known.metadata, **(options.metadata or {})} or options.metadata,
+    )
 
     writer, result, task, name = _write_network(
         folder, "", source, options, reporter, closing, fault
@@ -162,6 +178,11 @@ def _write(
     if known.write_files:
         known.write_files(folder)
         clean_files(folder)
+    for key, graph in known.others.items() if options.export_onnx else ():
+        place, plain = Path(graph.pickled_model).parent, tasks.for_shapes("tensors", graph)
+        given = (folder / place).absolute(), ExportResult(graph), plain, writer.export, reporter
+        if not graph.onnx and onnx_graph.add(*given):
+            networks[key] = replace(graph, onnx=(place / onnx_graph.FILE).as_posix())
     defaults = decisions.defaults_of(task, result, source, options, reporter) | {"task": name}
     spec = ModelSpec(
         networks, task, defaults, _sizes(folder, networks.values()), paddle.__version__

@@ -74,6 +74,7 @@ def _indexed(objects: Sequence[dict[str, Any]], size: Sequence[int]) -> Any:
 
     (coco := COCO()).dataset = {
         "images": [{"id": 0, "height": size[0], "width": size[1]}],
+        "categories": [],
         "annotations": [each | {"id": at, "image_id": 0} for at, each in enumerate(objects, 1)],
     }
     coco.createIndex()

@@ -79,10 +79,16 @@ class RegressionScores:
                 },
             )
 
+    @property
+    def variances(self) -> np.ndarray:
+        """Of each target's labels."""
+        mean, mean_square = self._sums[2:] / self._rows
+        return mean_square - mean**2
+
     def findings(self, classes: Sequence[Any] | None) -> Findings:
-        absolute, squared, mean, mean_square = self._sums / self._rows
+        absolute, squared = self._sums[:2] / self._rows
         # A constant target scores 1 if it is met and else 0, as in scikit-learn.
-        r2 = np.where(squared > 0, 1 - ratio(squared, mean_square - mean**2, otherwise=1.0), 1)
+        r2 = np.where(squared > 0, 1 - ratio(squared, self.variances, otherwise=1.0), 1)
         scores = {"mae": absolute, "mse": squared, "rmse": np.sqrt(squared), "r2": r2}
         metrics = {name: float(values.mean()) for name, values in scores.items()}
         found = Findings(metrics | {"max_error": self._largest})

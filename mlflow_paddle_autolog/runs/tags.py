@@ -15,6 +15,7 @@ POSITION = "mlflow.paddle.position"  # where the axes stand, as JSON
 FOLDER = "mlflow.paddle.folder"  # the digest of the output folder that the run was made from
 EXPORT = "mlflow.paddle.export"  # the digest of the export that became its model
 SOURCE = "paddle.source_model"  # the URIs of the models whose weights the training began with
+MODEL = "paddle.model"  # the URI of the model that `evaluate` or `quantize` was given
 FRONT_END = "paddle.front_end"
 BEST_BY = "paddle.best_by"  # the key and the mode that chose the metrics under `best/`
 DIVERGED_AT, DIVERGED_LAYER = "paddle.diverged_at_step", "paddle.diverged_layer"

@@ -1,6 +1,7 @@
 """A model's settings are its `model_config`, and some are also `params` of one prediction."""
 
 import difflib
+import functools
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ Config = dict[str, Any]
 
 # As a param, it leaves the choice to `model_config`. MLflow wants a default for every param.
 AS_CONFIGURED = "default"
+_MOST_THREADS = 8  # unless a number is asked for
 
 
 class Setting(NamedTuple):
@@ -35,6 +37,17 @@ def count(default: int, *, is_param: bool = False) -> Setting:
 def one_of(*values: Any, is_param: bool = False) -> Setting:
     """The first is the default."""
     return Setting(values[0], values.__contains__, ", ".join(map(str, values)), is_param)
+
+
+@functools.cache
+def _cores() -> int:
+    import joblib  # it knows a container's share of them
+
+    return joblib.cpu_count()
+
+
+def thread_count(config: Config) -> int:
+    return min(_cores(), _MOST_THREADS) if config["threads"] == "auto" else config["threads"]
 
 
 def nearest(name: Any, names: Iterable[str], likeness: float = 0) -> str | None:

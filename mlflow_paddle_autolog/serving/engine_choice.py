@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import pickles
-from .config import Config
+from .config import Config, thread_count
 from .engines import Engine
 from .errors import EngineError, mlflow_error, refuse
 from .graphs import (
@@ -27,7 +27,6 @@ from .pickles import open_pickle
 from .snapshot import Snapshot
 
 _WIDE_LAYER = 512
-_MOST_THREADS = 8  # unless a number is asked for
 
 
 def prefers_onnx(graph: Graph, config: Config) -> bool:
@@ -38,13 +37,15 @@ def uses_onnx(graph: Graph, config: Config) -> bool:
     if not prefers_onnx(graph, config):
         if config["engine"] == "onnx":
             raise refuse("This model has no ONNX graph. Save it with `export_onnx=True`.")
+        if graph.kind == "onnx":
+            raise refuse(f"This model has only an ONNX graph, and no engine {config['engine']!r}.")
         if graph.onnx and not find_spec("paddle"):
             raise refuse(f"The engine {config['engine']!r} needs Paddle, which is not installed.")
         return False
     if find_spec("onnxruntime"):
         return True
     missing = "This model runs on ONNX Runtime, which is not installed (pip install onnxruntime)."
-    if config["engine"] == "onnx" or not find_spec("paddle"):
+    if "onnx" in (config["engine"], graph.kind) or not find_spec("paddle"):
         raise mlflow_error(missing)
     logging.getLogger("mlflow.paddle").warning("%s Paddle runs it instead.", missing)
     return False
@@ -151,10 +152,7 @@ def open_engine(
     folder: Path, graph: Graph, for_onnx: bool, saved_with: str, config: Config, snapshot: Snapshot
 ) -> tuple[Graph, Engine]:
     """The graph comes back with its inputs, which a model of stock's does not list."""
-    if config["threads"] == "auto":
-        import joblib  # it knows a container's share of the cores
-
-        config = config | {"threads": min(joblib.cpu_count(), _MOST_THREADS)}
+    config = config | {"threads": thread_count(config)}
     if graph.pretrained:
         return graph, _open_pretrained(folder, graph.pretrained, config)
     if not for_onnx:

@@ -23,7 +23,7 @@ _PADDLE_REASON = re.compile(r"(?:\([A-Z]\w+\)|\w+Error:) ([^\n]+)")
 class Graph:
     """One network of a model: its files, what it takes and what it gives."""
 
-    kind: str = "graph"  # or "pickle", "pretrained" or "weights"
+    kind: str = "graph"  # or "onnx", "pickle", "pretrained" or "weights"
     inputs: list[Spec] = field(default_factory=list)
     outputs: list[Spec] = field(default_factory=list)  # empty if they are not known
     by_keyword: bool = False

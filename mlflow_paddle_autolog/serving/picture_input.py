@@ -1,8 +1,12 @@
 """Finds the pictures in a request, and makes the network's inputs of them."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +14,7 @@ import pandas as pd
 from PIL import Image
 
 from . import batches, pictures, tables, transforms
-from .config import Config
+from .config import Config, thread_count
 from .errors import refuse
 from .geometry import GeometryHistory, fits, row_fits
 from .graphs import Graph
@@ -104,7 +108,7 @@ def pictures_in(data: Any, graph: Graph) -> Sequence[Any] | None:
 
 def refuse_raw_pixels(array: np.ndarray, graph: Graph) -> None:
     # Elsewhere, small integers or floats may well be features.
-    is_picture = len(graph.inputs[0]["shape"] or ()) == 4 or graph.takes_pictures
+    is_picture = len(graph.picture_input["shape"] or ()) == 4 or graph.takes_pictures
     bound = graph.largest_value or math.inf
     if array.dtype == np.uint8:
         is_raw = array.max() > (1 if is_picture else bound)
@@ -119,7 +123,7 @@ def refuse_raw_pixels(array: np.ndarray, graph: Graph) -> None:
     else:
         advice += ", or set `raw_pixels` in model_config if the network does take them"
     raise refuse(
-        f"Input {graph.inputs[0]['name']!r} holds raw pixels ({array.dtype}, up to "
+        f"Input {graph.picture_input['name']!r} holds raw pixels ({array.dtype}, up to "
         f"{array.max():g}), but the model expects normalised values. {advice}."
     )
 
@@ -140,14 +144,35 @@ def _transformed(row: int, picture: Any, graph: Graph, limit: int) -> tuple[Any,
     return array, history
 
 
+def _each_transformed(
+    given: Sequence[Any], graph: Graph, config: Config
+) -> Iterator[tuple[Any, GeometryHistory]]:
+    """With several threads, they decode the next batch while the caller runs the network."""
+    work = (partial(_transformed, *each, graph, config["max_pixels"]) for each in enumerate(given))
+    threads = min(thread_count(config), len(given))
+    # An open picture may be in the request twice, and two threads must not both load it.
+    if threads == 1 or not all(isinstance(each, pictures.ENCODED) for each in given):
+        yield from (job() for job in work)
+        return
+    pool = ThreadPoolExecutor(threads, "mlflow-paddle-decode")
+    try:
+        waiting = deque(map(pool.submit, islice(work, threads)))
+        while waiting:
+            array, history = waiting.popleft().result()
+            room = threads + batches.size(config, array.size) - len(waiting)
+            waiting.extend(map(pool.submit, islice(work, max(room, 0))))
+            yield array, history
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def in_batches(
     given: Sequence[Any], graph: Graph, config: Config
 ) -> Iterator[tuple[np.ndarray, list[GeometryHistory]]]:
     """Yield the transformed pictures in their order. A batch ends where the size changes."""
     arrays: list[np.ndarray] = []
     histories: list[GeometryHistory] = []
-    for row, picture in enumerate(given):
-        array, history = _transformed(row, picture, graph, config["max_pixels"])
+    for array, history in _each_transformed(given, graph, config):
         if arrays and (
             array.shape != arrays[0].shape or len(arrays) >= batches.size(config, array.size)
         ):

@@ -19,26 +19,26 @@ from .tasks.base import Task
 
 class Predictor:
     def __init__(self, task: Task, model: LoadedModel, config: Config) -> None:
-        self._task, self._model, self._config = task, model, config
+        self.task, self.model, self.config = task, model, config
         self._outputs = task.head.outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        config = self._config
-        have_both = all(each.graph.onnx for each in self._model.networks.values())
+        config = self.config
+        have_both = all(each.graph.onnx for each in self.model.networks.values())
         if have_both and config["engine"] == "auto":
             config = config | {"engine": self.engine}  # only one graph's files travel
-        return snapshot.reduction_of(self._model.snapshot.files(), config)
+        return snapshot.reduction_of(self.model.snapshot.files(), config)
 
     @property
     def engine(self) -> str:
         """The engine in use: `onnx`, `onednn`, `inference` or `plain`."""
-        return self._model.network.engine.name
+        return self.model.network.engine.name
 
     def get_raw_model(self) -> Any:
-        return self._model.network.engine.raw_model()
+        return self.model.network.engine.raw_model()
 
     def _with(self, params: Mapping[str, Any] | None) -> Config:
-        config = self._config
+        config = self.config
         if params:
             given = checked(params, {}, "params")
             if others := [name for name in given if name not in tasks.PARAMS]:
@@ -48,7 +48,7 @@ class Predictor:
             given = {k: v for k, v in given.items() if k in tasks.PARAMS and v != AS_CONFIGURED}
             config = config | checked(given, tasks.SETTINGS, "params")
         if config["output"] not in self._outputs:
-            raise refuse(self._task.head.refusal(config["output"], self._model.network.graph))
+            raise refuse(self.task.head.refusal(config["output"], self.model.network.graph))
         return config
 
     @property
@@ -60,14 +60,14 @@ class Predictor:
 
     def _predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
         try:
-            return self._task.predict(tables.with_names(data), self._model, self._with(params))
+            return self.task.predict(tables.with_names(data), self.model, self._with(params))
         except RecursionError:
             raise refuse(TOO_DEEP) from None
         except (UnicodeEncodeError, OverflowError) as error:  # half a character, or 400 digits
             raise refuse(f"The request has a value that no table can hold: {error}.") from None
 
     def predict_stream(self, data: Any, params: Mapping[str, Any] | None = None) -> Iterator[Any]:
-        return self._task.stream(tables.with_names(data), self._model, self._with(params))
+        return self.task.stream(tables.with_names(data), self.model, self._with(params))
 
 
 def open_model(

@@ -71,6 +71,15 @@ def read_csv(text: str, **options: Any) -> pd.DataFrame:
     return dotted
 
 
+def with_decimal_point(cell: str, place: str) -> str:
+    """For a cell of a table that has decimal commas."""
+    if _THOUSANDS.fullmatch(cell):
+        raise refuse(
+            f"{place}: the CSV has decimal commas, so {cell!r} may be a number of thousands."
+        )
+    return re.sub(_DECIMAL_COMMA, r"\1.\2", cell)
+
+
 def _split_apart(table: pd.DataFrame) -> pd.DataFrame:
     """A file with semicolons that was read as one with commas has a single column."""
     header = table.columns[0]

@@ -1,5 +1,7 @@
 """Makes sure that a folder becomes a run only once, and that the run has the folder's model."""
 
+import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +15,7 @@ from ..journal.locks import FileLock
 from ..options import Options
 from ..runs.reader import find_by_tag
 from ..runs.tags import EXPORT, FOLDER
+from ..upstream.mlflow_models import logged_model
 from .lifecycle import Lifecycle
 
 if TYPE_CHECKING:
@@ -41,7 +44,9 @@ class ExportedModel(NamedTuple):
     digest: str
 
     def mark(self, options: Options) -> str:
-        return self.digest + _WITH_ONNX * options.export_onnx
+        settings = json.dumps(options.model_config, sort_keys=True, default=str).encode()
+        configured = f"+{hashlib.sha256(settings).hexdigest()[:8]}" if options.model_config else ""
+        return self.digest + configured + _WITH_ONNX * options.export_onnx
 
 
 def _model_in(run_id: str, model: ExportedModel, options: Options) -> str | None:
@@ -51,10 +56,10 @@ def _model_in(run_id: str, model: ExportedModel, options: Options) -> str | None
     if not run.data.tags.get(EXPORT, model.digest).startswith(model.mark(options)):
         return None
     outputs = run.outputs.model_outputs if run.outputs else []
-    logged = [client.get_logged_model(each.model_id) for each in outputs]
+    logged = list(filter(None, (logged_model(client, each.model_id) for each in outputs)))
     if ready := [each for each in logged if each.status == "READY"]:
         return max(ready, key=lambda each: each.creation_timestamp).model_uri
-    is_folder = not logged and client.list_artifacts(run_id, "model")  # as on an older server
+    is_folder = not outputs and client.list_artifacts(run_id, "model")  # as on an older server
     return f"runs:/{run_id}/model" if is_folder else None
 
 

@@ -117,10 +117,8 @@ def holds_other_file(recording: Recording, path: str) -> bool:
     return copy.files.is_scripts(path) and not is_table
 
 
-def log_table(
-    recording: Recording, path: str, table: pd.DataFrame, kind: Literal["own", "given", "rows"]
-) -> None:
-    """A cell that holds a picture comes to name its file. "rows" follow those that the run has."""
+def table_files(path: str, table: pd.DataFrame) -> tuple[dict[str, bytes], bytes]:
+    """The pictures by their paths, and the table, in which each such cell names its file."""
     from PIL import Image
 
     pictures = {}
@@ -137,13 +135,21 @@ def log_table(
     text = table.to_json(
         orient="split", index=False, date_format="iso", double_precision=15, default_handler=str
     )
+    return pictures, text.encode()
+
+
+def log_table(
+    recording: Recording, path: str, table: pd.DataFrame, kind: Literal["own", "given", "rows"]
+) -> None:
+    """With the kind "rows", they follow those that the run has."""
+    pictures, content = table_files(path, table)
     log = recording.log_files if kind == "own" else recording.log_given_files
     if pictures:
         log("", writer_of(pictures))
     if kind == "rows":
-        recording.add_given_rows(writer_of({path: text.encode()}))
+        recording.add_given_rows(writer_of({path: content}))
     else:
-        log("", writer_of({path: text.encode()}), f"table {path}")
+        log("", writer_of({path: content}), f"table {path}")
     # The UI shows as tables those that this tag lists.
     listed = recording.run.copy.tags.get(tables.LISTING_TAG, "")
     longer = tables.joined_listing(listed, json.dumps([{"path": path, "type": "table"}]))

@@ -37,6 +37,12 @@ def chosen_experiment_id() -> str | None:
     return find("mlflow.tracking.fluent._active_experiment_id")
 
 
+@if_missing("The runs of `evaluate` and `quantize` go to the default experiment.", lambda: "0")
+def experiment_id() -> str:
+    """That of a run which `mlflow.start_run` would make now."""
+    return find("mlflow.tracking.fluent._get_experiment_id")()
+
+
 @if_missing("A run that was started in an outage may have to be resumed by its new id.")
 def replace_experiment_id(old: str, new: str) -> None:
     """MLflow compares the id that `set_experiment` chose with those that the store gives."""

@@ -31,6 +31,7 @@ from .private_names import attribute, find, if_missing
 
 # The conda environment, the requirements and the constraints.
 Requirements = tuple[dict[str, Any], list[str], list[str]]
+_HAS_NO_LOGGED_MODELS = re.compile(r"/logged-models\S* failed with error code (404|405|501)")
 _OF_LOGGED_MODELS = ("name", "params", "tags", "model_type", "step", "model_id")
 
 
@@ -39,7 +40,7 @@ def log(flavor: Any, arguments: dict[str, Any]) -> Any:
     try:
         return Model.log(flavor=flavor, **arguments)
     except MlflowException as error:
-        if not re.search(r"/logged-models failed with error code (404|405|501)", error.message):
+        if not _HAS_NO_LOGGED_MODELS.search(error.message):
             raise
     folder = arguments.get("name") or arguments.get("artifact_path") or "model"
     kept = {name: value for name, value in arguments.items() if name not in _OF_LOGGED_MODELS}
@@ -75,6 +76,30 @@ def with_version(uri: str) -> str:
     if not re.fullmatch(r"models:/[^/]+(@[^/]+|/(?i:latest|staging|production|archived))", uri):
         return uri
     return "models:/{}/{}".format(*get_model_name_and_version(mlflow.MlflowClient(), uri))
+
+
+def logged_model(client: mlflow.MlflowClient, model_id: str) -> Any:
+    """None if the store does not have it, or has no logged models at all."""
+    try:
+        return client.get_logged_model(model_id)
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST" or _HAS_NO_LOGGED_MODELS.search(
+            error.message
+        ):
+            return None
+        raise
+
+
+def new_logged_model(client: mlflow.MlflowClient, run: Any, name: str, tags: Any) -> Any:
+    """Its id, or None on a server without logged models."""
+    try:
+        return client.create_logged_model(
+            run.info.experiment_id, name, run.info.run_id, tags
+        ).model_id
+    except MlflowException as error:
+        if _HAS_NO_LOGGED_MODELS.search(error.message):
+            return None
+        raise
 
 
 def locate(uri: str) -> tuple[Callable[[str | None], str], bool]:

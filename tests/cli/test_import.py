@@ -129,7 +129,7 @@ def test_nothing_is_unpickled_and_no_path_leads_outside(folder, store):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda folder: (folder / "train_results.json").unlink(), "has neither"),
+        (lambda folder: (folder / "train_results.json").unlink(), "train.log but no result"),
         (lambda folder: (folder / "train_results.json").write_text('{"done_f'), "half written"),
         (lambda folder: edit_result(folder, done_flag=False), "has not ended"),
         (shutil.rmtree, "is not a folder"),

@@ -158,3 +158,32 @@ def test_what_is_no_export_is_refused(store, capsys, spoil, reason):
         mlflow.paddle.save_model("all", "model")
     assert (cli.main(["import", "all"]), store.runs()) == (1, [])
     assert capsys.readouterr().err.startswith("mlflow-paddle: ")
+
+
+@pytest.mark.parametrize("is_in_settings", [True, False])
+def test_a_space_in_a_dictionary_file_is_a_letter(is_in_settings):
+    folder = exports.recognizer(characters="\u3000b文" * is_in_settings)
+    (folder / "label_dict.txt").write_bytes("\u3000\r\nb\r\n文\r\n".encode("utf-8-sig"))
+    assert saved(folder).predict([LINE])[0]["text"] == "b文\u3000"
+
+
+def test_other_settings_or_a_deleted_model_get_a_new_model(store):
+    command = ["import", str(exports.detector()), "--registered-model-name", store.experiment]
+    assert cli.main(command) == 0
+    command += ["--model-config", '{"limit_side_len": 1600}']
+    assert [cli.main(command) for _ in "ab"] == [0, 0]
+    assert len(store.versions(store.experiment)) == 2
+    model = mlflow.pyfunc.load_model(f"models:/{store.experiment}/2")
+    assert model.model_config["limit_side_len"] == 1600
+    for each in store.models():
+        store.client.delete_logged_model(each.model_id)
+    assert (cli.main(command), len(store.versions(store.experiment))) == (0, 3)
+
+
+def test_a_refusal_names_what_is_missing_or_in_the_way(store, capsys):
+    Path(folder := exports.detector(), "train.log").write_text("epoch 1\n")
+    assert cli.main(["import", str(folder)]) == 1
+    assert "has a train.log but no result" in capsys.readouterr().err
+    (folder / "inference.pdiparams").unlink()
+    with pytest.raises(MlflowException, match=r"inference\.yml, but no `\.pdiparams`"):
+        saved(folder)

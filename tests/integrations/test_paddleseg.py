@@ -1,4 +1,5 @@
 import gc
+import json
 import re
 import sys
 import weakref
@@ -11,7 +12,7 @@ import paddle
 import pytest
 import yaml
 from pictures import picture
-from training import assert_close, floats
+from training import Arrays, assert_close, floats
 
 pytest.importorskip("paddleseg")
 from front_ends import segmentation
@@ -328,3 +329,36 @@ def test_an_exports_steps_give_what_paddlesegs_own_do():
         own = getattr(T, step.pop("type"))(**step)
         expected = T.Compose([own, T.Normalize()])({"img": "sent.png"})["img"]
         assert_close(transforms.apply(images["steps"], pixels, 10**6)[0], expected)
+
+
+def test_the_worst_masks_val_py_and_evaluate(store, said):
+    mlflow.paddle.autolog(log_samples=2)
+    segmentation.run(segmentation.Segmenter())
+    table = json.loads(store.file("evaluation/samples/worst.json").read_bytes())
+    assert (len(table["data"]), table["columns"][1:4]) == (2, ["input", "label", "prediction"])
+    code = """
+        import argparse, sys
+        from front_ends import segmentation
+        from paddleseg.core import evaluate
+        from paddleseg.utils import load_entire_model
+
+        def main(args):
+            load_entire_model(network := segmentation.Segmenter(), args.model_path)
+            evaluate(network, segmentation.Pictures("val"))
+
+        main(argparse.Namespace(model_path=sys.argv[1]))
+    """
+    jobs.command("run", jobs.script(code), store.model_uri, MLFLOW_TRACKING_URI=store.uri)
+    trained, run = store.runs()
+    assert run.data.params["model_path"] == store.model_uri
+    theirs = run.data.metrics
+    assert (
+        theirs["eval_miou"] == theirs["evaluation/miou"] == trained.data.metrics["best/eval_miou"]
+    )
+    dataset = segmentation.Pictures("val")
+    ours = mlflow.paddle.evaluate(
+        store.model_uri, Arrays(dataset.images, dataset.images[:, 0] > 0)
+    ).metrics
+    for key in ("miou", "acc", "kappa"):
+        assert ours[key] == pytest.approx(theirs[f"eval_{key}"])
+    assert said == []

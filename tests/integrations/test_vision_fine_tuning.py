@@ -75,3 +75,16 @@ def test_paddleclas_and_what_does_not_fit(store):
     with pytest.raises(MlflowException, match=r"Cannot start from models:/nobody/1\..* not found"):
         ocr.run("Global.pretrained_model=models:/nobody/1")
     assert len(store.runs()) == 2
+
+
+def test_a_single_layer_of_another_network_does_not_pass_for_a_backbone(store):
+    from ppdet.modeling.backbones import ResNet
+    from ppdet.utils import checkpoint
+
+    mlflow.paddle.autolog()
+    other = paddle.nn.Sequential(paddle.nn.Conv2D(3, 64, 7), paddle.nn.BatchNorm2D(64))
+    info = mlflow.paddle.log_model(
+        other, name="other", input_example=np.zeros((1, 3, 8, 8), "float32")
+    )
+    with pytest.raises(MlflowException, match="None of its weights fits"):
+        checkpoint.load_pretrain_weight(paddle.nn.Sequential(ResNet(18)), info.model_uri)

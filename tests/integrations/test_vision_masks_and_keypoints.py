@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import os
 import pickle
 import subprocess
@@ -84,7 +85,46 @@ def test_mask_rcnn(said, monkeypatch):
     assert [outputs[2].shape for outputs in drawn] == [(6, 229, 287)]
     with pytest.raises(MlflowException, match=r"6 masks of 1,600 x 1,280 .*`max_mask_pixels`"):
         frugal.predict(paths[2:], {"output": "raw"})
+    with pytest.raises(MlflowException, match=r"6 masks .*Ask for mask_format='rle'"):
+        frugal.predict(paths[2:], some | {"mask_format": "array"})
+    with pytest.raises(MlflowException, match="cannot export this loaded graph again"):
+        mlflow.paddle.save_model(mlflow.paddle.load_model("model"), "again")
     assert said == []
+
+
+def test_masks_are_scored_as_pycocotools_scores_the_suites_answers(store):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    _, paths, answers = exported("masks", (160, 128), (96, 192), (128, 128))
+    images, objects, found = [], [], []
+    for at, (path, answer) in enumerate(zip(paths, answers, strict=True)):
+        rows, drawn = best_of(answer)
+        images.append(
+            {"id": at, "file_name": str(path), "height": len(drawn[0]), "width": len(drawn[0][0])}
+        )
+        for rank, (row, mask) in enumerate(zip(rows.tolist(), drawn, strict=True)):
+            own = {"image_id": at, "category_id": int(row[0]) + 5}
+            found.append(own | {"score": row[1], "segmentation": masks.as_rle(mask == 1)})
+            left, top, right, bottom = row[2:]
+            outline = [[left, top, right, top, right, bottom, left, bottom]]
+            given = masks.as_rle(np.roll(mask, 1, 0) == 1) if rank % 2 else outline
+            box = {"bbox": [left, top, right - left, bottom - top], "area": int(mask.sum())}
+            objects.append(
+                own | box | {"id": len(objects) + 1, "iscrowd": 0, "segmentation": given}
+            )
+    categories = [{"id": at + 5, "name": name} for at, name in enumerate(vision.COLOURS)]
+    Path("val.json").write_text(
+        json.dumps({"images": images, "annotations": objects, "categories": categories})
+    )
+    result = mlflow.paddle.evaluate("model", "val.json", log_samples=2)
+    theirs = COCOeval(truth := COCO("val.json"), truth.loadRes(found), "segm")
+    theirs.evaluate(), theirs.accumulate(), theirs.summarize()
+    assert (result.main_score, result.metrics["map"]) == ("mask_map", pytest.approx(1))
+    assert (
+        0 < result.metrics["mask_map"] == pytest.approx(theirs.stats[0])
+        and "worst" in result.artifacts
+    )
 
 
 def test_masks_that_are_cut_at_another_threshold_are_the_graphs_own():

@@ -233,8 +233,13 @@ def test_it_records_the_versions_and_needs_none_of_them(store, said):
 
 
 def test_a_reader_that_is_loaded_and_saved_again_has_all_its_networks(folder):
-    mlflow.paddle.save_model(mlflow.paddle.load_model(folder), "again")
-    assert texts(*mlflow.pyfunc.load_model("again").predict([page(*TABLE).rotate(180)])) == CELLS
+    has_onnx = bool(find_spec("paddle2onnx"))
+    mlflow.paddle.save_model(mlflow.paddle.load_model(folder), "once", export_onnx=has_onnx)
+    mlflow.paddle.save_model(mlflow.paddle.load_model("once"), "again")
+    again = mlflow.pyfunc.load_model("again")
+    assert texts(*again.predict([page(*TABLE).rotate(180)])) == CELLS
+    assert again.metadata.metadata == mlflow.models.Model.load(folder).metadata
+    assert ("paddle" in Path("again/requirements.txt").read_text()) != has_onnx
 
 
 def test_a_part_in_the_wrong_place_is_refused_and_nothing_is_logged(store, parts):
@@ -245,6 +250,8 @@ def test_a_part_in_the_wrong_place_is_refused_and_nothing_is_logged(store, parts
         mlflow.paddle.log_ocr_pipeline(detector, recognizer, orientation=detector)
     with pytest.raises(MlflowException, match="The nearest is 'max_pages'"):
         mlflow.paddle.log_ocr_pipeline(detector, recognizer, model_config={"max_page": 3})
+    with pytest.raises(MlflowException, match="`max_side_limit` in model_config"):
+        mlflow.paddle.log_ocr_pipeline(detector, recognizer, model_config={"limit_side_len": 5000})
     assert mlflow.search_logged_models(output_format="list") == []
 
 
@@ -302,3 +309,13 @@ def test_a_released_detector_is_read_without_paddlex(parts):
         large = page("ab").resize((1920, 1440))
         assert model.predict([large], {"output": "raw"}).shape[2:] == (704, 960)
         assert len(model.predict([page("ab", "a")])[0]["polygons"]) == 2
+
+
+def test_a_pdf_that_has_lost_objects_in_its_middle_is_refused(reader):
+    whole = file_of([page("ab"), page("ba"), page("a")], "PDF")
+    at = [found.start() for found in re.finditer(b"\xff\xd8\xff", whole)][1] - 200
+    with pytest.raises(MlflowException, match="row 0 is a damaged PDF"):
+        reader.predict(whole[:at] + bytes(2000) + whole[at + 2000 :])
+    # All its offsets are wrong, as after an editor has added a line.
+    moved = whole.replace(b"\n", b"\n% a comment\n", 1)
+    assert reader.predict(moved, {"output": "labels"}) == ["ab\nba\na"]

@@ -27,8 +27,12 @@ def import_folder(path: Path, options: Options) -> imports.Imported:
     try:
         if folder.result_file() or weights_of(folder):
             return _import_training(folder, options)
-        # Beside a log, an export is that of a training that has not ended.
-        if not folder.file(LOG_NAME) and (export := export_in(path)):
+        if export := export_in(path):
+            if folder.file(LOG_NAME):
+                raise NotImportable(
+                    f"{path} has a {LOG_NAME} but no result, so its training has not ended. To "
+                    "import the export as it is, name a folder that holds it without that log."
+                )
             return _import_export(export, folder.path.name, options)
     except (NoExport, UnreadableFile) as error:
         raise NotImportable(str(error)) from None

@@ -7,9 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ...model.exports.settings import label_names
 from ...model.facts import Description, NetworkFacts
-from ...parsing import decode, section
+from ...parsing import decode, label_names, section
 from ...patching import Patch
 from ...reports.predictions import Report
 from ...training import Result, Training, new_predictions

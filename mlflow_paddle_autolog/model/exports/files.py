@@ -81,7 +81,7 @@ class InferenceExport:
                 weights_index.write(folder, weights.items())
 
         if self.labels and not names:
-            names = reading.label_names(decode(self.labels.read_bytes()))
+            names = reading.names_in(decode(self.labels.read_bytes()), settings)
         found = reading.describe(settings, names, has_scaler=self.scaler is not None)
         if not settings:
             reason = f"none of {', '.join(_SETTINGS_NAMES[:3])} lies beside its graph."
@@ -99,6 +99,8 @@ def _nearest_weights(folder: Path) -> list[Path]:
 def export_in(folder: Path) -> InferenceExport | None:
     """The only one in this folder or just below it. Raises `NoExport` if it is unfit."""
     if not (found := _nearest_weights(folder)):
+        if name := next((each for each in _SETTINGS_NAMES if (folder / each).exists()), None):
+            raise NoExport(f"{folder} has an export's {name}, but no `.pdiparams` file of weights.")
         return None
     if (folder / "MLmodel").exists():
         raise NoExport(f"{folder} is an MLflow model already. mlflow.register_model registers it.")

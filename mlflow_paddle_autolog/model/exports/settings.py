@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...parsing import section
+from ...parsing import label_names, section
 from ...serving.graphs import Graph
 from ...serving.tasks.series_windows import SeriesWindows
 from ...serving.tasks.text_lines import TextLines
@@ -31,13 +31,12 @@ _OF_A_TEXT_DETECTOR = {
 }
 
 
-def label_names(text: str, delimiter: str | None = None) -> list[str] | None:
-    """Each line of a label file has a name, which may follow its index."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    pairs = (line.split(delimiter, maxsplit=1) for line in lines)
-    by_index = {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
-    indexes = [str(index) for index in range(len(lines))]
-    return ([by_index[i] for i in indexes] if by_index.keys() == set(indexes) else lines) or None
+def names_in(text: str, settings: Mapping[str, Any]) -> list[str] | None:
+    """Those of `label_dict.txt`. A recogniser's is a dictionary, in which a space is a letter."""
+    if "CTCLabelDecode" not in str((after := section(settings, "PostProcess")).get("name")):
+        return label_names(text)
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    return None if after.get("character_dict") else lines
 
 
 def _of_ocr(settings: Mapping[str, Any], names: Any) -> Description:

@@ -23,6 +23,20 @@ _KINDS = {**picture_kinds.USUAL["pillow"], picture_kinds.DEEP_GREY: "shift", **_
 _READING = {"library": "pillow", "mode": "RGB", "upright": True, "kinds": _KINDS}
 _PDF = re.compile(rb"[^\0]{0,1024}?%PDF-")  # each format of picture has a zero byte early on
 _TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
+_OBJECT = re.compile(rb"(?<!\d)(\d{1,10})\s{1,4}\d{1,5}\s{1,4}obj")
+# A part of a PDF's table of objects: the first number, and an entry for each object from there.
+_LISTED = re.compile(rb"(?m)^(\d{1,10}) \d{1,10}\s{1,4}((?:\d{10} \d{5} [nf]\s{1,3})+)")
+
+
+def _lacks_objects(pdf: bytes) -> bool:
+    """Whether fewer are there than its tables list. Their offsets are often wrong, to no harm."""
+    listed = {
+        int(part[1]) + at
+        for part in _LISTED.finditer(pdf)
+        for at, (offset, use) in enumerate(re.findall(rb"(\d{10}) \d{5} ([nf])", part[2]))
+        if use == b"n" and int(offset)
+    }
+    return bool(listed) and len(listed) > len(set(map(int, _OBJECT.findall(pdf))))
 
 
 def _check_count(pages: int, config: Config) -> None:
@@ -115,6 +129,8 @@ class Pdf(Picture):
     def check(self) -> None:
         with self._opened() as (document, length), self._alone():
             _check_count(length, self._config)
+            if _lacks_objects(self._given):  # PDFium would draw those pages blank
+                raise BadPicture("is a damaged PDF: some of its objects are missing")
             for number in range(length):
                 sides = (
                     side * self._config["pdf_scale"] for side in document.get_page_size(number)

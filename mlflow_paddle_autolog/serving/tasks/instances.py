@@ -77,7 +77,7 @@ class Instances(Boxes):
     settings: ClassVar[Mapping[str, Setting]] = {
         **Boxes.settings,
         **masks.SETTINGS,
-        "max_mask_pixels": count(250_000_000),
+        "max_mask_pixels": count(50_000_000),  # a graph takes up to 70 bytes for each
     }
 
     def misfit(self, graph: Graph) -> str | None:
@@ -123,6 +123,13 @@ class Instances(Boxes):
         rows, drawn, small = _objects(batch.outputs, graph)
         size = batch.histories[0][0][:2] if batch.histories else drawn.shape[1:]
         kept = best_objects(rows, config["threshold"], drawn.shape[1:])
+        if config["mask_format"] == "array" and len(kept) * math.prod(size) > (
+            most := config["max_mask_pixels"]
+        ):
+            raise refuse(
+                f"{len(kept)} masks of {size[1]:,} x {size[0]:,} pixels are past `max_mask_pixels` "
+                f"in model_config, which is {most:,}. Ask for mask_format='rle' or 'png'."
+            )
         found, made = rows[kept].reshape(-1, 6).astype("float64"), []
         for at, row in zip(kept, found, strict=True):
             if small is None or drawn.shape[1:] == size:

@@ -23,7 +23,7 @@ from .multiclass import Multiclass
 from .records import Record
 from .tensors import Tensors
 from .text_lines import TextLines
-from .text_regions import RESIZING, TextRegions
+from .text_regions import RESIZING, TextRegions, check_sides
 
 RECOGNIZER, ORIENTATION = "recognizer", "orientation"  # the first network is the detector
 _LINES_AT_ONCE = 6  # as in PaddleOCR, so that each line is padded as it is there
@@ -68,6 +68,7 @@ class Pages(Task):
         given = picture_input.pictures_in(request, model.network.graph)
         if given is None or not len(given):
             raise refuse("A page reader takes one or more pictures, PDFs or TIFFs.")
+        check_sides(config)
         for row, each in enumerate(given):  # so that no fault shows only after minutes of reading
             with _naming(row):
                 document = documents.document(each, config)

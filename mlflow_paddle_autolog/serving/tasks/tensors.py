@@ -70,7 +70,7 @@ def to_arrays(data: Any, graph: Graph, config: Config, first_row: int = 0) -> Ar
             raise inputs.missing_refusal(shaped, spec["name"], graph.columns or headers, first_row)
     arrays = [inputs.conform(*pair) for pair in zip(parts, graph.inputs, strict=True)]
     if graph.largest_value and not config["raw_pixels"]:
-        picture_input.refuse_raw_pixels(parts[0], graph)
+        picture_input.refuse_raw_pixels(parts[graph.inputs.index(graph.picture_input)], graph)
     return arrays
 
 

@@ -22,15 +22,19 @@ RESIZING = {
 }
 
 
-def _as_asked(step: Step, config: Config) -> Step:
-    if step["op"] != "text_resize":
-        return step
-    own, side, kind = step["settings"], config["limit_side_len"], config["limit_type"]
-    if side and side > config["max_side_limit"]:
+def check_sides(config: Config) -> None:
+    if (side := config["limit_side_len"]) and side > config["max_side_limit"]:
         raise refuse(
             f"`limit_side_len` is {side:,}, but no side may be longer than "
             f"{config['max_side_limit']:,} (`max_side_limit` in model_config)."
         )
+
+
+def _as_asked(step: Step, config: Config) -> Step:
+    if step["op"] != "text_resize":
+        return step
+    check_sides(config)
+    own, side, kind = step["settings"], config["limit_side_len"], config["limit_type"]
     if side or kind:
         own = {
             "limit_side_len": side or own.get("limit_side_len") or own.get("resize_long", 736),

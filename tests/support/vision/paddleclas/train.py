@@ -19,10 +19,14 @@ def build(path, *changes):
     return Engine(settings, mode="train")
 
 
-def train(engine):
+def with_an_axis():
+    """That engine indexes its losses, which have had no axis since Paddle 2.5."""
     numpy = paddle.Tensor.numpy
-    # That engine indexes its losses, which have had no axis since Paddle 2.5.
-    with mock.patch.object(paddle.Tensor, "numpy", lambda *given: np.atleast_1d(numpy(*given))):
+    return mock.patch.object(paddle.Tensor, "numpy", lambda *given: np.atleast_1d(numpy(*given)))
+
+
+def train(engine):
+    with with_an_axis():
         engine.train()
 
 

@@ -1,0 +1,1 @@
+"""What comes after training: scoring a served model, running it over files, and shrinking it."""

@@ -1,0 +1,1 @@
+"""Reads data as people have it, one example at a time."""
