@@ -9,7 +9,7 @@ from harness import main, measure, megabytes, reset_peak
 from networks import build
 
 os.environ["MLFLOW_TRACKING_URI"] = "sqlite:///mlflow.db"
-TURNS = 9
+MODEL, TURNS = "models:/m/1", 9
 
 
 def prepare():
@@ -22,13 +22,12 @@ def prepare():
     normalize = T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     transform = T.Compose([T.Resize(256), T.CenterCrop(224), T.ToTensor(), normalize])
     options = {"input_example": floats(2, 3, 224, 224), "transform": transform, "export_onnx": True}
-    mlflow.paddle.save_model(build("MobileNetV3"), "model", **options)
+    mlflow.paddle.log_model(build("MobileNetV3"), name="m", registered_model_name="m", **options)
     Image.fromarray(load_sample_image("china.jpg")).save("photo.jpg")
     for count in (1000, 10_000):
         for number in range(count):
             (folder := Path(str(count), str(number % 10))).mkdir(parents=True, exist_ok=True)
             os.link("photo.jpg", folder / f"{number}.jpg")
-    mlflow.search_runs()  # which makes the store
 
 
 def timed(work):
@@ -42,7 +41,7 @@ def threads(engine):
 
     files = [Path("photo.jpg").read_bytes()] * 32
     one, two = (
-        mlflow.pyfunc.load_model("model", model_config={"threads": n, "engine": engine}).predict
+        mlflow.pyfunc.load_model(MODEL, model_config={"threads": n, "engine": engine}).predict
         for n in (1, 2)
     )
     one(files), two(files)
@@ -57,13 +56,11 @@ def whole_folder(way, count):
     from mlflow_paddle_autolog import cli
 
     def pyfunc():
-        model = mlflow.pyfunc.load_model("model", model_config={"threads": "auto"})
+        model = mlflow.pyfunc.load_model(MODEL, model_config={"threads": "auto"})
         model.predict(sorted(Path(str(count)).rglob("*.jpg")), {"output": "results"})
 
     def command():
-        assert (
-            cli.main([way, "model", str(count), *["--to", "out.jsonl"] * (way == "predict")]) == 0
-        )
+        assert cli.main([way, MODEL, str(count), *["--to", "out.jsonl"] * (way == "predict")]) == 0
 
     before, began = reset_peak(), time.process_time()
     seconds = timed(pyfunc if way == "pyfunc" else command)

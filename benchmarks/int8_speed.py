@@ -4,14 +4,13 @@ Both run on one thread, and take turns. Run it in `.venvs/paddlenlp`.
 """
 
 import os
-import random
 import time
 from pathlib import Path
 from statistics import median
 
 from harness import main, measure
 from networks import build
-from pretrained_models import MINILM, bert, downloaded
+from pretrained_models import MINILM, bert
 
 os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 os.environ["MLFLOW_TRACKING_URI"] = "sqlite:///mlflow.db"
@@ -58,20 +57,22 @@ def resnet(rows):
 
 
 def minilm(rows):
-    """The texts have 100 tokens each, so that the bare session pads nothing."""
+    """English texts, each cut to 100 tokens, so that the bare session pads nothing."""
     import mlflow
     import numpy as np
+    from sklearn import datasets
 
     network, tokenizer = bert(MINILM, "BertModel")
     options = {"task": "embedding", "input_example": ["a text"], "export_onnx": True}
+    options["model_config"] = {"max_length": 100}
     mlflow.paddle.save_model(network, folder := f"minilm{rows}", tokenizer=tokenizer, **options)
-    words = Path(downloaded(MINILM, "model.safetensors"), "vocab.txt").read_text("utf-8").split()
-    words, draw = [word for word in words if word.isascii() and word.isalpha()], random.Random(0)
-    texts = [" ".join(draw.choices(words, k=98)) for _ in range(64)]
+    loaders = datasets.load_iris, datasets.load_wine, datasets.load_digits, datasets.load_diabetes
+    words = [word for load in loaders for word in load().DESCR.split() if word.isalpha()]
+    texts = [" ".join(words[at : at + 100]) for at in range(0, 64 * 8, 8)]
     Path("texts.txt").write_text("\n".join(texts))
     info = mlflow.paddle.quantize(folder, "texts.txt", max_drop=1)
     model, session = mlflow.pyfunc.load_model(info.model_uri), session_of(folder)
-    ids = np.array(tokenizer(texts[:rows])["input_ids"])
+    ids = np.array(tokenizer(texts[:rows], max_length=100, truncation=True)["input_ids"])
     feed = {"input_ids": ids, "token_type_ids": ids * 0}
     return compared(info, lambda: model.predict(texts[:rows]), lambda: session.run(None, feed))
 

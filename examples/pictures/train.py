@@ -35,7 +35,7 @@ def write_pictures(folder, name_of):
             Image.fromarray(np.uint8(pixels * 15)).resize((32, 32)).save(path)
 
 
-def fit(network, folder):
+def fit(network, folder, epochs=3):
     train = DatasetFolder(
         f"{folder}/train", transform=T.Compose([T.RandomRotation(8), *EVALUATION])
     )
@@ -43,7 +43,7 @@ def fit(network, folder):
     model = paddle.Model(network)
     optimizer = paddle.optimizer.Adam(0.005, parameters=model.parameters())
     model.prepare(optimizer, nn.CrossEntropyLoss(), paddle.metric.Accuracy())
-    model.fit(train, test, batch_size=32, epochs=3, verbose=0)
+    model.fit(train, test, batch_size=32, epochs=epochs, verbose=0)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,16 @@ def _quietly() -> Iterator[None]:
         root.removeHandler(handler)
 
 
+def _fold(source: Path, target: Path) -> None:
+    """Folds batch norms and constants. The tools' own step for that prints pages of warnings."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(target), 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    onnxruntime.InferenceSession(str(source), options, ["CPUExecutionProvider"])
+
+
 def _have_weights(graph: Any, kinds: Sequence[str]) -> list[Any]:
     weights = {each.name for each in graph.initializer if each.data_type == each.FLOAT}
     nodes = (node for node in graph.node if node.op_type in kinds)
@@ -72,8 +82,8 @@ def write(source: Path, target: Path, samples: Sequence[Path] | None) -> bool:
     from onnxruntime import quantization as tools
 
     with _quietly():
-        # It folds the batch norms, and turns constants into weights.
-        tools.quant_pre_process(source, target, skip_symbolic_shape=True)
+        _fold(source, target)
+        tools.quant_pre_process(target, target, skip_optimization=True, skip_symbolic_shape=True)
         graph = (model := onnx.load(str(target))).graph
         for at, node in enumerate(graph.node):
             node.name = f"{node.op_type}_{at}"

@@ -162,7 +162,7 @@ def _spec_of(model: ServedModel, by_call: bool) -> ModelSpec:
     """The int8 model's, with the settings under which it is scored."""
     task, own = model.predictor.task, model.spec.defaults
     config = {key: model.config[key] for key in (*task.head.settings, *task.settings, "task")}
-    config |= {"threads": model.changes.get("threads", own.get("threads", 1)), "engine": "auto"}
+    config["engine"] = "auto"
     config["output"] = own.get("output", config["output"])  # as its signature has it
     if by_call and model.graph.by_row:
         config["batch_size"] = 1  # or a row's answer would depend on the rows beside it
@@ -231,7 +231,8 @@ def quantize(
         data_dir: As for `evaluate`.
     """
     with ExitStack() as closing:
-        model = closing.enter_context(served(model_uri, model_config))
+        # With its own number of threads, on which the gain in speed depends.
+        model = closing.enter_context(served(model_uri, model_config, on_all_cores=False))
         _check_wishes(max_drop, list(model.spec.networks.values()), model.uri)
         embeds = "embedding" in model.task.name
         examples = scoring.read_for(model, data, targets, data_dir, labelled=not embeds)
@@ -247,8 +248,7 @@ def quantize(
         )
         graphs = _int8_graphs(model, calibration, scratch)
         onnx_only.write(folder := scratch / "model", model.folder, _spec_of(model, by_call), graphs)
-        kept = {key: value for key, value in model.changes.items() if key in ("threads", "device")}
-        smaller = ServedModel(folder, "The int8 model", kept)
+        smaller = ServedModel(folder, "The int8 model", {}, on_all_cores=False)
         first = scoring.scorer_of(model)(model, others, 0, model)
         warm_up = [first.prepared(next(others.read()))]
         for each in (smaller, model):

@@ -52,10 +52,13 @@ def _rows(answer: Any, count: int) -> Sequence[Any]:
 
 
 class ServedModel:
-    def __init__(self, folder: Path, uri: str, model_config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, folder: Path, uri: str, model_config: Mapping[str, Any], on_all_cores: bool
+    ) -> None:
         self.folder, self.uri, self.changes = folder, uri, dict(model_config)
         self.spec, self.described = read_spec(folder), Model.load(str(folder))
-        self.predictor = predictor.open_model(folder, {"threads": "auto", **model_config})
+        threads = {"threads": "auto"} if on_all_cores else {}
+        self.predictor = predictor.open_model(folder, {**threads, **model_config})
         self.task, self.config = self.predictor.task.head, self.predictor.config
         self.graph = self.predictor.model.network.graph
         self.seconds = 0.0  # that it has spent answering
@@ -122,7 +125,7 @@ class ServedModel:
 
 
 @contextmanager
-def served(model: Any, model_config: Any) -> Iterator[ServedModel]:
+def served(model: Any, model_config: Any, *, on_all_cores: bool = True) -> Iterator[ServedModel]:
     """`model` is a URI, a folder, or what `log_model` returned. Its files last for the block."""
     require_trust()
     if not isinstance(given := getattr(model, "model_uri", model), (str, os.PathLike)):
@@ -131,4 +134,4 @@ def served(model: Any, model_config: Any) -> Iterator[ServedModel]:
     with fetched(uri, None) as download:
         read_spec(download.folder)  # which says so if it is no model of ours
         add_code_to_path(download, Model.load(str(download.folder)).flavors[FLAVOR_NAME])
-        yield ServedModel(download.folder, mask_credentials(uri), config)
+        yield ServedModel(download.folder, mask_credentials(uri), config, on_all_cores)
