@@ -40,6 +40,7 @@ nav:
   - Guides:
       - docs/guides/first-run.md
       - docs/guides/pictures.md
+      - docs/guides/promotion.md
       - docs/guides/pages.md
       - docs/guides/text.md
       - docs/guides/chat.md
@@ -78,6 +79,9 @@ nav:
           - docs/onnx.md
           - docs/exporter.md
           - docs/checks.md
+      - After training:
+          - docs/scoring.md
+          - docs/quantizing.md
       - Unreliable servers:
           - docs/delivery.md
           - docs/offline.md

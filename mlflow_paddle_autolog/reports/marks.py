@@ -39,7 +39,9 @@ def _marked(ground: Image.Image, scale: float, marks: Sequence[Mark]) -> Picture
         if mark.mask:
             shade = Image.fromarray(np.uint8(mark.mask() == 1) * 110)
             image.paste(colour, mask=shade.resize(image.size))
-        pen.line([*map(tuple, points.clip(-SIDE, 2 * SIDE)), tuple(points[0])], colour, 2)
+        outline = np.vstack([points, points[:1]]).clip(-SIDE, 2 * SIDE).ravel().tolist()
+        pen.line(outline, "white", 5)  # so that it shows on any ground
+        pen.line(outline, colour, 3)
         if mark.text:
             left, top = points.min(axis=0).clip(0).tolist()
             notes.append(Note(left, top, mark.text, colour))
