@@ -28,7 +28,7 @@ Train:
     transforms: &transforms
       - DecodeImage: {img_mode: BGR, channel_first: false}
       - CTCLabelEncode:
-      - RecResizeImg: {image_shape: [3, 32, 160]}
+      - RecResizeImg: {image_shape: [3, 32, 224]}
       - KeepKeys: {keep_keys: [image, label, length]}
   loader: {shuffle: true, drop_last: true, batch_size_per_card: 16, num_workers: 0}
 Eval:

@@ -45,8 +45,8 @@ def small_page():
 
 def line():
     """With as much paper around it as a detector leaves."""
-    page, text = Image.new("RGB", (320, 80), "white"), any_text(9)
-    box = write(page, text, (20, 20), 28) + random.integers(-1, 7, 4) * [-1, -1, 1, 1]
+    page, text = Image.new("RGB", (320, 80), "white"), any_text(7)
+    box = write(page, text, (20, 20), 28) + random.integers(0, 7, 4) * [-1, -1, 1, 1]
     return page.crop(tuple(box)), text
 
 

@@ -75,7 +75,7 @@ def evaluate(
         examples = scoring.read_for(model, data, targets, data_dir)
         for other in others:
             _check_alike(model, other)
-        total = scoring.count_checked(model, examples)
+        total = scoring.count_checked([model, *others], examples)
         # Before the work, so that a store that is down costs none of it.
         log = closing.enter_context(run_for(model, "evaluate"))
         ours, *theirs = scoring.score([model, *others], examples, samples, total)

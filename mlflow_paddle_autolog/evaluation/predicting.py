@@ -9,9 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..parsing import decode
 from ..serving.errors import refuse
-from .data import reading
+from .data import folders, reading
 from .data.examples import Data, Example, Wanted, in_chunks
 from .progress import progress
 from .served import Refusal, ServedModel
@@ -24,7 +23,7 @@ def _data(path: Path, wanted: Wanted) -> Data:
     is_listing = path.is_dir() or path.suffix.lower() in reading.LISTINGS
     if is_listing or not (wanted.takes_files or (wanted.kind == "text" and path.is_file())):
         return reading.read(path, wanted)
-    content = path if wanted.takes_files else decode(path.read_bytes())
+    content = folders.content_of(path, wanted)
     return Data(path.name, lambda: iter([Example(str(path), None, content)]))
 
 

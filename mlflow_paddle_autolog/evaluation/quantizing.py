@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import mlflow
 import numpy as np
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
@@ -193,10 +194,14 @@ def _log(
         # Or MLflow would make it in the experiment that is named now, apart from its run.
         arguments["model_id"] = mlflow_models.new_logged_model(log.client, log.run, name, tags)
         flavor = SimpleNamespace(__name__=package, save_model=save)
-        info = mlflow_models.log(flavor, arguments | {"registered_model_name": registered_name})
+        info = mlflow_models.log(flavor, arguments)
         dataset, _ = log.scores(small, data, arguments["model_id"])
         log.metrics(figures, arguments["model_id"], dataset)
         log.describe({}, sentence)
+    if registered_name:  # only now, so that no version is without its scores
+        info.registered_model_version = mlflow.register_model(
+            info.model_uri, registered_name
+        ).version
     return info
 
 
@@ -230,6 +235,9 @@ def quantize(
         targets: As for `evaluate`.
         data_dir: As for `evaluate`.
     """
+    for given, signs in ((name, "/:.%\"'"), (registered_model_name or "a", "/:")):
+        if not given or set(given) & set(signs):  # which MLflow would say only after the work
+            raise refuse(f"{given!r} is no name for this model. It may have none of {signs}")
     with ExitStack() as closing:
         # With its own number of threads, on which the gain in speed depends.
         model = closing.enter_context(served(model_uri, model_config, on_all_cores=False))
@@ -237,7 +245,7 @@ def quantize(
         embeds = "embedding" in model.task.name
         examples = scoring.read_for(model, data, targets, data_dir, labelled=not embeds)
         examples = _with_own_vectors(model, examples) if embeds else examples
-        if (total := scoring.count_checked(model, examples)) < 2:
+        if (total := scoring.count_checked([model], examples)) < 2:
             raise refuse("`quantize` needs rows to calibrate on, and others to score on.")
         # The ranges of a text network's values differ too much from text to text to be fixed.
         by_call = takes_tokens(model.graph.inputs)

@@ -116,7 +116,8 @@ class RunLog:
         self.metrics(found.metrics, model_id, dataset)
         changes = {f"model_config.{k}": v for k, v in public_settings(self._model.changes).items()}
         self.describe(
-            {"task": self._model.task.name, "rows": scored.rows, **changes}, main_score=scored.main
+            {"task": self._model.task.name, "rows": scored.rows, **data.found, **changes},
+            main_score=scored.main,
         )
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             if files := _files(found):

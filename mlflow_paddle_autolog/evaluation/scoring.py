@@ -1,7 +1,8 @@
 """Runs one model, or a model and its baseline, over labelled data."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from mlflow.exceptions import MlflowException
 
 from ..reports.findings import Findings, NoReport
+from ..serving import tables
 from ..serving.errors import mlflow_error, refuse
 from .data import reading
 from .data.examples import BadExample, Data, Digest, Example, in_chunks, naming
@@ -55,7 +57,9 @@ def read_for(
     model: ServedModel, data: Any, targets: Any, folder: Any, *, labelled: bool = True
 ) -> Data:
     kind = scorer_of(model)
-    names = [targets] if isinstance(targets, (str, int)) else targets or ()
+    names = [targets] if isinstance(targets, (str, int)) else [] if targets is None else targets
+    if not isinstance(names, (list, tuple)):
+        raise refuse(f"`targets` takes the names of columns, not a {type(targets).__name__}.")
     wanted = replace(model.wanted, folder=Path(folder) if folder else None)
     if labelled:
         told: Any = {"label_names": kind.label_names, "label_is_file": kind.label_is_file}
@@ -79,12 +83,36 @@ def _prepared(scorer: Scorer, example: Example) -> Example:
         return scorer.prepared(example)
 
 
-def count_checked(model: ServedModel, data: Data) -> int:
+def _check_columns(models: Sequence[ServedModel], example: Example) -> None:
+    """A model that knows no columns would take them in the table's order, whatever that is."""
+    known = [model.wanted.columns for model in models if model.wanted.kind == "tensors"]
+    if any(known) and not all(known) and isinstance(row := example.input, Mapping):
+        names = list(next(filter(None, known)))
+        if [tables.matched(row, names).get(key) for key in row] != names:
+            raise refuse(
+                "Only one of the two models knows its columns. Give the table just those and the "
+                f"label, in the order that the other takes: {names[:30]}."
+            )
+
+
+@contextmanager
+def _blaming(model: ServedModel, leader: ServedModel) -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if model is leader:
+            raise
+        raise refuse(f"With the baseline: {error.message}") from None
+
+
+def count_checked(models: Sequence[ServedModel], data: Data) -> int:
     """How many examples there are. A fault in a file shows here, and not after an hour."""
-    scorer, count = scorer_of(model)(model, data, 0, model), data.length
-    if not (
-        count := sum(1 for x in data.read() if _prepared(scorer, x)) if count is None else count
-    ):
+    count = data.length
+    for model in models if count is None else ():
+        scorer = scorer_of(model)(model, data, 0, models[0])
+        with _blaming(model, models[0]):
+            count = sum(1 for example in data.read() if _prepared(scorer, example))
+    if not count:
         raise refuse(f"{data.path or data.name} has no examples.")
     return count
 
@@ -95,20 +123,22 @@ def score(models: Sequence[ServedModel], data: Data, samples: int, total: int) -
     scorers = [scorer_of(m)(m, data, samples * (m is leader), leader) for m in models]
     with progress("Scoring", total) as advance:
         for chunk in in_chunks(data.read(), leader.rows_at_once):
-            examples = [_prepared(scorers[0], each) for each in chunk]
-            scorers[0].worst.places = list(map(name_of, examples)) if samples else ()
+            _check_columns(models, chunk[0])
+            scorers[0].worst.places = list(map(name_of, chunk)) if samples else ()
             for scorer in scorers:
-                try:
+                with _blaming(scorer.model, leader):
+                    examples = [_prepared(scorer, each) for each in chunk]
                     answers = scorer.model.all_answers(examples, scorer.params)
                     scorer.add(examples, [each.label for each in examples], answers)
-                except MlflowException as error:
-                    if scorer.model is leader:
-                        raise
-                    raise refuse(f"{scorer.model.uri} fails on {error.message}") from None
             digest.add([(each.input, each.label) for each in chunk])
             rows += len(chunk)
             advance(len(chunk))
+    if rows != total:
+        raise refuse(f"{data.name} had {total:,} examples, and when it was read again {rows:,}.")
     try:
-        return [Scored(each, each.findings(), rows, str(digest)) for each in scorers]
+        found = [Scored(each, each.findings(), rows, str(digest)) for each in scorers]
     except NoReport:
         raise refuse(f"Nothing is labelled in {data.path or data.name}.") from None
+    for reason in filter(None, map(scorers[0].obstacle, scorers[1:])):
+        raise refuse(f"The two models cannot be compared, because {reason}.")
+    return found

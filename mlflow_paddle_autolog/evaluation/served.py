@@ -81,6 +81,8 @@ class ServedModel:
         return 1 if self.task.generates else _ROWS.get(self.task.name, _ROWS[self.wanted.kind])
 
     def _predict(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Sequence[Any]:
+        if self.wanted.kind == "text" and any(isinstance(each, Path) for each in inputs):
+            raise refuse("The file cannot be read.")
         if self.task.generates:
             return [
                 self.predictor.predict(x if isinstance(x, Mapping) else {"prompt": x})

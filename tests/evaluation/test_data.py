@@ -33,7 +33,7 @@ def model(colours):
 
 def score(model, data, targets=None, folder=None):
     data = scoring.read_for(model, data, targets, folder)
-    return scoring.score([model], data, 0, scoring.count_checked(model, data))[0]
+    return scoring.score([model], data, 0, scoring.count_checked([model], data))[0]
 
 
 def written(name, lines, ending="\n", encoding="utf-8"):
@@ -53,7 +53,7 @@ def test_every_form_gives_the_same_score(model, ending, encoding):
         "tabs.TXT": [f"{path}\t{name}" for path, name in rows],
         "plain.CSV": ["Image,Label", *(f'"{path}", {name.upper()}' for path, name in rows)],
         "excel.csv": ["sep=;", "class;path;", *(f"{name};{path};" for path, name in rows), ";;"],
-        "bare.csv": [f"{path},{name}" for path, name in rows],
+        "bare.csv": [f'"{path}","{name}"' for path, name in rows],
         "rows.jsonl": list(map(json.dumps, records)),
         "lines.json": list(map(json.dumps, records)),
         "list.json": json.dumps(records, indent=1).splitlines(),
@@ -69,7 +69,7 @@ def test_folders_tables_and_data_sets(model):
     Path("data/red/again").symlink_to("..")
     table = pd.DataFrame(rows, columns=["photo", "kind"])
     as_bytes = pd.DataFrame(
-        {"image": [Path("data", p).read_bytes() for p, _ in rows], "y": table.kind}
+        {"image": [Path("data", p).read_bytes() for p, _ in rows], "label": table.kind}
     )
     as_bytes.to_parquet("a.parquet")
     assert score(model, table, "kind", "data").score == 11 / 12
@@ -106,6 +106,8 @@ def test_the_digest_follows_the_content_and_not_the_place(model):
             r"a.txt, line 3: there is no file data/red/9.png",
         ),
         ("a.txt", ["red/0 a.png 3"], r"line 1: there is no class 3; the model has 3"),
+        ("a.txt", ["red/0 a.png -1"], r"line 1: there is no class -1"),
+        ("a.csv", ["1,2", "3,4"], r"line 1: it has only numbers"),
         ("a.txt", ["red/0 a.png"], r"line 1: 'red/0 a.png' has no label"),
         (
             "a.csv",
@@ -151,6 +153,8 @@ def test_a_number_is_a_name_where_the_classes_are_numbers():
     assert [index(digits, x, "either") for x in (2, "2", 2.0, "10")] == [2, 2, 2, 1]
     assert (index(digits, 1, "positions"), index(["a", "b"], "1", "either")) == (1, 1)
     assert index(["café"], "cafe\u0301", "names") == 0
+    with pytest.raises(ValueError, match="one class's name, and another's position"):
+        ClassNames(digits, digits, Data("", list, Path("val.txt"), numbers="positions")).index("1")
     for given in ((digits, 0, "either"), (["a", "b"], "1", "names"), (["a", "a"], "a", "either")):
         with pytest.raises(ValueError, match="the model has"):
             index(*given)
@@ -189,7 +193,20 @@ def test_an_altered_file_is_read_or_refused(model, name):
         )
         Path("data", name).write_bytes(altered)
         try:
-            assert scoring.count_checked(model, scoring.read_for(model, f"data/{name}", None, None))
+            assert scoring.count_checked(
+                [model], scoring.read_for(model, f"data/{name}", None, None)
+            )
         except MlflowException:
             refusals += 1
     assert refusals > 20
+
+
+def test_data_that_can_be_read_only_once_is_refused(model):
+    class Once(paddle.io.IterableDataset):
+        rows = iter([(np.zeros((8, 8, 3), "uint8"), 0)])
+
+        def __iter__(self):
+            return self.rows
+
+    with pytest.raises(MlflowException, match="had 1 examples, and when it was read again 0"):
+        score(model, Once())

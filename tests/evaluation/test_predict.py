@@ -106,6 +106,11 @@ def test_texts_by_line_by_file_and_by_row(capsys, task):
     assert [each["embedding"] for each in others] == [
         pytest.approx(whole["embedding"], abs=1e-6)
     ] * 2
+    Path("docs/0.txt").symlink_to("nowhere")
+    assert ["error" in each for each in predicted(capsys, model, "docs")] == [True, False]
+    for name, text in (("labelled.txt", "a b\tno\n"), ("headless.csv", "a b\nc\n")):
+        Path(name).write_text(text)
+        assert predicted(capsys, model, name, status=1) == []
 
 
 def test_a_terminal_gets_a_progress_bar(colours, monkeypatch):

@@ -83,6 +83,7 @@ def test_a_model_that_gets_worse_is_not_logged(store, capsys):
     pd.DataFrame(x).assign(label=(x[:, 0] > 0) * 1).to_csv("a.csv")
     assert cli.main(["quantize", model, "a.csv"]) == 4
     assert "against 1." in capsys.readouterr().err and store.models() == store.runs() == []
+    assert cli.main(["quantize", model, "a.csv", "--registered-model-name", "a/b"]) == 1
     assert cli.main(["quantize", model, "a.csv", "--max-drop", "1"]) == 0
     assert f"Logged it as {store.model_uri}" in capsys.readouterr().out
 

@@ -2,15 +2,20 @@
 
 import json
 import os
+from pathlib import Path
 
 import mlflow
 import numpy as np
+import paddle
 import pandas as pd
 import pytest
 import scored
 from jobs import command
+from mlflow.exceptions import MlflowException
 from mlflow.models import EvaluationResult, MetricThreshold
 from mlflow.models.evaluation.validation import ModelValidationFailedException
+from paddle.vision import transforms as T
+from paddle.vision.datasets import DatasetFolder
 from scipy.stats import binomtest
 from training import floats
 
@@ -105,7 +110,7 @@ def test_a_regressor_is_worse_with_larger_errors_and_noise_is_called_chance(stor
         scored.saved(scored.linear(np.reshape(weights, (2, 1))), f"model{at}", **options)
         for at, weights in enumerate([(1, 0.01), (1, -0.01), (0.5, 0)])
     )
-    table = pd.DataFrame(x).assign(y=x[:, 0] + floats(2000, seed=3))
+    table = pd.DataFrame(x).assign(target=x[:, 0] + floats(2000, seed=3))
     result = mlflow.paddle.evaluate(poor, table, baseline=one)
     assert result.metrics["p_value"] < 0.001 and "by more than chance" in result.summary
     assert result.comparison.set_index("score")["verdict"]["rmse"] == "worse"
@@ -136,3 +141,50 @@ def test_offline_the_run_waits_for_sync(store, colours):
     assert cli.main(["sync"]) == 0
     assert (store.run.info.status, store.run.data.metrics["accuracy"]) == ("FINISHED", 11 / 12)
     assert "evaluation/per_class.csv" in store.artifacts("evaluation")
+
+
+def test_a_baseline_without_names_has_the_score_that_it_has_alone(store, colours):
+    scored.colour_folders()  # whose sorted names are the reverse of `colours`' own
+    options = scored.FOR_COLOURS | {"classes": None}
+    nameless = scored.saved(scored.colour_network(8 * np.eye(3)[::-1]), "nameless", **options)
+    for one, other in ((colours, nameless), (nameless, colours)):
+        result = mlflow.paddle.evaluate(one, DatasetFolder("data"), baseline=other)
+        assert result.metrics["accuracy"] == result.baseline.metrics["accuracy"] == 11 / 12
+    with pytest.raises(MlflowException, match=r"With the baseline: .* classes have no names"):
+        mlflow.paddle.evaluate(colours, "data", baseline=nameless)
+
+    Path("data/val.txt").write_text("red/2 a.png 0\n")
+    turned = scored.saved(
+        scored.colour_network(), "turned", **options | {"classes": list(scored.COLOURS)[::-1]}
+    )
+    with pytest.raises(
+        MlflowException, match="line 1: the two models number their classes differently"
+    ):
+        mlflow.paddle.evaluate(colours, "data/val.txt", baseline=turned)
+
+
+def test_a_comparison_that_would_mislead_is_refused(store):
+    table = pd.DataFrame(floats(9, 2), columns=["a", "b"])
+    named, plain = (
+        scored.saved(scored.linear([[1], [2]]), name, input_example=example, task="regression")
+        for name, example in (("named", table), ("plain", table.to_numpy()))
+    )
+    table["label"] = table.a + 2 * table.b
+    assert mlflow.paddle.evaluate(named, table, baseline=plain).metrics["improvement"] == 0
+    for data, reason in (
+        (table[["b", "a", "label"]], "knows its columns"),
+        (table[:1], "labels that differ"),
+    ):
+        with pytest.raises(MlflowException, match=reason):
+            mlflow.paddle.evaluate(named, data, baseline=plain)
+
+    network, x = paddle.nn.Conv2D(3, 2, 1), floats(2, 3, 8, 8)
+    whole, cropped = (
+        scored.saved(network, name, input_example=x, transform=T.Compose([step, T.ToTensor()]))
+        for name, step in (("whole", T.Resize((8, 8))), ("cropped", T.CenterCrop(8)))
+    )
+    data = pd.DataFrame(
+        {"image": [np.zeros((16, 16, 3), "uint8")], "mask": [np.eye(16, dtype=int)]}
+    )
+    with pytest.raises(MlflowException, match="crop away different pixels"):
+        mlflow.paddle.evaluate(cropped, data, baseline=whole)

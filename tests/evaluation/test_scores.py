@@ -63,25 +63,36 @@ def test_several_labels_in_each_of_their_forms(store):
         (Arrays(X, has.astype("float32")), None),
         (table.assign(labels=names), None),
         ("names.csv", None),
+        (pd.read_csv("names.csv", index_col=0), None),
+        (table.assign(labels=list(map(str, names))), None),
+        ({"x": X, "labels": has}, None),
         (table.assign(c=has[:, 2], a=has[:, 0] * 1, b=has[:, 1]), list("cab")),
     ):
         result = mlflow.paddle.evaluate(model, data, targets=targets)
         expected = metrics.f1_score(has, X[:, :3] > 0, average="micro")
         assert result.metrics[result.main_score] == pytest.approx(expected)
+    for targets in (["a"], ["a", "b", "cc"]):
+        with pytest.raises(MlflowException, match="not a column for each class"):
+            mlflow.paddle.evaluate(
+                model, table.assign(**dict.fromkeys(targets, 1)), targets=targets
+            )
+    two = scored.saved(scored.linear(np.eye(4)[:, :2]), "two", **options | {"classes": None})
+    with pytest.raises(MlflowException, match="row 1: some rows list classes"):
+        mlflow.paddle.evaluate(two, table[:2].assign(labels=[[0, 1], [1]]))
 
 
-def test_a_regressor_finds_its_columns_and_the_one_that_is_left(store):
+def test_a_regressor_finds_its_columns(store):
     table, weights = pd.DataFrame(X, columns=list("abcd")), floats(4, 1)
     model = scored.saved(scored.linear(weights), "model", input_example=table, task="regression")
     price = (X @ weights).ravel() + floats(300, seed=2)
     table.assign(price=price).iloc[:, ::-1].to_csv("a.csv", sep=";", decimal=",", index=False)
-    found = mlflow.paddle.evaluate(model, "a.csv", log_samples=2).metrics
+    found = mlflow.paddle.evaluate(model, "a.csv", targets="price", log_samples=2).metrics
     assert found["r2"] == pytest.approx(metrics.r2_score(price, X @ weights), rel=1e-5)
     assert found["mae"] == pytest.approx(metrics.mean_absolute_error(price, X @ weights), rel=1e-5)
     worst = np.abs(price - (X @ weights).ravel()).argmax()
     assert samples(store)["place"][0] == f"line {worst + 2}"
     with pytest.raises(MlflowException, match=r"row 1: a label takes numbers, not nan"):
-        mlflow.paddle.evaluate(model, table[:2].assign(y=[1, np.nan]))
+        mlflow.paddle.evaluate(model, table[:2].assign(target=[1, np.nan]))
 
 
 def test_masks(store):
@@ -104,6 +115,10 @@ def test_masks(store):
     named = scored.saved("segmenter", "named", classes=list("abc"))
     scores = mlflow.paddle.evaluate(named, "val.txt").metrics
     assert (scores["miou"], scores["miou_all_classes"]) == pytest.approx((iou, iou * 2 / 3))
+    Path("labels.txt").write_text("__ignore__\nb\na\n")
+    swapped = mlflow.paddle.evaluate(named, "val.txt").metrics["acc"]
+    assert swapped == pytest.approx(1 - scores["acc"])
+    Path("labels.txt").unlink()
     Path("one.txt").write_text(lines[0])
     for pixels, reason in (
         (found[0] * 255, "hold only 0 and 255"),
@@ -158,6 +173,11 @@ def test_a_detector_on_a_coco_file_with_ids_of_its_own(store, capsys):
     Image.new("RGB", (30, 20), "red").save("red.png")
     table = pd.DataFrame([{"image": "red.png", "boxes": [[0, 0, 30, 20]], "labels": ["red"]}])
     assert mlflow.paddle.evaluate(model, table).metrics["map"] == pytest.approx(1)
+    assert store.runs()[0].data.params["data_dir"] == "coco/val2017"
+    truth["images"][0]["width"] = 400
+    path.write_text(json.dumps(truth))
+    with pytest.raises(MlflowException, match="200 x 150 pixels, and is listed with 400 x 150"):
+        mlflow.paddle.evaluate(model, path)
     truth["annotations"][0]["category_id"] = 0
     path.write_text(json.dumps(truth))
     with pytest.raises(MlflowException, match=r"images\[1\]: the model has no class 'things'"):

@@ -125,6 +125,12 @@ def test_masks_are_scored_as_pycocotools_scores_the_suites_answers(store):
         0 < result.metrics["mask_map"] == pytest.approx(theirs.stats[0])
         and "worst" in result.artifacts
     )
+    objects[1]["segmentation"] = []
+    Path("val.json").write_text(
+        json.dumps({"images": images, "annotations": objects, "categories": categories})
+    )
+    with pytest.raises(MlflowException, match=r"images\[0\]: some objects have a `segmentation`"):
+        mlflow.paddle.evaluate("model", "val.json")
 
 
 def test_masks_that_are_cut_at_another_threshold_are_the_graphs_own():

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -49,6 +49,7 @@ class Wanted:
     label_is_file: bool = False
     targets: Sequence[str] = ()  # those that the user has named
     folder: Path | None = None  # from which the user says that a list's paths lead
+    found: dict[str, str] = field(default_factory=dict)  # those two, once a reader has chosen
 
     @property
     def takes_files(self) -> bool:
@@ -64,6 +65,7 @@ class Data:
     # What a label is that is a number: a class's position, its name, or whichever makes sense.
     numbers: Literal["positions", "names", "either"] = "either"
     classes: Sequence[Any] | None = None  # its own, by their positions
+    found: Mapping[str, str] = field(default_factory=dict)  # as in `Wanted`
 
     def count(self) -> int:
         return sum(1 for _ in self.read()) if self.length is None else self.length

@@ -34,6 +34,14 @@ def files_in(folder: Path, wanted: Wanted, above: tuple[Path, ...] = ()) -> Iter
                 yield path
 
 
+def content_of(path: Path, wanted: Wanted) -> Path | str:
+    """A text that cannot be read stays a path, which costs only its own row."""
+    try:
+        return path if wanted.takes_files else decode(path.read_bytes())
+    except OSError:
+        return path
+
+
 def _examples(folder: Path, wanted: Wanted) -> Iterator[Example]:
     for path in files_in(folder, wanted):
         name, *below = path.relative_to(folder).parts
@@ -42,8 +50,7 @@ def _examples(folder: Path, wanted: Wanted) -> Iterator[Example]:
                 f"{path} lies in no folder of a class. Give a folder that has one folder for each "
                 "class, or else a file of labels."
             )
-        content = path if wanted.takes_files else decode(path.read_bytes())
-        yield Example(str(path), None, content, name)
+        yield Example(str(path), None, content_of(path, wanted), name)
 
 
 def of_folder(folder: Path, wanted: Wanted) -> Data:
@@ -56,7 +63,7 @@ class Locator:
     """Resolves the paths of one list. All lead from the folder in which the first one is found."""
 
     def __init__(self, listing: Path | None, wanted: Wanted) -> None:
-        self._roots = [wanted.folder or Path()]
+        self._roots, self._found = [wanted.folder or Path()], wanted.found
         if listing and not wanted.folder:
             # COCO's own instances_val2017.json lies beside val2017.
             here, part = listing.parent, listing.stem.rpartition("_")[2]
@@ -68,5 +75,5 @@ class Locator:
         name = str(written).strip().replace("\\", "/")
         found = (root for root in self._roots if os.path.isfile(root / name))
         if self._roots[1:] and (root := next(found, None)):
-            self._roots = [root]
+            self._roots, self._found["data_dir"] = [root], str(root)
         return self._roots[0] / name

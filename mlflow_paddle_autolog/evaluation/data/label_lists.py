@@ -13,7 +13,8 @@ from .examples import Data, Example, Wanted
 from .folders import PICTURE, Locator
 
 _PATH_AND_LABEL = re.compile(rf'(?i)\s*"?(.*?(?:{PICTURE}|\.pdf))"?(?:[\s,;](.*))?')
-_FILES_OF_NAMES = ("label.txt", "labels.txt", "label_list.txt")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_FILES_OF_NAMES = ("label.txt", "labels.txt", "label_list.txt", "class_names.txt")
 
 
 def numbered_lines(text: str) -> Iterator[tuple[str, str]]:
@@ -23,17 +24,19 @@ def numbered_lines(text: str) -> Iterator[tuple[str, str]]:
             yield f"line {number}", line.removesuffix("\n")
 
 
+def unquoted(cell: str) -> str:
+    return found[1].replace('""', '"') if (found := _QUOTED.fullmatch(cell)) else cell
+
+
 def _split(line: str, wanted: Wanted) -> tuple[Any, str | None]:
     if not wanted.takes_files:
-        if not wanted.label_names:
-            return line, None
         *texts, label = line.split("\t") if "\t" in line else (line, None)
         return texts if texts[1:] else texts[0], label
     if "\t" in line:
         path, _, label = line.partition("\t")
         return path, label
     found = _PATH_AND_LABEL.fullmatch(line)
-    return (found[1], found[2]) if found else (line, None)
+    return (found[1], found[2] and unquoted(found[2])) if found else (line, None)
 
 
 def _examples(path: Path, text: str, wanted: Wanted) -> Iterator[Example]:
@@ -42,6 +45,11 @@ def _examples(path: Path, text: str, wanted: Wanted) -> Iterator[Example]:
         content, label = _split(written, wanted)
         if wanted.label_names and label is None:
             raise refuse(f"{path}, {line}: {written[:80]!r} has no label after a tab.")
+        if not (wanted.label_names or wanted.takes_files or label is None):
+            raise refuse(
+                f"{path}, {line}: what follows its tab may be a label or a second text. Give a "
+                "table whose header names `text`, and any `text_pair`."
+            )
         content = locate(content) if wanted.takes_files else content
         yield Example(str(path), line, content, locate(label) if wanted.label_is_file else label)
 
@@ -50,15 +58,14 @@ def _classes_beside(path: Path) -> list[str] | None:
     for other in (path.with_name(name) for name in _FILES_OF_NAMES):
         if other.is_file() and not other.samefile(path):
             text = decode(other.read_bytes())
-            # One that names pictures is another list of examples.
-            return None if re.search(rf"(?i){PICTURE}\s", text) else label_names(text)
+            # One that names pictures, or has texts before its tabs, is another list of examples.
+            if not re.search(rf"(?im){PICTURE}\s|^[\d ]*[^\d\s][^\t\n]*\t\S", text):
+                return [name for name in label_names(text) or () if name != "__ignore__"]
     return None
 
 
 def of_list(path: Path, text: str, wanted: Wanted) -> Data:
-    if wanted.kind == "tensors":
-        raise refuse(f"{path} is no table with a header, and the model takes no files or texts.")
     read = partial(_examples, path, text, wanted)
-    if not wanted.takes_files:
-        return Data(path.name, read, path)
-    return Data(path.name, read, path, numbers="positions", classes=_classes_beside(path))
+    is_suites = wanted.takes_files and path.suffix.lower() not in (".csv", ".tsv")
+    numbers: Any = "positions" if is_suites else "either"
+    return Data(path.name, read, path, numbers=numbers, classes=_classes_beside(path))

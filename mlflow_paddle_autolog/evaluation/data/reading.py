@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ...serving import tables
 from ...serving.errors import refuse
 from . import coco, datasets, folders, label_lists, table_files
 from .examples import Data, Wanted
-from .rows import examples_in, label_keys, picture_key
+from .rows import examples_in, label_keys, picture_key, text_names
 
 _TABLES, _JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 LISTINGS = (*_TABLES, *_JSON_LINES, ".json", ".parquet", ".txt", ".list")
@@ -44,6 +45,12 @@ def _has_header(path: Path, text: str, wanted: Wanted) -> bool:
         has_file = re.search(rf"(?i)({folders.PICTURE}|\.pdf)\b", first)
         is_named = names[1:] and picture_key(names) is not None
         return not has_file and bool(is_named or path.suffix.lower() in _TABLES)
+    if wanted.kind == "text" and path.suffix.lower() in _TABLES and not wanted.label_names:
+        known = [*wanted.columns, *wanted.inputs, "text", "input", "prompt", "messages", "0"]
+        if not (tables.matched(set(names), known) or text_names(list(set(names)), wanted)):
+            raise refuse(
+                f"{path} needs a header that names `text`, and begins with {first[:80]!r}."
+            )
     is_known = len(set(names)) == len(names) and label_keys(names, wanted) and wanted.label_names
     return bool(is_known or wanted.kind == "tensors" or path.suffix.lower() in _TABLES)
 
@@ -81,14 +88,23 @@ def _of_file(path: Path, wanted: Wanted) -> Data:
     )
 
 
-def read(data: Any, wanted: Wanted) -> Data:
+def _read(data: Any, wanted: Wanted) -> Data:
     if isinstance(data, (str, os.PathLike)):
         if not (path := Path(data).expanduser()).exists():
             raise refuse(f"There is no file or folder {path}.")
         return folders.of_folder(path, wanted) if path.is_dir() else _of_file(path, wanted)
     data = tables.with_names(data)
     if isinstance(data, dict) or tables.is_records(data):
-        data = pd.DataFrame(data)
+        try:
+            data = pd.DataFrame(
+                {k: list(v) for k, v in data.items()} if isinstance(data, dict) else data
+            )
+        except (ValueError, TypeError) as error:
+            raise refuse(f"`data` is no table: {error}.") from None
     if isinstance(data, pd.DataFrame):
         return _of_rows("DataFrame", _rows_of(data), wanted)
     return datasets.of_dataset(data, wanted)
+
+
+def read(data: Any, wanted: Wanted) -> Data:
+    return replace(_read(data, wanted), found=wanted.found)

@@ -11,6 +11,7 @@ from .examples import Example, Wanted
 from .folders import Locator
 
 _OF_A_PICTURE = ("image", "img", "file", "path", "file_name", "file_path", "image_path", "content")
+_OF_TEXTS = (["text_a", "text_b"], ["sentence1", "sentence2"], ["text_a"], ["sentence"])
 
 
 def _keys(row: Iterable[Any], names: Sequence[str]) -> list[Any] | None:
@@ -23,9 +24,15 @@ def label_keys(row: Sequence[Any], wanted: Wanted) -> list[Any] | None:
     if wanted.targets:
         return _keys(row, wanted.targets)
     others = [key for key in row if key not in tables.matched(row, wanted.columns)]
-    if named := next(filter(None, (_keys(others, names) for names in wanted.label_names)), None):
-        return named
-    return others if wanted.columns and len(others) == 1 < len(row) else None
+    return next(filter(None, (_keys(others, names) for names in wanted.label_names)), None)
+
+
+def text_names(row: Sequence[Any], wanted: Wanted) -> dict[Any, str]:
+    """What the model calls the columns that well-known data sets call otherwise."""
+    if wanted.kind == "text" and not tables.matched(row, [*wanted.columns, "text"]):
+        for keys in filter(None, (_keys(row, names) for names in _OF_TEXTS)):
+            return dict(zip(keys, ("text", "text_pair"), strict=False))
+    return {}
 
 
 def picture_key(row: Sequence[Any]) -> Any:
@@ -47,8 +54,11 @@ class _Layout:
                 f"{place}: there is no column {usual!r} among {list(map(str, row))[:30]}. Name the "
                 "column of the right answers with `targets`."
             )
-        self.inputs = [key for key in row if key not in self.labels]
-        self.picture = picture_key(self.inputs) if wanted.takes_files else None
+        if self.labels:
+            wanted.found["targets"] = ", ".join(map(str, self.labels))
+        others = [key for key in row if key not in self.labels]
+        self.inputs = dict(zip(others, others, strict=True)) | text_names(others, wanted)
+        self.picture = picture_key(others) if wanted.takes_files else None
 
 
 def examples_in(
@@ -64,7 +74,7 @@ def examples_in(
         layout = layouts[columns]
         labels = {str(key): row[key] for key in layout.labels or ()}
         label = next(iter(labels.values())) if len(labels) == 1 else labels
-        content = {key: row[key] for key in layout.inputs}
+        content = {name: row[key] for key, name in layout.inputs.items()}
         if layout.picture is not None:
             content = _as_file(row[layout.picture], locate)
         yield Example(

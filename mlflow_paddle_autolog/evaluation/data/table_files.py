@@ -10,10 +10,10 @@ from typing import Any
 
 from ...serving import tables
 from ...serving.errors import refuse
-from .label_lists import numbered_lines
+from .label_lists import numbered_lines, unquoted
 
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _LONGEST_CELL = 2**30
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 def parsed(text: str, place: str) -> Any:
@@ -27,13 +27,9 @@ def json_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     return ((line, parsed(row, f"{path}, {line}")) for line, row in numbered_lines(text))
 
 
-def _unquoted(cell: str) -> str:
-    return found[1].replace('""', '"') if (found := _QUOTED.fullmatch(cell)) else cell
-
-
 def _cells(path: Path, text: str, separator: str) -> Iterator[tuple[str, list[str]]]:
     if separator == "\t":  # where a quotation mark is mostly a part of the text
-        yield from ((at, [*map(_unquoted, row.split("\t"))]) for at, row in numbered_lines(text))
+        yield from ((at, [*map(unquoted, row.split("\t"))]) for at, row in numbered_lines(text))
         return
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     reader, number = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True), 1
@@ -61,6 +57,9 @@ def csv_rows(path: Path, text: str, *, has_numbers: bool) -> Iterator[tuple[str,
     names = [name.strip() for name in names]
     if twice := [name for at, name in enumerate(names) if name and names.index(name) != at]:
         raise refuse(f"{path}, {line}: the column {twice[0]!r} is there twice.")
+    given = list(filter(None, names))
+    if all(map(_NUMBER.fullmatch, given)) and given != list(map(str, range(len(given)))):
+        raise refuse(f"{path}, {line}: it has only numbers. The table needs a header.")
     has_commas = has_numbers and separator in ";\t" and re.search(r"\d,\d", text)
     for line, cells in rows:
         if len(cells) < len(names) - names[::-1].count("") or any(cells[len(names) :]):

@@ -1,7 +1,9 @@
 """What every scorer offers."""
 
+import ast
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,7 +19,7 @@ from ..data.examples import BadExample, Data, Example
 from ..served import ServedModel
 
 BY_TASK: dict[str, type["Scorer"]] = {}
-USUAL_LABELS = [[name] for name in ("label", "labels", "target", "class", "y")]
+USUAL_LABELS = [[name] for name in ("label", "labels", "target", "class")]
 _BLOCKS = 512
 
 
@@ -27,6 +29,8 @@ def as_value(label: Any) -> Any:
         try:
             return json.loads(label)
         except (ValueError, RecursionError) as error:
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return ast.literal_eval(label.strip())  # as pandas writes a list
             raise BadExample(f"its label is not JSON ({str(error)[:200]})") from None
     if isinstance(label, Mapping):
         return {
@@ -68,7 +72,7 @@ class _Shown:
 
 
 class Scorer:
-    """Counts one model's answers. With a baseline, the other model's scorer reads the labels."""
+    """Reads the labels as they apply to one model, and counts its answers."""
 
     tasks: ClassVar[tuple[str, ...]]
     params: Mapping[str, Any] = {"output": "results"}
@@ -103,6 +107,10 @@ class Scorer:
 
     def findings(self) -> Findings:
         raise NotImplementedError
+
+    def obstacle(self, other: Any) -> str | None:
+        """Why their main scores would not tell which is better, in words that follow "because"."""
+        return None
 
     def count(self, rows: Any) -> None:
         """Note for each row the numbers of whose sums `score_of` makes the main score."""

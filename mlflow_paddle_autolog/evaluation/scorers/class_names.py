@@ -12,6 +12,7 @@ from ...serving.config import nearest
 from ..data.examples import BadExample, Data
 
 _NUMBER = re.compile(r"[-+]?\d{1,18}(\.0*)?")
+_SAY_WHICH = ". Give the names in a table, or list them in a label.txt beside the file"
 
 
 def _text(name: Any) -> str:
@@ -23,13 +24,12 @@ class ClassNames:
     def __init__(
         self, own: Sequence[Any] | None, leaders: Sequence[Any] | None, data: Data
     ) -> None:
-        """`names` are the leader's, and then those that only this model has."""
-        ours, self.names = ([_text(name) for name in each or ()] for each in (own, leaders))
-        self._data, self._places = data, None
-        if ours and self.names and ours != self.names:
-            self.names += [name for name in ours if name not in set(self.names)]
+        """If both have names, `names` are the leader's, and then those that only this one has."""
+        ours, first = ([_text(name) for name in each or ()] for each in (own, leaders))
+        self.names, self._data, self._places = ours, data, None
+        if ours and first and ours != first:
+            self.names = first + [name for name in ours if name not in first]
             self._places = np.array([self.names.index(name) for name in ours])
-        self.names = self.names or ours
         self._by_name, self._by_likeness = defaultdict(list), defaultdict(list)
         for at, name in enumerate(self.names):
             self._by_name[name].append(at)
@@ -56,16 +56,17 @@ class ClassNames:
         return bool(self._named(_text(name)))
 
     def position(self, number: int) -> int:
+        """The class that the data means by this one."""
         theirs = self._data.classes
-        if not 0 <= number < (count := len(theirs or self.names) or 2**31):
-            owner = "data" if theirs else "model"
-            limit = f"; the {owner} has {count:,}, counted from 0" * bool(theirs or self.names)
+        if number < 0 or number >= (len(theirs or self.names) or 2**31):
+            owner = f"; the {'data' if theirs else 'model'} has {len(theirs or self.names):,}"
+            limit = f"{owner}, counted from 0" if theirs or self.names else ""
             raise BadExample(f"there is no class {number}{limit}")
-        if not (theirs and self.names) or self.names[number : number + 1] == [
-            _text(theirs[number])
-        ]:
-            return number
-        return self._of_name(_text(theirs[number]))
+        if theirs and self.names and self.names[number : number + 1] != [_text(theirs[number])]:
+            return self._of_name(_text(theirs[number]))
+        if not theirs and self._places is not None and set(self._places[number:][:1]) - {number}:
+            raise BadExample(f"the two models number their classes differently{_SAY_WHICH}")
+        return number
 
     def _of_name(self, name: str) -> int:
         if len(found := self._named(name)) == 1:
@@ -88,6 +89,9 @@ class ClassNames:
         if not _NUMBER.fullmatch(text := _text(label)):
             return self._of_name(text)
         number, rule = int(text.partition(".")[0]), self._data.numbers
+        is_name = rule == "positions" and self._data.path and not self._data.classes
+        if is_name and set(self._named(text)) - {number}:
+            raise BadExample(f"{text} is one class's name, and another's position{_SAY_WHICH}")
         if not self.names or rule == "positions" or (rule == "either" and not self._has_numbers):
             return self.position(number)
         return self._of_name(text if self.has(text) else str(number))

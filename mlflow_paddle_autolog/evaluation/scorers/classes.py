@@ -81,21 +81,39 @@ class OneClass(Scorer):
 class SeveralClasses(OneClass):
     tasks, takes_class_folders, main = ("multilabel",), False, "f1_micro"
 
+    def begin(self) -> None:
+        super().begin()
+        known = self.data.classes or self.classes.names
+        self._width = len(known) if known else (self.model.graph.scores["shape"] or [0])[-1]
+        self._forms: set[bool] = set()  # whether the rows that are numbers have been flags
+
+    def _of_columns(self, cells: dict[str, Any]) -> list[int]:
+        named = list(filter(self.classes.has, cells))
+        if len(cells) != self._width > 0 or 0 < len(named) < len(cells):
+            raise BadExample(f"`targets` has {list(cells)[:20]}, and not a column for each class")
+        return self._of_flags(list(cells.values()), named or None)
+
     def truth(self, label: Any) -> Any:
+        if self.classes.has(column := self.data.found.get("targets", "")):
+            return self._of_columns({column: label})
         if isinstance(label, str) and self.classes.has(label):
             return [self.classes.index(label)]
-        if isinstance(label := as_value(label), dict):  # a column for each class
-            names = list(label) if all(map(self.classes.has, label)) else None
-            return self._of_flags(list(label.values()), names)
+        if isinstance(label := as_value(label), dict):
+            return self._of_columns(label)
+        if label is None or label != label:  # an empty cell
+            return []
         if isinstance(label, str):
             label = [each for each in re.split(r"[,;|]", label) if each.strip()]
             label = label[0].split() if len(label) == 1 else label
         given = np.ravel(np.array(label, object)).tolist()
-        width = (
-            len(self.data.classes or self.classes.names)
-            or (self.model.graph.scores["shape"] or [0])[-1]
-        )
-        are_flags = len(given) == width and all(_flag(each) is not None for each in given)
+        are_numbers = given and all(_flag(each) is not None for each in given)
+        are_flags = bool(are_numbers and len(given) == self._width)
+        if are_numbers and self._width <= 2:  # only then can a list of classes look like flags
+            self._forms.add(are_flags)
+        if len(self._forms) > 1:
+            raise BadExample(
+                "some rows list classes, and some look like a 0 or 1 for each. Give names"
+            )
         return self._of_flags(given, None) if are_flags else list(map(self.classes.index, given))
 
     def _of_flags(self, flags: list[Any], names: list[str] | None) -> list[int]:

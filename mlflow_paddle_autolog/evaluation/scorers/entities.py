@@ -37,7 +37,8 @@ class Entities(Scorer):
     def begin(self) -> None:
         if not (names := self.model.graph.classes):
             raise refuse("The model does not know the names of its tags. Log it with `classes`.")
-        self._classes, self._tags = ClassNames(names, names, self.data), tags_of(names)
+        self._classes = ClassNames(names, self.leader.graph.classes, self.data)
+        self._tags = tags_of(self._classes.names)
         self._types = {tag.label for tag in self._tags if tag.place != "O"}
         self._tally = EntityScores(names, self.worst, None)
 

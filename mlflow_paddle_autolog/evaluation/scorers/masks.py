@@ -49,6 +49,7 @@ class Masks(Scorer):
     tasks: ClassVar[tuple[str, ...]] = ("segmentation",)
     params, main, class_score = {"output": "labels", "mask_format": "array"}, "miou", "iou"
     label_names, label_is_file = (["mask"], ["mask_path"], ["annotation"], *USUAL_LABELS), True
+    pixels = 0  # that have counted
 
     def begin(self) -> None:
         graph = self.model.graph
@@ -62,13 +63,28 @@ class Masks(Scorer):
         self._tally = SegmentationScores(self._count, self.worst, self._ignored)
         self._has_ignored = False
 
+    def _in_own_order(self, ids: np.ndarray) -> np.ndarray:
+        """A negative one does not count."""
+        is_renamed = self.data.classes and self.classes.names
+        if (highest := ids.max()) >= (
+            count := len(self.data.classes or ()) if is_renamed else self._count
+        ):
+            raise BadExample(f"its mask has the class {highest}, of {count} from 0")
+        places = np.full(max(highest, 0) + 2, -1)
+        for each in np.flatnonzero(np.bincount(ids[ids >= 0])).tolist():
+            places[each] = self.classes.position(each)
+        return places[ids.clip(-1)]
+
+    def obstacle(self, other: Any) -> str | None:
+        is_alike = self.pixels == other.pixels
+        return None if is_alike else "their transforms crop away different pixels"
+
     def add(self, examples: Sequence[Example], truths: list[Any], answers: list[Any]) -> None:
         for example, truth, mask in zip(examples, truths, answers, strict=True):
             with naming(example.place):
                 _check_size(ids := _ids(truth), mask)
                 is_ignored = ids == self._ignored
-                if (highest := ids.max(initial=0, where=~is_ignored)) >= self._count:
-                    raise BadExample(f"its mask has the class {highest}, of {self._count} from 0")
+                ids = self._in_own_order(np.where(is_ignored, -1, ids))
             self._has_ignored |= bool(is_ignored.any())
             before = np.array(self._tally.confusion.totals())
             mask = self.classes.placed(mask.clip(max=self._count - 1))[None]
@@ -78,6 +94,7 @@ class Masks(Scorer):
             self.count_pixels(*np.array(self._tally.confusion.totals()) - before)
 
     def count_pixels(self, hits: Any, predicted: Any, support: Any) -> None:
+        self.pixels += support.sum()
         self.count(np.column_stack([hits, predicted + support - hits]).ravel())
 
     def score_of(self, sums: np.ndarray) -> np.ndarray:
@@ -96,7 +113,7 @@ class Masks(Scorer):
             raise NoReport
         count = self._known or int(np.flatnonzero(predicted + support).max()) + 1
         confusion.counts = confusion.counts[:count, :count]
-        found = self._tally.findings(self.classes.names)
+        found = self._tally.findings(self.classes.names or self.data.classes)
         accuracy, shares = found.metrics["accuracy"], np.divide([predicted, support], support.sum())
         chance = float(shares.prod(axis=0).sum())
         found.metrics |= {"acc": accuracy, "kappa": (accuracy - chance) / (1 - chance or np.nan)}
@@ -120,9 +137,14 @@ class SeveralMasks(Masks):
                 ids, (_, height, width) = _ids(truth), own.shape
                 if ids.ndim == 2 and ids.shape[0] == height and not ids.shape[1] % width:
                     ids = ids.reshape(height, -1, width).swapaxes(0, 1)  # PaddleSeg's, side by side
-                if ids.ndim == 3 and self.model is not self.leader:
-                    ids = np.pad(ids, [(0, max(len(masks) - len(ids), 0)), (0, 0), (0, 0)])
-                _check_size(ids, masks)
+                ids = ids.reshape(-1, *np.atleast_2d(ids).shape[-2:])
+                places = list(map(self.classes.position, range(len(ids))))
+                is_whole = self.classes.names or len(ids) == len(own)
+                _check_size(*((ids[0], own[0]) if is_whole else (ids, own)))
+                if len(ids) < len(self.data.classes or self.leader.graph.classes or ()):
+                    raise BadExample(f"it has only {len(ids)} masks, and needs one for each class")
+                given, ids = ids, np.zeros(masks.shape, ids.dtype)
+                ids[places] = given
                 if not np.isin(ids, (0, 1, _IGNORED)).all():
                     raise BadExample("its masks need 1 inside of a class, and 0 outside")
             counts = (ids != _IGNORED) & (masks >= 0)

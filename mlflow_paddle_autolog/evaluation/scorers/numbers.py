@@ -47,6 +47,10 @@ class Numbers(Scorer):
         assert self._tally
         return -(sums * ratio(np.ones(sums.shape[1]), self._tally.variances, 1.0)).mean(axis=1)
 
+    def obstacle(self, other: Any) -> str | None:
+        is_constant = self._tally and not (self._tally.variances > 0).all()
+        return "r2 needs labels that differ from row to row" if is_constant else None
+
     def findings(self) -> Findings:
         assert self._tally
         return self._tally.findings(None)

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ...reports import coco
 from ...reports.findings import Findings, NoReport, weakest
 from ...reports.objects import WorstObjects
+from ...serving.config import is_count
 from ..data.examples import BadExample, Example, naming
 from .base import Scorer, as_numbers, as_value
 from .class_names import ClassNames
@@ -36,6 +39,17 @@ def _mask_of(given: Any, size: Sequence[int]) -> dict[str, Any]:
     return mask
 
 
+def _check_size(picture: Any, listed: Sequence[int] | None) -> None:
+    """Its orientation may have swapped the sides."""
+    if listed and isinstance(picture, Path):
+        with Image.open(picture) as image:
+            if sorted(image.size) != sorted(listed):
+                sides = "{} x {} pixels, and is listed with {} x {}".format(
+                    *image.size, *listed[::-1]
+                )
+                raise BadExample(f"{picture} has {sides}")
+
+
 class Objects(Scorer):
     tasks, needs, class_score = ("boxes", "instances"), ("pycocotools",), "ap"
     params = {"output": "results", "threshold": 0.0, "mask_format": "rle"}  # noqa: RUF012
@@ -45,11 +59,15 @@ class Objects(Scorer):
         self.classes = ClassNames(self.model.graph.classes, self.leader.graph.classes, self.data)
         self._boxes, self._drawn = coco.CocoScores("bbox"), WorstObjects(self.worst)
         self._masks = coco.CocoScores("segm") if self.model.task.name == "instances" else None
+        self._have_masks: set[bool] = set()  # of the objects that were read
 
     def _annotation(self, given: dict[str, Any]) -> dict[str, Any]:
         if (box := as_numbers(given.get("bbox"), "a `bbox`")).shape != (4,):
             raise BadExample(f"a `bbox` has four numbers, not {box.size}")
-        area = as_numbers(given.get("area", box[2] * box[3]), "an `area`").sum()
+        self._have_masks.add(bool(given.get("segmentation")))
+        if len(self._have_masks) > 1 and self.model.task.name == "instances":
+            raise BadExample("some objects have a `segmentation`, and others have none")
+        area = as_numbers(given.get("area") or box[2] * box[3], "an `area`").sum()
         found = {
             "bbox": box.tolist(),
             "area": area,
@@ -59,7 +77,9 @@ class Objects(Scorer):
 
     def truth(self, label: Any) -> Any:
         if isinstance(label, dict) and "objects" in label:
-            return list(map(self._annotation, label["objects"])), label["size"]
+            return list(map(self._annotation, label["objects"])), label["size"] if all(
+                map(is_count, label["size"])
+            ) else None
         given = (
             {str(k).lower(): as_value(v) for k, v in label.items()}
             if isinstance(label, dict)
@@ -82,24 +102,17 @@ class Objects(Scorer):
         """Returns the picture's size, if its objects have masks."""
         from pycocotools import mask
 
-        if not all(each.get("segmentation") for each in true):
+        if False in self._have_masks:
             self._masks = None
         if self._masks is None:
             return None
         drawn = found[0]["segmentation"]["size"] if found else None
-        if not (size and all(isinstance(side, int) for side in size)):
-            size = drawn or self.missing_size(true)
-        if drawn and drawn != size:
-            raise BadExample(f"its height and width are listed as {size}, and are {drawn}")
+        if (true and not size) or (drawn and size and drawn != size):
+            raise BadExample(f"its `height` and `width` are {size}, and the model's masks' {drawn}")
+        size = size or drawn or [1, 1]
         true = [each | {"segmentation": _mask_of(each["segmentation"], size)} for each in true]
         self._masks.add(true, [x | {"area": mask.area(x["segmentation"])} for x in found], size)
         return size
-
-    @staticmethod
-    def missing_size(true: list[Any]) -> list[int]:
-        if true:
-            raise BadExample("it needs a `height` and a `width`")
-        return [1, 1]
 
     def add(self, examples: Sequence[Example], truths: list[Any], answers: list[Any]) -> None:
         for example, (true, size), record in zip(examples, truths, answers, strict=True):
@@ -111,6 +124,7 @@ class Objects(Scorer):
                 each |= {"segmentation": record["masks"][at]} if "masks" in record else {}
             self._boxes.add(true, found)
             with naming(example.place):
+                _check_size(example.input, size)
                 size = self._add_masks(true, size, found)
             if self.worst.limit:
                 both = coco.as_objects(true, size), coco.as_objects(found, size)
