@@ -9,6 +9,7 @@ import mlflow
 import numpy as np
 import paddle
 import pytest
+from exports import file_of, page
 from jobs import FIXTURES
 from mlflow.exceptions import MlflowException
 from PIL import Image
@@ -143,6 +144,27 @@ def test_format_6_with_paddleformers():
         [choice] = served.predict(request)["choices"]
         assert choice["message"]["content"] == "::\x10\ufffd\ufffd\ufffdvl\ufffdvIb"
         assert_close(served.predict([[5, 6, 7]])[0, -1, :3], [-0.028363, -0.764652, -0.068554])
+
+
+def test_format_7_with_several_networks():
+    pytest.importorskip("pypdfium2")
+    folder = str(FIXTURES / "page_reader_v7")
+    mlflow.paddle.save_model(mlflow.paddle.load_model(folder), "again")
+    document = file_of([page("ab 文"), page("ba").rotate(180)], "PDF")
+    for served in (
+        mlflow.pyfunc.load_model(folder),
+        mlflow.paddle._load_pyfunc(folder),
+        mlflow.pyfunc.load_model("again"),
+    ):
+        assert served.predict([document], {"output": "labels"}) == ["ab\n文\nba"]
+
+
+@pytest.mark.skipif(IS_PADDLE_2, reason="that environment has no ONNX Runtime")
+def test_format_7_with_only_an_int8_graph():
+    folder = str(FIXTURES / "int8_model_v7")
+    for served in (mlflow.pyfunc.load_model(folder), mlflow.paddle._load_pyfunc(folder)):
+        np.testing.assert_allclose(served.predict(X), EXPECTED, rtol=0.02, atol=0.1)
+        assert served.predict(X, {"output": "labels"}).tolist() == ["c", "c"]
 
 
 def test_stocks_weights_alone_say_what_to_do():

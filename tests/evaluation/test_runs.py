@@ -45,10 +45,11 @@ def test_the_scores_belong_to_the_version_and_the_data(store, said):
     assert [each.model_id for each in run.inputs.model_inputs] == [info.model_id]
     [used] = (each.dataset for each in run.inputs.dataset_inputs)
     assert (used.name, json.loads(used.profile)) == ("data", {"num_rows": 12})
-    of_data = [{"dataset_name": used.name, "dataset_digest": used.digest}]
+    points = store.client.get_logged_model(info.model_id).metrics
+    assert {(each.dataset_name, each.dataset_digest) for each in points} == {("data", used.digest)}
     for bound, expected in ((0.9, [info.model_id]), (0.95, [])):
         found = store.client.search_logged_models(
-            [run.info.experiment_id], f"metrics.accuracy > {bound}", datasets=of_data
+            [run.info.experiment_id], f"metrics.accuracy > {bound}"
         )
         assert [each.model_id for each in found] == expected
     files = [each.path for each in store.client.list_artifacts(result.run_id, "evaluation")]
