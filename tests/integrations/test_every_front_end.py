@@ -181,13 +181,13 @@ def test_its_model_serves_on_onnx_runtime(front_end, store, said):
         )
         needed = Path(mlflow.pyfunc.get_model_dependencies(model.model_uri)).read_text()
         assert on_onnx.engine == "onnx" and "paddlepaddle" not in needed
-        if (network := on_onnx._model.network).graph.takes_pictures:
+        if (network := on_onnx.model.network).graph.takes_pictures:
             data, params = [picture(size=(48, 80))], {"output": "results", "threshold": 0}
             [found], [expected] = (each.predict(data, params) for each in (on_onnx, on_paddle))
             assert found == {key: nearly(value) for key, value in expected.items()}
         else:
             arrays = example_batches.made_up(network.graph.inputs)[1].arrays
-            assert_close(network.run(arrays)[0], on_paddle._model.network.run(arrays)[0])
+            assert_close(network.run(arrays)[0], on_paddle.model.network.run(arrays)[0])
 
 
 def test_the_users_run_is_joined_and_left_open(front_end, store):

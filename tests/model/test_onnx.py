@@ -121,7 +121,7 @@ def test_it_neither_requires_nor_imports_paddle(tabular):
 def test_threads_run_side_by_side(tabular):
     path, network = tabular
     served, together = mlflow.pyfunc.load_model(path), threading.Barrier(4, timeout=30)
-    run = (engine := served._model_impl._model.network.engine)._run
+    run = (engine := served._model_impl.model.network.engine)._run
     engine._run = lambda *arguments: (together.wait(), run(*arguments))[1]
     batches = [floats(1 + seed % 5, 4, seed=seed) for seed in range(40)]
     with ThreadPoolExecutor(4) as pool:

@@ -267,7 +267,7 @@ def test_an_answer_is_the_callers_own_to_change():
 def test_an_engine_that_disagrees_or_fails_is_dropped(fault, said):
     network, images = cnn(), floats(2, 1, 8, 8)
     served = saved(network, images)
-    engine = served._model_impl._model.network.engine._fast
+    engine = served._model_impl.model.network.engine._fast
     run = engine.run
     engine.run = lambda arrays: fault(run(arrays))
     assert_close(served.predict(images), live(network, images))

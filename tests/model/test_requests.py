@@ -30,7 +30,7 @@ def linear(tmp_path_factory):
 
 
 def batch_sizes(served):
-    engine, sizes = served._model_impl._model.network.engine, []
+    engine, sizes = served._model_impl.model.network.engine, []
     run = engine.run
     engine.run = lambda arrays: sizes.append(len(arrays[0])) or run(arrays)
     return sizes

@@ -266,8 +266,8 @@ def test_damage_is_named(load):
     with pytest.raises(MlflowException, match=r"model\.pdiparams is missing"):
         load("model")
     manifest = Path("model/MLmodel")
-    manifest.write_text(manifest.read_text().replace("format_version: 6", "format_version: 7"))
-    with pytest.raises(MlflowException, match="format version 7"):
+    manifest.write_text(manifest.read_text().replace("format_version: 7", "format_version: 8"))
+    with pytest.raises(MlflowException, match="format version 8"):
         load("model")
 
 

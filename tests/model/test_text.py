@@ -56,7 +56,7 @@ def classifier(tmp_path_factory):
 
 
 def engine_calls(served, monkeypatch):
-    network, shapes = served._model_impl._model.network, []
+    network, shapes = served._model_impl.model.network, []
     run = network.run
     monkeypatch.setattr(
         network, "run", lambda arrays: shapes.append(arrays[0].shape) or run(arrays)
