@@ -187,3 +187,9 @@ def test_a_refusal_names_what_is_missing_or_in_the_way(store, capsys):
     (folder / "inference.pdiparams").unlink()
     with pytest.raises(MlflowException, match=r"inference\.yml, but no `\.pdiparams`"):
         saved(folder)
+
+
+def test_a_colour_order_in_lower_case_is_read_as_paddleocr_reads_it():
+    settings = exports.recognizer() / "inference.yml"
+    settings.write_bytes(settings.read_bytes().replace(b"BGR", b"bgr"))
+    assert saved(settings.parent).predict([LINE])[0]["text"] == "b文a"

@@ -57,7 +57,8 @@ def _of_classifier_or_ocr(settings: Mapping[str, Any]) -> Iterator[Step]:
     for name, given in named_operations(settings["PreProcess"]["transform_ops"]):
         if name == "DecodeImage":
             is_rgb = given.get("to_rgb", True) if given.get("to_np", True) else _uses_pillow(given)
-            if given.get("img_mode") == "BGR" or not is_rgb:
+            # PaddleOCR leaves OpenCV's order for any other spelling.
+            if given.get("img_mode", "RGB") not in ("RGB", "GRAY") or not is_rgb:
                 yield {"op": "reverse_last_axis"}
         elif name == "ResizeImage":
             short = given.get("resize_short")
