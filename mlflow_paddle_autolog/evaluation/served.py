@@ -25,12 +25,7 @@ from .data.examples import Example, Wanted
 
 # How many rows one request has, by what the model takes or else by its task.
 _ROWS = {"pictures": 128, "documents": 4, "text": 1024, "tensors": 4096}
-_ROWS |= {
-    "segmentation": 8,
-    "multilabel-segmentation": 8,
-    "llm/v1/chat": 1,
-    "llm/v1/completions": 1,
-}
+_ROWS |= {"segmentation": 8, "multilabel-segmentation": 8}
 
 
 class Refusal(str):

@@ -23,7 +23,8 @@ def label_keys(row: Sequence[Any], wanted: Wanted) -> list[Any] | None:
     """`row` has the names of its columns."""
     if wanted.targets:
         return _keys(row, wanted.targets)
-    others = [key for key in row if key not in tables.matched(row, wanted.columns)]
+    inputs = tables.matched(row, wanted.columns)
+    others = [key for key in row if key not in inputs]
     return next(filter(None, (_keys(others, names) for names in wanted.label_names)), None)
 
 

@@ -17,6 +17,7 @@ from ...reports.samples import Inputs, Picture, WorstRows
 from ...serving import pictures
 from ..data.examples import BadExample, Data, Example
 from ..served import ServedModel
+from .class_names import ClassNames
 
 BY_TASK: dict[str, type["Scorer"]] = {}
 USUAL_LABELS = [[name] for name in ("label", "labels", "target", "class")]
@@ -89,6 +90,7 @@ class Scorer:
     def __init__(self, model: ServedModel, data: Data, samples: int, leader: ServedModel) -> None:
         """`leader` is the model in whose order the classes are counted."""
         self.model, self.data, self.leader, self.worst = model, data, leader, WorstRows(samples)
+        self.classes = ClassNames(model.graph.classes, leader.graph.classes, data)
         self._blocks, self._rows = np.zeros((0, 0)), 0
         self.begin()
 

@@ -13,7 +13,6 @@ from ...serving.errors import refuse
 from ...serving.tasks.multiclass import Multiclass
 from ..data.examples import BadExample, Example
 from .base import Scorer, as_value
-from .class_names import ClassNames
 
 
 class OneClass(Scorer):
@@ -21,7 +20,6 @@ class OneClass(Scorer):
     takes_class_folders, main = True, "accuracy"
 
     def begin(self) -> None:
-        self.classes = ClassNames(self.model.graph.classes, self.leader.graph.classes, self.data)
         self._has_chosen = "int" in str(self.model.graph.scores["dtype"])  # in the network
         self.params = {"output": "labels" if self._has_chosen else "probabilities"}
         self.tally: Any = None

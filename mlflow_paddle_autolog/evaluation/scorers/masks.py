@@ -14,7 +14,6 @@ from ...serving.errors import refuse
 from ...serving.tasks.base import is_channels_last
 from ..data.examples import BadExample, Example, naming
 from .base import USUAL_LABELS, Scorer
-from .class_names import ClassNames
 
 _IGNORED = 255  # as in PaddleSeg
 
@@ -53,7 +52,6 @@ class Masks(Scorer):
 
     def begin(self) -> None:
         graph = self.model.graph
-        self.classes = ClassNames(graph.classes, self.leader.graph.classes, self.data)
         shape, has_scores = graph.scores["shape"] or [], "float" in str(graph.scores["dtype"])
         width = shape[3 if is_channels_last(graph) else 1] if has_scores and shape[3:] else -1
         # An export that gives each pixel's class does not tell how many there are.
@@ -126,7 +124,6 @@ class SeveralMasks(Masks):
     tasks = ("multilabel-segmentation",)
 
     def begin(self) -> None:
-        self.classes = ClassNames(self.model.graph.classes, self.leader.graph.classes, self.data)
         self._totals = PixelTotals(self.worst)
 
     def add(self, examples: Sequence[Example], truths: list[Any], answers: list[Any]) -> None:

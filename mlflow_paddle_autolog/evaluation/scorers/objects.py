@@ -14,7 +14,6 @@ from ...reports.objects import WorstObjects
 from ...serving.config import is_count
 from ..data.examples import BadExample, Example, naming
 from .base import Scorer, as_numbers, as_value
-from .class_names import ClassNames
 
 
 def _with_area(box: Sequence[float], index: int) -> dict[str, Any]:
@@ -56,7 +55,6 @@ class Objects(Scorer):
     label_names = (["boxes", "labels"],)
 
     def begin(self) -> None:
-        self.classes = ClassNames(self.model.graph.classes, self.leader.graph.classes, self.data)
         self._boxes, self._drawn = coco.CocoScores("bbox"), WorstObjects(self.worst)
         self._masks = coco.CocoScores("segm") if self.model.task.name == "instances" else None
         self._have_masks: set[bool] = set()  # of the objects that were read
