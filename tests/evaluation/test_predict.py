@@ -116,10 +116,12 @@ def test_texts_by_line_by_file_and_by_row(capsys, task):
 def test_a_terminal_gets_a_progress_bar(colours, monkeypatch):
     scored.colour_folders()
     screen, terminal = pty.openpty()
-    with open(terminal, "w") as file, open(screen, "rb", buffering=0) as shown:
-        monkeypatch.setattr(sys, "stderr", file)
+    with open(terminal, "w") as file, monkeypatch.context() as patched:
+        patched.setattr(sys, "stderr", file)
         assert cli.main(["predict", colours, "data", "--to", "out.jsonl"]) == 0
-        assert b"12/12" in shown.read(4096)
+        print("\0", file=file)  # a terminal hands text on in pieces, so its end is marked
+    with open(screen, "rb") as shown:
+        assert b"12/12" in b"".join(iter(lambda: shown.read(1), b"\0"))
 
 
 def test_threads_decode_the_same_pixels_and_name_the_first_bad_row(colours):
