@@ -1,13 +1,14 @@
 """Makes an int8 graph of a float one, with ONNX Runtime's tools."""
 
 import logging
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from ..serving.onnx_engine import CPU, import_runtime
 
 _WITH_WEIGHTS = ("Conv", "Gemm", "MatMul")
 _BETWEEN = ("Add", "Relu", "Clip", "MaxPool")  # left in float, they would cost two conversions
@@ -38,14 +39,12 @@ def _quietly() -> Iterator[None]:
         root.removeHandler(handler)
 
 
-def _fold(source: Path, target: Path) -> None:
+def _fold(runtime: Any, source: Path, target: Path) -> None:
     """Folds batch norms and constants. The tools' own step for that prints pages of warnings."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
+    options = runtime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(target), 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    onnxruntime.InferenceSession(str(source), options, ["CPUExecutionProvider"])
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    runtime.InferenceSession(str(source), options, [CPU])
 
 
 def _have_weights(graph: Any, kinds: Sequence[str]) -> list[Any]:
@@ -77,12 +76,12 @@ def _calibrated_nodes(graph: Any) -> list[str]:
 
 def write(source: Path, target: Path, samples: Sequence[Path] | None) -> bool:
     """False if it has no layer to shrink. Without samples, each call finds its own ranges."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    runtime = import_runtime()
     import onnx
     from onnxruntime import quantization as tools
 
     with _quietly():
-        _fold(source, target)
+        _fold(runtime, source, target)
         tools.quant_pre_process(target, target, skip_optimization=True, skip_symbolic_shape=True)
         graph = (model := onnx.load(str(target))).graph
         for at, node in enumerate(graph.node):

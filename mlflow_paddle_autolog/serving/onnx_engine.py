@@ -22,7 +22,7 @@ def _reason(error: BaseException) -> str:
     return " ".join(_SOURCE.sub("", _NOISE.sub("", str(error))).split())[:300]
 
 
-def _onnxruntime() -> Any:
+def import_runtime() -> Any:
     # Or its official builds would report on the models that they open to Microsoft.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -31,19 +31,23 @@ def _onnxruntime() -> Any:
 
 
 def _session(path: Path, threads: int, *providers: Any) -> Any:
-    options = (runtime := _onnxruntime()).SessionOptions()
+    options = (runtime := import_runtime()).SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, _ONLY_FATAL_ERRORS
     # Or its idle threads would keep the cores from whatever runs next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # On a CPU, the fused operator takes several times as long as its two parts.
+    slower = ["SkipLayerNormFusion"] if providers == (CPU,) else []
     # Its own fallback prints to standard output.
-    session = runtime.InferenceSession(str(path), options, providers, enable_fallback=0)
+    session = runtime.InferenceSession(
+        str(path), options, providers, enable_fallback=0, disabled_optimizers=slower
+    )
     session.disable_fallback()
     return session
 
 
 def _session_on_gpu(path: Path, device: str, threads: int) -> Any:
     """None if there is no GPU to use, and `device` leaves the choice to us."""
-    if CUDA not in _onnxruntime().get_available_providers():
+    if CUDA not in import_runtime().get_available_providers():
         if device == "auto":
             return None
         problem = "ONNX Runtime has no CUDA provider; install onnxruntime-gpu in its place"
@@ -72,7 +76,7 @@ class OnnxEngine:
             self._session = session or _session(path, threads, CPU)
         except Exception as error:
             raise EngineError(
-                f"ONNX Runtime {_onnxruntime().__version__} cannot open {path.name}: "
+                f"ONNX Runtime {import_runtime().__version__} cannot open {path.name}: "
                 f"{_reason(error)}"
             ) from None
         taken = {each.name for each in self._session.get_inputs()}
