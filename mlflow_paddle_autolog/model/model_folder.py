@@ -90,13 +90,11 @@ def write_package(
     users_code = mlflow_models.copy_code_paths(code_paths, folder, _CODE)
     on_onnx = [prefers_onnx(graph, spec.defaults) for graph in spec.networks.values()]
     if spec.graph.kind != "weights":
-        # MLflow enforces the user's own signature, unless it would then refuse their pictures.
-        is_enforced = options.signature and options.transform is None
         loader = _ship_loader(folder / _CODE, spec.task)
         # Not through `mlflow.pyfunc`, which takes a tenth of a second to import.
         model.add_flavor(
             "python_function",
-            loader_module=loader if is_enforced else f"{loader}.self_checked",
+            loader_module=loader if options.enforces_signature else f"{loader}.self_checked",
             code=_CODE,
             model_path=PREFIX,
             env={"conda": "conda.yaml", "virtualenv": "python_env.yaml"},

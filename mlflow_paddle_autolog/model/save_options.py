@@ -45,6 +45,11 @@ class SaveOptions:
     def environment(self) -> Environment:
         return Environment(self.conda_env, self.pip_requirements, self.extra_pip_requirements)
 
+    @property
+    def enforces_signature(self) -> bool:
+        """MLflow enforces the user's own, unless it would then refuse their pictures."""
+        return bool(self.signature) and self.transform is None
+
     @classmethod
     def autologged(cls, options: Options) -> "SaveOptions":
         return cls(

@@ -28,7 +28,6 @@ from .save_options import SaveOptions
 from .writer import write_model
 
 _AWAIT_REGISTRATION_SECONDS = 300
-_VALIDATING = "validate_serving_input"  # which `Model.log` reads, and passes on to `save_model`
 
 # The ids of the runs in which this process has autologged a model.
 autologged_runs: set[str] = set()
@@ -110,7 +109,7 @@ def save_model(
 
         mlflow.paddle.save_model(network, "model", input_example=x[:2])
 
-    In its place you can give a folder: an inference export of PaddleOCR, PaddleDetection,
+    `pd_model` can also be a folder: an inference export of PaddleOCR, PaddleDetection,
     PaddleClas, PaddleSeg or PaddleX, or a language model that its suite has saved.
     The arguments that are not described here mean the same as in every other MLflow flavor.
 
@@ -136,7 +135,7 @@ def save_model(
         **kwargs: These go to `paddle.jit.save`. An example is `input_spec`.
     """
     arguments = {k: v for k, v in locals().items() if k not in ("pd_model", "path", "kwargs")}
-    kwargs.pop(_VALIDATING, None)
+    kwargs.pop(mlflow_models.VALIDATING, None)
     options = SaveOptions.asked(arguments | kwargs, options_in_force() or Options())
     source = _source(pd_model, reporter := Reporter())
     with whole_or_nothing(path) as folder:
@@ -184,10 +183,11 @@ def log_model(
     if isinstance(source.what, Path) or generative_class(source.network):
         from .language import lora
 
-        kwargs[_VALIDATING] = False  # MLflow would load all of it again, and generate
         arguments["params"] = lora.params_of(
             source.what if source.state is None else source.network
         ) | (params or {})
+    elif SaveOptions(signature=signature, transform=kwargs.get("transform")).enforces_signature:
+        kwargs.setdefault(mlflow_models.VALIDATING, True)  # our own checks do not try a signature
     is_fit = partial(can_be_registered, name=registered_model_name, reporter=reporter)
     with mlflow_models.registering_only(is_fit):
         return mlflow_models.log(mlflow_paddle_autolog, arguments | kwargs)

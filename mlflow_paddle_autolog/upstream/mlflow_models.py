@@ -33,10 +33,12 @@ from .private_names import attribute, find, if_missing
 Requirements = tuple[dict[str, Any], list[str], list[str]]
 _HAS_NO_LOGGED_MODELS = re.compile(r"/logged-models\S* failed with error code (404|405|501)")
 _OF_LOGGED_MODELS = ("name", "params", "tags", "model_type", "step", "model_id")
+VALIDATING = "validate_serving_input"  # which `Model.log` reads, and passes on to `save_model`
 
 
 def log(flavor: Any, arguments: dict[str, Any]) -> Any:
     """On a server without logged models, the model becomes a folder of the run."""
+    arguments = {VALIDATING: False} | arguments  # it parses the example as if for the signature
     try:
         return Model.log(flavor=flavor, **arguments)
     except MlflowException as error:

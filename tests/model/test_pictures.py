@@ -1,5 +1,6 @@
 """A model takes pictures, and does to them what the evaluation did."""
 
+import inspect
 import random
 import struct
 import zlib
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, infer_signature
+from mlflow.pyfunc import scoring_server
 from paddle.vision import transforms as T
 from paddle.vision.datasets import DatasetFolder
 from pictures import (
@@ -47,6 +49,18 @@ def saved(tmp_path_factory):
         network, path, input_example=example, transform=usual(), classes=CLASSES
     )
     return mlflow.pyfunc.load_model(str(path)), network, path
+
+
+@pytest.mark.parametrize("signature", [None, infer_signature(floats(2, 5))])
+def test_mlflow_tries_the_example_only_against_a_given_signature(store, monkeypatch, signature):
+    warnings, example = [], floats(2, 3, 12, 12)
+    monkeypatch.setattr(mlflow.models.model._logger, "warning", lambda x, **_: warnings.append(x))
+    # As in a process that has loaded no model yet.
+    parse = inspect.unwrap(scoring_server._parse_json_data)
+    monkeypatch.setattr(scoring_server, "_parse_json_data", parse)
+    options = {"signature": signature} if signature else {"transform": usual()}
+    mlflow.paddle.log_model(classifier(), name="m", input_example=example, **options)
+    assert any("Failed to validate" in each for each in warnings) is bool(signature)
 
 
 def applied(images, data):
