@@ -91,6 +91,23 @@ def test_a_paddleseg_folder_gets_its_model_once_it_has_an_export(store, said, ca
     assert (len(store.runs()), len(store.versions(store.experiment))) == (1, 2)
 
 
+class Unrunnable(exports.WithGain):
+    def forward(self, x):
+        return (x.reshape([1, 1, 7, 11]) * self.gain).argmax(axis=1).astype("int32")
+
+
+def test_a_trainings_export_that_cannot_run_is_not_registered(store, said, capsys):
+    paddle.save({"gain": np.float32([20])}, "output/best_model/model.pdparams")
+    inputs, names = {"x": [None, 3, None, None]}, ("model", "deploy.yaml")
+    exports.write("output/inference_model", Unrunnable(), inputs, SEGMENTER, names)
+    command = ["import", "output", "--registered-model-name", store.experiment]
+    assert cli.main(command) == 0
+    assert "No model is logged. Paddle" in said[-1] and "cannot run the export" in said[-1]
+    assert cli.main(command) == 1 and "cannot run the export" in capsys.readouterr().err
+    assert (len(store.runs()), store.versions(store.experiment)) == (1, [])
+    assert store.model.status == "FAILED"
+
+
 def test_paddleseg_trainings_are_told_apart_and_one_that_stopped_is_marked(store):
     for name, iteration in (("whole", 100), ("stopped", 50)):
         paddle.save({"gain": np.float32([iteration])}, f"{name}/iter_{iteration}/model.pdparams")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...faults import describe
+from ...faults import Reporter, describe
 from ...model.exports.files import InferenceExport
 from ...model.facts import Description
 from ...parsing import UnreadableFile, section
@@ -43,6 +43,9 @@ def export_of(folder: OutputFolder, result: Mapping[str, Any]) -> InferenceExpor
 
 
 def description_of(export: InferenceExport, folder: OutputFolder, warn: Warn) -> Description:
+    """Raises `NoExport` if Paddle cannot run it."""
+    from ...model.exports import trial
+
     settings = mapping_in(folder, export.settings_file and str(export.settings_file), warn)
     # PaddleDetection exports COCO's names if `TestDataset` was left as it came.
     if isinstance(names := settings.get("label_list"), list):
@@ -54,4 +57,5 @@ def description_of(export: InferenceExport, folder: OutputFolder, warn: Warn) ->
                 "classes. To get names, point TestDataset at your annotations and export again."
             )
     found = export.description(settings, None, warn)
+    trial.check(export.files, found, Reporter(silent=True))
     return replace(found, gives_results=False) if folder.result_file() else found

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...model.exports.files import NoExport
 from ...parsing import section
 from ...training import Result, Training, imports
 from . import output
@@ -124,7 +125,10 @@ class FolderReader:
     def _add_model(self, found: Result, result: Mapping[str, Any]) -> None:
         folder, warn = self._folder, self._training.warn
         if export := export_of(folder, result):
-            found.graph, found.description = export.files, description_of(export, folder, warn)
+            try:
+                found.graph, found.description = export.files, description_of(export, folder, warn)
+            except NoExport as error:
+                warn(f"No model is logged. {error}")
         else:
             warn(
                 f"No model is logged: {folder.path} holds no inference model. To add one, export "
