@@ -150,6 +150,7 @@ def _extras() -> Finding:
         "opencv": importlib.util.find_spec("cv2"),
         "ocr": all(map(importlib.util.find_spec, ("cv2", "pyclipper", "pypdfium2"))),
         "evaluate": all(map(importlib.util.find_spec, ("pycocotools", "rapidfuzz", "shapely"))),
+        "text": all(map(importlib.util.find_spec, ("tokenizers", "jinja2", "safetensors"))),
         "notebook": importlib.util.find_spec("ipykernel"),
     }
     return Finding(", ".join(f"{name}: {'yes' if it else 'no'}" for name, it in found.items()))

@@ -145,7 +145,7 @@ def load_weights(
 
         network = mlflow.paddle.load_weights(MyNetwork(), "models:/digits@champion")
 
-    If you then train the network, its run lists that model as an input.
+    If you then train the network, its run lists that model as an input. An int8 model is refused.
 
     Args:
         model: The `paddle.nn.Layer` or `paddle.Model` to fill.
@@ -169,6 +169,8 @@ def load_model(
     """Load a model as a layer that predicts, or load it into `model` to train it further.
 
         network = mlflow.paddle.load_model("models:/digits@champion")
+
+    An int8 model has no network for Paddle, and loads only as a pyfunc.
 
     Args:
         model_uri: A model URI such as `models:/digits/1`, or the path of a saved model.

@@ -203,6 +203,8 @@ class Tracker(ArtifactCalls):
         Returns:
             The `ModelInfo`. It is None on ranks that do not log, and for weights that diverged.
         """
+        if callable(getattr(input_example, "parameters", None)):
+            raise OptionError("The first argument is the example. Pass the network as `model=`.")
         model, name = self._network_for(model, name)
         mlflow_store.check_call("model", "create", {"name": name})
         self._options.updated({"registered_model_name": registered_model_name})

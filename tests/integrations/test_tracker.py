@@ -92,6 +92,8 @@ def test_misuse_is_named(store):
     with mlflow.paddle.Tracker() as tracker:
         with pytest.raises(ValueError, match="pass `model`"):
             tracker.log_model()
+        with pytest.raises(ValueError, match="Pass the network as `model=`"):
+            tracker.log_model(paddle.nn.Linear(2, 1))
         with pytest.raises(TypeError, match="`step` takes an integer"):
             tracker.log({"loss": 1}, step=0.5)
     with pytest.raises(RuntimeError, match="has finished"):
