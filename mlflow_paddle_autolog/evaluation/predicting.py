@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from mlflow.exceptions import MlflowException
 
 from ..serving.errors import refuse
 from .data import folders, reading
@@ -45,7 +46,10 @@ def _record(answer: Any, model: ServedModel) -> Record:
 
 
 def _of_whole_table(model: ServedModel, data: Data, params: Any) -> Iterator[Record]:
-    answer = model.predictor.predict(pd.DataFrame([each.input for each in data.read()]), params)
+    try:
+        answer = model.predictor.predict(pd.DataFrame([x.input for x in data.read()]), params)
+    except MlflowException as error:
+        answer = [Refusal(error.message)]
     for row in answer.to_dict("records") if isinstance(answer, pd.DataFrame) else answer:
         yield {"file": str(data.path), **_record(row, model)}
 

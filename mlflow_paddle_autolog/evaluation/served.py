@@ -78,15 +78,13 @@ class ServedModel:
     def _predict(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Sequence[Any]:
         if self.wanted.kind == "text" and any(isinstance(each, Path) for each in inputs):
             raise refuse("The file cannot be read.")
-        if self.task.generates:
-            return [
-                self.predictor.predict(x if isinstance(x, Mapping) else {"prompt": x})
-                for x in inputs
-            ]
+        if self.task.generates:  # as a table, in which a setting may be text
+            rows = [x if isinstance(x, Mapping) else {"prompt": x} for x in inputs]
+            return self.predictor.predict(pd.DataFrame(rows))
         if self.task.name == "llm/v1/embeddings":
             texts = [x.get("input", x.get("text")) if isinstance(x, Mapping) else x for x in inputs]
-            rows = self.predictor.predict({"input": texts})["data"]
-            return [np.float32(row["embedding"]) for row in rows]
+            found = self.predictor.predict({"input": texts})["data"]
+            return [np.float32(each["embedding"]) for each in found]
         return _rows(self.predictor.predict(_request(inputs), params), len(inputs))
 
     def _each(self, inputs: Sequence[Any], params: Mapping[str, Any]) -> Iterator[Any]:

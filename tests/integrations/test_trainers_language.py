@@ -13,6 +13,7 @@ import pytest
 from mlflow.exceptions import MlflowException
 from training import assert_close, integers
 
+from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.export import process
 from mlflow_paddle_autolog.serving.language import shards
 
@@ -476,3 +477,19 @@ def test_the_best_weights_of_a_tracker(lm, store):
         info = tracker.log_model(tokenizer=lm.tokenizer())
     assert "base" in info.flavors["paddle"]["pretrained"] and store.run.data.params["lora.r"] == "4"
     assert_close(mlflow.pyfunc.load_model(info.model_uri).predict(IDS), expected)
+
+
+def test_the_command_answers_each_prompt_and_conversation(lm):
+    saved(lm, live := lm.network())
+    requests = {"messages": lm.HELLO}, {"prompt": "a" * 200}, {"prompt": "007", "max_tokens": 3}
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, requests)))
+    Path("b.txt").write_text("007\n")
+    Path("c.csv").write_text("prompt,max_tokens\n007,5\n007,\n")
+    Path("d.csv").write_text("text\n007\n")
+    inputs, config = ["a.jsonl", "b.txt", "c.csv", "d.csv"], '{"max_tokens": 12}'
+    assert cli.main(["predict", "model", *inputs, "--model-config", config, "--to", "out"]) == 0
+    chat, too_long, *others, plain = map(json.loads, Path("out").read_text().split("\n")[:-1])
+    assert (lm.said(chat), too_long["line"], "error" in too_long) == (lm.reply(live), 2, True)
+    expected = [lm.reply(live, "007", count) for count in (3, 12, 5, 12)]
+    assert [each["choices"][0]["text"] for each in others] == expected
+    assert plain["prediction"] == expected[1]

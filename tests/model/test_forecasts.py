@@ -1,6 +1,7 @@
 """Requests to a model that forecasts. PaddleTS makes such models, and none is needed here."""
 
 import json
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from mlflow.exceptions import MlflowException
 from mlflow.pyfunc import scoring_server
 
+from mlflow_paddle_autolog import cli
 from mlflow_paddle_autolog.model.facts import Description, facts_of
 from mlflow_paddle_autolog.serving.tasks.forecast import Forecast
 
@@ -70,6 +72,23 @@ def test_a_table_in_each_of_its_spellings(load):
         answer = scoring_server.invocations(body, kind, model, model.metadata.get_input_schema())
         first, _ = json.loads(answer.response)["predictions"]
         assert first == {"when": "2024-03-31T04:00:00", "y": 52}
+
+
+def test_the_command_gives_a_record_for_each_step(load, capsys):
+    load()
+    rows().to_csv("a.csv", index=False)
+    table = rows().assign(price=lambda x: x.price + 0.5)
+    table.to_csv("b.CSV", index=False, sep=";", decimal=",", encoding="utf-8-sig")
+    rows().to_parquet("c.parquet")
+    assert cli.main(["predict", load.folder, "a.csv", "b.CSV", "c.parquet", "--to", "out.csv"]) == 0
+    found = pd.read_csv("out.csv", parse_dates=["when"])
+    assert (list(found.when), list(found.y)) == ([*HOURS[4:]] * 3, [52, 63, 52.5, 63.5, 52, 63])
+
+    rows()[:5].to_csv("short.csv", index=False)
+    assert cli.main(["predict", load.folder, "short.csv", "a.csv", "--to", "out.jsonl"]) == 0
+    bad, *good = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert (bad["file"], "No row is at" in bad["error"], len(good)) == ("short.csv", True, 2)
+    assert cli.main(["predict", load.folder, "short.csv"]) == 1
 
 
 def test_no_other_output_is_pretended(load):
