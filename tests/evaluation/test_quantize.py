@@ -21,6 +21,7 @@ pytest.importorskip("paddle2onnx")
 
 def wide_network():
     """It passes each colour on, through many channels that do nothing."""
+    paddle.seed(0)
     layers = [nn.Conv2D(3, 64, 3, padding=1), nn.Conv2D(64, 64, 3, padding=1), nn.Conv2D(64, 3, 1)]
     for layer in layers:
         weights = layer.weight.numpy() / 50
