@@ -153,6 +153,11 @@ def test_a_dictionary_of_another_size_would_misread(said):
         model.predict([LINE])
 
 
+def diverge():
+    (network := Brightest()).gain.set_value(np.float32([np.nan]))
+    exports.write("all/rec", network, {"x": [None, 3, None, None]}, None)
+
+
 def truncate(path):
     path.write_bytes(path.read_bytes()[:-3])
 
@@ -165,6 +170,7 @@ def truncate(path):
         (lambda: truncate(Path("all/rec/inference.pdiparams")), "inference.pdiparams is cut off"),
         (lambda: truncate(graph_file(Path("all/rec/inference"))), "is unfit"),
         (lambda: graph_file(Path("all/rec/inference")).unlink(), "has no whole export"),
+        (diverge, "the training diverged"),
         (lambda: Path("all/MLmodel").touch(), "is an MLflow model already"),
     ],
 )

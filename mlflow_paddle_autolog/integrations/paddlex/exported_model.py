@@ -1,6 +1,7 @@
 """The model that an output folder holds."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -45,6 +46,7 @@ def export_of(folder: OutputFolder, result: Mapping[str, Any]) -> InferenceExpor
 def description_of(export: InferenceExport, folder: OutputFolder, warn: Warn) -> Description:
     """Raises `NoExport` if Paddle cannot run it."""
     from ...model.exports import trial
+    from ...model.state import Diverged
 
     settings = mapping_in(folder, export.settings_file and str(export.settings_file), warn)
     # PaddleDetection exports COCO's names if `TestDataset` was left as it came.
@@ -57,5 +59,6 @@ def description_of(export: InferenceExport, folder: OutputFolder, warn: Warn) ->
                 "classes. To get names, point TestDataset at your annotations and export again."
             )
     found = export.description(settings, None, warn)
-    trial.check(export.files, found, Reporter(silent=True))
+    with suppress(Diverged):  # writing the model says so, and keeps the weights
+        trial.check(export.files, found, Reporter(silent=True))
     return replace(found, gives_results=False) if folder.result_file() else found

@@ -16,12 +16,16 @@ from ...serving.graphs import PREFIX, short_reason
 from ...workers.process import WorkerLost
 from .. import onnx_graph, paddles_export, picture_transform
 from ..facts import Description, GraphFiles, NetworkFacts
+from ..state import Diverged
 from ..task_detection import detect_task
 from .files import NoExport
 
 
 def check(files: GraphFiles, known: Description, reporter: Reporter) -> None:
-    """Raises `NoExport` unless Paddle opens it, and runs it on a picture if it takes those."""
+    """Raises `NoExport` unless Paddle opens it, and runs it on a picture if it takes those.
+
+    Weights that are not finite raise `Diverged`, since a training keeps those.
+    """
     export = Export("the export", Options.export_timeout, reporter)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, closing(export):
         try:
@@ -31,6 +35,8 @@ def check(files: GraphFiles, known: Description, reporter: Reporter) -> None:
             task = detect_task(NetworkFacts(known), graph)[0]
             for sample in onnx_graph.made_up_pictures(graph, task)[: not task.misfit(graph)]:
                 export.call(jobs.run_graph, prefix, sample.arrays)
+        except Diverged:
+            raise
         except (MlflowException, WorkerLost) as error:
             raise NoExport(f"The export in {files.graph.parent} is unfit. {error}") from None
         except (ValueError, RuntimeError, OSError, LookupError, NotImplementedError) as error:
